@@ -1,0 +1,325 @@
+"""How an op is declared, once. Its IRDL, its builder, its checks and its reference entry derive from the class."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+
+from mlir import ir
+
+from tilewright_dialect import types
+from tilewright_dialect.dtypes import BOOL, INT64
+from tilewright_dialect.effects import NO_ACCESS, Effect
+from tilewright_dialect.errors import CompileError
+from tilewright_dialect.locations import error_at
+from tilewright_dialect.targets import Feature
+
+T = TypeVar("T")
+DIALECT = "tile"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The types that an operand or a result may have."""
+
+    description: str
+    accepts: Callable[[ir.Type], bool]
+    irdl_base: str | None = None
+    is_memory: bool = False
+
+
+SCALAR = Kind("a scalar", types.is_scalar)
+INDEX = Kind("an int64 scalar", lambda t: str(t) == INT64.mlir, "!builtin.integer")
+FLAG = Kind("a bool scalar", lambda t: str(t) == BOOL.mlir, "!builtin.integer")
+TILE = Kind("a tile", types.is_tile, "!builtin.tensor")
+VALUE = Kind("a scalar or a tile", lambda t: types.is_tile(t) or types.is_scalar(t))
+MEMORY = Kind("a tensor or a shared buffer", types.is_memory, "!builtin.memref", is_memory=True)
+GLOBAL = Kind("a tensor in global memory", types.is_global, "!builtin.memref", is_memory=True)
+SHARED = Kind("a shared buffer", types.is_shared, "!builtin.memref", is_memory=True)
+MATRIX = Kind("a tile or a shared buffer", lambda t: types.is_tile(t) or types.is_shared(t), is_memory=True)
+RING = Kind("a ring", lambda t: types.is_handle(t, "ring"))
+SLOT = Kind("a ring's slot", lambda t: types.is_handle(t, "slot"))
+MBARRIER = Kind("an mbarrier", lambda t: types.is_handle(t, "mbarrier"))
+SIGNAL = Kind("a ring's slot or an mbarrier", lambda t: SLOT.accepts(t) or MBARRIER.accepts(t))
+
+
+class Operand(Generic[T]):
+    """An operand field. Only an op's last may be optional or variadic, so no op needs segment sizes."""
+
+    name: str
+    position: int
+
+    def __init__(
+        self, kind: Kind, effect: Effect | None, count: Literal["single", "optional", "variadic"], at: str | None = None
+    ) -> None:
+        if kind.is_memory and effect is None:
+            raise TypeError("a memory operand must declare its effect, if only NO_ACCESS")
+        self.kind, self.effect, self.count, self.at = kind, effect or NO_ACCESS, count, at
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def values(self, op: "Op") -> list[ir.Value]:
+        operands = op.operation.operands
+        stop = len(operands) if self.count != "single" else self.position + 1
+        return [operands[index] for index in range(self.position, stop)]
+
+    def __get__(self, op: "Op", owner: type | None = None) -> T:
+        found: Any = op.operation.operands[self.position] if self.count == "single" else self.values(op)
+        if self.count == "optional":
+            found = found[0] if found else None
+        return found
+
+    def __set__(self, op: "Op", value: ir.Value) -> None:
+        op.operation.operands[self.position] = value
+
+
+def operand(kind: Kind, effect: Effect | None = None, *, at: str | None = None) -> Operand[ir.Value]:
+    """`at` names the field that gives the coordinates of the access; without it the whole view is accessed."""
+    return Operand(kind, effect, "single", at)
+
+
+def optional(kind: Kind) -> Operand[ir.Value | None]:
+    return Operand(kind, None, "optional")
+
+
+def variadic(kind: Kind) -> Operand[list[ir.Value]]:
+    return Operand(kind, None, "variadic")
+
+
+class Result:
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+
+    def __get__(self, op: "Op", owner: type | None = None) -> ir.Value:
+        return op.operation.result
+
+
+@dataclass(frozen=True)
+class Codec(Generic[T]):
+    """How a Python value is kept in an attribute. `decode` raises ValueError for an attribute of another kind."""
+
+    description: str
+    encode: Callable[[T], ir.Attribute]
+    decode: Callable[[ir.Attribute], T]
+
+
+def _decode_choice(attribute: ir.Attribute, choices: Sequence[str]) -> str:
+    if (word := ir.StringAttr(attribute).value) not in choices:
+        raise ValueError(word)
+    return word
+
+
+def one_of(*choices: str) -> Codec[str]:
+    return Codec(" or ".join(f'"{c}"' for c in choices), ir.StringAttr.get, lambda a: _decode_choice(a, choices))
+
+
+INT: Codec[int] = Codec(
+    "an integer", lambda n: ir.IntegerAttr.get(ir.IntegerType.get_signless(64), n), lambda a: ir.IntegerAttr(a).value
+)
+INTS: Codec[tuple[int, ...]] = Codec(
+    "an array<i64>", lambda ns: ir.DenseI64ArrayAttr.get(list(ns)), lambda a: tuple(ir.DenseI64ArrayAttr(a))
+)
+TEXT: Codec[str] = Codec("a string", ir.StringAttr.get, lambda a: ir.StringAttr(a).value)
+MARK: Codec[bool] = Codec("a unit attribute", lambda _: ir.UnitAttr.get(), lambda a: ir.UnitAttr(a) is not None)
+RAW: Codec[ir.Attribute] = Codec("an attribute", lambda a: a, lambda a: a)
+
+_REQUIRED: Any = object()
+
+
+class Attribute(Generic[T]):
+    """An attribute field. One with a default is left out of the IR while it has that value."""
+
+    name: str
+
+    def __init__(self, codec: Codec[T], default: T = _REQUIRED) -> None:
+        self.codec, self.default, self.required = codec, default, default is _REQUIRED
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, op: "Op", owner: type | None = None) -> T:
+        attributes = op.operation.attributes
+        return self.codec.decode(attributes[self.name]) if self.name in attributes else self.default
+
+    def __set__(self, op: "Op", value: T) -> None:
+        attributes = op.operation.attributes
+        if self.required or value != self.default:
+            attributes[self.name] = self.codec.encode(value)
+        elif self.name in attributes:
+            del attributes[self.name]
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """One operand through which an op touches memory."""
+
+    view: ir.Value
+    effect: Effect
+    coords: list[ir.Value] | None  # None: the whole view
+
+
+OPS: dict[str, type["Op"]] = {}
+
+
+class Op:
+    """A typed view of a `tile` op. A subclass that gives `name=` declares one; its docstring is the reference."""
+
+    name: ClassVar[str]
+    needs: ClassVar[Feature] = Feature.NONE
+    internal: ClassVar[bool] = False  # made by passes, and so no part of the stored format
+    ordered: ClassVar[bool] = False  # matters though it writes no memory: never removed, merged or moved
+    unique: ClassVar[bool] = False  # each one is a new object: removed when unused, but never merged
+    operand_fields: ClassVar[list[Operand[Any]]]
+    attribute_fields: ClassVar[list[Attribute[Any]]]
+    result_kind: ClassVar[Kind | None]
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        members = {key: field for base in reversed(cls.__mro__) for key, field in vars(base).items()}
+        cls.operand_fields = [field for field in members.values() if isinstance(field, Operand)]
+        cls.attribute_fields = [field for field in members.values() if isinstance(field, Attribute)]
+        cls.result_kind = next((field.kind for field in members.values() if isinstance(field, Result)), None)
+        for position, field in enumerate(cls.operand_fields):
+            field.position = position
+        if any(field.count != "single" for field in cls.operand_fields[:-1]):
+            raise TypeError(f"only the last operand of {cls.__name__} may be optional or variadic")
+        if name:
+            cls.name = f"{DIALECT}.{name}"
+            OPS[cls.name] = cls
+
+    def __init__(self, operation: ir.Operation) -> None:
+        self.operation = operation
+
+    @classmethod
+    def create(cls, *operands: Any, type: ir.Type | None = None, **attributes: Any) -> Self:
+        """Builds and checks the op at the current insertion point and location.
+
+        Operands come in declaration order, a variadic one as a sequence. `type` is the result's, where the op
+        cannot infer it.
+        """
+        flat: list[ir.Value] = []
+        for field, given in zip(cls.operand_fields, operands, strict=False):
+            flat += given if field.count == "variadic" else [] if given is None else [given]
+        encoded = {
+            field.name: field.codec.encode(value)
+            for field in cls.attribute_fields
+            if (value := attributes.pop(field.name, field.default)) is not field.default and value != field.default
+        }
+        if attributes:
+            raise TypeError(f"{cls.name} has no attribute {', '.join(attributes)}")
+        results = [type or ir.NoneType.get()] if cls.result_kind else []
+        op = cls(ir.Operation.create(cls.name, results, flat, encoded).operation)
+        op._check_fields()
+        if results and type is None:
+            op.operation.result.set_type(op._inferred_type())
+        op._check_meaning()
+        return op
+
+    @classmethod
+    def build(cls, *operands: Any, type: ir.Type | None = None, **attributes: Any) -> ir.Value:
+        """As `create`, but gives the result."""
+        return cls.create(*operands, type=type, **attributes).operation.result
+
+    def infer(self) -> ir.Type | None:
+        """The result's type, where operands and attributes settle it. May refuse them, as `verify` does."""
+        return None
+
+    def verify(self) -> None:
+        """Raises `self.error(...)` unless operands, attributes and result agree."""
+
+    def check(self) -> None:
+        """Everything that IRDL cannot say about this op."""
+        self._check_fields()
+        self._check_meaning()
+
+    def error(self, summary: str, *, cause: str = "", remedy: str = "") -> CompileError:
+        return error_at(self.operation.location, summary, cause=cause, remedy=remedy)
+
+    def check_axis(self, axis: int, rank: int) -> None:
+        if not 0 <= axis < rank:
+            raise self.error(
+                f"there is no axis {axis}", cause=f"the rank is {rank}", remedy=f"name an axis from 0 to {rank - 1}"
+            )
+
+    def memory_uses(self) -> Iterator[MemoryUse]:
+        for field in self.operand_fields:
+            if field.effect is not NO_ACCESS and types.is_memory((view := field.__get__(self)).type):
+                yield MemoryUse(view, field.effect, getattr(self, field.at) if field.at else None)
+
+    def access_shape(self) -> tuple[int, ...]:
+        """The extents of the box that an operand declared with `at=` is accessed in."""
+        raise NotImplementedError(self.name)
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the result depends on the operands alone, and nothing else happens."""
+        return not (self.ordered or self.unique or any(self.memory_uses()))
+
+    @property
+    def is_removable(self) -> bool:
+        """Whether the op can go if nothing uses its result."""
+        return not (self.ordered or any(use.effect.writes for use in self.memory_uses()))
+
+    def _inferred_type(self) -> ir.Type:
+        if (inferred := self.infer()) is None:
+            raise TypeError(f"{self.name} needs type=")
+        return inferred
+
+    def _check_kind(self, what: str, kind: Kind, type_: ir.Type) -> None:
+        if flaw := types.flaw_of(type_):
+            raise self.error(f"{what} has an unsupported type", cause=flaw, remedy=f"make it {kind.description}")
+        if not kind.accepts(type_):
+            raise self.error(
+                f"{what} has the wrong type", cause=f"it is {types.describe(type_)}", remedy=f"pass {kind.description}"
+            )
+
+    def _check_fields(self) -> None:
+        for operand_field in self.operand_fields:
+            for value in operand_field.values(self):
+                self._check_kind(f"'{operand_field.name}' of {self.name}", operand_field.kind, value.type)
+        attributes = self.operation.attributes
+        declared = {field.name: field for field in self.attribute_fields}
+        for index in range(len(attributes)):
+            named = attributes[index]
+            if named.name not in declared:
+                raise self.error(
+                    f"{self.name} has no attribute '{named.name}'",
+                    cause=f"its attributes are: {', '.join(declared) or 'none'}",
+                    remedy="correct the name or remove it",
+                )
+            try:
+                declared[named.name].codec.decode(named.attr)
+            except ValueError:
+                raise self.error(
+                    f"attribute '{named.name}' of {self.name} has the wrong form",
+                    cause=f"it is {named.attr}",
+                    remedy=f"make it {declared[named.name].codec.description}",
+                ) from None
+
+    def _check_meaning(self) -> None:
+        if self.result_kind:
+            actual = self.operation.result.type
+            inferred = self.infer()
+            self._check_kind(f"the result of {self.name}", self.result_kind, actual)
+            if inferred is not None and _without_layout(inferred) != _without_layout(actual):
+                raise self.error(
+                    f"the result of {self.name} has the wrong type",
+                    cause=f"it is {actual}, but the operands give {inferred}",
+                    remedy=f"declare it as {inferred}",
+                )
+        self.verify()
+
+
+def _without_layout(type_: ir.Type) -> ir.Type:
+    return types.with_layout(type_, None) if types.is_tile(type_) else type_
+
+
+def as_tile_op(operation: ir.Operation | ir.OpView) -> Op | None:
+    operation = operation.operation
+    declared = OPS.get(operation.name)
+    return declared(operation) if declared else None
+
+
+def producer(value: ir.Value) -> Op | None:
+    """The `tile` op that defines `value`, if one does."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else as_tile_op(owner)

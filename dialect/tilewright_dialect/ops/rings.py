@@ -1,0 +1,99 @@
+"""Rings: queues of shared buffers through which roles hand data over."""
+
+from mlir import ir
+
+from tilewright_dialect import types
+from tilewright_dialect.definition import (
+    INT,
+    RING,
+    SHARED,
+    SLOT,
+    TEXT,
+    Attribute,
+    Op,
+    Result,
+    operand,
+    producer,
+)
+from tilewright_dialect.effects import NO_ACCESS
+from tilewright_dialect.ops.memory import Buffer
+from tilewright_dialect.structure import MAX_STAGES
+
+
+class Ring(Op, name="ring"):
+    """A queue of `stages` slots. Every role that takes from it sees every slot that was put, in order.
+
+    A ring is made once for each block, wherever it stands, so it carries on across the iterations of a loop.
+    """
+
+    unique = True
+    stages = Attribute(INT)
+    label = Attribute(TEXT, "")
+    offset = Attribute(INT, -1)  # of its mbarriers
+    result = Result(RING)
+
+    def infer(self) -> ir.Type:
+        if not 1 <= self.stages <= MAX_STAGES:
+            raise self.error(
+                f"a ring cannot have {self.stages} stages",
+                cause=f"the limit is 1 to {MAX_STAGES}",
+                remedy="use 2 to 5 for most kernels",
+            )
+        return types.handle_type("ring")
+
+
+class RingBuffer(Buffer, name="ring_buffer"):
+    """Gives every slot of `ring` a buffer of the result's type. It is reached only through `tile.slot_buffer`."""
+
+    ring = operand(RING)
+
+    def verify(self) -> None:
+        super().verify()
+        for use in self.result.uses:
+            if use.owner.name != SlotBuffer.name:
+                raise self.error(
+                    "a ring's buffer is used outside a slot",
+                    cause=f"{use.owner.name} uses it directly",
+                    remedy="reach it through tile.slot_buffer, between a put or take and its release",
+                )
+
+
+class Acquire(Op):
+    ordered = True
+    ring = operand(RING)
+    result = Result(SLOT)
+
+    def infer(self) -> ir.Type:
+        return types.handle_type("slot")
+
+
+class Put(Acquire, name="put"):
+    """The next slot to fill, once every taker has released it."""
+
+
+class Take(Acquire, name="take"):
+    """The next slot to read, once it is filled."""
+
+
+class SlotBuffer(Op, name="slot_buffer"):
+    """The copy of a ring's `buffer` that belongs to `slot`."""
+
+    slot = operand(SLOT)
+    buffer = operand(SHARED, NO_ACCESS)
+    result = Result(SHARED)
+
+    def infer(self) -> ir.Type:
+        acquire, buffer = producer(self.slot), producer(self.buffer)
+        if not (isinstance(acquire, Acquire) and isinstance(buffer, RingBuffer) and acquire.ring == buffer.ring):
+            raise self.error(
+                "the buffer does not belong to the slot's ring",
+                remedy="pass a tile.ring_buffer of the ring that the slot was put to or taken from",
+            )
+        return self.buffer.type
+
+
+class Release(Op, name="release"):
+    """Hands `slot` to the other side, once every access to it is over. It stands in the block of its put or take."""
+
+    ordered = True
+    slot = operand(SLOT)

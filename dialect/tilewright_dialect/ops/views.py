@@ -1,0 +1,183 @@
+"""Views of tensors and shared buffers. A view has its own bounds, at which loads fill and stores clip."""
+
+import math
+
+from mlir import ir
+
+from tilewright_dialect import types
+from tilewright_dialect.definition import (
+    INDEX,
+    INT,
+    INTS,
+    MEMORY,
+    TILE,
+    Attribute,
+    Op,
+    Result,
+    operand,
+    producer,
+    variadic,
+)
+from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.effects import NO_ACCESS
+from tilewright_dialect.ops.arithmetic import Constant
+from tilewright_dialect.ops.shape import check_order
+
+
+def _static(value: ir.Value) -> int | None:
+    return int(op.number) if isinstance(op := producer(value), Constant) else None
+
+
+class Dim(Op, name="dim"):
+    """The extent of `source` along `axis`."""
+
+    source = operand(MEMORY, NO_ACCESS)
+    axis = Attribute(INT)
+    result = Result(INDEX)
+
+    def infer(self) -> ir.Type:
+        self.check_axis(self.axis, types.rank_of(self.source.type))
+        return types.scalar_type(INT64)
+
+
+class View(Op):
+    """A static extent in a view's type is the size of the tile that it stands for; its bounds may still be less."""
+
+    source = operand(MEMORY, NO_ACCESS)
+    result = Result(MEMORY)
+
+    def verify(self) -> None:
+        if isinstance(producer(self.source), Gather) and not isinstance(self, Gather):
+            raise self.error(
+                "a gathered view can only be accessed or gathered again",
+                cause=f"{self.name} is applied to the result of tile.gather",
+                remedy="take the view first, then gather from it",
+            )
+
+    def _type(self, axes: tuple[int, ...], changed: dict[int, int | None] | None = None) -> ir.Type:
+        """The type of a view with these axes of `source`, some with other extents."""
+        extents = dict(enumerate(types.extents_of(self.source.type))) | (changed or {})
+        unit = types.unit_axis_of(self.source.type)
+        return types.view_type(self.source.type, [extents[a] for a in axes], axes.index(unit) if unit in axes else None)
+
+    @property
+    def _axes(self) -> tuple[int, ...]:
+        return tuple(range(types.rank_of(self.source.type)))
+
+
+class Index(View, name="index"):
+    """`source` at `position` along `axis`, without that axis. A position out of range gives an empty view."""
+
+    position = operand(INDEX)
+    axis = Attribute(INT)
+
+    def infer(self) -> ir.Type:
+        self.check_axis(self.axis, len(self._axes))
+        if len(self._axes) == 1:
+            raise self.error(
+                "indexing leaves no axis",
+                cause="a view has at least one",
+                remedy="read one element with tw.load(t, (i,)) and write one with tw.store(t, (i,), x)",
+            )
+        return self._type(tuple(axis for axis in self._axes if axis != self.axis))
+
+
+class Slice(View, name="slice"):
+    """`source` from `start` up to `stop` along `axis`. Both are clamped to its bounds, and neither wraps.
+
+    The extent is static where the source's is, and both ends are constants.
+    """
+
+    start = operand(INDEX)
+    stop = operand(INDEX)
+    axis = Attribute(INT)
+
+    def infer(self) -> ir.Type:
+        self.check_axis(self.axis, len(self._axes))
+        extent, start, stop = types.extents_of(self.source.type)[self.axis], _static(self.start), _static(self.stop)
+        if extent is None or start is None or stop is None:
+            return self._type(self._axes, {self.axis: None})
+        return self._type(self._axes, {self.axis: max(min(stop, extent) - max(start, 0), 0)})
+
+
+class Permute(View, name="permute"):
+    """Axis i of the result is axis `order[i]` of `source`."""
+
+    order = Attribute(INTS)
+
+    def infer(self) -> ir.Type:
+        check_order(self, self.order, len(self._axes))
+        return self._type(self.order)
+
+
+class Regroup(View, name="regroup"):
+    """The elements of `source` in row-major order under the extents `sizes`. Those past its last are out of range.
+
+    Any strides are legal; accesses are vectorised when `source` turns out to be contiguous.
+    """
+
+    sizes = variadic(INDEX)
+
+    def infer(self) -> ir.Type:
+        old, new = types.extents_of(self.source.type), [_static(size) for size in self.sizes]
+        known_old, known_new = [n for n in old if n is not None], [n for n in new if n is not None]
+        all_known = len(known_old) == len(old) and len(known_new) == len(new)
+        if any(n < 0 for n in known_new) or (all_known and math.prod(known_old) != math.prod(known_new)):
+            raise self.error(
+                "cannot reshape this view",
+                cause=f"{types.describe(self.source.type)} does not give {tuple(new)}",
+                remedy="choose a shape with as many elements",
+            )
+        return types.view_type(self.source.type, new, None)
+
+
+class Gather(View, name="gather"):
+    """Element i along `axis` is element `indices[i]` of `source`, or out of range.
+
+    An access to the result takes the whole axis: coordinate 0, and as many elements as there are indices.
+    """
+
+    indices = operand(TILE)
+    axis = Attribute(INT)
+
+    def infer(self) -> ir.Type:
+        self.check_axis(self.axis, len(self._axes))
+        if types.rank_of(self.indices.type) != 1 or not types.dtype_of(self.indices.type).is_integer:
+            raise self.error(
+                "indices must be a one-dimensional integer tile",
+                cause=f"they are {types.describe(self.indices.type)}",
+                remedy="pass one such tile for each axis that is gathered; together they form an outer product",
+            )
+        return self._type(self._axes, {self.axis: types.shape_of(self.indices.type)[0]})
+
+
+class Window(View, name="window"):
+    """Any chain of `index`, `slice` and `permute` as one box that lies inside `source`, or is empty.
+
+    `bounds` holds the box's origin on each axis of `source`, then its extent on each of `axes`.
+    """
+
+    internal = True
+    bounds = variadic(INDEX)
+    axes = Attribute(INTS)
+
+    @property
+    def origin(self) -> list[ir.Value]:
+        return self.bounds[: len(self._axes)]
+
+    @property
+    def sizes(self) -> list[ir.Value]:
+        return self.bounds[len(self._axes) :]
+
+    def verify(self) -> None:
+        super().verify()
+        axes, old, new = self.axes, self.source.type, self.result.type
+        if not (
+            len(self.sizes) == len(set(axes) & set(self._axes)) == len(axes) == types.rank_of(new)
+            and (types.dtype_of(old), types.is_shared(old)) == (types.dtype_of(new), types.is_shared(new))
+        ):
+            raise self.error(
+                "the window does not match its source",
+                cause=f"{len(self.bounds)} bounds and axes {axes} do not turn {old} into {new}",
+                remedy="give an origin for every axis of the source, and an extent for every axis kept",
+            )

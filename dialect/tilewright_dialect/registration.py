@@ -1,0 +1,42 @@
+"""Registers the dialect with MLIR, through IRDL generated from the op declarations."""
+
+from mlir import ir
+from mlir.dialects import irdl
+
+import tilewright_dialect.ops  # noqa: F401 (declares the ops)
+from tilewright_dialect import types
+from tilewright_dialect.definition import DIALECT, OPS, Kind, Op
+
+
+def _constraint(kind: Kind) -> ir.Value:
+    return irdl.base(base_name=kind.irdl_base) if kind.irdl_base else irdl.any()
+
+
+def _declare(op: type[Op]) -> None:
+    with ir.InsertionPoint(irdl.operation_(op.name.removeprefix(f"{DIALECT}.")).body):
+        if fields := op.operand_fields:
+            counts = [irdl.Variadicity[field.count] for field in fields]
+            irdl.operands_([_constraint(field.kind) for field in fields], [field.name for field in fields], counts)
+        if op.result_kind:
+            irdl.results_([_constraint(op.result_kind)], ["result"], [irdl.Variadicity.single])
+        if required := [field.name for field in op.attribute_fields if field.required]:
+            irdl.attributes_([irdl.any() for _ in required], required)
+
+
+def irdl_module() -> ir.Module:
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body), ir.InsertionPoint(irdl.dialect(DIALECT).body):
+        for name in types.HANDLES:
+            irdl.type_(name)
+        for op in OPS.values():
+            _declare(op)
+    return module
+
+
+def new_context() -> ir.Context:
+    """A context that knows the `tile` dialect. A dialect can be loaded into a context only once."""
+    context = ir.Context()
+    context.enable_multithreading(False)  # Python passes hold the GIL, and a fork must not inherit a pool
+    with context, ir.Location.unknown():
+        irdl.load_dialects(irdl_module())
+    return context

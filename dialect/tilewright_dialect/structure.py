@@ -1,0 +1,162 @@
+"""Kernels, roles and loops: `func` and `scf` ops that carry the dialect's attributes.
+
+An IRDL op cannot be a terminator, so the dialect has no region ops of its own.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from tilewright_dialect.definition import INT, INTS, MARK, TEXT, Attribute, Codec, T
+
+FORMAT_VERSION = 1
+VERSION_ATTRIBUTE = "tile.version"
+MAX_STAGES = 16
+
+
+class _Prefixed(Attribute[T]):
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = f"tile.{name}"
+
+    def __get__(self, op: Any, owner: type | None = None) -> T:
+        return super().__get__(op, owner)
+
+    def __set__(self, op: Any, value: T) -> None:
+        super().__set__(op, value)
+
+
+class Carrier:
+    """A typed view of the `tile.*` attributes on an op of another dialect."""
+
+    OP_NAME: str
+
+    def __init__(self, operation: ir.Operation | ir.OpView) -> None:
+        self.operation = operation.operation
+
+    @classmethod
+    def codecs(cls) -> dict[str, Codec[Any]]:
+        return {field.name: field.codec for field in vars(cls).values() if isinstance(field, Attribute)}
+
+    @property
+    def body(self) -> ir.Block:
+        return self.operation.regions[0].blocks[0]
+
+
+def new_module() -> ir.Module:
+    module = ir.Module.create()
+    module.operation.attributes[VERSION_ATTRIBUTE] = INT.encode(FORMAT_VERSION)
+    return module
+
+
+class Kernel(Carrier):
+    """A `func.func` with no results. Its arguments are global tensors and scalars.
+
+    An argument's `tile.name` is used in messages. `tile.aligned` promises that a tensor's address, and each stride
+    but the unit one, are multiples of 16 bytes. Two tensor arguments share no element that is written.
+    """
+
+    OP_NAME = "func.func"
+    warps = _Prefixed(INT, 0)  # for code outside roles; 0 lets the compiler choose
+    cluster = _Prefixed(INTS, (1, 1, 1))
+    persistent = _Prefixed(MARK, False)  # right for any grid, so it may be launched without one
+    pdl = _Prefixed(MARK, False)  # may start before the previous kernel ends, and waits for it on the device
+    shared_bytes = _Prefixed(INT, 0)  # set by allocation
+
+    @classmethod
+    def create(cls, name: str, arguments: Sequence[tuple[str, ir.Type, bool]]) -> Self:
+        """Makes an empty kernel from (name, type, aligned) triples. The caller ends `body` with `func.return`."""
+        function = func.FuncOp(name, ([type_ for _, type_, _ in arguments], []))
+        function.add_entry_block()
+        if arguments:
+            function.arg_attrs = [
+                ir.DictAttr.get({"tile.name": TEXT.encode(arg)} | ({"tile.aligned": MARK.encode(True)} if ok else {}))
+                for arg, _, ok in arguments
+            ]
+        return cls(function)
+
+    @classmethod
+    def all_in(cls, module: ir.Operation) -> list[Self]:
+        return [cls(op) for op in module.regions[0].blocks[0] if op.operation.name == cls.OP_NAME]
+
+    @property
+    def name(self) -> str:
+        return TEXT.decode(self.operation.attributes["sym_name"])
+
+    @property
+    def cluster_size(self) -> int:
+        return math.prod(self.cluster)
+
+    @property
+    def roles(self) -> list["Role"]:
+        return [Role(op) for op in walk(self.body) if op.name == Role.OP_NAME]
+
+    def argument_attributes(self, index: int) -> ir.DictAttr:
+        if "arg_attrs" not in self.operation.attributes:
+            return ir.DictAttr.get({})
+        return ir.DictAttr(ir.ArrayAttr(self.operation.attributes["arg_attrs"])[index])
+
+    def argument_name(self, index: int) -> str:
+        attributes = self.argument_attributes(index)
+        return TEXT.decode(attributes["tile.name"]) if "tile.name" in attributes else f"arg{index}"
+
+    def is_aligned(self, index: int) -> bool:
+        return "tile.aligned" in self.argument_attributes(index)
+
+
+class Role(Carrier):
+    """An `scf.execute_region` with no results, run by warps of its own at the same time as the other roles."""
+
+    OP_NAME = "scf.execute_region"
+    warps = _Prefixed(INT, 0)
+    first_warp = _Prefixed(INT, -1)  # set, with `registers`, when warps are assigned
+    registers = _Prefixed(INT, 0)  # per thread; 0 keeps the launch's share
+
+    @classmethod
+    def create(cls, warps: int) -> Self:
+        """Makes an empty role. The caller ends `body` with `scf.yield`."""
+        role = cls(scf.ExecuteRegionOp([], no_inline=True))
+        role.operation.regions[0].blocks.append()
+        role.warps = warps
+        return role
+
+    @classmethod
+    def around(cls, operation: ir.Operation) -> Self | None:
+        return next((cls(parent) for parent in ancestors(operation) if parent.name == cls.OP_NAME), None)
+
+
+class Loop(Carrier):
+    """An `scf.for` over int64 with a positive step."""
+
+    OP_NAME = "scf.for"
+    stages = _Prefixed(INT, 1)  # how many iterations' loads may be in flight
+    independent = _Prefixed(MARK, False)  # iterations may run on different blocks, so their global accesses are unordered
+
+
+class Branch(Carrier):
+    """An `scf.if`."""
+
+    OP_NAME = "scf.if"
+    slow_else = _Prefixed(TEXT, "")  # when the `else` block, a slower way to the same result, is taken
+
+
+def blocks_of(operation: ir.Operation) -> list[ir.Block]:
+    return [block for region in operation.regions for block in region]
+
+
+def walk(block: ir.Block) -> Iterator[ir.Operation]:
+    """Every op in `block`, each before those nested in it. Ops added to a block after it is entered are not seen."""
+    for view in list(block):
+        operation = view.operation
+        yield operation
+        for nested in blocks_of(operation):
+            yield from walk(nested)
+
+
+def ancestors(operation: ir.Operation) -> Iterator[ir.Operation]:
+    parent = operation.parent
+    while parent is not None:
+        yield parent.operation
+        parent = parent.parent

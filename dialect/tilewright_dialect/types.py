@@ -1,0 +1,165 @@
+"""The dialect's types, all builtin but three handles, and how to read them.
+
+A scalar is an element type. A tile is a `tensor`, whose encoding is its register layout once it has one.
+A tensor in global memory is a `memref` in space 1, with stride 1 on its unit-stride axis; one in shared memory
+is a `memref` in space 3.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright_dialect.dtypes import DTYPES, DType
+from tilewright_dialect.layout import Layout, Shape
+
+GLOBAL_SPACE, SHARED_SPACE = 1, 3
+MAX_RANK = 5
+MAX_TILE_ELEMENTS = 1 << 18
+HANDLES = ("ring", "slot", "mbarrier")
+
+Extents = tuple[int | None, ...]  # None: known only at run time
+
+_BY_SPELLING = {dtype.mlir: dtype for dtype in DTYPES.values()}
+
+
+def scalar_type(dtype: DType) -> ir.Type:
+    return ir.Type.parse(dtype.mlir)
+
+
+def tile_type(shape: Sequence[int], dtype: DType, layout: Layout | None = None) -> ir.Type:
+    """A tile's type, or a scalar's if `shape` is empty."""
+    if not shape:
+        return scalar_type(dtype)
+    encoding = ir.StringAttr.get(str(layout)) if layout else None
+    return ir.RankedTensorType.get(list(shape), scalar_type(dtype), encoding)
+
+
+def _memref_type(extents: Sequence[int | None], dtype: DType, space: int, layout: ir.Attribute | None) -> ir.Type:
+    sizes = [ir.ShapedType.get_dynamic_size() if extent is None else extent for extent in extents]
+    space_attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), space)
+    return ir.MemRefType.get(sizes, scalar_type(dtype), layout, space_attribute)
+
+
+def global_type(extents: Sequence[int | None], dtype: DType, unit_axis: int | None) -> ir.Type:
+    dynamic = ir.ShapedType.get_dynamic_stride_or_offset()
+    strides = [1 if axis == unit_axis else dynamic for axis in range(len(extents))]
+    return _memref_type(extents, dtype, GLOBAL_SPACE, ir.StridedLayoutAttr.get(0, strides))
+
+
+def shared_type(extents: Sequence[int | None], dtype: DType) -> ir.Type:
+    return _memref_type(extents, dtype, SHARED_SPACE, None)
+
+
+def view_type(parent: ir.Type, extents: Sequence[int | None], unit_axis: int | None) -> ir.Type:
+    dtype = dtype_of(parent)
+    return shared_type(extents, dtype) if is_shared(parent) else global_type(extents, dtype, unit_axis)
+
+
+def handle_type(name: str) -> ir.Type:
+    return ir.Type.parse(f"!tile.{name}")
+
+
+def is_handle(type_: ir.Type, name: str) -> bool:
+    return str(type_) == f"!tile.{name}"
+
+
+def is_scalar(type_: ir.Type) -> bool:
+    return not isinstance(type_, ir.ShapedType) and str(type_) in _BY_SPELLING
+
+
+def is_tile(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.RankedTensorType)
+
+
+def is_memory(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.MemRefType)
+
+
+def _in_space(type_: ir.Type, space: int) -> bool:
+    if not isinstance(type_, ir.MemRefType):
+        return False
+    return isinstance(found := type_.memory_space, ir.IntegerAttr) and found.value == space
+
+
+def is_global(type_: ir.Type) -> bool:
+    return _in_space(type_, GLOBAL_SPACE)
+
+
+def is_shared(type_: ir.Type) -> bool:
+    return _in_space(type_, SHARED_SPACE)
+
+
+def dtype_of(type_: ir.Type) -> DType:
+    return _BY_SPELLING[str(type_.element_type if isinstance(type_, ir.ShapedType) else type_)]
+
+
+def extents_of(type_: ir.Type) -> Extents:
+    return tuple(size if size >= 0 else None for size in shape_of(type_))
+
+
+def shape_of(type_: ir.Type) -> Shape:
+    """The static shape; a scalar's is empty."""
+    return tuple(type_.shape) if isinstance(type_, ir.ShapedType) else ()
+
+
+def rank_of(type_: ir.Type) -> int:
+    return type_.rank if isinstance(type_, ir.ShapedType) else 0
+
+
+def unit_axis_of(type_: ir.Type) -> int | None:
+    """The axis along which a global tensor's elements are neighbours in memory."""
+    layout = ir.MemRefType(type_).layout
+    if not isinstance(layout, ir.StridedLayoutAttr):
+        return rank_of(type_) - 1
+    return max((axis for axis, stride in enumerate(layout.strides) if stride == 1), default=None)
+
+
+def layout_of(type_: ir.Type) -> Layout | None:
+    if not isinstance(type_, ir.RankedTensorType) or type_.encoding is None:
+        return None
+    return Layout.parse(ir.StringAttr(type_.encoding).value, type_.rank)
+
+
+def with_layout(type_: ir.Type, layout: Layout | None) -> ir.Type:
+    return tile_type(shape_of(type_), dtype_of(type_), layout)
+
+
+def with_dtype(type_: ir.Type, dtype: DType) -> ir.Type:
+    return tile_type(shape_of(type_), dtype, layout_of(type_))
+
+
+def describe(type_: ir.Type) -> str:
+    """A type as a kernel's author would say it."""
+    if is_scalar(type_):
+        return f"a {dtype_of(type_)} scalar"
+    if not isinstance(type_, ir.ShapedType) or flaw_of(type_):
+        return str(type_)
+    noun = "tile" if is_tile(type_) else "shared buffer" if is_shared(type_) else "tensor"
+    extents = " x ".join("?" if extent is None else str(extent) for extent in extents_of(type_))
+    return f"a {extents} {dtype_of(type_)} {noun}"
+
+
+def flaw_of(type_: ir.Type) -> str | None:
+    """Why the dialect cannot use this type, if it cannot."""
+    if is_scalar(type_) or any(is_handle(type_, name) for name in HANDLES):
+        return None
+    if not (is_tile(type_) or is_global(type_) or is_shared(type_)):
+        return f"{type_} is not a scalar, a tile, or a memref in space {GLOBAL_SPACE} or {SHARED_SPACE}"
+    if not is_scalar(element := ir.ShapedType(type_).element_type):
+        return f"{element} is not one of {', '.join(_BY_SPELLING)}"
+    if not 1 <= rank_of(type_) <= MAX_RANK:
+        return f"its rank is {rank_of(type_)}, and ranks run from 1 to {MAX_RANK}"
+    return _tile_flaw(ir.RankedTensorType(type_)) if is_tile(type_) else None
+
+
+def _tile_flaw(type_: ir.RankedTensorType) -> str | None:
+    shape, elements = shape_of(type_), 1
+    for extent in shape:
+        elements *= max(extent, 0)
+    if not 1 <= elements <= MAX_TILE_ELEMENTS:
+        return f"a tile has static extents and 1 to {MAX_TILE_ELEMENTS} elements, and this one's shape is {shape}"
+    try:
+        layout = layout_of(type_)
+    except ValueError as error:
+        return f"its encoding is not a layout: {error}"
+    return f"its layout does not cover {shape} once with whole warps" if layout and not layout.describes(shape) else None
