@@ -132,7 +132,9 @@ class Loop(Carrier):
 
     OP_NAME = "scf.for"
     stages = _Prefixed(INT, 1)  # how many iterations' loads may be in flight
-    independent = _Prefixed(MARK, False)  # iterations may run on different blocks, so their global accesses are unordered
+    independent = _Prefixed(
+        MARK, False
+    )  # iterations may run on different blocks, so their global accesses are unordered
 
 
 class Branch(Carrier):

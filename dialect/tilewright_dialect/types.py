@@ -162,4 +162,6 @@ def _tile_flaw(type_: ir.RankedTensorType) -> str | None:
         layout = layout_of(type_)
     except ValueError as error:
         return f"its encoding is not a layout: {error}"
-    return f"its layout does not cover {shape} once with whole warps" if layout and not layout.describes(shape) else None
+    return (
+        f"its layout does not cover {shape} once with whole warps" if layout and not layout.describes(shape) else None
+    )

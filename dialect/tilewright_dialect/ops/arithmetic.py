@@ -65,7 +65,9 @@ class Elementwise(Op):
         if dtype.kind not in self.kinds or dtype.is_fp8:
             raise self.error(
                 f"{self.name} is not defined on {dtype}",
-                cause="FP8 is for storage and for tw.dot" if dtype.is_fp8 else f"it takes {', '.join(self.kinds)} types",
+                cause="FP8 is for storage and for tw.dot"
+                if dtype.is_fp8
+                else f"it takes {', '.join(self.kinds)} types",
                 remedy=f"convert first, as in x.to(tw.{'float32' if 'float' in self.kinds else 'int32'})",
             )
         return type_
