@@ -219,7 +219,7 @@ class Layout:
 
     def thinned(self, axis: int, step: int) -> "Layout | None":
         """The layout of every `step`-th element along `axis`, if each thread holds whole steps."""
-        if self.run_along(axis) % step:
+        if self.run_along(axis) % step or any(d.stride % step and step % d.stride for d in self.digits_along(axis)):
             return None
 
         def thin(digit: Digit) -> Iterable[Digit]:
