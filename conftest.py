@@ -1,23 +1,30 @@
 """Settings for every test: reproducible property tests, and GPU tests that skip without a GPU."""
 
-import importlib.util
-
 import pytest
+from hypothesis import HealthCheck, settings
 
-if importlib.util.find_spec("hypothesis"):  # a host that only runs the GPU tests may lack it
-    from hypothesis import HealthCheck, settings
+NO_GPU = "needs an NVIDIA GPU and a CUDA build of torch"
 
-    settings.register_profile(
-        "tilewright", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
-    )
-    settings.load_profile("tilewright")
+settings.register_profile(
+    "tilewright", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("tilewright")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip GPU tests, without a GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu") and not _has_gpu():
+        raise pytest.UsageError(f"--require-gpu {NO_GPU}; `make test` runs everything else")
 
 
 def pytest_collection_modifyitems(items):
     gpu_tests = [item for item in items if item.get_closest_marker("gpu")]
     if gpu_tests and not _has_gpu():
         for item in gpu_tests:
-            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and a CUDA build of torch"))
+            item.add_marker(pytest.mark.skip(reason=NO_GPU))
 
 
 def _has_gpu():

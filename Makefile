@@ -1,0 +1,60 @@
+# Every target sets up $(VENV) by itself. With `VENV=` nothing is installed: $(PYTHON) is used as it is, on the
+# sources in this tree, which suits an offline GPU host that already has the dependencies.
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= auto
+
+ifeq ($(VENV),)
+  PY := $(PYTHON)
+  INSTALLED :=
+  export PYTHONPATH := $(CURDIR)/python:$(CURDIR)/dialect:$(CURDIR)/lowering$(if $(PYTHONPATH),:$(PYTHONPATH))
+else
+  PY := $(VENV)/bin/python
+  INSTALLED := $(VENV)/.installed
+endif
+
+# A handle to an erased MLIR op may read another op without a sign. Poisoning freed memory makes that a crash.
+POISON := GLIBC_TUNABLES=glibc.malloc.tcache_count=0 MALLOC_PERTURB_=165
+LIT := $(POISON) $(PY) -c 'import lit.main; lit.main.main()' --verbose --succinct --no-progress-bar
+PYTEST := $(POISON) $(PY) -m pytest -q
+
+.PHONY: test lint lit pytest test-gpu demo bench docs format
+.NOTPARALLEL:
+
+test: lint lit pytest
+
+lint: $(INSTALLED)
+	$(PY) -m ruff format --check .
+	$(PY) -m ruff check .
+	$(PY) -m mypy
+	$(PY) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()'
+
+lit: $(INSTALLED)
+	$(LIT) test $(ARGS)
+
+pytest: $(INSTALLED)
+	$(PYTEST) -n $(JOBS) $(ARGS)
+
+# Only the tests that need a GPU. Here a missing GPU is a failure, not a reason to skip.
+test-gpu: $(INSTALLED)
+	$(PYTEST) -n $(JOBS) --maxprocesses 8 -m gpu --require-gpu $(ARGS)
+	$(LIT) $$(grep -rl --include='*.mlir' --include='*.test' 'REQUIRES:.*gpu' test)
+
+demo: $(INSTALLED)
+	$(PY) examples/fp8_gemm.py $(ARGS)
+
+bench: $(INSTALLED)
+	$(PY) benchmarks/gemm.py $(ARGS)
+
+docs: $(INSTALLED)
+	$(PY) -m tilewright_dialect.reference > docs/dialect.md
+	$(PY) -m tilewright_lowering.reference > docs/passes.md
+
+format: $(INSTALLED)
+	$(PY) -m ruff check --fix-only .
+	$(PY) -m ruff format .
+
+$(INSTALLED): pyproject.toml
+	test -x $(PY) || $(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install --quiet --editable '.[dev]'
+	touch $@
