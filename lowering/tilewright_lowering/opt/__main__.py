@@ -1,0 +1,3 @@
+from tilewright_lowering.opt import main
+
+main(prog_name="tilewright-opt")
