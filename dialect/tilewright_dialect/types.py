@@ -5,6 +5,7 @@ A tensor in global memory is a `memref` in space 1, with stride 1 on its unit-st
 is a `memref` in space 3.
 """
 
+import re
 from collections.abc import Sequence
 
 from mlir import ir
@@ -131,12 +132,27 @@ def with_dtype(type_: ir.Type, dtype: DType) -> ir.Type:
 def describe(type_: ir.Type) -> str:
     """A type as a kernel's author would say it."""
     if is_scalar(type_):
-        return f"a {dtype_of(type_)} scalar"
+        return _with_article(f"{dtype_of(type_)} scalar")
     if not isinstance(type_, ir.ShapedType) or flaw_of(type_):
         return str(type_)
     noun = "tile" if is_tile(type_) else "shared buffer" if is_shared(type_) else "tensor"
-    extents = " x ".join("?" if extent is None else str(extent) for extent in extents_of(type_))
-    return f"a {extents} {dtype_of(type_)} {noun}"
+    extents = extents_of(type_)
+    if all(extent is None for extent in extents):
+        size = f"{len(extents)}-D"
+    elif len(extents) == 1:
+        size = f"{extents[0]}-element"
+    else:
+        size = _spelled(extents)
+    return _with_article(f"{size} {dtype_of(type_)} {noun}")
+
+
+def _spelled(extents: Extents) -> str:
+    return " x ".join("?" if extent is None else str(extent) for extent in extents)
+
+
+def _with_article(phrase: str) -> str:
+    starts_with_vowel = re.match(r"int|8|1[18](\d{3})*\b", phrase)  # as it is spoken
+    return f"{'an' if starts_with_vowel else 'a'} {phrase}"
 
 
 def flaw_of(type_: ir.Type) -> str | None:
@@ -157,7 +173,8 @@ def _tile_flaw(type_: ir.RankedTensorType) -> str | None:
     for extent in shape:
         elements *= max(extent, 0)
     if not 1 <= elements <= MAX_TILE_ELEMENTS:
-        return f"a tile has static extents and 1 to {MAX_TILE_ELEMENTS} elements, and this one's shape is {shape}"
+        size = _spelled(extents_of(type_))
+        return f"a tile has static extents and 1 to {MAX_TILE_ELEMENTS} elements, and this one's size is {size}"
     try:
         layout = layout_of(type_)
     except ValueError as error:

@@ -1,0 +1,44 @@
+// RUN: tilewright-opt %s | tilewright-opt | FileCheck %s
+
+// CHECK-LABEL: func.func @products(
+func.func @products(%f16: f16) {
+  %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
+  %rhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
+  %s = "tile.shared"() : () -> memref<16x8xf16, 3>
+  // CHECK: "tile.dot"({{.*}}) : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
+  %first = "tile.dot"(%lhs_tile, %rhs_tile) : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
+  // CHECK: "tile.dot"({{.*}}) : (tensor<16x16xf16>, memref<16x8xf16, 3>, tensor<16x8xf32>) -> tensor<16x8xf32>
+  %second = "tile.dot"(%lhs_tile, %s, %first) : (tensor<16x16xf16>, memref<16x8xf16, 3>, tensor<16x8xf32>) -> tensor<16x8xf32>
+  return
+}
+
+// CHECK-LABEL: func.func @fp8_types_may_differ(
+func.func @fp8_types_may_differ(%f8e4m3fn: f8E4M3FN, %f8e5m2: f8E5M2) {
+  %lhs_tile = "tile.splat"(%f8e4m3fn) : (f8E4M3FN) -> tensor<16x32xf8E4M3FN>
+  %rhs_tile = "tile.splat"(%f8e5m2) : (f8E5M2) -> tensor<32x8xf8E5M2>
+  // CHECK: "tile.dot"({{.*}}) : (tensor<16x32xf8E4M3FN>, tensor<32x8xf8E5M2>) -> tensor<16x8xf32>
+  %a = "tile.dot"(%lhs_tile, %rhs_tile) : (tensor<16x32xf8E4M3FN>, tensor<32x8xf8E5M2>) -> tensor<16x8xf32>
+  return
+}
+
+// CHECK-LABEL: func.func @int8_accumulates_in_int32(
+func.func @int8_accumulates_in_int32(%i8: i8) {
+  %lhs_tile = "tile.splat"(%i8) : (i8) -> tensor<16x32xi8>
+  %rhs_tile = "tile.splat"(%i8) : (i8) -> tensor<32x8xi8>
+  // CHECK: "tile.dot"({{.*}}) : (tensor<16x32xi8>, tensor<32x8xi8>) -> tensor<16x8xi32>
+  %a = "tile.dot"(%lhs_tile, %rhs_tile) : (tensor<16x32xi8>, tensor<32x8xi8>) -> tensor<16x8xi32>
+  return
+}
+
+// CHECK-LABEL: func.func @instructions(
+func.func @instructions(%f16: f16) {
+  %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
+  %rhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
+  %lhs = "tile.shared"() : () -> memref<64x16xf16, 3>
+  %rhs = "tile.shared"() : () -> memref<16x8xf16, 3>
+  // CHECK: "tile.mma_sync"({{.*}}) : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
+  %a = "tile.mma_sync"(%lhs_tile, %rhs_tile) : (tensor<16x16xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
+  // CHECK: "tile.wgmma"({{.*}}) {fence} : (memref<64x16xf16, 3>, memref<16x8xf16, 3>) -> tensor<64x8xf32>
+  %b = "tile.wgmma"(%lhs, %rhs) {fence} : (memref<64x16xf16, 3>, memref<16x8xf16, 3>) -> tensor<64x8xf32>
+  return
+}

@@ -1,0 +1,48 @@
+// RUN: tilewright-opt %s --split-input-file --verify-diagnostics
+
+func.func @depths_differ(%f16: f16) {
+  %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
+  %rhs_tile = "tile.splat"(%f16) : (f16) -> tensor<8x16xf16>
+  // expected-error @below {{these shapes cannot be multiplied}}
+  // expected-error @below {{cause: the operands are a 16 x 16 float16 tile and an 8 x 16 float16 tile}}
+  // expected-error @below {{remedy: pass an M x K and a K x N operand of static extents; .T turns an N x K one}}
+  %a = "tile.dot"(%lhs_tile, %rhs_tile) : (tensor<16x16xf16>, tensor<8x16xf16>) -> tensor<16x16xf32>
+  return
+}
+
+// -----
+
+func.func @types_differ(%f16: f16, %bf16: bf16) {
+  %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
+  %rhs_tile = "tile.splat"(%bf16) : (bf16) -> tensor<16x8xbf16>
+  // expected-error @below {{these types cannot be multiplied}}
+  // expected-error @below {{cause: the operands are a 16 x 16 float16 tile and a 16 x 8 bfloat16 tile}}
+  // expected-error @below {{remedy: convert both to float16, bfloat16, float32, int8 or an FP8 type}}
+  %a = "tile.dot"(%lhs_tile, %rhs_tile) : (tensor<16x16xf16>, tensor<16x8xbf16>) -> tensor<16x8xf32>
+  return
+}
+
+// -----
+
+func.func @too_shallow_for_fp8(%f8e4m3fn: f8E4M3FN) {
+  %lhs_tile = "tile.splat"(%f8e4m3fn) : (f8E4M3FN) -> tensor<16x16xf8E4M3FN>
+  %rhs_tile = "tile.splat"(%f8e4m3fn) : (f8E4M3FN) -> tensor<16x8xf8E4M3FN>
+  // expected-error @below {{no matrix instruction covers this shape}}
+  // expected-error @below {{cause: M, N, K are 16, 8, 16, and for float8_e4m3fn must be multiples of 16, 8, 32}}
+  // expected-error @below {{remedy: round the tile sizes up; elements outside a tensor load as zero}}
+  %a = "tile.dot"(%lhs_tile, %rhs_tile) : (tensor<16x16xf8E4M3FN>, tensor<16x8xf8E4M3FN>) -> tensor<16x8xf32>
+  return
+}
+
+// -----
+
+func.func @narrow_accumulator(%f16: f16) {
+  %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
+  %rhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
+  %acc = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
+  // expected-error @below {{the accumulator does not match the product}}
+  // expected-error @below {{cause: it is a 16 x 8 float16 tile, and the product is a 16 x 8 float32 tile}}
+  // expected-error @below {{remedy: start from tw.zeros((16, 8), tw.float32)}}
+  %a = "tile.dot"(%lhs_tile, %rhs_tile, %acc) : (tensor<16x16xf16>, tensor<16x8xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
+  return
+}

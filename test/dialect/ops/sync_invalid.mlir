@@ -1,0 +1,18 @@
+// RUN: tilewright-opt %s --split-input-file --verify-diagnostics
+
+func.func @too_many_pending() {
+  // expected-error @below {{cannot leave 64 groups pending}}
+  // expected-error @below {{remedy: use a count from 0 to 63}}
+  "tile.wait"() {pending = 64 : i64, until = "copy"} : () -> ()
+  return
+}
+
+// -----
+
+func.func @ring_that_nobody_takes() {
+  %ring = "tile.ring"() {stages = 2 : i64} : () -> !tile.ring
+  // expected-error @below {{an arrival count is out of range}}
+  // expected-error @below {{remedy: count one arrival for each warp}}
+  "tile.init_ring"(%ring) {putters = 1 : i64, takers = 0 : i64} : (!tile.ring) -> ()
+  return
+}
