@@ -118,7 +118,7 @@ def unit_axis_of(type_: ir.Type) -> int | None:
 def layout_of(type_: ir.Type) -> Layout | None:
     if not isinstance(type_, ir.RankedTensorType) or type_.encoding is None:
         return None
-    return Layout.parse(ir.StringAttr(type_.encoding).value, type_.rank)
+    return Layout.parse(ir.StringAttr(type_.encoding).value_bytes.decode(), type_.rank)
 
 
 def with_layout(type_: ir.Type, layout: Layout | None) -> ir.Type:

@@ -20,6 +20,26 @@ func.func @text_for_an_integer() {
 
 // -----
 
+func.func @integer_beyond_64_bits() {
+  // expected-error @below {{attribute 'axis' of tile.block_id has the wrong form}}
+  // expected-error @below {{cause: it is 99999999999999999999999 : i128}}
+  // expected-error @below {{remedy: make it an integer}}
+  %a = "tile.block_id"() {axis = 99999999999999999999999 : i128} : () -> i64
+  return
+}
+
+// -----
+
+func.func @label_that_is_not_utf8() {
+  // expected-error @below {{attribute 'label' of tile.shared has the wrong form}}
+  // expected-error @below {{cause: it is "\FF"}}
+  // expected-error @below {{remedy: make it a string}}
+  %a = "tile.shared"() {label = "\FF"} : () -> memref<8xf16, 3>
+  return
+}
+
+// -----
+
 func.func @unknown_choice(%x: f32) {
   // expected-error @below {{attribute 'predicate' of tile.compare has the wrong form}}
   // expected-error @below {{cause: it is "less"}}
