@@ -1,0 +1,84 @@
+"""Tilewright compiles short Python tile kernels to PTX, and derives all their synchronisation.
+
+Importing this package loads neither MLIR nor torch: the functions of the language are imported on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilewright._dtypes import (
+    bfloat16,
+    bool,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from tilewright._kernel import Kernel, compile_ir, kernel
+from tilewright.language.host import Const, cdiv
+from tilewright.runtime.arrays import spec
+from tilewright.runtime.built import Built
+from tilewright.runtime.simulation import HazardError, simulate
+from tilewright_dialect.dtypes import DType
+from tilewright_dialect.errors import CompileError
+
+if TYPE_CHECKING:
+    from tilewright.language.elementwise import (
+        abs,
+        ceil,
+        clamp,
+        erf,
+        exp,
+        exp2,
+        floor,
+        log,
+        log2,
+        maximum,
+        minimum,
+        rsqrt,
+        sqrt,
+        tanh,
+        where,
+    )
+    from tilewright.language.grid import block_id, cluster_rank, num_blocks
+    from tilewright.language.memory import atomic_add, clear, copy, load, shared, store
+    from tilewright.language.promises import multiple_of, static_assert
+    from tilewright.language.ranges import range, static_range, tiles
+    from tilewright.language.rings import ring, role
+    from tilewright.language.tiles import arange, concat, cumsum, dot, full, max, min, sum, zeros
+
+__all__ = [
+    "Built", "CompileError", "Const", "DType", "HazardError", "Kernel", "abs", "arange", "atomic_add", "bfloat16",
+    "block_id", "bool", "cdiv", "ceil", "clamp", "clear", "cluster_rank", "compile_ir", "concat", "copy", "cumsum",
+    "dot", "erf", "exp", "exp2", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "floor", "full", "int8",
+    "int16", "int32", "int64", "kernel", "load", "log", "log2", "max", "maximum", "min", "minimum", "multiple_of",
+    "num_blocks", "range", "ring", "role", "rsqrt", "shared", "simulate", "spec", "sqrt", "static_assert",
+    "static_range", "store", "sum", "tanh", "tiles", "uint8", "uint16", "uint32", "uint64", "where", "zeros",
+]  # fmt: skip
+
+_SUBPACKAGES = ("ops", "sim")
+_LANGUAGE_MODULES = ("elementwise", "grid", "memory", "promises", "ranges", "rings", "tiles")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"tilewright.{name}")
+    if name in __all__:
+        for module in _LANGUAGE_MODULES:
+            function = getattr(importlib.import_module(f"tilewright.language.{module}"), name, None)
+            if getattr(function, "__module__", None) == f"tilewright.language.{module}":
+                globals()[name] = function
+                return function
+    raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

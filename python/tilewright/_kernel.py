@@ -1,0 +1,163 @@
+"""`@tw.kernel` and `tw.compile_ir`: which variant a call needs, compiled when it is first needed."""
+
+import copy
+import functools
+import inspect
+import linecache
+from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType
+from typing import Any, Self, overload
+
+from tilewright.language.host import Const
+from tilewright.runtime import aliasing, devices, simulation
+from tilewright.runtime.arrays import Argument, Array, describe
+from tilewright.runtime.built import Built, Launchable
+from tilewright.runtime.calls import Call, RecentCalls, arrays_among, label
+from tilewright.runtime.constants import key_of, normalised
+from tilewright.runtime.options import KernelOptions
+from tilewright.runtime.program import Program
+from tilewright.runtime.signature import Signature
+from tilewright_dialect.errors import CompileError, SourceLine
+from tilewright_dialect.targets import Target
+from tilewright_lowering.interface import Options, Parameter
+
+
+def _lowering_options(options: KernelOptions, default: Callable[[], Target]) -> Options:
+    is_simulated = simulation.active() is not None
+    return Options(
+        options.target or default(), check_hints=is_simulated, wait_timeout=options.debug and not is_simulated
+    )
+
+
+def _is_const(annotation: object, namespace: Mapping[str, object]) -> bool:
+    if isinstance(annotation, str):  # postponed, and perhaps naming an import that only the enclosing function has
+        return annotation.strip("'\"").rpartition(".")[2] == "Const" or namespace.get(annotation) is Const
+    return annotation is Const
+
+
+def _parameter(name: str, argument: Argument) -> Parameter:
+    assert argument is not None
+    if not isinstance(argument, Array):
+        return Parameter(name, argument.dtype)
+    unit_axis = argument.unit_axis
+    return Parameter(name, argument.dtype, len(argument.shape), unit_axis, argument.is_aligned(unit_axis))
+
+
+class Kernel(Launchable):
+    """A function in the tile language. `kernel[grid](...)` launches it; one with a `tw.tiles` loop needs no grid."""
+
+    def __init__(self, function: Callable[..., object], options: KernelOptions) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(
+                f"tw.kernel is given a {type(function).__name__}; decorate a function, with any options as keywords"
+            )
+        functools.update_wrapper(self, function)
+        self.__tilewright_function__ = function
+        self._options = options
+        code = function.__code__
+        parameters = inspect.signature(function, follow_wrapped=False).parameters
+        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE):
+            raise CompileError(
+                "a kernel must be a plain function with named parameters",
+                "it is `async`, or takes *args or **kwargs",
+                "name each parameter, and put @tw.kernel directly above the `def`",
+                SourceLine(code.co_filename, code.co_firstlineno),
+            )
+        defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+        self._signature = Signature(function.__name__, tuple(parameters), code.co_argcount, defaults)
+        constant = {name for name, each in parameters.items() if _is_const(each.annotation, function.__globals__)}
+        self._constant = [(name, label(name)) for name in parameters if name in constant]
+        self._run_time = [(name, label(name)) for name in parameters if name not in constant]
+        # Read now: by the first call the file may have been edited.
+        linecache.checkcache(code.co_filename)
+        self._lines = linecache.getlines(code.co_filename, function.__globals__)
+        self._programs: dict[Hashable, Program] = {}
+        self._built: dict[Hashable, Built] = {}
+        self._calls = RecentCalls()
+
+    def options(self, **changes: Any) -> Self:
+        """This kernel with other options: `target`, `warps`, `cluster`, `pdl`, `stream` and `debug`."""
+        other = copy.copy(self)  # the caches are shared
+        other._options = self._options.updated(changes)
+        return other
+
+    def compile(self, /, *args: object, **kwargs: object) -> Built:
+        """Compiles for these arguments without launching. It needs no GPU, and a tensor may be a `tw.spec`."""
+        bound = self._signature.bind(args, kwargs)
+        arguments = {name: describe(what, bound[name]) for name, what in self._run_time}
+        program = self._program(bound, arguments, lambda: devices.default_target(arrays_among(arguments)))
+        key = program, self._options.stream
+        return self._built.get(key) or self._built.setdefault(key, Built(program, self._signature, self._options))
+
+    def __repr__(self) -> str:
+        return f"<tw.kernel {self._signature.kernel}>"
+
+    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
+        bound = self._signature.bind(args, kwargs)
+        described = [describe(what, bound[name]) for name, what in self._run_time]
+        simulated = simulation.active()
+        key = (self._options.code_key, simulated and simulated.target.name, self._constants_key(bound), *described)
+        if (call := self._calls.get(key)) is None:
+            arguments = {name: argument for (name, _), argument in zip(self._run_time, described, strict=True)}
+            target = devices.destination(arrays_among(arguments)).target
+            program = self._program(bound, arguments, lambda: target)
+            for name, other in program.aliases.items():
+                if isinstance(array := arguments[name], Array) and array.writable:
+                    arguments[other] = array  # a read-only view of a writable array is no obstacle
+            call = self._calls.remember(key, Call(program, arguments))
+        call.launch(grid, self._options.stream)
+
+    def _constants_key(self, bound: Mapping[str, object]) -> Hashable:
+        return tuple([key_of(what, bound[name]) for name, what in self._constant])
+
+    def _program(
+        self, bound: Mapping[str, object], arguments: Mapping[str, Argument], default: Callable[[], Target]
+    ) -> Program:
+        """Compiled code takes its tensors to be distinct, so one that is written under two names is made one."""
+        options = _lowering_options(self._options, default)
+        program = self._variant(bound, arguments, {}, options)
+        identical = aliasing.identical_to_earlier({name: a for name, a in arguments.items() if isinstance(a, Array)})
+        written = {identical.get(each.name, each.name) for each in program.compiled.parameters if each.written}
+        aliases = {name: other for name, other in identical.items() if other in written}
+        return self._variant(bound, arguments, aliases, options) if aliases else program
+
+    def _variant(
+        self, bound: Mapping[str, object], arguments: Mapping[str, Argument], aliases: dict[str, str], options: Options
+    ) -> Program:
+        absent = {name: None for name, argument in arguments.items() if argument is None}
+        parameters = tuple(
+            _parameter(name, a) for name, a in arguments.items() if a is not None and name not in aliases
+        )
+        key = (options, self._options.code_key[1:], self._constants_key(bound), parameters, *aliases.items())
+        if key not in self._programs:
+            from tilewright import _compiler
+
+            constants = {name: normalised(bound[name]) for name, _ in self._constant} | absent
+            self._programs[key] = _compiler.from_function(
+                self.__tilewright_function__, self._lines, parameters, constants, aliases, self._options, options
+            )
+        return self._programs[key]
+
+
+@overload
+def kernel(function: Callable[..., object], /, **options: Any) -> Kernel: ...
+@overload
+def kernel(**options: Any) -> Callable[[Callable[..., object]], Kernel]: ...
+def kernel(function: Callable[..., object] | None = None, /, **options: Any) -> Any:
+    """Makes a function a kernel, as `@tw.kernel` or, with the options of `Kernel.options`, as `@tw.kernel(warps=4)`."""
+    checked = KernelOptions().updated(options)
+    return functools.partial(Kernel, options=checked) if function is None else Kernel(function, checked)
+
+
+def compile_ir(
+    text: str, *, target: str | None = None, stream: Any = None, debug: bool = False, name: str = "<ir>"
+) -> Built:
+    """Compiles a module of `tile` IR with one kernel. Errors call the text `name`."""
+    from tilewright import _compiler
+
+    if not isinstance(text, str):
+        raise TypeError(f"tw.compile_ir is given a {type(text).__name__}; pass the IR as a str")
+    options = KernelOptions().updated({"target": target, "stream": stream, "debug": debug})
+    program = _compiler.from_text(text, name, _lowering_options(options, lambda: devices.default_target({})))
+    names = tuple(parameter.name for parameter in program.compiled.parameters)
+    return Built(program, Signature(program.name, names, len(names)), options)

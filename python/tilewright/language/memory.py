@@ -1,0 +1,167 @@
+"""Loads, stores and copies. Coordinates are element offsets, and whatever lies outside a tensor is left alone."""
+
+from typing import Any
+
+from mlir import ir
+
+from tilewright.language import static, values
+from tilewright.language.promotion import Shape
+from tilewright.language.tensors import Tensor
+from tilewright.language.trace import builtin, describe, error
+from tilewright.language.values import Value, operand
+from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import INT64
+
+
+def _tensor(thing: object, what: str) -> Tensor:
+    if not isinstance(thing, Tensor):
+        raise error(
+            f"{what} must be a tensor",
+            cause=f"it is {describe(thing)}",
+            remedy="pass an array argument of the kernel, a shared buffer, or a view of either",
+        )
+    return thing
+
+
+def _is_tile(thing: object) -> bool:
+    return isinstance(thing, Value) and bool(thing.shape)
+
+
+def _address(tensor: Tensor, coords: object, rank: int) -> tuple[ir.Value, list[ir.Value]]:
+    """The view and the coordinates of a box with `rank` axes, or of one element if that is 0."""
+    places = static.sequence(coords)
+    if len(places) != tensor.ndim or rank > tensor.ndim:
+        raise error(
+            "the access does not match the tensor's rank",
+            cause=f"{tensor!r} is given {len(places)} coordinates" + (f" and a tile of rank {rank}" if rank else ""),
+            remedy=f"give {tensor.ndim} coordinates and at most as many extents, or take a view first, as in t[i]",
+        )
+    leading = tensor.ndim - rank
+    if any(map(_is_tile, places[:leading])):
+        raise error(
+            "an index tile has no axis in the result",
+            cause=f"{tensor!r} is accessed with a shape of rank {rank}, which covers only its last axes",
+            remedy="give the shape, or the stored tile, one extent for each coordinate",
+        )
+    if rank and leading:
+        tensor, places = tensor[places[:leading]], places[leading:]
+    view, handles = tensor.handle, []
+    for axis, place in enumerate(places):
+        if isinstance(place, Value) and place.shape:
+            view = ops.Gather.build(view, place.handle, axis=axis)
+            handles.append(values.constant(0, INT64).handle)
+        else:
+            handles.append(values.index(place, "a coordinate").handle)
+    return view, handles
+
+
+def _element(thing: object, tensor: Tensor, what: str) -> Value:
+    """A literal takes the tensor's type; anything else must have it."""
+    given = operand(thing, what)
+    if not isinstance(given, Value):
+        return values.constant(given, tensor.dtype)
+    if given.dtype != tensor.dtype:
+        raise error(
+            f"{what} does not have the tensor's type",
+            cause=f"it is {given!r}, for {tensor!r}",
+            remedy=f"convert it with .to(tw.{tensor.dtype})",
+        )
+    return given
+
+
+def _gathered_shape(coords: object) -> Shape:
+    """The box that index tiles span, or () if there are none."""
+    places = static.sequence(coords)
+    extents = tuple(len(place) if isinstance(place, Value) and place.shape else 1 for place in places)
+    return extents if any(map(_is_tile, places)) else ()
+
+
+def _written(thing: object, tensor: Tensor, coords: object) -> Value:
+    value = _element(thing, tensor, "the value")
+    return value if value.shape else value.broadcast_to(_gathered_shape(coords))
+
+
+@builtin
+def load(tensor: Any, coords: Any, shape: Any = None, *, fill: Any = 0) -> Value:
+    """The tile of `shape` whose first element is at `coords`; with no shape, that one scalar.
+
+    Elements outside the tensor are `fill`. A one-dimensional integer tile as a coordinate gathers along its axis.
+    A shape with fewer axes than the tensor covers its last axes.
+    """
+    source = _tensor(tensor, "the source of tw.load")
+    extents = () if shape is None else static.shape(shape)
+    filler = _element(fill, source, "the fill")
+    if filler.shape:
+        raise error("the fill must be a scalar", cause=f"it is {filler!r}", remedy="choose elements with tw.where")
+    view, places = _address(source, coords, len(extents))
+    return Value.of(ops.Load.build(view, filler.handle, places, type=types.tile_type(extents, source.dtype)))
+
+
+def _store_buffer(target: Tensor, coords: object, buffer: Tensor, accumulate: bool) -> None:
+    if target.is_shared or not buffer.is_shared:
+        raise error(
+            "only a shared buffer can be stored whole, and only to global memory",
+            cause=f"this stores {buffer!r} to {target!r}",
+            remedy="store a tile read with tw.load, or fill a shared buffer with tw.copy",
+        )
+    ops.StoreBuffer.create(buffer.handle, *_address(target, coords, buffer.ndim), accumulate=accumulate)
+
+
+@builtin
+def store(tensor: Any, coords: Any, value: Any) -> None:
+    """Writes a tile, a shared buffer or one scalar at `coords`, dropping what falls outside the tensor.
+
+    A one-dimensional integer tile as a coordinate scatters along its axis.
+    """
+    target = _tensor(tensor, "the target of tw.store")
+    if isinstance(value, Tensor):
+        _store_buffer(target, coords, value, accumulate=False)
+    else:
+        data = _written(value, target, coords)
+        ops.Store.create(data.handle, *_address(target, coords, data.ndim))
+
+
+@builtin
+def atomic_add(tensor: Any, coords: Any, value: Any) -> Any:
+    """As `store`, but adds, each element atomically. Gives the old values, except for a shared buffer."""
+    target = _tensor(tensor, "the target of tw.atomic_add")
+    if isinstance(value, Tensor):
+        _store_buffer(target, coords, value, accumulate=True)
+        return None
+    data = _written(value, target, coords)
+    return Value.of(ops.AtomicAdd.build(data.handle, *_address(target, coords, data.ndim)))
+
+
+@builtin
+def copy(tensor: Any, coords: Any, buffer: Any, *, multicast: Any = False) -> None:
+    """Fills a shared `buffer` from the box of `tensor` at `coords`, with zeros for what lies outside.
+
+    `multicast` promises that every block of the cluster makes the same copy.
+    """
+    source, target = _tensor(tensor, "the source of tw.copy"), _tensor(buffer, "the target of tw.copy")
+    if source.is_shared or not target.is_shared:
+        raise error(
+            "tw.copy goes from global to shared memory",
+            cause=f"this copies {source!r} to {target!r}",
+            remedy="use tw.store(t, coords, buffer) for the other way, or tw.load and tw.store",
+        )
+    view, places = _address(source, coords, target.ndim)
+    ops.Copy.create(view, target.handle, places, multicast=static.flag(multicast, "multicast"))
+
+
+@builtin
+def clear(view: Any) -> None:
+    """Sets every element of a tensor, a shared buffer or a view to zero."""
+    ops.Clear.create(_tensor(view, "the target of tw.clear").handle)
+
+
+def buffer_type(shape: object, dtype: object) -> ir.Type:
+    if not (extents := static.shape(shape)):
+        raise error("a shared buffer needs an axis", cause="its shape is ()", remedy="use (1,) for one element")
+    return types.shared_type(extents, static.dtype(dtype))
+
+
+@builtin
+def shared(shape: Any, dtype: Any) -> Tensor:
+    """A buffer in the block's shared memory, with undefined contents."""
+    return Tensor(ops.Shared.build(type=buffer_type(shape, dtype)))

@@ -1,0 +1,77 @@
+"""What Python's own functions mean when they are given scalars, tiles or tensors."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from tilewright.language import elementwise, ranges, tiles, values
+from tilewright.language.power import power
+from tilewright.language.tensors import Tensor
+from tilewright.language.trace import Traced, error
+from tilewright.language.values import Value, as_value
+from tilewright_dialect.dtypes import BOOL, FLOAT32, INT64
+
+
+def _fold(name: str, pairwise: Callable[[Any, Any], Any], reduction: Callable[[Any], Any]) -> Callable[..., Any]:
+    def fold(*arguments: Any) -> Any:
+        items = arguments[0] if len(arguments) == 1 else arguments
+        if isinstance(items, Value):
+            return reduction(items)
+        return functools.reduce(pairwise, items)
+
+    fold.__qualname__ = name
+    return fold
+
+
+def _quantifier(combine: Callable[[Any, Any], Any], reduction: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def quantify(items: Iterable[Any]) -> Any:
+        if isinstance(items, Value):
+            return reduction(items.to(BOOL))
+        return functools.reduce(combine, map(values.truth, items))
+
+    return quantify
+
+
+def _len(thing: Any) -> Any:
+    return thing.extent(0) if isinstance(thing, Tensor) else len(thing)
+
+
+def _print(*things: object, **options: object) -> NoReturn:
+    raise error(
+        "print() cannot show run-time values",
+        cause="it runs while the kernel is compiled",
+        remedy="store the values to a tensor, and print that",
+    )
+
+
+def contains(container: Any, item: object) -> Any:
+    """`item in container`."""
+    if isinstance(container, Traced):
+        raise error(
+            "`in` takes a tuple or a list", cause=f"it is given {container!r}", remedy="use tw.max(tile == item)"
+        )
+    if not isinstance(item, Value) and not (
+        isinstance(container, tuple | list) and any(isinstance(member, Value) for member in container)
+    ):
+        return item in container
+    if isinstance(container, range) and container.step == 1:
+        return (item >= container.start) & (item < container.stop)
+    return functools.reduce(operator.or_, (item == member for member in container), False)
+
+
+# Used in place of the key when any argument holds something that exists only at run time.
+ON_TRACED: dict[object, Callable[..., Any]] = {
+    min: _fold("min", elementwise.minimum, functools.partial(tiles.min, axis=0)),
+    max: _fold("max", elementwise.maximum, functools.partial(tiles.max, axis=0)),
+    any: _quantifier(operator.or_, tiles.max),
+    all: _quantifier(operator.and_, tiles.min),
+    len: _len,
+    range: ranges.range,
+    int: lambda x: as_value(x).to(INT64),
+    float: lambda x: as_value(x).to(FLOAT32),
+    bool: values.truth,
+    divmod: lambda a, b: (a // b, a % b),
+    pow: power,
+    print: _print,
+}

@@ -1,0 +1,111 @@
+"""Variables, and how far the running function has got."""
+
+import builtins
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from mlir import ir
+
+from tilewright.language.trace import error
+from tilewright_dialect.errors import CompileError
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """What a variable holds when control flow left it without one value. It is an error only if it is read."""
+
+    cause: str
+    remedy: str
+
+    def error(self, name: str) -> CompileError:
+        return error(f"{name} has no usable value here", cause=self.cause, remedy=self.remedy)
+
+
+@dataclass(frozen=True, eq=False)
+class Provisional:
+    """What a variable holds when it has `value` only on the paths that took no `break` or `continue`."""
+
+    value: object
+
+
+class Scope:
+    """The variables of one call or comprehension. The outermost scope reads those of a real Python function."""
+
+    def __init__(self, own: frozenset[str], parent: "Scope | FunctionType") -> None:
+        self.variables: dict[str, object] = {}
+        self.own = own
+        self.parent = parent
+
+    def owner(self, name: str) -> "Scope | None":
+        if name in self.own or name in self.variables:
+            return self
+        return self.parent.owner(name) if isinstance(self.parent, Scope) else None
+
+    def read(self, name: str) -> object:
+        if name in self.variables:
+            return self.variables[name]
+        if name in self.own:
+            raise error(
+                f"'{name}' is read before it is assigned",
+                cause="no statement on the way here gives it a value",
+                remedy="assign it first; to carry a value between iterations, assign it before the loop",
+            )
+        return self.parent.read(name) if isinstance(self.parent, Scope) else _captured(self.parent, name)
+
+    def write(self, name: str, value: object) -> None:
+        (self.owner(name) or self).variables[name] = value
+
+
+def _captured(function: FunctionType, name: str) -> object:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if name in cells:
+        return cells[name].cell_contents
+    for namespace in (function.__globals__, vars(builtins)):
+        if name in namespace:
+            return namespace[name]
+    raise error(
+        f"name '{name}' is not defined",
+        cause="it is neither a variable, a parameter nor a global",
+        remedy="correct the name, or define it before the kernel is first called",
+    )
+
+
+class _Absent:
+    """Stands for a value that nothing will read, such as the result on a path that has not yet returned."""
+
+
+ABSENT = _Absent()
+
+
+class Exits:
+    """Which jumps are under way, each a Python bool or a bool scalar. Each flag implies those before it."""
+
+    def __init__(self) -> None:
+        self.skipping: Any = False  # `continue`: the rest of the iteration is not run
+        self.broke: Any = False  # `break`: nor are further iterations
+        self.returned: Any = False  # `return`: nor is the rest of the function
+        self.result: object = ABSENT
+
+    def set_all(self, flag: object) -> None:
+        self.skipping = self.broke = self.returned = flag
+
+
+class Frame:
+    """One inlined call."""
+
+    def __init__(self, scope: Scope, file: str, call_site: ir.Location | None) -> None:
+        self.scope = scope
+        self.file = file
+        self.call_site = call_site
+        self.exits = Exits()
+        self.constructs: list[str] = []  # the loops and roles around the current statement, outermost first
+
+    def confirm_provisionals(self) -> None:
+        variables = self.scope.variables
+        variables.update({name: held.value for name, held in variables.items() if isinstance(held, Provisional)})
+
+    def drop_provisionals(self) -> None:
+        variables = self.scope.variables
+        for name in [name for name, held in variables.items() if isinstance(held, Provisional)]:
+            variables[name] = Unusable("a `break` or `continue` may skip its assignment", "assign it before the loop")

@@ -1,0 +1,311 @@
+"""Runs statements. Jumps become flags over structured control flow."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tilewright.language import branches, promises, ranges, regions, rings, source, static
+from tilewright.language.expressions import Condition, Evaluator, arithmetic, check_key, unrolled
+from tilewright.language.loops import LoopBuilder
+from tilewright.language.scopes import ABSENT, Exits, Unusable
+from tilewright.language.state import Snapshot
+from tilewright.language.trace import Region, current, describe, error
+from tilewright.language.values import Value
+from tilewright_dialect.structure import Role
+
+MAX_UNROLLED_WHILE = 32  # iterations that build ops; those that only compute constants count towards the usual limit
+
+_LOOP, _ROLE = "loop", "role"
+
+
+class Executor(Evaluator):
+    """The half of the interpreter that knows statements."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._not_unrollable: set[ast.While] = set()
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        for position, statement in enumerate(statements):
+            if self.frame.exits.skipping is not False:
+                rest = statements[position:]
+                self.visit(
+                    statement, lambda _, rest=rest: branches.unless_skipping(self.frames, lambda: self.run(rest))
+                )
+                return
+            if isinstance(statement, ast.If):
+                if self.visit(statement, self._if, statements[position + 1 :]):
+                    return
+            else:
+                self.visit(statement, getattr(self, _HANDLERS.get(type(statement), ""), None))
+
+    def assign(self, target: ast.expr, value: object) -> None:
+        if isinstance(target, ast.Name):
+            rings.label(value, target.id)
+            self.frame.scope.write(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            self._unpack(target.elts, value)
+        else:
+            self._place(target)[1](value)
+
+    def _unpack(self, targets: Sequence[ast.expr], value: object) -> None:
+        items = unrolled(value)
+        star = next((position for position, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+        if star is not None and len(items) >= len(targets) - 1:
+            stop = star + len(items) - len(targets) + 1
+            items[star:stop] = [items[star:stop]]
+        if len(items) != len(targets):
+            raise error(
+                f"cannot unpack {len(items)} values into {len(targets)} names",
+                cause=f"the value is {describe(value)}",
+                remedy="give one name for each",
+            )
+        for target, item in zip(targets, items, strict=True):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+
+    def _place(self, target: ast.expr) -> tuple[Callable[[], object], Callable[[object], None]]:
+        """How to read and write an item or an attribute, whose owner is evaluated just once."""
+        assert isinstance(target, ast.Subscript | ast.Attribute)
+        if (name := source.root_name(target)) and self.frame.scope.owner(name) is None:
+            raise error(
+                f"a kernel cannot change '{name}'",
+                cause="it belongs to the host, and would change once, at compile time",
+                remedy="store results to a tensor argument, or work on a copy in a variable",
+            )
+        owner = self.evaluate(target.value)
+        if isinstance(target, ast.Attribute):
+            return lambda: getattr(owner, target.attr), lambda value: setattr(owner, target.attr, value)
+        check_key(owner, key := self.evaluate(target.slice))
+
+        def write(value: object) -> None:
+            owner[key] = value
+
+        return lambda: owner[key], write
+
+    def _assign(self, node: ast.Assign | ast.AnnAssign) -> None:
+        if node.value is not None:
+            value = self.evaluate(node.value)
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                self.assign(target, value)
+
+    def _augment(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if isinstance(target, ast.Name):
+            self.assign(target, arithmetic(node.op, self.evaluate(target), self.evaluate(node.value), in_place=True))
+            return
+        read, write = self._place(target)
+        if isinstance(old := read(), Unusable):
+            raise old.error(f"'{ast.unparse(target)}'")
+        write(arithmetic(node.op, old, self.evaluate(node.value), in_place=True))
+
+    def _expression(self, node: ast.Expr) -> None:
+        if isinstance(self.evaluate(node.value), rings.WithOnly):
+            raise error(
+                "this does nothing outside a `with` statement",
+                cause="roles and slots last for the body of one",
+                remedy=f"write `with {ast.unparse(node.value)}:`",
+            )
+
+    def _nothing(self, node: ast.Pass | ast.Nonlocal) -> None:
+        """`nonlocal` has had its effect on which names are the function's own."""
+
+    def _function(self, node: ast.FunctionDef) -> None:
+        function = self.define(node)
+        for decorator in reversed(node.decorator_list):
+            function = self.call(self.evaluate(decorator), [function], {})
+        self.frame.scope.write(node.name, function)
+
+    def _assert(self, node: ast.Assert) -> None:
+        if not static.flag(self.test(node.test), "an asserted condition"):
+            promises.static_assert(False, self.evaluate(node.msg) if node.msg else ast.unparse(node.test))
+
+    def _raise(self, node: ast.Raise) -> None:
+        raise error(
+            f"the kernel raises {self.evaluate(node.exc) if node.exc else 'an exception'!r}",
+            cause="a `raise` takes effect at compile time, unless constants rule its branch out",
+            remedy="call the kernel with constants and types that avoid it; at run time, `return` instead",
+        )
+
+    def _if(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
+        """Says whether `rest`, the statements that follow, were run too."""
+        condition = self.test(node.test)
+        if not isinstance(condition, Value):
+            self.run(node.body if condition else node.orelse)
+            return False
+        ran_rest = False
+
+        def run_rest() -> None:
+            nonlocal ran_rest
+            ran_rest = True
+            self.run(rest)
+
+        branches.branch(self.frames, condition, lambda: self.run(node.body), lambda: self.run(node.orelse), run_rest)
+        return ran_rest
+
+    def _jump(self, node: ast.Break | ast.Continue | ast.Return) -> None:
+        constructs, exits = self.frame.constructs, self.frame.exits
+        if isinstance(node, ast.Return):
+            crosses = _ROLE in constructs and (constructs[0] != _ROLE or node.value or len(self.frames) > 1)
+        else:
+            crosses = isinstance(node, ast.Break) and constructs[-1] == _ROLE
+        if crosses:
+            raise error(
+                f"`{type(node).__name__.lower()}` cannot leave this role",
+                cause="the other roles would go on without it",
+                remedy="put the rest of the role under an `if`, or move the loop into the role",
+            )
+        if isinstance(node, ast.Return):
+            exits.result = self.evaluate(node.value) if node.value else None
+            if exits.result is not None and len(self.frames) == 1:
+                raise error(
+                    "a kernel cannot return a value",
+                    cause="there is no caller on the device",
+                    remedy="store it to a tensor argument",
+                )
+            exits.returned = True
+        exits.skipping, exits.broke = True, not isinstance(node, ast.Continue)
+
+    @contextmanager
+    def _within(self, construct: str) -> Iterator[None]:
+        constructs = self.frame.constructs
+        constructs.append(construct)
+        try:
+            yield
+        finally:
+            constructs.pop()
+
+    def _iterate(self, node: ast.For | ast.While, item: object) -> None:
+        with self._within(_LOOP):
+            if isinstance(node, ast.For):
+                self.assign(node.target, item)
+            self.run(node.body)
+        exits = self.frame.exits
+        if exits.skipping is not exits.broke:
+            self.frame.drop_provisionals()
+        exits.skipping = exits.broke
+
+    def _leave_unrolled(self) -> None:
+        exits = self.frame.exits
+        if exits.broke is not exits.returned:
+            self.frame.drop_provisionals()
+        exits.set_all(exits.returned)
+
+    def _for(self, node: ast.For) -> None:
+        _refuse_else(node)
+        iterable = self.evaluate(node.iter)
+        if isinstance(iterable, range):
+            iterable = ranges.range(iterable.start, iterable.stop, iterable.step)
+        if isinstance(iterable, ranges.Iterations):
+
+            def iteration(item: object) -> bool:
+                self._iterate(node, item)
+                return True
+
+            LoopBuilder(self.frames, iterable.counter(), iteration).build(source.assigned_in(node))
+            return
+        for item in unrolled(iterable):
+            branches.unless_skipping(self.frames, lambda item=item: self._iterate(node, item))  # type: ignore[misc]
+        self._leave_unrolled()
+
+    def _while(self, node: ast.While) -> None:
+        _refuse_else(node)
+        condition = self.test(node.test)
+        if condition is True and node not in self._not_unrollable and self._unroll_while(node):
+            return
+
+        def iteration(_: object) -> Condition:
+            self._iterate(node, None)
+            again = self.choose(self.frame.exits.broke, lambda: ABSENT, lambda: self.test(node.test))
+            return False if again is ABSENT else again
+
+        LoopBuilder(self.frames, condition, iteration).build(source.assigned_in(node))
+
+    def _unroll_while(self, node: ast.While) -> bool:
+        """Unrolls a loop that constants soon bring to an end. If they do not, nothing is changed."""
+        before, block = Snapshot(self.frames), current().region.block
+        start = size = len(block.operations)
+        built = 0
+        for _ in range(ranges.MAX_UNROLLED):
+            self._iterate(node, None)
+            broke = self.frame.exits.broke
+            again = broke if isinstance(broke, Value) else not broke and self.test(node.test)
+            if again is False:
+                self._leave_unrolled()
+                return True
+            built, size = built + (len(block.operations) > size), len(block.operations)
+            if again is not True or built >= MAX_UNROLLED_WHILE:
+                break
+        for op in reversed(list(block)[start:]):
+            op.operation.erase()
+        before.restore()
+        self._not_unrollable.add(node)
+        return False
+
+    def _with(self, node: ast.With, first: int = 0) -> None:
+        if first == len(node.items):
+            self.run(node.body)
+            return
+        item = node.items[first]
+        subject = self.evaluate(item.context_expr)
+
+        def body(bound: object) -> None:
+            if item.optional_vars:
+                self.assign(item.optional_vars, bound)
+            self._with(node, first + 1)
+
+        if isinstance(subject, rings.SlotRequest):
+            with subject.held() as slot:
+                body(slot)
+        elif isinstance(subject, rings.RoleRequest):
+            self._role(subject.warps, lambda: body(None))
+        else:
+            raise error(
+                "this cannot be the subject of `with` in a kernel",
+                cause=f"it is {describe(subject)}",
+                remedy="use tw.role(warps=n), ring.put() or ring.take()",
+            )
+
+    def _role(self, warps: int, body: Callable[[], None]) -> None:
+        trace = current()
+        if trace.region.in_role:
+            raise error("roles cannot be nested", cause="a warp has one role", remedy="put the roles side by side")
+        before = Snapshot(self.frames)
+        region = Region(Role.create(warps).body, _ROLE, trace.region)
+        with trace.inside(region), self._within(_ROLE):
+            body()
+            regions.end(region.block, [])
+        vars(self.frame.exits).update(vars(Exits()))  # a jump out of a role only ends it
+        private = Unusable(
+            f"it is assigned in {region.label}, and roles export nothing",
+            "compute it before the roles or in each of them, or hand it over through a ring",
+        )
+        before.mark_changes(private)
+
+
+def _refuse_else(loop: ast.For | ast.While) -> None:
+    if loop.orelse:
+        raise error(
+            "a loop's `else` is not supported in a kernel",
+            cause="the compiler does not translate it",
+            remedy="set a flag before `break`, and test it after the loop",
+        )
+
+
+_HANDLERS: dict[Any, str] = {
+    ast.Assign: "_assign",
+    ast.AnnAssign: "_assign",
+    ast.AugAssign: "_augment",
+    ast.Expr: "_expression",
+    ast.Pass: "_nothing",
+    ast.Nonlocal: "_nothing",
+    ast.FunctionDef: "_function",
+    ast.Assert: "_assert",
+    ast.Raise: "_raise",
+    ast.Break: "_jump",
+    ast.Continue: "_jump",
+    ast.Return: "_jump",
+    ast.For: "_for",
+    ast.While: "_while",
+    ast.With: "_with",
+}

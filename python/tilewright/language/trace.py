@@ -1,0 +1,128 @@
+"""The kernel that is being built: where ops go, and which values may be used there."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+from mlir import ir
+
+from tilewright_dialect.errors import CompileError
+from tilewright_dialect.locations import error_at, source_lines
+from tilewright_dialect.structure import Kernel
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def error(summary: str, *, cause: str = "", remedy: str = "") -> CompileError:
+    """An error at the expression that is being evaluated."""
+    return error_at(ir.Location.current, summary, cause=cause, remedy=remedy)
+
+
+def current_line() -> int:
+    return source_lines(ir.Location.current)[0].line
+
+
+class Region:
+    """A block under construction. Its values may be used only while it is active."""
+
+    def __init__(self, block: ir.Block, kind: str, parent: "Region | None") -> None:
+        self.block = block
+        self.label = f"the {kind} at line {current_line()}"
+        self.kinds: tuple[str, ...] = (*parent.kinds, kind) if parent else (kind,)
+        self.active = False
+
+    @property
+    def in_role(self) -> bool:
+        return "role" in self.kinds
+
+
+class Trace:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.region = Region(kernel.body, "kernel", None)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[None]:
+        """Appends ops to `region`, which may be entered again later."""
+        outer, self.region, region.active = self.region, region, True
+        try:
+            with ir.InsertionPoint(region.block):
+                yield
+        finally:
+            self.region, region.active = outer, False
+
+
+_current: ContextVar[Trace | None] = ContextVar("tilewright.trace", default=None)
+
+
+@contextmanager
+def tracing(trace: Trace | None) -> Iterator[None]:
+    token = _current.set(trace)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def current(user: str = "a kernel's value") -> Trace:
+    if (trace := _current.get()) is None:
+        raise RuntimeError(f"{user} can only be used inside a function decorated with @tw.kernel, or its helpers")
+    return trace
+
+
+def builtin(function: Callable[P, T]) -> Callable[P, T]:
+    """Marks a function of the language, which has no meaning on the host."""
+    name = f"tw.{function.__name__}"
+
+    @functools.wraps(function)
+    def in_kernel(*args: P.args, **kwargs: P.kwargs) -> T:
+        current(name)
+        return function(*args, **kwargs)
+
+    return in_kernel
+
+
+class Traced:
+    """Something that exists only when the kernel runs."""
+
+    __array_ufunc__: Any = None  # NumPy scalars then leave their operators to ours
+
+    def __init__(self, handle: ir.Value | None) -> None:
+        self._handle = handle
+        self._region = current().region
+
+    @property
+    def handle(self) -> ir.Value:
+        """The IR value, for use at the current insertion point."""
+        if reason := self.obstacle():
+            raise error(f"{self!r} cannot be used here", cause=reason[0], remedy=reason[1])
+        assert self._handle is not None
+        return self._handle
+
+    def obstacle(self, also: Region | None = None) -> tuple[str, str] | None:
+        """A cause and a remedy, if this cannot be used in the current region, nor in its child `also`."""
+        if self._region.active or self._region is also:
+            return None
+        return f"it was made inside {self._region.label}", "keep it in a variable that has a value before that line"
+
+    def _crosses_into_role(self) -> bool:
+        return current().region.in_role and not self._region.in_role
+
+    def __bool__(self) -> bool:
+        raise error(
+            f"{self!r} has no truth value at compile time",
+            cause="Python code that the compiler does not translate asks for one",
+            remedy="test a scalar with `if` in the kernel or a helper, or choose elements with tw.where",
+        )
+
+
+def describe(thing: object) -> str:
+    """How an error message refers to any object that a kernel may hold."""
+    if isinstance(thing, Traced) or thing is None:
+        return repr(thing)
+    text = repr(thing)
+    kind = type(thing).__name__
+    return f"the {kind} {text}" if len(text) <= 60 and "\n" not in text else f"an object of type {kind}"

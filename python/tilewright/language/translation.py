@@ -1,0 +1,61 @@
+"""Turns a kernel's function, its constants and the types of its arguments into a module of `tile` IR."""
+
+import re
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+
+from mlir import ir
+from mlir.dialects import func
+
+from tilewright.language.interpreter import Interpreter
+from tilewright.language.pruning import prune
+from tilewright.language.tensors import Tensor
+from tilewright.language.trace import Trace, error, tracing
+from tilewright.language.values import Value
+from tilewright_dialect import types
+from tilewright_dialect.registration import new_context
+from tilewright_dialect.structure import Kernel, new_module
+from tilewright_lowering.interface import Parameter
+
+
+def _type_of(parameter: Parameter) -> ir.Type:
+    if not parameter.rank:
+        return types.scalar_type(parameter.dtype)
+    return types.global_type([None] * parameter.rank, parameter.dtype, parameter.unit_axis)
+
+
+def translate(
+    function: FunctionType,
+    lines: list[str],
+    parameters: Sequence[Parameter],
+    constants: Mapping[str, object],
+    aliases: Mapping[str, str],
+    attributes: Mapping[str, object],
+) -> ir.Module:
+    """`lines` are those of the function's file. `aliases` maps a name to the parameter whose tensor it also names,
+    and `attributes` are those of the dialect's `Kernel`."""
+    code, interpreter = function.__code__, Interpreter()
+    with new_context(), ir.Location.file(code.co_filename, code.co_firstlineno, 1):
+        if (body := interpreter.inlinable(function, lines)) is None:
+            raise error(
+                f"the source of {function.__name__} cannot be read",
+                cause="a kernel is compiled from its text, which exec() and the plain Python prompt do not keep",
+                remedy="define the kernel in a file, or in IPython or a notebook",
+            )
+        module = new_module()
+        with ir.InsertionPoint(module.body):
+            symbol = re.sub(r"[^A-Za-z0-9_]", "_", function.__name__).strip("_") or "kernel"
+            kernel = Kernel.create(symbol, [(each.name, _type_of(each), each.aligned) for each in parameters])
+        for name, value in attributes.items():
+            setattr(kernel, name, value)
+        trace = Trace(kernel)
+        with tracing(trace), trace.inside(trace.region):
+            arguments: dict[str, object] = {
+                parameter.name: Tensor(handle) if parameter.rank else Value.of(handle)
+                for parameter, handle in zip(parameters, kernel.body.arguments, strict=True)
+            }
+            arguments |= {name: arguments[other] for name, other in aliases.items()}
+            interpreter.inline(body, {**arguments, **constants})
+            func.return_([])
+        prune(kernel)
+    return module

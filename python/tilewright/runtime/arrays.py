@@ -1,0 +1,194 @@
+"""Arguments as plain, hashable descriptions, whichever library made them."""
+
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from tilewright._dtypes import SUPPORTED, dtype_name
+from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
+
+MAX_RANK = 5
+ALIGNMENT = 16
+CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
+
+
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    dtype_name: str
+    address: int
+    device: int  # a GPU's ordinal, CPU or NOWHERE
+    writable: bool = True
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.dtype_name]
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def unit_axis(self) -> int | None:
+        """The axis whose elements are neighbours in memory.
+
+        Any stride will do for an axis that is never stepped along, so where no other serves, such an axis is taken
+        to be what it would be in a larger array of the same kind.
+        """
+        axes = range(len(self.shape))[::-1]
+        ones = [axis for axis in axes if self.strides[axis] == 1]
+        for axis in ones:
+            if self.shape[axis] > 1:
+                return axis
+        return ones[0] if ones else axes[0] if not self.is_stepped(axes[0]) else None
+
+    def is_stepped(self, axis: int) -> bool:
+        """Whether the stride of `axis` matters."""
+        return self.shape[axis] > 1 and not self.is_empty
+
+    def launch_strides(self, unit_axis: int | None) -> tuple[int, ...]:
+        """The strides, with those that do not matter replaced by ones that keep every promise."""
+        return tuple(
+            stride if self.is_stepped(axis) else int(axis == unit_axis) for axis, stride in enumerate(self.strides)
+        )
+
+    def is_aligned(self, unit_axis: int | None) -> bool:
+        size = self.dtype.itemsize
+        outer = (stride for axis, stride in enumerate(self.launch_strides(unit_axis)) if axis != unit_axis)
+        return self.is_empty or not any(bytes_ % ALIGNMENT for bytes_ in (self.address, *(n * size for n in outer)))
+
+    def as_numpy(self) -> Any:
+        """A NumPy array of unsigned integers at the same addresses. Only one on the CPU may be read."""
+        import numpy as np
+
+        size = self.dtype.itemsize
+        if self.is_empty:
+            return np.empty(self.shape, f"u{size}")
+        interface = {
+            "data": (self.address, not self.writable),
+            "shape": self.shape,
+            "strides": tuple(stride * size for stride in self.strides),
+            "typestr": f"<u{size}",
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def __str__(self) -> str:
+        return f"a {self.dtype_name} array of shape {self.shape} and strides {self.strides}"
+
+
+class Scalar(NamedTuple):
+    number: bool | int | float
+    spelling: str  # tells apart 1, 1.0 and True, and the two zeros, which compare equal
+
+    @property
+    def dtype(self) -> DType:
+        return BOOL if isinstance(self.number, bool) else INT64 if isinstance(self.number, int) else FLOAT32
+
+    def __str__(self) -> str:
+        return f"the number {self.spelling}"
+
+
+Argument = Array | Scalar | None
+
+
+def spec(shape: Sequence[int] | int, dtype: Any, strides: Sequence[int] | None = None) -> Array:
+    """Stands for a tensor in `compile()`. `strides` are in elements, and row-major by default."""
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        steps = _row_major(extents) if strides is None else tuple(map(operator.index, strides))
+    except TypeError:
+        raise TypeError(f"tw.spec is given shape={shape!r} and strides={strides!r}; pass tuples of integers") from None
+    if len(steps) != len(extents) or any(extent < 0 for extent in extents):
+        raise ValueError(
+            f"tw.spec is given shape={extents} and strides={steps}; pass extents from 0, each with a stride"
+        )
+    return _checked("tw.spec", Array(extents, steps, dtype_name(dtype) or repr(dtype), 0, NOWHERE))
+
+
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def _checked(name: str, array: Array) -> Array:
+    if array.dtype_name not in DTYPES:
+        raise TypeError(f"{name} has dtype {array.dtype_name}, which kernels lack; convert it to one of {SUPPORTED}")
+    if not 1 <= len(array.shape) <= MAX_RANK:
+        raise ValueError(f"{name} has rank {len(array.shape)}, and ranks run from 1 to {MAX_RANK}; reshape it")
+    return array
+
+
+_TORCH_DTYPES: dict[object, str] = {}
+
+
+def _describe_torch(name: str, tensor: Any) -> Array:
+    dtype = _TORCH_DTYPES.get(tensor.dtype) or _TORCH_DTYPES.setdefault(tensor.dtype, dtype_name(tensor.dtype) or "")
+    device = tensor.get_device() if tensor.is_cuda else CPU if tensor.is_cpu else NOWHERE
+    try:
+        array = Array(tuple(tensor.shape), tensor.stride(), dtype, tensor.data_ptr(), device)
+    except RuntimeError as failure:
+        raise TypeError(f"{name} has no plain storage ({failure}); pass a dense, strided tensor") from None
+    return _checked(name, array)
+
+
+def _describe_numpy(name: str, array: Any) -> Array:
+    address, size = array.__array_interface__["data"][0], max(array.itemsize, 1)
+    strides = tuple(stride // size for stride in array.strides)
+    described = _checked(name, Array(array.shape, strides, str(array.dtype), address, CPU, array.flags.writeable))
+    if array.size and any(
+        n % size for n in (address, *(s for s, n in zip(array.strides, array.shape, strict=True) if n > 1))
+    ):
+        raise ValueError(f"the elements of {name} do not lie at multiples of their size; pass a copy of it")
+    return described
+
+
+def _describe_number(name: str, number: Any) -> Scalar:
+    return Scalar(number, repr(number))
+
+
+_Describer = Callable[[str, Any], Argument]
+_DESCRIBERS: dict[type, _Describer] = {
+    type(None): lambda name, nothing: None,
+    Array: lambda name, array: array,
+    **dict.fromkeys((bool, int, float), _describe_number),
+}
+
+
+def _describer(value: object) -> _Describer | None:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.Tensor):
+        return _describe_torch
+    if numpy and isinstance(value, numpy.ndarray):
+        return _describe_numpy
+    if numpy and isinstance(value, numpy.generic) and isinstance(value.item(), numbers.Real):
+        return lambda name, scalar: _describe_number(name, scalar.item())
+    if isinstance(value, numbers.Real):
+        plain: Callable[[Any], float] = int if isinstance(value, numbers.Integral) else float
+        return lambda name, number: _describe_number(name, plain(number))
+    return None
+
+
+def describe(name: str, value: object) -> Argument:
+    """`name` is how an error refers to the value."""
+    if (describer := _DESCRIBERS.get(type(value))) is None:
+        if (describer := _describer(value)) is None:
+            raise TypeError(
+                f"{name} is a {type(value).__name__}, which a kernel cannot be given at run time; pass a torch "
+                "tensor, a NumPy array, a number or None, or annotate the parameter with tw.Const"
+            )
+        _DESCRIBERS[type(value)] = describer
+    return describer(name, value)
+
+
+def describe_array(name: str, value: object) -> Array:
+    """As `describe`, for a value that has to be an array."""
+    is_known = type(value) in _DESCRIBERS or _describer(value)
+    if not is_known or not isinstance(described := describe(name, value), Array):
+        raise TypeError(f"{name} is a {type(value).__name__}; pass a torch tensor or a NumPy array")
+    return described

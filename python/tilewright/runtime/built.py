@@ -1,0 +1,129 @@
+"""`tw.Built`: what compiling gives."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from tilewright.runtime import aliasing, simulation
+from tilewright.runtime.arrays import Argument, Array, describe
+from tilewright.runtime.calls import NO_GRID, Call, RecentCalls, label
+from tilewright.runtime.constants import key_of
+from tilewright.runtime.options import KernelOptions
+from tilewright.runtime.program import Program
+from tilewright.runtime.signature import Signature
+from tilewright_lowering.interface import STAGES
+
+
+class Launchable:
+    """`f[grid](...)` launches on that grid, and `f(...)` on as many blocks as fit."""
+
+    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
+        raise NotImplementedError
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._launch, grid)
+
+    def __call__(self, /, *args: object, **kwargs: object) -> None:
+        self._launch(NO_GRID, *args, **kwargs)
+
+    __iter__ = None  # with only `__getitem__`, Python would iterate for ever
+
+
+class Built(Launchable):
+    """One compiled variant of a kernel. It launches as the kernel does, on any arguments of the same kinds."""
+
+    def __init__(self, program: Program, signature: Signature, options: KernelOptions) -> None:
+        self._program, self._options = program, options
+        passed = {parameter.name for parameter in program.compiled.parameters} | program.aliases.keys()
+        self._run_time = tuple(name for name in signature.names if name in passed)
+        self._fixed = {name: program.constants.get(name) for name in signature.names if name not in passed}
+        defaults = {**signature.defaults, **self._fixed}
+        self._signature = Signature(signature.kernel, signature.names, signature.positional, defaults)
+        self._short_signature = Signature(signature.kernel, (*self._run_time, *self._fixed), len(passed), defaults)
+        self._calls = RecentCalls()
+
+    @property
+    def target(self) -> str:
+        return self._program.target.name
+
+    @property
+    def ptx(self) -> str:
+        return self._program.compiled.ptx
+
+    @property
+    def cubin(self) -> bytes:
+        """The machine code for `target`. It is assembled when it is first needed."""
+        return self._program.assembled_for(self.target).cubin
+
+    @property
+    def registers(self) -> int:
+        """Registers for each thread at launch, before roles share them out."""
+        return self._program.assembled_for(self.target).registers
+
+    @property
+    def spill_bytes(self) -> int:
+        """Bytes that a thread stores to memory for want of registers."""
+        return self._program.assembled_for(self.target).spill_bytes
+
+    @property
+    def threads(self) -> int:
+        """Threads in a block."""
+        return self._program.compiled.threads
+
+    @property
+    def shared_bytes(self) -> int:
+        """Shared memory for a block."""
+        return self._program.compiled.shared_bytes
+
+    def ir(self, stage: str = "tile") -> str:
+        """The IR after `stage`. That of "tile" is a stored format, which `tw.compile_ir` takes."""
+        if stage not in STAGES:
+            raise ValueError(f"there is no stage {stage!r}; choose one of {', '.join(STAGES)}")
+        return self.ptx if stage == "ptx" else self._program.ir_at(stage)
+
+    def explain(self) -> str:
+        """What the compiler decided, and each slower path that it left in."""
+        return self._program.compiled.explanation
+
+    def options(self, *, stream: Any) -> Self:
+        """The same code, launched on another stream. The other options were settled when it was compiled."""
+        other = copy.copy(self)
+        other._options = self._options.updated({"stream": stream})
+        return other
+
+    def __repr__(self) -> str:
+        return f"<tw.Built {self._program.name} for {self.target}>"
+
+    def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, object]:
+        """What was fixed at compile time may be passed again in its place, or left out."""
+        try:
+            bound = self._signature.bind(args, kwargs)
+        except TypeError:
+            if len(args) + sum(name in kwargs for name in self._run_time) != len(self._run_time):
+                raise
+            bound = self._short_signature.bind(args, kwargs)
+        for name, fixed in self._fixed.items():
+            given, what = bound[name], label(name)
+            if given is not fixed and (fixed is None or key_of(what, given) != key_of(what, fixed)):
+                raise ValueError(f"{what} was {fixed!r} when the kernel was compiled; pass that, or compile it again")
+        return bound
+
+    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
+        bound = self._bind(args, kwargs)
+        described = [describe(label(name), bound[name]) for name in self._run_time]
+        key = (simulation.active() is None, *described)
+        if (call := self._calls.get(key)) is None:
+            arguments = dict(zip(self._run_time, described, strict=True))
+            self._check_aliases(arguments)
+            call = self._calls.remember(key, Call(self._program, arguments))
+        call.launch(grid, self._options.stream)
+
+    def _check_aliases(self, arguments: Mapping[str, Argument]) -> None:
+        for name, other in self._program.aliases.items():
+            pair = {each: array for each in (other, name) if isinstance(array := arguments[each], Array)}
+            if not aliasing.identical_to_earlier(pair):
+                raise ValueError(
+                    f"the kernel was compiled with one array as both '{other}' and '{name}'; "
+                    "pass one again, or compile it with two"
+                )

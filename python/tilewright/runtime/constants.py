@@ -1,0 +1,71 @@
+"""Compile-time arguments, and when two of them call for the same code."""
+
+import dataclasses
+import enum
+import functools
+import sys
+from collections.abc import Hashable
+from types import FunctionType
+from typing import Any
+
+from tilewright._dtypes import SUPPORTED, dtype_name
+from tilewright_dialect.dtypes import DTYPES, DType
+
+_SELF_EVIDENT = {int, str, type(None)}
+
+
+def normalised(value: Any) -> object:
+    """`value` as the kernel sees it: with Tilewright's dtypes for other libraries', and Python's numbers."""
+    if type(value) is tuple:
+        return tuple(map(normalised, value))
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
+        return value.item()
+    return DTYPES.get(dtype_name(value) or "", value)
+
+
+def key_of(name: str, value: Any) -> Hashable:
+    """Equal for constants that mean the same, and unlike `==` never for 1, 1.0 and True."""
+    kind = type(value)
+    if kind in _SELF_EVIDENT:
+        return value
+    if kind is bool or kind is float:
+        return kind, repr(value)
+    if isinstance(value, tuple):
+        return kind, *[key_of(name, item) for item in value]
+    if kind is DType:
+        return DType, value.name
+    if (fields := _frozen_fields(kind)) is not None:
+        return kind, *[key_of(name, getattr(value, field)) for field in fields]
+    if (spelling := dtype_name(value)) is not None:
+        if spelling not in DTYPES:
+            raise TypeError(f"{name} is the dtype {spelling}, which kernels lack; pass one of {SUPPORTED}")
+        return DType, spelling
+    if kind is FunctionType:
+        return _function_key(name, value)
+    if kind is functools.partial:
+        return kind, key_of(name, (value.func, value.args, tuple(value.keywords.items())))
+    if (plain := normalised(value)) is not value:
+        return key_of(name, plain)
+    if isinstance(value, Hashable) and (isinstance(value, int | float | str | enum.Enum) or callable(value)):
+        return kind, value
+    raise TypeError(
+        f"{name} is or holds a {kind.__name__}, which cannot be a tw.Const; "
+        "pass a number, string, dtype, tuple, frozen dataclass or function"
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _frozen_fields(kind: Any) -> tuple[str, ...] | None:
+    is_frozen = dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[union-attr]
+    return tuple(field.name for field in dataclasses.fields(kind)) if is_frozen else None
+
+
+def _function_key(name: str, function: FunctionType) -> Hashable:
+    """A lambda that is made afresh for each call is the same constant while it captures the same constants."""
+    try:
+        captured = [cell.cell_contents for cell in function.__closure__ or ()]
+        captured += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        keys = [item if isinstance(item, FunctionType) else key_of(name, item) for item in captured]
+    except (TypeError, ValueError):
+        return function
+    return function.__code__, id(function.__globals__), *keys

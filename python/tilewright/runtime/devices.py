@@ -1,0 +1,77 @@
+"""Where a launch runs, and which target that calls for."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from tilewright.runtime import simulation
+from tilewright.runtime.arrays import CPU, NOWHERE, Array
+from tilewright_dialect.targets import TARGETS, Target
+
+
+class Destination(NamedTuple):
+    device: int  # a GPU's ordinal, or CPU in a simulation
+    target: Target
+    sm_count: int
+
+
+def destination(arrays: Mapping[str, Array]) -> Destination:
+    """Where a launch on these arrays runs. The keys are how errors refer to them."""
+    simulated = simulation.active()
+    first = None
+    for name, array in arrays.items():
+        if array.device == NOWHERE:
+            raise TypeError(f"{name} has no memory on a CPU or a GPU, so it serves only compile(); pass a real array")
+        if simulated and array.device != CPU:
+            raise ValueError(f"{name} is on a GPU, and tw.simulate() runs on the CPU; pass a copy made with .cpu()")
+        if not simulated and array.device == CPU:
+            raise ValueError(
+                f"{name} is on the CPU, and kernels run on a GPU; "
+                "move it there with .cuda(), or launch inside `with tw.simulate():`"
+            )
+        if array.device != arrays[first := first or name].device:
+            raise ValueError(f"{name} is on GPU {array.device} and {first} on GPU {arrays[first].device}; use one GPU")
+    if simulated:
+        return Destination(CPU, simulated.target, simulation.RESIDENT_CLUSTERS)
+    return _gpu(arrays[first].device if first else current_device())
+
+
+def default_target(arrays: Mapping[str, Array]) -> Target:
+    """The target for `compile()`, which needs neither a GPU nor real arrays."""
+    if simulated := simulation.active():
+        return simulated.target
+    from tilewright.runtime import driver
+
+    if not driver.device_count():
+        return simulation.DEFAULT_TARGET
+    return _gpu(next((array.device for array in arrays.values() if array.device >= 0), current_device())).target
+
+
+@functools.cache
+def _gpu(ordinal: int) -> Destination:
+    from tilewright.runtime import driver
+
+    device = driver.device(ordinal)
+    usable = [target for target in TARGETS.values() if architecture(target, device.capability)]
+    if not usable:
+        raise RuntimeError("GPU {} is an sm_{}{}; kernels need sm_80 or later".format(ordinal, *device.capability))
+    return Destination(ordinal, max(usable, key=lambda target: target.capability), device.sm_count)
+
+
+def architecture(target: Target, capability: tuple[int, int]) -> str | None:
+    """What to assemble a target's PTX for, so that it runs on a GPU of `capability`; None if it cannot."""
+    if capability == target.capability:
+        return target.name
+    return "sm_{}{}".format(*capability) if capability > target.capability and not target.name.endswith("a") else None
+
+
+def current_device() -> int:
+    torch = sys.modules.get("torch")
+    return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
+
+
+def stream_source() -> Callable[[int], int]:
+    """A quick function from a device to the caller's current stream on it."""
+    torch = sys.modules.get("torch")
+    return torch._C._cuda_getCurrentRawStream if torch and torch.cuda.is_initialized() else lambda device: 0

@@ -1,0 +1,171 @@
+"""Every call to the CUDA driver. Importing this is slow, and so is left until a GPU is needed."""
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from cuda.bindings import driver as cu
+
+from tilewright.runtime.abi import MAP_BYTES, MapRequest
+from tilewright.runtime.options import Triple
+from tilewright_lowering.interface import Compiled
+
+T = TypeVar("T")
+
+_SUCCESS = cu.CUresult.CUDA_SUCCESS
+_MAP_TYPES = {"int32": "INT32", "int64": "UINT64", "float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
+_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+
+
+def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
+    status, *results = call(*arguments)
+    if status != _SUCCESS:
+        raise _failure(call.__name__, status)
+    return results[0] if results else None
+
+
+def _failure(call: str, status: Any) -> RuntimeError:
+    reason = cu.cuGetErrorString(status)[1] or b"unknown error"
+    return RuntimeError(
+        f"{call} failed with {status.name}: {reason.decode()}. A fault may be that of an earlier launch; "
+        "run the kernels under tw.simulate() to find it"
+    )
+
+
+@functools.cache
+def device_count() -> int:
+    try:
+        (status,) = cu.cuInit(0)
+    except RuntimeError:  # there is no driver library
+        return 0
+    return _checked(cu.cuDeviceGetCount) if status == _SUCCESS else 0
+
+
+class Device:
+    """One GPU. Kernels live in its primary context, as torch's do."""
+
+    def __init__(self, ordinal: int) -> None:
+        if ordinal >= device_count():
+            raise RuntimeError(f"there is no GPU {ordinal} with a CUDA 13 driver; use tw.simulate() to run on the CPU")
+        self.ordinal = ordinal
+        self._handle = _checked(cu.cuDeviceGet, ordinal)
+        self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.sm_count = self._attribute("MULTIPROCESSOR_COUNT")
+        self.shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return _checked(cu.cuDeviceGetAttribute, attribute, self._handle)
+
+    @functools.cached_property
+    def _context(self) -> tuple[Any, int]:
+        context = _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
+        return context, int(context)
+
+    def within(self, action: Callable[..., T], *arguments: object) -> T:
+        """Calls `action` in this device's context, and leaves the thread's own as it was."""
+        context, address = self._context
+        status, current = cu.cuCtxGetCurrent()
+        if status == _SUCCESS and int(current) == address:
+            return action(*arguments)
+        _checked(cu.cuCtxPushCurrent, context)
+        try:
+            return action(*arguments)
+        finally:
+            cu.cuCtxPopCurrent()
+
+
+device = functools.cache(Device)
+
+
+@functools.lru_cache(maxsize=1024)
+def tensor_map(request: MapRequest) -> bytes | None:
+    """The encoded map, or None if the driver will not make it."""
+    array, size = request.array, request.array.dtype.itemsize
+    element = (request.typed and _MAP_TYPES.get(array.dtype_name)) or f"UINT{8 * size}"
+    # The driver lists axes innermost first, leaves out the first stride, and wants a list of them even for one axis.
+    strides = [stride * size for stride in reversed(array.strides[:-1])] or [0]
+    status, encoded = device(array.device).within(
+        cu.cuTensorMapEncodeTiled,
+        getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
+        len(array.shape),
+        array.address,
+        [cu.cuuint64_t(extent) for extent in reversed(array.shape)],
+        [cu.cuuint64_t(stride) for stride in strides],
+        [cu.cuuint32_t(side) for side in reversed(request.box)],
+        [cu.cuuint32_t(1)] * len(array.shape),
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[request.swizzle]}"),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return ctypes.string_at(encoded.getPtr(), MAP_BYTES) if status == _SUCCESS else None
+
+
+class ParameterBlock:
+    """The values of a launch's parameters, and the array of pointers to them that the driver takes."""
+
+    def __init__(self, items: Sequence[bytes]) -> None:
+        padded = [item.ljust(8, b"\0") for item in items]
+        self._values = ctypes.create_string_buffer(b"".join(padded))
+        starts = itertools.accumulate(map(len, padded), initial=ctypes.addressof(self._values))
+        self._pointers = (ctypes.c_void_p * (len(items) + 1))(*starts)
+        self.address = ctypes.addressof(self._pointers)
+
+
+class Function:
+    """A kernel loaded on one device. It stays loaded, since launches and captured graphs may outlive every handle."""
+
+    def __init__(self, on: Device, compiled: Compiled, cubin: bytes) -> None:
+        self._device, self._compiled = on, compiled
+        self._handle = on.within(self._load, cubin)
+        self._is_clustered = compiled.cluster != (1, 1, 1)
+        self.configuration = functools.lru_cache(maxsize=256)(self._configuration)
+
+    def _load(self, cubin: bytes) -> Any:
+        module = _checked(cu.cuModuleLoadData, cubin)
+        function = _checked(cu.cuModuleGetFunction, module, self._compiled.entry.encode())
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(cu.cuFuncSetAttribute, function, limit, self._compiled.shared_bytes)
+        return function
+
+    def _configuration(self, grid: Triple, stream: int) -> Any:
+        compiled, attributes = self._compiled, []
+        if self._is_clustered:
+            attributes.append(attribute := cu.CUlaunchAttribute())
+            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            cluster = attribute.value.clusterDim
+            cluster.x, cluster.y, cluster.z = compiled.cluster
+        if compiled.pdl:
+            attributes.append(attribute := cu.CUlaunchAttribute())
+            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+        configuration = cu.CUlaunchConfig()
+        configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = grid
+        configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = compiled.threads, 1, 1
+        configuration.sharedMemBytes = compiled.shared_bytes
+        configuration.hStream = cu.CUstream(stream)
+        if attributes:
+            configuration.attrs = attributes
+        configuration.numAttrs = len(attributes)
+        return configuration
+
+    @functools.cached_property
+    def resident_clusters(self) -> int:
+        """How many clusters the device can run at once. Without clusters, each block is one."""
+        compiled, within = self._compiled, self._device.within
+        if self._is_clustered:
+            x, y, z = compiled.cluster
+            probe = self._configuration((x * self._device.sm_count, y, z), 0)
+            return max(within(_checked, cu.cuOccupancyMaxActiveClusters, self._handle, probe), 1)
+        query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        per_sm = within(_checked, query, self._handle, compiled.threads, compiled.shared_bytes)
+        return max(per_sm, 1) * self._device.sm_count
+
+    def launch(self, grid: Triple, stream: int, parameters: ParameterBlock) -> None:
+        configuration = self.configuration(grid, stream)
+        (status,) = self._device.within(cu.cuLaunchKernelEx, configuration, self._handle, parameters.address, 0)
+        if status != _SUCCESS:
+            raise _failure("cuLaunchKernelEx", status)

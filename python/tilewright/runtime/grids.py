@@ -1,0 +1,54 @@
+"""The grid of a launch."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any
+
+from tilewright.runtime.options import Triple, triple
+
+_LIMITS = ((1 << 31) - 1, 65535, 65535)
+
+
+class Constants(dict[str, object]):
+    """A kernel's constants, as items and as attributes."""
+
+    def __missing__(self, name: str) -> object:
+        raise ValueError(f"the grid function asks for '{name}'; the kernel's constants are {', '.join(self) or 'none'}")
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self[name]
+
+
+def _parameters(function: Callable[..., object]) -> tuple[tuple[str, ...], bool]:
+    """The names of a function's parameters, and whether it takes any other keyword."""
+    if isinstance(function, FunctionType):
+        code = function.__code__
+        return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], bool(
+            code.co_flags & inspect.CO_VARKEYWORDS
+        )
+    parameters = inspect.signature(function).parameters.values()
+    named = tuple(each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+    return named, any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def resolve(grid: Any, constants: Mapping[str, object]) -> Triple:
+    """A function is given the constants that its parameters name, or else all of them as one mapping."""
+    if callable(grid):
+        names, takes_all = _parameters(grid)
+        if takes_all:
+            grid = grid(**constants)
+        elif names and names[0] not in constants:
+            grid = grid(Constants(constants))
+        else:
+            grid = grid(**{name: constants[name] for name in names if name in constants})
+    return triple("the grid", grid)
+
+
+def check(grid: Triple, cluster: tuple[int, ...]) -> None:
+    if not all(0 <= extent <= limit for extent, limit in zip(grid, _LIMITS, strict=True)):
+        raise ValueError(f"the grid is {grid}, and its extents run from 0 to {_LIMITS}; put the longest axis first")
+    if 0 not in grid and any(extent % blocks for extent, blocks in zip(grid, cluster, strict=True)):
+        raise ValueError(f"the grid {grid} is not a whole number of clusters of {cluster}; round it up")

@@ -1,0 +1,48 @@
+"""A compiled kernel as the runtime holds it: PTX, assembled and loaded when it is first needed."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.runtime import devices
+from tilewright_dialect.errors import SourceLine
+from tilewright_dialect.targets import Target
+from tilewright_lowering.interface import Compiled
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    compiled: Compiled
+    target: Target
+    where: SourceLine
+    ir_at: Callable[[str], str]  # the IR after a stage; the one thing here that needs the compiler
+    constants: Mapping[str, object] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are the same tensor as a parameter
+
+    def __post_init__(self) -> None:
+        self.assembled_for = functools.cache(self._assemble)
+        self.loaded_on = functools.cache(self._load)
+
+    def _assemble(self, architecture: str) -> Any:
+        from tilewright.runtime.assembler import assemble
+
+        return assemble(self.compiled.ptx, architecture, self.where)
+
+    def _load(self, ordinal: int) -> Any:
+        from tilewright.runtime import driver
+
+        device = driver.device(ordinal)
+        card = "GPU {} is an sm_{}{}".format(ordinal, *device.capability)
+        if (architecture := devices.architecture(self.target, device.capability)) is None:
+            raise ValueError(
+                f"{self.name} was built for {self.target.name}, and {card}; "
+                "leave target= out, or run it inside `with tw.simulate():`"
+            )
+        if self.compiled.shared_bytes > device.shared_bytes:
+            raise ValueError(
+                f"{self.name} needs {self.compiled.shared_bytes} bytes of shared memory, and {card} with "
+                f"{device.shared_bytes} for a block; use smaller tiles or fewer stages"
+            )
+        return driver.Function(device, self.compiled, self.assembled_for(architecture).cubin)

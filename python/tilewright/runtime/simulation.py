@@ -1,0 +1,87 @@
+"""`tw.simulate`: launches that run on the CPU."""
+
+import operator
+from collections.abc import Sequence
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, Any, Self
+
+from tilewright.runtime import abi
+from tilewright.runtime.arrays import Array, Scalar
+from tilewright.runtime.options import Triple, checked_target
+from tilewright_dialect.targets import TARGETS
+from tilewright_lowering.interface import Compiled
+
+if TYPE_CHECKING:
+    from tilewright.sim import Report
+
+DEFAULT_TARGET = TARGETS["sm_90a"]
+RESIDENT_CLUSTERS = 2  # few, so that the blocks of a persistent kernel each run several tiles
+
+
+class HazardError(Exception):
+    """The simulator found a race, a deadlock or another hazard. `report` has them all."""
+
+    def __init__(self, kernel: str, report: "Report") -> None:
+        super().__init__(kernel, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is not safe to run\n\n" + "\n\n".join(map(str, self.report.hazards))
+
+
+class Simulation:
+    """While it is entered, this thread's launches run on the CPU. `reports` gains an item for each."""
+
+    def __init__(self, target: str | None, seed: int) -> None:
+        self.target = checked_target(target) or DEFAULT_TARGET
+        if not hasattr(seed, "__index__"):
+            raise TypeError(f"seed={seed!r} is not an integer; pass one")
+        self.seed = operator.index(seed)
+        self.reports: list[Report] = []
+        self._tokens: list[Token[Simulation | None]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_active.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.reset(self._tokens.pop())
+
+    def launch(self, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar]) -> None:
+        from tilewright import sim
+
+        def tensor_map(request: abi.MapRequest) -> sim.TensorMap:
+            return sim.TensorMap(_typed(request.array), request.box, request.swizzle)
+
+        report = sim.run(
+            compiled.ptx,
+            grid=grid,
+            block=compiled.threads,
+            args=abi.entry_arguments(compiled, arguments, tensor_map, Array.as_numpy),
+            shared=compiled.shared_bytes,
+            cluster=compiled.cluster,
+            kernel=compiled.entry,
+            seed=self.seed,
+        )
+        self.reports.append(report)
+        if report.hazards:
+            raise HazardError(compiled.entry, report)
+
+
+def _typed(array: Array) -> Any:
+    import ml_dtypes
+
+    return array.as_numpy().view(getattr(ml_dtypes, array.dtype_name, array.dtype_name))
+
+
+_active: ContextVar[Simulation | None] = ContextVar("tilewright.simulation", default=None)
+active = _active.get
+
+
+def simulate(target: str | None = None, seed: int = 0) -> Simulation:
+    """`with tw.simulate():` runs the PTX of each launch on the CPU, and raises `HazardError` on any hazard.
+
+    Arguments are NumPy arrays or CPU tensors. `target`, by default sm_90a, serves the kernels that name none of their
+    own. `seed` picks the schedule.
+    """
+    return Simulation(target, seed)
