@@ -48,9 +48,10 @@ def test_faulty_command_line(arguments, status, message, tmp_path, monkeypatch):
     [
         (b"ML\xefR\x0d", "is not UTF-8 at byte 2"),
         (b"func.func @f(", "<stdin>:1:"),
+        (b"module attributes {a.b = array<index: 1>} {}", "<stdin>:1:"),
         (b"module {" * 100_000, "the IR is nested too deeply"),
     ],
-    ids=["bytecode", "truncated", "deeply nested"],
+    ids=["bytecode", "truncated", "aborts the parser", "deeply nested"],
 )
 def test_faulty_text(content, message):
     result = opt(stdin=content)
