@@ -1,0 +1,10 @@
+"""Runs PTX on the CPU and reports its synchronisation hazards.
+
+The rules come from the PTX ISA. Nothing here is shared with the compiler, so one wrong declaration cannot fool both.
+"""
+
+from tilewright.sim.launch import run
+from tilewright.sim.report import Finding, Report, SimulationError
+from tilewright.sim.tensor_map import TensorMap
+
+__all__ = ["Finding", "Report", "SimulationError", "TensorMap", "run"]

@@ -1,0 +1,25 @@
+"""The instruction families. Importing one registers its handlers with the decoder."""
+
+from tilewright.sim.instructions import (  # noqa: F401
+    async_copy,
+    atomics,
+    barriers,
+    bits,
+    bulk_copy,
+    compare,
+    control,
+    convert,
+    fences,
+    floating,
+    integer,
+    load_store,
+    matrix_move,
+    mbarriers,
+    mma,
+    move,
+    tcgen05_memory,
+    tcgen05_mma,
+    tensor_copy,
+    warp,
+    wgmma,
+)

@@ -1,0 +1,118 @@
+"""Bulk copies of plain byte ranges, their groups, and `st.async`."""
+
+import numpy as np
+
+from tilewright.sim.addressing import locate
+from tilewright.sim.clocks import BULK_READ, BULK_WRITE
+from tilewright.sim.decoder import Decoder, instruction
+from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
+from tilewright.sim.instructions.load_store import vector_type
+from tilewright.sim.instructions.mbarriers import place_of
+from tilewright.sim.instructions.transfers import BulkGroups, Region, Transfer
+from tilewright.sim.lanes import Lanes
+from tilewright.sim.machine import Step, Warpgroup
+from tilewright.sim.scalars import BITS, FLOATS, INTEGERS
+
+SPACES = ("global", "shared::cta", "shared::cluster")
+ON_MBARRIER = "mbarrier::complete_tx::bytes"
+
+
+@instruction("cp.async.bulk", "cp.reduce.async.bulk")
+def _copy(ins: Decoder) -> Step:
+    ins.need_target(90)
+    to_name, from_name, site = ins.need(*SPACES), ins.need(*SPACES), ins.site
+    signals = to_name != "global"
+    ins.need(ON_MBARRIER if signals else "bulk_group")
+    multicasts, reduction = ins.flag("multicast::cluster"), None
+    if "reduce" in ins.name:
+        ins.flag("noftz")
+        kind = ins.need(*BITS[2:], *INTEGERS[2:4], *INTEGERS[6:], *FLOATS)
+        reduction = ins.need(*(FLOAT_OPERATIONS if kind in FLOATS else OPERATIONS[:-2])), kind
+    operands = ins.expect(3 + signals + multicasts + ins.skip_cache_hints())
+    (to, to_space), (origin, from_space) = ins.address(operands[0], to_name), ins.address(operands[1], from_name)
+    readers = [to, origin, ins.read(operands[2], "u32")]
+    if signals:
+        readers += [
+            ins.address(operands[3], to_name)[0],
+            *[ins.read(mask, "u16") for mask in operands[4 : 4 + multicasts]],
+        ]
+
+    def region(group: Warpgroup, lane: Lanes, space: str | None, address: int, size: int) -> Region:
+        memory, start = locate(group, site, space, address, lane)
+        return Region(memory, np.array([address - start]), size)
+
+    def step(group: Warpgroup) -> None:
+        columns = [read(group) for read in readers]
+        for lane in group.lanes.singles():
+            to_address, from_address, size, *rest = (int(column[lane.first]) for column in columns)
+            if size % 16:
+                group.fault("alignment", site, f"its size is {size} bytes, not a multiple of 16", lane.first)
+            if not size:
+                continue
+            transfer, source = (
+                Transfer(group, site, lane, reduction),
+                region(group, lane, from_space, from_address, size),
+            )
+            if not signals:
+                transfer.to_global(source, lambda rows: rows, region(group, lane, to_space, to_address, size))
+                continue
+            block, offset = place_of(group, site, to_space, to_address, lane)
+            owner, barrier = place_of(group, site, to_space, rest[0], lane)
+            if owner is not block:
+                group.fault("invalid", site, "its mbarrier is not in the block that receives the data", lane.first)
+            receivers = transfer.receivers(block, rest[1] if multicasts else None)
+            deliveries = [(Region(each.shared, np.array([offset]), size), each, barrier) for each in receivers]
+            transfer.to_shared(source, source.read, deliveries)
+
+    return step
+
+
+@instruction("st.async", "red.async")
+def _store_remotely(ins: Decoder) -> Step:
+    ins.need_target(90)
+    ins.need(ON_MBARRIER)
+    ins.take("weak", "relaxed")
+    ins.flag("cluster")
+    (kind, count), name, site = vector_type(ins), ins.take("shared::cluster"), ins.site
+    reduction = (ins.need(*OPERATIONS[:-2]), kind) if ins.name == "red.async" and kind not in FLOATS else None
+    destination, value, mbarrier = ins.expect(3)
+    (to, space), (signalled, _) = ins.address(destination, name), ins.address(mbarrier, name)
+    read = ins.read_bytes(value, kind, count)
+
+    def step(group: Warpgroup) -> None:
+        addresses, barriers, rows = to(group), signalled(group), read(group)
+        for lane in group.lanes.singles():
+            block, offset = place_of(group, site, space, int(addresses[lane.first]), lane)
+            region = Region(block.shared, np.array([offset]), rows.shape[1], align=rows.shape[1])
+            delivery = (region, *place_of(group, site, space, int(barriers[lane.first]), lane))
+            Transfer(group, site, lane, reduction, is_async=False).to_shared(None, rows[lane.first].copy, [delivery])
+
+    return step
+
+
+@instruction("cp.async.bulk.commit_group")
+def _commit(ins: Decoder) -> Step:
+    ins.expect(0)
+    return lambda group: group.state(BulkGroups).groups.commit(group)
+
+
+@instruction("cp.async.bulk.wait_group")
+def _wait(ins: Decoder) -> Step:
+    only_reads, newest = ins.flag("read"), ins.literal(ins.expect(1)[0], range(1 << 16))
+
+    def step(group: Warpgroup) -> None:
+        bulk: BulkGroups = group.state(BulkGroups)
+        for bits, time in bulk.groups.wait(group, newest, (BULK_READ,) if only_reads else (BULK_READ, BULK_WRITE)):
+            bulk.reads.perform(bits, time)
+            if not only_reads:
+                bulk.writes.perform(bits, time)
+
+    return step
+
+
+@instruction("cp.async.bulk.prefetch")
+def _prefetch(ins: Decoder) -> Step:
+    ins.expect(*(count + ins.skip_cache_hints() for count in (1 if ins.flag("tensor") else 2,)))
+    while ins.match(r"L2|global|[1-5]d|tile(::gather4)?"):
+        pass
+    return lambda group: None

@@ -1,0 +1,62 @@
+"""The commit-and-wait bookkeeping that `cp.async`, bulk stores and `wgmma` share."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewright.sim.lanes import Lanes, lanes_of
+from tilewright.sim.machine import Warpgroup
+
+
+class CommitGroups:
+    """Each thread's queue of groups. A group is just the time of its commit: it holds whatever came before."""
+
+    def __init__(self) -> None:
+        self._commits: list[tuple[int, int]] = []
+
+    def commit(self, group: Warpgroup) -> None:
+        self._commits.append((group.lanes.bits, group.cluster.tick()))
+
+    def wait(self, group: Warpgroup, newest: int, rows: tuple[int, ...]) -> list[tuple[int, int]]:
+        """Completes all but the newest groups of the running lanes, and returns (lanes, up to what time)."""
+        completed, kept = [], []
+        counting, done = [(group.lanes.bits, newest)], 0
+        for bits, time in reversed(self._commits):
+            if bits & ~done:
+                kept.append((bits & ~done, time))
+            still_counting = []
+            for lanes, left in counting:
+                if lanes & ~bits:
+                    still_counting.append((lanes & ~bits, left))
+                if lanes & bits and left:
+                    still_counting.append((lanes & bits, left - 1))
+                elif lanes & bits:
+                    completed.append((lanes & bits, time))
+                    done |= lanes & bits
+            counting = still_counting
+        # A `.read` wait leaves the writes of older groups open, but the newest group it covered stands for them all.
+        self._commits = kept[::-1]
+        for bits, time in completed:
+            for row in rows:
+                own = group.knowledge.own[row]
+                np.maximum(own, time, out=own, where=lanes_of(bits).mask)
+        return completed
+
+
+class Deferred:
+    """Effects that have been issued but do not happen until something waits for them."""
+
+    def __init__(self) -> None:
+        self._work: list[tuple[int, int, Callable[[Lanes], None]]] = []
+
+    def add(self, lanes: Lanes, time: int, effect: Callable[[Lanes], None]) -> None:
+        self._work.append((lanes.bits, time, effect))
+
+    def perform(self, bits: int, until: int) -> None:
+        work, self._work = self._work, []
+        for owners, time, effect in work:
+            due = owners & bits if time <= until else 0
+            if due:
+                effect(lanes_of(due))
+            if owners & ~due:
+                self._work.append((owners & ~due, time, effect))

@@ -1,0 +1,191 @@
+"""Branches, calls, exits, traps, and the hints that have no effect on a single grid's results."""
+
+import numpy as np
+
+from tilewright.sim import clocks
+from tilewright.sim.addressing import report_early_exit
+from tilewright.sim.decoder import SPACES, Decoder, instruction
+from tilewright.sim.lanes import lanes_where
+from tilewright.sim.machine import Block, Step, Wait, Warpgroup
+from tilewright.sim.ordering import awaited_by, describe, is_covered
+from tilewright.sim.report import Site, two_sided
+from tilewright.sim.syntax import Name, Operand, Vector
+
+_REGISTER_FILE = 65536
+
+
+def _jump(ins: Decoder, position: int) -> Step:
+    ins.ends_segment, ins.falls_through = True, False
+    targets = ins.targets
+    targets.append(position)
+    return lambda group: group.jump(group.lanes.bits, targets[0])
+
+
+def _label(ins: Decoder, operand: Operand) -> int:
+    position = ins.frame.label(operand.text, ins.parsed.scope) if isinstance(operand, Name) else None
+    if position is None:
+        raise ins.error("its target is not a label in scope", "define the label")
+    return position
+
+
+@instruction("bra")
+def _branch(ins: Decoder) -> Step:
+    ins.flag("uni")
+    return _jump(ins, _label(ins, ins.expect(1)[0]))
+
+
+@instruction("brx.idx")
+def _indexed_branch(ins: Decoder) -> Step:
+    ins.flag("uni")
+    index, table = ins.expect(2)
+    scope, name = ins.parsed.scope, table.text if isinstance(table, Name) else ""
+    while name not in scope.branch_tables and scope.parent:
+        scope = scope.parent
+    if name not in scope.branch_tables:
+        raise ins.error("its second operand is not a .branchtargets list")
+    ins.ends_segment, ins.falls_through = True, False
+    read, targets, site = ins.read(index, "u32"), ins.targets, ins.site
+    targets.extend(_label(ins, Name(label)) for label in scope.branch_tables[name])
+
+    def step(group: Warpgroup) -> None:
+        for lanes, (choice,) in group.lanes.by_value(read(group)):
+            if choice >= len(targets):
+                group.fault("bounds", site, f"it takes target {choice} of {len(targets)}", lanes.first)
+            group.jump(lanes.bits, targets[choice])
+
+    return step
+
+
+@instruction("call")
+def _call(ins: Decoder) -> Step:
+    """The callee's body follows the call, so only the lanes that skip it have to jump."""
+    ins.flag("uni")
+    name = next((operand for operand in ins.operands if not isinstance(operand, Vector)), None)
+    guard, frame, site = ins.read(ins.parsed.guard or 1, "pred"), ins.frame, ins.site
+    if name == Name("__assertfail"):
+
+        def fail(group: Warpgroup) -> None:
+            if (lanes := lanes_where(guard(group) & group.lanes.mask)).bits:
+                group.fault("trap", site, "an assertion in the kernel failed", lanes.first)
+
+        return fail
+    if not isinstance(name, Name) or name.text not in frame.names.module.functions:
+        what = name.text if isinstance(name, Name) else "the callee"
+        raise ins.error(f"{what} is not a function defined in this module", "link it in, or remove the call")
+    ins.ends_segment, targets = True, ins.targets
+    targets.append(frame.positions[frame.function.body.index(ins.parsed) + 1])
+
+    def step(group: Warpgroup) -> None:
+        if skipping := lanes_where(~guard(group) & group.lanes.mask).bits:
+            group.jump(skipping, targets[0])
+
+    return step
+
+
+@instruction("ret", "exit")
+def _leave(ins: Decoder) -> Step:
+    ins.flag("uni")
+    ins.expect(0)
+    if ins.name == "ret" and ins.frame.caller:
+        return _jump(ins, ins.frame.positions[-1])
+    ins.ends_segment, ins.falls_through = True, False
+    site = ins.site
+
+    def step(group: Warpgroup) -> None:
+        block, cluster, bits = group.block, group.cluster, group.lanes.bits
+        group.live &= ~bits
+        group.falling_through &= ~bits
+        is_watched = cluster.program.uses_async_proxy or len(cluster.blocks) > 1
+        if is_watched:
+            block.exit_clock = np.maximum(block.exit_clock, group.knowledge.release(group.lanes, cluster.tick()))
+        while group.gathering:
+            segment, waiting = group.gathering.popitem()
+            group.jump(waiting, segment)
+        if not any(other.live for other in block.groups):
+            block.exit_site = site
+            if is_watched:
+                _check_shared_memory_is_idle(block, site)
+        for hook in (*group.on_exit, *block.on_exit, *cluster.on_exit):
+            hook()
+        cluster.made_progress()
+
+    return step
+
+
+def _check_shared_memory_is_idle(block: Block, site: Site) -> None:
+    for footprint, access in block.shared.log.accesses():
+        row = access.row if access.row > clocks.WRITE else clocks.ORDER
+        is_remote = access.group.block is not block
+        if not (is_remote or access.is_async) or is_covered(block.exit_clock, row, footprint, access):
+            continue
+        if is_remote:
+            report_early_exit(block, access.site, describe(footprint, access))
+        else:
+            place = block.shared.place(int(footprint.starts[0]))
+            headline = f"the block exits while an asynchronous operation may still be using {place}"
+            message = two_sided(headline, describe(footprint, access), str(site), awaited_by(row))
+            block.cluster.findings.hazard("in-flight", message, access.site, site)
+
+
+@instruction("trap", "brkpt")
+def _trap(ins: Decoder) -> Step:
+    ins.expect(0)
+    ins.ends_segment, ins.falls_through = True, False
+    site = ins.site
+    return lambda group: group.fault("trap", site, "the kernel trapped: a check on that source line failed")
+
+
+class _RegisterPool:
+    def __init__(self, block: Block) -> None:
+        launch = block.cluster.launch
+        directives = launch.program.kernel.directives
+        threads = 128 * launch.groups_per_block * max([1, *directives.get("minnctapersm", ())])
+        at_launch = min([256, _REGISTER_FILE // threads // 8 * 8, *directives.get("maxnreg", ())])
+        self.held = [at_launch] * launch.groups_per_block
+        self.total = sum(self.held)
+
+
+@instruction("setmaxnreg")
+def _set_register_count(ins: Decoder) -> Step:
+    ins.need_target(90)
+    grows, site = ins.need("inc", "dec") == "inc", ins.site
+    ins.need("u32")
+    count = ins.literal(ins.expect(1)[0], range(24, 257, 8))
+
+    def step(group: Warpgroup) -> None:
+        pool: _RegisterPool = group.block.state(_RegisterPool)
+
+        def take() -> bool:
+            if grows and sum(pool.held) - pool.held[group.number] + count > pool.total:
+                return False
+            pool.held[group.number] = count
+            return True
+
+        def describe_wait() -> str:
+            return f"{count} registers a thread, but the warpgroups hold {pool.held} of their {pool.total}"
+
+        if not take():
+            group.suspend(group.lanes, Wait(site, take, lambda group: None, describe_wait))
+
+    aligned = ins.aligned(step)
+    ins.gather_warpgroup()
+    ins.ends_segment = True
+    return aligned
+
+
+@instruction("nanosleep", "griddepcontrol", "prefetch", "prefetchu", "pmevent", "applypriority")
+def _hint(ins: Decoder) -> Step:
+    """Earlier grids have always ended, and nothing is cached."""
+    ins.skip_cache_hints()
+    while ins.take("u32", "wait", "launch_dependents", "tensormap", "L1", "L2", "mask", *SPACES):
+        pass
+    return lambda group: None
+
+
+@instruction("createpolicy")
+def _create_cache_policy(ins: Decoder) -> Step:
+    ins.skip_cache_hints()
+    while ins.take("fractional", "range", "cvt", "global", "L2", "b64"):
+        pass
+    write, zero = ins.write(ins.expect(1, 2, 4)[0], "b64"), ins.read(0, "b64")
+    return lambda group: write(group, zero(group))

@@ -1,0 +1,94 @@
+"""Loads and stores in the generic proxy."""
+
+import numpy as np
+
+from tilewright.sim.addressing import Target, load, resolve, store, touch
+from tilewright.sim.clocks import WRITE
+from tilewright.sim.decoder import SPACES, Decoder, instruction
+from tilewright.sim.footprints import ATOMIC, ATOMIC_LOAD, LOAD, STORE, Access
+from tilewright.sim.instructions.flags import Semantics
+from tilewright.sim.lanes import WIDTH
+from tilewright.sim.layout import Symbol
+from tilewright.sim.machine import Step, Warpgroup
+from tilewright.sim.scalars import BITS, DTYPES, FLOATS, INTEGERS
+from tilewright.sim.syntax import Address, Operand
+
+
+def vector_type(ins: Decoder) -> tuple[str, int]:
+    """The element type, and how many elements `.v2`, `.v4` or `.v8` asks for."""
+    return ins.need(*BITS, *INTEGERS, *FLOATS), int((ins.take("v2", "v4", "v8") or "v1")[1])
+
+
+@instruction("ld", "ldu")
+def _load(ins: Decoder) -> Step:
+    semantics, (kind, count), site = Semantics(ins, "weak"), vector_type(ins), ins.site
+    ins.take("ca", "cg", "cs", "lu", "cv")
+    ins.flag("nc")
+    destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
+    (address, space), write = ins.address(source, ins.take(*SPACES)), ins.write_bytes(destination, kind, count)
+    size = count * DTYPES[kind].itemsize
+    if (start := _parameter_offset(ins, source, size)) is not None:
+        span = slice(start, start + size)
+        return lambda group: write(group, group.cluster.launch.parameters[None, span].repeat(WIDTH, axis=0))
+
+    def weak(group: Warpgroup) -> None:
+        write(group, load(group, site, resolve(group, site, space, address(group), group.lanes), size, LOAD))
+
+    def strong(group: Warpgroup) -> None:
+        targets = resolve(group, site, space, address(group), group.lanes)
+        rows = load(group, site, targets, size, ATOMIC_LOAD)
+        for target in targets:
+            semantics.after_read(group, target)
+        write(group, rows)
+        semantics.yield_if_polling(group, targets, rows)
+
+    ins.ends_segment = semantics.is_strong
+    return strong if semantics.is_strong else weak
+
+
+def _parameter_offset(ins: Decoder, source: Operand, size: int) -> int | None:
+    """Where a load lies in the kernel's parameters, if it is plainly inside one of them."""
+    symbol = ins.lookup(source.base) if isinstance(source, Address) and source.base else None
+    if not (isinstance(source, Address) and isinstance(symbol, Symbol) and symbol.space == "param"):
+        return None
+    return symbol.offset + source.offset if 0 <= source.offset <= symbol.size - size else None
+
+
+@instruction("st")
+def _store(ins: Decoder) -> Step:
+    semantics, (kind, count), site = Semantics(ins, "weak"), vector_type(ins), ins.site
+    ins.take("wb", "cg", "cs", "wt")
+    destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
+    (address, space), read = ins.address(destination, ins.take(*SPACES)), ins.read_bytes(source, kind, count)
+
+    def step(group: Warpgroup) -> None:
+        targets = resolve(group, site, space, address(group), group.lanes)
+        store(group, site, targets, read(group), ATOMIC if semantics.is_strong else STORE)
+        if semantics.is_strong:
+            for target in targets:
+                semantics.after_write(group, target)
+
+    return step
+
+
+@instruction("st.bulk")
+def _store_zeros(ins: Decoder) -> Step:
+    ins.need_target(100)
+    ins.flag("weak")
+    destination, length, value = ins.expect(3)
+    ins.literal(value, (0,))
+    address, space = ins.address(destination, ins.take("shared::cta"))
+    is_narrow = not isinstance(length, int) and ins.register(length).size == 4
+    read_length, site = ins.read(length, "u32" if is_narrow else "u64"), ins.site
+
+    def step(group: Warpgroup) -> None:
+        for lanes, (size,) in group.lanes.by_value(read_length(group)):
+            if size % 8 or size > 1 << 24:
+                group.fault("alignment", site, f"its size is {size}, not a multiple of 8 up to 2**24", lanes.first)
+            targets: list[Target] = resolve(group, site, space, address(group), lanes) if size else []
+            for target in targets:
+                zeros = np.broadcast_to(np.uint8(0), (len(target.starts), size))
+                touch(target, size, STORE, Access(site, group, WRITE, group.cluster.tick(), data=zeros), align=8)
+                target.memory.write(target.starts, zeros)
+
+    return step

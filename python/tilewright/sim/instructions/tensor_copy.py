@@ -1,0 +1,214 @@
+"""Bulk copies through a tensor map (TMA), and the instructions that edit a map."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tilewright.sim.addressing import Target, commit, locate, peer, touch, validate
+from tilewright.sim.clocks import BARRIER_INIT, ORDER, READ, WRITE
+from tilewright.sim.decoder import Decoder, instruction
+from tilewright.sim.footprints import LOAD, STORE, Access
+from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
+from tilewright.sim.instructions.bulk_copy import ON_MBARRIER, SPACES
+from tilewright.sim.instructions.descriptors import swizzled
+from tilewright.sim.instructions.mbarriers import place_of
+from tilewright.sim.instructions.transfers import Region, Transfer
+from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.machine import Step, Warpgroup
+from tilewright.sim.report import Site, refusal
+from tilewright.sim.scalars import DTYPES, FLOATS
+from tilewright.sim.syntax import Address
+from tilewright.sim.tensor_map import ELEMENT_TYPES, ENCODING, MAP_BYTES, SWIZZLES, limit_broken
+
+_NAN_FILL = np.array([0xF7, 0x7F], np.uint8)  # every 16 bits of a filled element, whatever its type
+
+
+@dataclass(frozen=True)
+class _Map:
+    """A decoded map. Axes run innermost first, and `strides` starts at the second."""
+
+    address: int
+    kind: str
+    shape: list[int]
+    strides: list[int]
+    box: list[int]
+    steps: list[int]
+    swizzle: int
+    atom: int
+    fills_nan: bool
+
+
+@lru_cache(maxsize=256)
+def _decode(raw: bytes) -> _Map | str:
+    """The map that these bytes hold, or what is wrong with them."""
+    fields = np.frombuffer(raw, ENCODING)[0]
+    rank, address = int(fields["rank"]) + 1, int(fields["global_address"])
+    if not address:
+        return "it was passed as None, or never filled in"
+    if rank > 5 or fields["elemtype"] >= len(ELEMENT_TYPES) or fields["swizzle_mode"] >= len(SWIZZLES):
+        return "its bytes are not a tensor map of a supported type"
+    if fields["interleave_layout"] or fields["swizzle_atomicity"] > 1:
+        return "interleaved layouts and swizzle atoms above 32 bytes are not supported"
+    shape, box, steps = (fields[name][:rank].tolist() for name in ("global_dim", "box_dim", "element_stride"))
+    kind, swizzle = ELEMENT_TYPES[fields["elemtype"]], SWIZZLES[fields["swizzle_mode"]]
+    strides, atom = fields["global_stride"][: rank - 1].tolist(), 16 << int(fields["swizzle_atomicity"])
+    problem = limit_broken(address, DTYPES[kind].itemsize, shape[::-1], strides[::-1], box[::-1], steps[::-1], swizzle)
+    return problem or _Map(address, kind, shape, strides, box, steps, swizzle, atom, bool(fields["fill_mode"]))
+
+
+def _map_bytes(group: Warpgroup, site: Site, lane: Lanes, space: str | None, address: int, mode: int) -> Target:
+    memory, origin = locate(group, site, space, address, lane)
+    target = Target(lane, memory, np.array([address - origin]))
+    validate(group, site, target, MAP_BYTES, 64, mode)
+    return target
+
+
+@lru_cache(maxsize=1024)
+def _chunks(offset: int, rows: int, row_bytes: int, swizzle: int, atom: int) -> Array:
+    """Where each 16 bytes of a box lie in shared memory. A swizzled row takes the whole width, even if narrower."""
+    plain = offset + (swizzle or row_bytes) * np.arange(rows)[:, None] + np.arange(0, row_bytes, 16)
+    return swizzled(plain.ravel(), swizzle, atom)
+
+
+class _Box:
+    """One copy's box: its rows in global memory, clipped to the tensor."""
+
+    def __init__(self, transfer: Transfer, map_address: int, coordinates: list[int], by_rows: bool) -> None:
+        group, site, lane = transfer.group, transfer.site, transfer.lane
+        target = _map_bytes(group, site, lane, None, map_address, LOAD)
+        tensor = _decode(target.memory.read(target.starts, MAP_BYTES).tobytes())
+        if isinstance(tensor, str):
+            group.fault("invalid", site, f"its tensor map cannot be used: {tensor}", lane.first)
+        if len(tensor.shape) != (2 if by_rows else len(coordinates)) or (by_rows and tensor.box[1] != 1):
+            problem = f"the tensor map's box {tuple(tensor.box[::-1])} does not suit this instruction's rank or mode"
+            group.fault("invalid", site, problem, lane.first)
+        self.tensor, size, first = tensor, DTYPES[tensor.kind].itemsize, coordinates[0]
+        if first * size % 16:
+            problem = f"its innermost coordinate is {first}, or {first * size} bytes, not a multiple of 16"
+            group.fault("alignment", site, problem, lane.first)
+
+        offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
+        for axis, stride in enumerate(tensor.strides, 1):
+            index = coordinates[axis] + np.arange(0, tensor.box[axis], tensor.steps[axis])
+            index = np.array(coordinates[1:]) if by_rows else index
+            offsets = (index[:, None] * stride + offsets).ravel()
+            inside = (((index >= 0) & (index < tensor.shape[axis]))[:, None] & inside).ravel()
+        low, high = max(first, 0), min(first + tensor.box[0], tensor.shape[0])
+        self.shape = (len(offsets), tensor.box[0] * size)
+        self.part = (np.flatnonzero(inside), slice((low - first) * size, (high - first) * size))
+        self.region: Region | None = None
+        if low < high and inside.any():
+            buffer, origin = locate(group, site, "global", tensor.address, lane)
+            self.region = Region(buffer, offsets[inside] + (tensor.address - origin + low * size), (high - low) * size)
+
+    def chunks(self, offset: int) -> Array:
+        return _chunks(offset, *self.shape, self.tensor.swizzle, self.tensor.atom)
+
+    def fetch(self) -> Array:
+        rows = np.zeros(self.shape, np.uint8)
+        if self.tensor.fills_nan:
+            rows[:] = np.resize(_NAN_FILL, self.shape[1])
+        if self.region:
+            rows[self.part] = self.region.read()
+        return rows
+
+    def clip(self, chunks: Array) -> Array:
+        return chunks.reshape(self.shape)[self.part]
+
+
+@instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
+def _copy(ins: Decoder) -> Step:
+    ins.need_target(90)
+    rank, site = int(ins.need_match(r"([1-5])d", "a rank from .1d to .5d")[1]), ins.site
+    to_name, from_name = ins.need(*SPACES), ins.need(*SPACES)
+    loads = to_name != "global"
+    by_rows = ins.take("tile", "tile::gather4" if loads else "tile::scatter4") not in ("tile", None)
+    ins.need(ON_MBARRIER if loads else "bulk_group")
+    multicasts, is_paired = ins.flag("multicast::cluster"), ins.take("cta_group::1", "cta_group::2") == "cta_group::2"
+    operation = ins.need(*OPERATIONS[:-2]) if "reduce" in ins.name and not loads else None
+    operands = ins.expect(2 + loads + multicasts + ins.skip_cache_hints())
+    tile, tensor = operands[:2] if loads else operands[1::-1]
+    if not isinstance(tensor, Address) or len(tensor.coordinates) != (5 if by_rows else rank):
+        raise ins.error(f"expected [map, {{coordinates}}] with {5 if by_rows else rank} coordinates")
+    read_tile, space = ins.address(tile, to_name if loads else from_name)
+    read_map, map_space = ins.address(tensor, None)
+    readers = [read_tile, read_map, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
+    readers += [ins.read(operands[3] if multicasts else 0, "u16"), *(ins.read(c, "s32") for c in tensor.coordinates)]
+
+    def issue(group: Warpgroup, lane: Lanes, address: int, map_address: int, signal: int, mask: int, *at: int) -> None:
+        transfer = Transfer(group, site, lane)
+        map_address += group.cluster.launch.windows[map_space] if map_space in ("param", "const") else 0
+        box, (block, offset) = (
+            _Box(transfer, map_address, list(at), by_rows),
+            place_of(group, site, space, address, lane),
+        )
+        if offset % 128:
+            group.fault("alignment", site, f"{block.shared.place(offset)} is not aligned to 128 bytes", lane.first)
+        chunks = box.chunks(offset)
+        if not loads:
+            if min(at) < 0:
+                group.fault("bounds", site, f"a store cannot start at the negative coordinates {at}", lane.first)
+            if operation and box.tensor.kind in FLOATS and operation not in FLOAT_OPERATIONS:
+                group.fault("invalid", site, f".{operation} does not apply to .{box.tensor.kind}", lane.first)
+            transfer = Transfer(group, site, lane, (operation, box.tensor.kind) if operation else None)
+            return transfer.to_global(Region(block.shared, chunks, 16), box.clip, box.region)
+        owner, barrier = place_of(group, site, "shared::cluster" if is_paired else space, signal, lane)
+        if owner is not block and not (is_paired and (multicasts or owner.rank == block.rank ^ 1)):
+            group.fault("invalid", site, "its mbarrier is not in the block that receives the data", lane.first)
+        deliveries = []
+        for each in transfer.receivers(block, mask if multicasts else None):
+            signalled = peer(group, site, each.rank & ~1 | owner.rank & 1, lane) if is_paired else each
+            deliveries.append((Region(each.shared, chunks, 16), signalled, barrier))
+        return transfer.to_shared(box.region, box.fetch, deliveries)
+
+    def step(group: Warpgroup) -> None:
+        columns = [read(group) for read in readers]
+        for lane in group.lanes.singles():
+            issue(group, lane, *(int(column[lane.first]) for column in columns))
+
+    return step
+
+
+@instruction("tensormap.replace.tile")
+def _replace_field(ins: Decoder) -> Step:
+    ins.need("b1024")
+    name, kind, site = ins.need(*(ENCODING.names or ())), ins.need("b32", "b64"), ins.site
+    has_axis = ENCODING[name].shape != ()
+    operands = ins.expect(2 + has_axis)
+    index = ins.literal(operands[1], range(ENCODING[name].shape[0])) if has_axis else ()
+    (address, space), read = ins.address(operands[0], ins.take("global", "shared::cta")), ins.read(operands[-1], kind)
+
+    def step(group: Warpgroup) -> None:
+        for lanes, (where, value) in group.lanes.by_value(address(group), read(group)):
+            target = _map_bytes(group, site, next(lanes.singles()), space, where, STORE)
+            touch(target, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
+            rows = target.memory.read(target.starts, MAP_BYTES)
+            field = rows.view(ENCODING)[name][0]
+            if value > np.iinfo(field.dtype).max:
+                group.fault("invalid", site, f"{value} is not a valid {name}", lanes.first)
+            field[0 if not has_axis else (0, index)] = value
+            commit(group, site, target.memory, target.starts, rows)
+
+    return step
+
+
+@instruction("tensormap.cp_fenceproxy.global.shared::cta")
+def _publish_map(ins: Decoder) -> Step:
+    ins.need("tensormap::generic")
+    ins.need("release")
+    ins.need("cta", "cluster", "gpu", "sys")
+    destination, source, size = ins.expect(3)
+    ins.literal(size, (MAP_BYTES,))
+    to, origin, site = ins.address(destination, "global")[0], ins.address(source, "shared")[0], ins.site
+
+    def step(group: Warpgroup) -> None:
+        for warp in group.lanes.warps():
+            lane = next(warp.singles())
+            read = _map_bytes(group, site, lane, "shared", int(origin(group)[warp.first]), LOAD)
+            written = _map_bytes(group, site, lane, "global", int(to(group)[warp.first]), STORE)
+            touch(read, MAP_BYTES, LOAD, Access(site, group, READ, group.cluster.tick()), align=64)
+            touch(written, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
+            commit(group, site, written.memory, written.starts, read.memory.read(read.starts, MAP_BYTES))
+
+    return ins.aligned(step)

@@ -1,0 +1,123 @@
+"""The parsed form of a PTX module."""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A register, variable, label or function; `!p` is negated and `table+8` has an offset."""
+
+    text: str
+    negated: bool = False
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class FloatBits:
+    """A float written as its bit pattern: `0f3F800000` or `0d3FF0000000000000`."""
+
+    bits: int
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    """`{a, b}`, or the `(a, b)` of a call."""
+
+    items: tuple["Operand", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """The two results of `a|b`."""
+
+    first: "Operand"
+    second: "Operand"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """`[base+offset]`, or a tensor copy's `[map, {x, y}]`."""
+
+    base: Name | None
+    offset: int
+    coordinates: tuple["Operand", ...] = ()
+
+
+Operand: TypeAlias = Name | int | float | FloatBits | Vector | Pair | Address
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """A declaration in a state space. An array of unstated length has `size` 0."""
+
+    line: int
+    name: str
+    space: str
+    type: str
+    size: int
+    align: int
+    is_array: bool = False
+    initializer: str | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """The names that one pair of braces declares. Labels map to positions in the function's body."""
+
+    parent: "Scope | None"
+    registers: dict[str, str] = field(default_factory=dict)
+    register_ranges: dict[str, tuple[int, str]] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    labels: dict[str, int] = field(default_factory=dict)
+    branch_tables: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """A `.loc` directive. `caller` is where the code was inlined."""
+
+    file: int
+    line: int
+    caller: "SourceLine | None"
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    line: int
+    opcode: str
+    operands: tuple[Operand, ...]
+    guard: Name | None
+    scope: Scope
+    source: SourceLine | None
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel or a device function. `directives` holds `.reqntid` and its like, without the dot."""
+
+    line: int
+    name: str
+    is_entry: bool
+    parameters: list[Variable]
+    results: list[Variable]
+    directives: dict[str, tuple[int, ...]]
+    scope: Scope
+    body: list[Instruction] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Module:
+    target: str = ""
+    scope: Scope = field(default_factory=lambda: Scope(None))
+    functions: dict[str, Function] = field(default_factory=dict)
+    files: dict[int, str] = field(default_factory=dict)
+
+    def describe(self, source: SourceLine | None) -> str | None:
+        places = []
+        while source is not None:
+            if source.line:
+                places.append(f"{self.files.get(source.file, f'file {source.file}')}:{source.line}")
+            source = source.caller
+        return ", called from ".join(places) or None
