@@ -1,6 +1,5 @@
 """`@tw.kernel` and `tw.compile_ir`: which variant a call needs, compiled when it is first needed."""
 
-import copy
 import functools
 import inspect
 import linecache
@@ -12,7 +11,7 @@ from tilewright.language.host import Const
 from tilewright.runtime import aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.built import Built, Launchable
-from tilewright.runtime.calls import Call, RecentCalls, arrays_among, label
+from tilewright.runtime.calls import Call, Recent, RecentCalls, arrays_among, label
 from tilewright.runtime.constants import key_of, normalised
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
@@ -41,6 +40,10 @@ def _parameter(name: str, argument: Argument) -> Parameter:
         return Parameter(name, argument.dtype)
     unit_axis = argument.unit_axis
     return Parameter(name, argument.dtype, len(argument.shape), unit_axis, argument.is_aligned(unit_axis))
+
+
+def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:
+    return aliasing.identical_to_earlier({name: each for name, each in arguments.items() if isinstance(each, Array)})
 
 
 class Kernel(Launchable):
@@ -73,13 +76,13 @@ class Kernel(Launchable):
         self._lines = linecache.getlines(code.co_filename, function.__globals__)
         self._programs: dict[Hashable, Program] = {}
         self._built: dict[Hashable, Built] = {}
+        # Two short cuts to a program: past everything for a call seen before, and past all but packing for its like.
         self._calls = RecentCalls()
+        self._by_kinds: Recent[Program] = Recent()
 
     def options(self, **changes: Any) -> Self:
         """This kernel with other options: `target`, `warps`, `cluster`, `pdl`, `stream` and `debug`."""
-        other = copy.copy(self)  # the caches are shared
-        other._options = self._options.updated(changes)
-        return other
+        return self._with_options(changes)
 
     def compile(self, /, *args: object, **kwargs: object) -> Built:
         """Compiles for these arguments without launching. It needs no GPU, and a tensor may be a `tw.spec`."""
@@ -96,16 +99,21 @@ class Kernel(Launchable):
         bound = self._signature.bind(args, kwargs)
         described = [describe(what, bound[name]) for name, what in self._run_time]
         simulated = simulation.active()
-        key = (self._options.code_key, simulated and simulated.target.name, self._constants_key(bound), *described)
-        if (call := self._calls.get(key)) is None:
+        setting = (self._options.code_key, simulated and simulated.target.name, self._constants_key(bound))
+        if (call := self._calls.get(key := (setting, *described))) is None:
             arguments = {name: argument for (name, _), argument in zip(self._run_time, described, strict=True)}
-            target = devices.destination(arrays_among(arguments)).target
-            program = self._program(bound, arguments, lambda: target)
-            for name, other in program.aliases.items():
-                if isinstance(array := arguments[name], Array) and array.writable:
-                    arguments[other] = array  # a read-only view of a writable array is no obstacle
-            call = self._calls.remember(key, Call(program, arguments))
+            call = self._calls.remember(key, self._call(setting, bound, arguments))
         call.launch(grid, self._options.stream)
+
+    def _call(self, setting: Hashable, bound: Mapping[str, object], arguments: dict[str, Argument]) -> Call:
+        destination, identical = devices.destination(arrays_among(arguments)), _identical(arguments)
+        kinds = (setting, destination.device, *[each and each.kind for each in arguments.values()], *identical.items())
+        if (program := self._by_kinds.get(kinds)) is None:
+            program = self._by_kinds.remember(kinds, self._program(bound, arguments, lambda: destination.target))
+        for name, other in program.aliases.items():
+            if isinstance(array := arguments[name], Array) and array.writable:
+                arguments[other] = array  # a read-only view of a writable array is no obstacle
+        return Call(program, arguments, destination.device)
 
     def _constants_key(self, bound: Mapping[str, object]) -> Hashable:
         return tuple([key_of(what, bound[name]) for name, what in self._constant])
@@ -116,7 +124,7 @@ class Kernel(Launchable):
         """Compiled code takes its tensors to be distinct, so one that is written under two names is made one."""
         options = _lowering_options(self._options, default)
         program = self._variant(bound, arguments, {}, options)
-        identical = aliasing.identical_to_earlier({name: a for name, a in arguments.items() if isinstance(a, Array)})
+        identical = _identical(arguments)
         written = {identical.get(each.name, each.name) for each in program.compiled.parameters if each.written}
         aliases = {name: other for name, other in identical.items() if other in written}
         return self._variant(bound, arguments, aliases, options) if aliases else program

@@ -30,13 +30,16 @@ _TENSOR = re.compile(rf"(\w+){_NUMBERS}(?::{_NUMBERS})?")
 _MODULE_NAME = "__kernels__"
 
 
+def _integers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
 def _argument(text: str) -> object:
     if match := _TENSOR.fullmatch(text):
-        dtype, *lists = match.groups()
+        dtype, shape, strides = match.groups()
         if dtype not in _DTYPES:
             raise ValueError(f"'{dtype}' is not a dtype; use one of {', '.join(_DTYPES)}")
-        shape, strides = (numbers and [int(number) for number in numbers.split(",")] for numbers in lists)
-        return tw.spec(shape, _DTYPES[dtype], strides)
+        return tw.spec(_integers(shape), _DTYPES[dtype], _integers(strides) if strides else None)
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     for number in (int, float):

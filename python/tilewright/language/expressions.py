@@ -10,8 +10,8 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import branches, python_builtins, ranges, tiles, values
-from tilewright.language.power import power
 from tilewright.language.promotion import as_number
+from tilewright.language.rings import Slot
 from tilewright.language.scopes import Frame, Scope, Unusable
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, describe, error
@@ -52,14 +52,24 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
+def _refuse_tensors(*operands: object) -> None:
+    for given in operands:
+        if isinstance(given, Tensor):
+            raise values.not_an_operand(given, "an operand")
+
+
+def _comparison(op: ast.cmpop, left: object, right: object) -> Any:
+    if isinstance(op, ast.Eq | ast.NotEq) and (left is None or right is None):
+        return (left is right) == isinstance(op, ast.Eq)
+    if not isinstance(op, ast.Is | ast.IsNot):
+        _refuse_tensors(left, right)
+    return _COMPARISONS[type(op)](left, right)
+
+
 def arithmetic(op: ast.operator, left: object, right: object, in_place: bool = False) -> object:
-    if isinstance(left, Traced) or isinstance(right, Traced):
-        if isinstance(op, ast.MatMult):
-            return tiles.dot(left, right)
-        if isinstance(op, ast.Pow):
-            return power(left, right)
-        if isinstance(left, Tensor) or isinstance(right, Tensor):
-            values.operand(left), values.operand(right)  # one of them raises
+    if isinstance(op, ast.MatMult) and (isinstance(left, Traced) or isinstance(right, Traced)):
+        return tiles.dot(left, right)
+    _refuse_tensors(left, right)
     return getattr(operator, f"__{'i' * in_place}{_SYMBOLS[type(op)]}__")(left, right)
 
 
@@ -74,19 +84,17 @@ def unrolled(iterable: Any) -> list[object]:
 
 
 def attribute(owner: object, name: str) -> object:
-    if as_number(owner) is not None and not hasattr(owner, name) and name in ("to", "bitcast"):
+    if as_number(owner) is not None and name in ("to", "bitcast"):
         owner = values.as_value(owner)
-    if isinstance(owner, Value | Tensor) and not hasattr(type(owner), name) and name not in vars(owner):
-        known = sorted({*dir(type(owner)), *vars(owner)} & _DOCUMENTED)
+    if isinstance(owner, Slot):
+        return owner[name]
+    if isinstance(owner, Traced) and name not in owner.public:
         raise error(
             f"{owner!r} has no attribute '{name}'",
-            cause=f"it has {', '.join(known)}",
+            cause=f"it has {', '.join(owner.public)}",
             remedy="other operations are functions, such as tw.sum(x, axis) and tw.load(t, coords, shape)",
         )
     return getattr(owner, name)
-
-
-_DOCUMENTED = {"T", "bitcast", "broadcast_to", "dtype", "ndim", "permute", "reshape", "shape", "to"}
 
 
 def unsupported(node: ast.AST) -> CompileError:
@@ -200,11 +208,7 @@ class Evaluator:
     def _compare(self, node: ast.Compare) -> object:
         def chain(left: object, position: int) -> object:
             right = self.evaluate(node.comparators[position])
-            if isinstance(node.ops[position], ast.Eq | ast.NotEq) and isinstance(left, Tensor) != isinstance(
-                right, Tensor
-            ):
-                values.operand(left), values.operand(right)  # Python would compare identities
-            holds = _COMPARISONS[type(node.ops[position])](left, right)
+            holds = _comparison(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return holds
             # Later terms with no call in them have no effects, so they may be computed regardless, and may be tiles.
@@ -220,8 +224,8 @@ class Evaluator:
     def _unary(self, node: ast.UnaryOp) -> object:
         if isinstance(node.op, ast.Not):
             return values.negation(self.test(node.operand))
-        given = self.evaluate(node.operand)
-        return _UNARY[type(node.op)](values.operand(given) if isinstance(given, Traced) else given)
+        _refuse_tensors(given := self.evaluate(node.operand))
+        return _UNARY[type(node.op)](given)
 
     def _call(self, node: ast.Call) -> object:
         function, args = self.evaluate(node.func), self.spread(node.args)

@@ -10,7 +10,7 @@ from mlir import ir
 
 from tilewright.language import python_builtins, source
 from tilewright.language.scopes import Frame, Scope, Unusable
-from tilewright.language.state import HoldsScope, Snapshot, is_record, reachable
+from tilewright.language.state import HoldsScope, Snapshot, reachable
 from tilewright.language.statements import Executor
 from tilewright.language.trace import Traced, describe, error, tracing
 from tilewright_dialect.errors import CompileError
@@ -109,7 +109,7 @@ class Interpreter(Executor):
     def call(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
         if isinstance(function, functools.partial):
             return self.call(function.func, [*function.args, *args], function.keywords | kwargs)
-        if isinstance(function, MethodType) and is_record(function.__self__):
+        if isinstance(function, MethodType) and not isinstance(function.__self__, Traced):
             return self.call(function.__func__, [function.__self__, *args], kwargs)
         if isinstance(body := getattr(function, "__tilewright_function__", None), FunctionType):
             function = body  # one kernel as another's helper
@@ -120,9 +120,7 @@ class Interpreter(Executor):
                 return self._call_helper(function, args, kwargs)
             if function.__module__.startswith("tilewright."):
                 return self._call_language(function, args, kwargs)
-        elif isinstance(function, MethodType) and isinstance(function.__self__, tuple):  # of a named tuple
-            return self.call(function.__func__, [function.__self__, *args], kwargs)
-        elif is_record(function) and not isinstance(function, type):
+        elif source.belongs_to_author(type(function)):
             return self.call(type(function).__call__, [function, *args], kwargs)
         elif function is reversed and len(args) == 1 and isinstance(args[0], range):
             return args[0][::-1]  # still a range, and so still a loop at run time

@@ -100,7 +100,8 @@ class Join:
         if a is b:
             return a
         if isinstance(a, Provisional) or isinstance(b, Provisional):
-            joined = self.cell(*(held.value if isinstance(held, Provisional) else held for held in (a, b)), place)
+            a, b = (held.value if isinstance(held, Provisional) else held for held in (a, b))
+            joined = self.cell(a, b, place)
             return joined if isinstance(joined, Unusable) else Provisional(joined)
         carried, outline, shared = len(self.carried), len(self.outline), dict(self._shared)
         try:

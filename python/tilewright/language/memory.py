@@ -36,15 +36,16 @@ def _address(tensor: Tensor, coords: object, rank: int) -> tuple[ir.Value, list[
             cause=f"{tensor!r} is given {len(places)} coordinates" + (f" and a tile of rank {rank}" if rank else ""),
             remedy=f"give {tensor.ndim} coordinates and at most as many extents, or take a view first, as in t[i]",
         )
-    leading = tensor.ndim - rank
-    if any(map(_is_tile, places[:leading])):
+    scalar_axes = [axis for axis, place in enumerate(places) if not _is_tile(place)]
+    if tensor.ndim - rank > len(scalar_axes):
         raise error(
             "an index tile has no axis in the result",
-            cause=f"{tensor!r} is accessed with a shape of rank {rank}, which covers only its last axes",
-            remedy="give the shape, or the stored tile, one extent for each coordinate",
+            cause=f"{tensor.ndim - len(scalar_axes)} coordinates are tiles, and the access has rank {rank}",
+            remedy="give the shape, or the stored tile, an extent for each of them",
         )
-    if rank and leading:
-        tensor, places = tensor[places[:leading]], places[leading:]
+    if rank and (dropped := scalar_axes[: tensor.ndim - rank]):
+        tensor = tensor[tuple(place if axis in dropped else slice(None) for axis, place in enumerate(places))]
+        places = tuple(place for axis, place in enumerate(places) if axis not in dropped)
     view, handles = tensor.handle, []
     for axis, place in enumerate(places):
         if isinstance(place, Value) and place.shape:
@@ -71,9 +72,7 @@ def _element(thing: object, tensor: Tensor, what: str) -> Value:
 
 def _gathered_shape(coords: object) -> Shape:
     """The box that index tiles span, or () if there are none."""
-    places = static.sequence(coords)
-    extents = tuple(len(place) if isinstance(place, Value) and place.shape else 1 for place in places)
-    return extents if any(map(_is_tile, places)) else ()
+    return tuple(len(place) for place in static.sequence(coords) if isinstance(place, Value) and place.shape)
 
 
 def _written(thing: object, tensor: Tensor, coords: object) -> Value:
@@ -86,10 +85,12 @@ def load(tensor: Any, coords: Any, shape: Any = None, *, fill: Any = 0) -> Value
     """The tile of `shape` whose first element is at `coords`; with no shape, that one scalar.
 
     Elements outside the tensor are `fill`. A one-dimensional integer tile as a coordinate gathers along its axis.
-    A shape with fewer axes than the tensor covers its last axes.
+    A shape with fewer axes than the tensor leaves out the first axes that are not gathered.
     """
     source = _tensor(tensor, "the source of tw.load")
-    extents = () if shape is None else static.shape(shape)
+    extents = _gathered_shape(coords) if shape is None else static.shape(shape)
+    if source.dtype.kind == "uint" and isinstance(fill, int) and -(1 << source.dtype.bits - 1) <= fill < 0:
+        fill += 1 << source.dtype.bits  # so that -1 marks "no index" in any integer type
     filler = _element(fill, source, "the fill")
     if filler.shape:
         raise error("the fill must be a scalar", cause=f"it is {filler!r}", remedy="choose elements with tw.where")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from tilewright.language import elementwise, ranges, tiles, values
-from tilewright.language.power import power
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, error
 from tilewright.language.values import Value, as_value
@@ -45,7 +44,7 @@ def _print(*things: object, **options: object) -> NoReturn:
     )
 
 
-def contains(container: Any, item: object) -> Any:
+def contains(container: Any, item: Any) -> Any:
     """`item in container`."""
     if isinstance(container, Traced):
         raise error(
@@ -72,6 +71,5 @@ ON_TRACED: dict[object, Callable[..., Any]] = {
     float: lambda x: as_value(x).to(FLOAT32),
     bool: values.truth,
     divmod: lambda a, b: (a // b, a % b),
-    pow: power,
     print: _print,
 }

@@ -43,6 +43,8 @@ def role(warps: Any) -> RoleRequest:
 class Ring(Traced):
     """A queue of slots in shared memory, each with the same named buffers."""
 
+    public = ("put", "take", "stages")
+
     def __init__(self, stages: int, fields: Mapping[str, tuple[object, object]]) -> None:
         super().__init__(ops.Ring.build(stages=stages))
         self.stages = stages
@@ -64,7 +66,7 @@ class Ring(Traced):
 
 
 class Slot(Traced):
-    """One stage of a ring. Its buffers are its attributes."""
+    """One stage of a ring. A kernel names its buffers as attributes or as items."""
 
     def __init__(self, ring: Ring, acquire: type[ops.Acquire]) -> None:
         super().__init__(acquire.build(ring.handle))
@@ -90,11 +92,6 @@ class Slot(Traced):
                 remedy="use one of those, or add it to tw.ring",
             )
         return self._fields[name]
-
-    def __getattr__(self, name: str) -> Tensor:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self[name]
 
     def __repr__(self) -> str:
         return "a ring's slot"

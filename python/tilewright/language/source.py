@@ -10,6 +10,7 @@ from types import CodeType, FunctionType
 Definition = ast.FunctionDef | ast.Lambda
 
 _HOST_PACKAGES = sys.stdlib_module_names | {"numpy", "torch", "ml_dtypes", "tilewright_dialect"}
+_OWN_MODULES = ("tilewright.language.", "tilewright.runtime.", "tilewright._")
 _OWN_SCOPE = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -17,7 +18,7 @@ def belongs_to_author(thing: FunctionType | type) -> bool:
     """Whether a function or class is a kernel author's, rather than part of Python, a host library or the language."""
     module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else thing.__module__
     name = str(module)
-    return name.partition(".")[0] not in _HOST_PACKAGES and not name.startswith("tilewright.language.")
+    return name.partition(".")[0] not in _HOST_PACKAGES and not name.startswith(_OWN_MODULES)
 
 
 def lines_of(function: FunctionType) -> list[str]:
@@ -30,7 +31,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
     found: dict[tuple[str, int], list[Definition]] = {}
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.FunctionDef):
-            found[node.name, min(part.lineno for part in (node, *node.decorator_list))] = [node]
+            found[node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])] = [node]
         elif isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(node)
     return found

@@ -7,6 +7,7 @@ cells of some list or dict, and are treated alike, however they are aliased.
 
 import copy
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,7 +29,8 @@ class HoldsScope:
 def is_record(thing: object) -> bool:
     """Whether `thing` is an object of the author's whose attributes may hold scalars and tiles."""
     kind = type(thing)
-    return kind is SimpleNamespace or (belongs_to_author(kind) and hasattr(thing, "__dict__"))
+    is_plain = belongs_to_author(kind) and hasattr(thing, "__dict__") and not isinstance(thing, Enum | type)
+    return is_plain or kind is SimpleNamespace
 
 
 def _parts(thing: object) -> Iterable[object]:
@@ -44,7 +46,11 @@ def _parts(thing: object) -> Iterable[object]:
         return (thing.scope,)
     if isinstance(thing, Provisional):
         return (thing.value,)
-    return (vars(thing),) if isinstance(thing, Exits) or is_record(thing) else ()
+    if not (isinstance(thing, Exits) or is_record(thing)):
+        return ()
+    # All that can change in a frozen dataclass is a cached property, and that is the host's affair.
+    is_frozen = getattr(getattr(thing, "__dataclass_params__", None), "frozen", False)
+    return vars(thing).values() if is_frozen else (vars(thing),)
 
 
 def reachable(roots: Iterable[object]) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """Runs statements. Jumps become flags over structured control flow."""
 
 import ast
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +10,8 @@ from tilewright.language import branches, promises, ranges, regions, rings, sour
 from tilewright.language.expressions import Condition, Evaluator, arithmetic, check_key, unrolled
 from tilewright.language.loops import LoopBuilder
 from tilewright.language.scopes import ABSENT, Exits, Unusable
-from tilewright.language.state import Snapshot
-from tilewright.language.trace import Region, current, describe, error
+from tilewright.language.state import Snapshot, is_record
+from tilewright.language.trace import Region, Traced, current, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect.structure import Role
 
@@ -29,16 +30,16 @@ class Executor(Evaluator):
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for position, statement in enumerate(statements):
             if self.frame.exits.skipping is not False:
-                rest = statements[position:]
-                self.visit(
-                    statement, lambda _, rest=rest: branches.unless_skipping(self.frames, lambda: self.run(rest))
-                )
+                self.visit(statement, self._guard, statements[position:])
                 return
             if isinstance(statement, ast.If):
                 if self.visit(statement, self._if, statements[position + 1 :]):
                     return
             else:
                 self.visit(statement, getattr(self, _HANDLERS.get(type(statement), ""), None))
+
+    def _guard(self, first: ast.stmt, statements: Sequence[ast.stmt]) -> None:
+        branches.unless_skipping(self.frames, lambda: self.run(statements))
 
     def assign(self, target: ast.expr, value: object) -> None:
         if isinstance(target, ast.Name):
@@ -67,13 +68,14 @@ class Executor(Evaluator):
     def _place(self, target: ast.expr) -> tuple[Callable[[], object], Callable[[object], None]]:
         """How to read and write an item or an attribute, whose owner is evaluated just once."""
         assert isinstance(target, ast.Subscript | ast.Attribute)
-        if (name := source.root_name(target)) and self.frame.scope.owner(name) is None:
+        name, owner = source.root_name(target), self.evaluate(target.value)
+        is_tracked = is_record(owner) if isinstance(target, ast.Attribute) else isinstance(owner, list | dict | Traced)
+        if not is_tracked or (name and self.frame.scope.owner(name) is None):
             raise error(
-                f"a kernel cannot change '{name}'",
-                cause="it belongs to the host, and would change once, at compile time",
-                remedy="store results to a tensor argument, or work on a copy in a variable",
+                f"a kernel cannot change '{ast.unparse(target.value)}'",
+                cause="it can change only lists, dicts and plain objects in its own variables",
+                remedy="store results to a tensor argument, or work on a list in a variable",
             )
-        owner = self.evaluate(target.value)
         if isinstance(target, ast.Attribute):
             return lambda: getattr(owner, target.attr), lambda value: setattr(owner, target.attr, value)
         check_key(owner, key := self.evaluate(target.slice))
@@ -205,7 +207,7 @@ class Executor(Evaluator):
             LoopBuilder(self.frames, iterable.counter(), iteration).build(source.assigned_in(node))
             return
         for item in unrolled(iterable):
-            branches.unless_skipping(self.frames, lambda item=item: self._iterate(node, item))  # type: ignore[misc]
+            branches.unless_skipping(self.frames, functools.partial(self._iterate, node, item))
         self._leave_unrolled()
 
     def _while(self, node: ast.While) -> None:

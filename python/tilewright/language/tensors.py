@@ -15,6 +15,8 @@ from tilewright_dialect import ops, types
 class Tensor(Traced):
     """A kernel argument, a shared buffer, or a view of either. A view has its own bounds."""
 
+    public = ("shape", "dtype", "ndim", "T", "permute", "reshape")
+
     def __init__(self, handle: ir.Value, lender: Traced | None = None) -> None:
         """The tensor can be used only where `lender`, the ring slot that it lies in, can."""
         super().__init__(handle)

@@ -88,6 +88,7 @@ def builtin(function: Callable[P, T]) -> Callable[P, T]:
 class Traced:
     """Something that exists only when the kernel runs."""
 
+    public: tuple[str, ...] = ()  # the attributes that a kernel may use
     __array_ufunc__: Any = None  # NumPy scalars then leave their operators to ours
 
     def __init__(self, handle: ir.Value | None) -> None:

@@ -13,6 +13,7 @@ from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Trace, error, tracing
 from tilewright.language.values import Value
 from tilewright_dialect import types
+from tilewright_dialect.errors import CompileError
 from tilewright_dialect.registration import new_context
 from tilewright_dialect.structure import Kernel, new_module
 from tilewright_lowering.interface import Parameter
@@ -44,7 +45,7 @@ def translate(
             )
         module = new_module()
         with ir.InsertionPoint(module.body):
-            symbol = re.sub(r"[^A-Za-z0-9_]", "_", function.__name__).strip("_") or "kernel"
+            symbol = re.sub(r"\W", "_", function.__name__, flags=re.ASCII) if function.__name__ != "_" else "kernel"
             kernel = Kernel.create(symbol, [(each.name, _type_of(each), each.aligned) for each in parameters])
         for name, value in attributes.items():
             setattr(kernel, name, value)
@@ -55,7 +56,10 @@ def translate(
                 for parameter, handle in zip(parameters, kernel.body.arguments, strict=True)
             }
             arguments |= {name: arguments[other] for name, other in aliases.items()}
-            interpreter.inline(body, {**arguments, **constants})
+            try:
+                interpreter.inline(body, {**arguments, **constants})
+            except CompileError as fault:  # it names the author's lines, which the interpreter's frames would bury
+                raise fault.with_traceback(None) from fault.__cause__
             func.return_([])
         prune(kernel)
     return module

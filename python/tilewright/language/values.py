@@ -31,6 +31,8 @@ def _comparison(predicate: str) -> Any:
 class Value(Traced):
     """A tile, or a scalar if `shape` is empty. Values never change: `x += 1` makes a new one."""
 
+    public = ("shape", "dtype", "ndim", "to", "bitcast", "T", "permute", "reshape", "broadcast_to")
+
     def __init__(self, dtype: DType, shape: Shape, handle: ir.Value | None = None) -> None:
         """Control flow makes a value before the op that defines it, and calls `bind` afterwards."""
         super().__init__(handle)
@@ -171,6 +173,16 @@ class Value(Traced):
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
     __hash__ = object.__hash__
 
+    def __pow__(self, exponent: object) -> "Value":
+        from tilewright.language.power import power  # which is written in terms of this class
+
+        return power(self, exponent)
+
+    def __rpow__(self, base: object) -> "Value":
+        from tilewright.language.power import power
+
+        return power(base, self)
+
     def __neg__(self) -> "Value":
         return Value.of(ops.Neg.build(self.handle))
 
@@ -212,8 +224,12 @@ def operand(thing: object, what: str = "an operand") -> Operand:
         return thing
     if (number := as_number(thing)) is not None:
         return number
+    raise not_an_operand(thing, what)
+
+
+def not_an_operand(thing: object, what: str) -> Exception:
     remedy = "read it with tw.load first" if isinstance(thing, Traced) else "pass arrays as arguments, and load them"
-    raise error(f"{what} must be a number, a scalar or a tile", cause=f"it is {describe(thing)}", remedy=remedy)
+    return error(f"{what} must be a number, a scalar or a tile", cause=f"it is {describe(thing)}", remedy=remedy)
 
 
 def constant(number: Number, dtype: DType) -> Value:

@@ -1,5 +1,6 @@
 """Arguments as a kernel's entry takes them. `tilewright_lowering.interface.Compiled` defines the order."""
 
+import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ MAP_BYTES = 128
 _LARGEST_EXTENT = (1 << 31) - 1024
 _STRIDE_LIMIT = 1 << 40
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
+_int64 = struct.Struct("<q").pack
 
 
 class MapRequest(NamedTuple):
@@ -27,6 +29,7 @@ class MapRequest(NamedTuple):
     typed: bool
 
 
+@functools.lru_cache(maxsize=1024)
 def _map_request(wanted: TensorMap, array: Array) -> MapRequest | None:
     """None if TMA cannot address `array`."""
     size = array.dtype.itemsize
@@ -78,7 +81,7 @@ def entry_arguments(
             items.append(scalar_bytes(argument.number, parameter.dtype))
         else:
             sizes = (*argument.shape, *argument.launch_strides(parameter.unit_axis))
-            items += [pointer(argument), *(size.to_bytes(8, "little", signed=True) for size in sizes)]
+            items += [pointer(argument), *map(_int64, sizes)]
     if compiled.tensor_maps:
         items.append(usable.to_bytes(8, "little"))
     return items

@@ -1,15 +1,18 @@
 """Whether arrays share elements. Compiled code assumes that a written one shares none, not even with itself."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilewright.runtime.arrays import NOWHERE, Array
 
-_MOST_WORK = 1_000_000  # the exact question is NP-hard, though easy for every layout that slicing gives
+_MOST_WORK: Any = 1_000_000  # the exact question is NP-hard, though easy for every layout that slicing gives
 
 
 def identical_to_earlier(arrays: Mapping[str, Array]) -> dict[str, str]:
     """For each array that is the very same view of memory as an earlier one, the name of the first."""
+    if len({array.address for array in arrays.values()}) == len(arrays):
+        return {}
     first: dict[object, str] = {}
     aliases = {}
     for name, array in arrays.items():
@@ -20,10 +23,16 @@ def identical_to_earlier(arrays: Mapping[str, Array]) -> dict[str, str]:
     return aliases
 
 
+@functools.lru_cache(maxsize=1024)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """The offsets of the first element in memory and of the one after the last."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return sum(n for n in reaches if n < 0), sum(n for n in reaches if n > 0) + 1
+
+
 def _span(array: Array) -> tuple[int, int]:
-    size = array.dtype.itemsize
-    reaches = [(extent - 1) * stride * size for extent, stride in zip(array.shape, array.strides, strict=True)]
-    return array.address + sum(n for n in reaches if n < 0), array.address + sum(n for n in reaches if n > 0) + size
+    size, (low, high) = array.dtype.itemsize, _reach(array.shape, array.strides)
+    return array.address + low * size, array.address + high * size
 
 
 def _may_share(a: Any, b: Any) -> bool:

@@ -45,12 +45,19 @@ class Array(NamedTuple):
                 return axis
         return ones[0] if ones else axes[0] if not self.is_stepped(axes[0]) else None
 
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """All that compiled code can depend on. Arrays of one kind differ only in where they lie."""
+        return self.shape, self.strides, self.dtype_name, self.address % ALIGNMENT
+
     def is_stepped(self, axis: int) -> bool:
         """Whether the stride of `axis` matters."""
         return self.shape[axis] > 1 and not self.is_empty
 
     def launch_strides(self, unit_axis: int | None) -> tuple[int, ...]:
         """The strides, with those that do not matter replaced by ones that keep every promise."""
+        if min(self.shape) > 1:
+            return self.strides
         return tuple(
             stride if self.is_stepped(axis) else int(axis == unit_axis) for axis, stride in enumerate(self.strides)
         )
@@ -87,6 +94,10 @@ class Scalar(NamedTuple):
     @property
     def dtype(self) -> DType:
         return BOOL if isinstance(self.number, bool) else INT64 if isinstance(self.number, int) else FLOAT32
+
+    @property
+    def kind(self) -> type:
+        return type(self.number)
 
     def __str__(self) -> str:
         return f"the number {self.spelling}"

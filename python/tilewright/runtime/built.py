@@ -1,25 +1,47 @@
 """`tw.Built`: what compiling gives."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from tilewright.runtime import aliasing, simulation
+from tilewright.runtime import aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, describe
-from tilewright.runtime.calls import NO_GRID, Call, RecentCalls, label
+from tilewright.runtime.calls import NO_GRID, Call, RecentCalls, arrays_among, label
 from tilewright.runtime.constants import key_of
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
-from tilewright_lowering.interface import STAGES
+from tilewright_lowering.interface import STAGES, Parameter
+
+
+def _check_tensor(parameter: Parameter, array: Argument) -> None:
+    name, unit = label(parameter.name), parameter.unit_axis
+    if not isinstance(array, Array) or (array.dtype, len(array.shape)) != (parameter.dtype, parameter.rank):
+        wanted = f"a {parameter.dtype} tensor of rank {parameter.rank}"
+        raise TypeError(f"{name} is {array}, but the kernel was built for {wanted}; pass one, or compile it for this")
+    promise = None
+    if any(wanted not in (None, extent) for wanted, extent in zip(parameter.extents, array.shape, strict=False)):
+        promise = f"of shape {parameter.extents}"
+    elif unit is not None and array.launch_strides(unit)[unit] != 1:
+        promise = f"with stride 1 along axis {unit}"
+    elif parameter.aligned and not array.is_aligned(unit):
+        promise = "whose address and outer strides are multiples of 16 bytes"
+    if promise:
+        raise ValueError(f"{name} is {array}, but the kernel was built for one {promise}; compile it for this array")
 
 
 class Launchable:
     """`f[grid](...)` launches on that grid, and `f(...)` on as many blocks as fit."""
 
+    _options: KernelOptions
+
     def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
         raise NotImplementedError
+
+    def _with_options(self, changes: Mapping[str, object]) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = {**vars(self), "_options": self._options.updated(changes)}  # the caches are shared
+        return other
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._launch, grid)
@@ -88,9 +110,7 @@ class Built(Launchable):
 
     def options(self, *, stream: Any) -> Self:
         """The same code, launched on another stream. The other options were settled when it was compiled."""
-        other = copy.copy(self)
-        other._options = self._options.updated({"stream": stream})
-        return other
+        return self._with_options({"stream": stream})
 
     def __repr__(self) -> str:
         return f"<tw.Built {self._program.name} for {self.target}>"
@@ -115,11 +135,15 @@ class Built(Launchable):
         key = (simulation.active() is None, *described)
         if (call := self._calls.get(key)) is None:
             arguments = dict(zip(self._run_time, described, strict=True))
-            self._check_aliases(arguments)
-            call = self._calls.remember(key, Call(self._program, arguments))
+            self._check_arrays(arguments)
+            device = devices.destination(arrays_among(arguments)).device
+            call = self._calls.remember(key, Call(self._program, arguments, device))
         call.launch(grid, self._options.stream)
 
-    def _check_aliases(self, arguments: Mapping[str, Argument]) -> None:
+    def _check_arrays(self, arguments: Mapping[str, Argument]) -> None:
+        for parameter in self._program.compiled.parameters:
+            if parameter.rank:
+                _check_tensor(parameter, arguments[parameter.name])
         for name, other in self._program.aliases.items():
             pair = {each: array for each in (other, name) if isinstance(array := arguments[each], Array)}
             if not aliasing.identical_to_earlier(pair):

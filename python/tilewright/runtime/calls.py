@@ -1,20 +1,20 @@
-"""A built kernel together with arguments that suit it. Checks and packing are done once, however often it is launched."""
+"""A built kernel with arguments that suit it. They are checked and packed once, however often it is launched."""
 
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from tilewright.runtime import abi, aliasing, devices, grids, simulation
 from tilewright.runtime.arrays import Argument, Array, Scalar
 from tilewright.runtime.options import Triple
+from tilewright.runtime.program import Program
 from tilewright_lowering.interface import Parameter
 
-if TYPE_CHECKING:
-    from tilewright.runtime.program import Program
+T = TypeVar("T")
 
 NO_GRID: Any = object()
 
-_MOST_CALLS = 512
+_MOST_RECENT = 512
 
 
 def label(name: str) -> str:
@@ -35,22 +35,6 @@ def _check_scalar(parameter: Parameter, argument: Argument) -> None:
         raise ValueError(f"{name} is {argument}, which {dtype} cannot hold; pass one from {low} to {high}")
 
 
-def _check_tensor(parameter: Parameter, array: Argument) -> None:
-    name, unit = label(parameter.name), parameter.unit_axis
-    if not isinstance(array, Array) or (array.dtype, len(array.shape)) != (parameter.dtype, parameter.rank):
-        wanted = f"a {parameter.dtype} tensor of rank {parameter.rank}"
-        raise TypeError(f"{name} is {array}, but the kernel was built for {wanted}; pass one, or compile it for this")
-    promise = None
-    if any(wanted not in (None, extent) for wanted, extent in zip(parameter.extents, array.shape, strict=False)):
-        promise = f"of shape {parameter.extents}"
-    elif unit is not None and array.launch_strides(unit)[unit] != 1:
-        promise = f"with stride 1 along axis {unit}"
-    elif parameter.aligned and not array.is_aligned(unit):
-        promise = "whose address and outer strides are multiples of 16 bytes"
-    if promise:
-        raise ValueError(f"{name} is {array}, but the kernel was built for one {promise}; compile it for this array")
-
-
 def _check_written(name: str, array: Array, arrays: Mapping[str, Array]) -> None:
     if not array.writable:
         raise ValueError(f"{name} is read-only, and the kernel writes it; pass a writable copy")
@@ -65,14 +49,15 @@ def _check_written(name: str, array: Array, arrays: Mapping[str, Array]) -> None
 
 
 class Call:
-    def __init__(self, program: "Program", arguments: Mapping[str, Argument]) -> None:
-        """`arguments` has an item for each parameter of `program`, and perhaps others."""
+    def __init__(self, program: Program, arguments: Mapping[str, Argument], device: int) -> None:
+        """`arguments` has an item for each parameter of `program`, and perhaps others. Its arrays suit theirs."""
         parameters = program.compiled.parameters
         for parameter in parameters:
-            (_check_tensor if parameter.rank else _check_scalar)(parameter, arguments[parameter.name])
+            if not parameter.rank:
+                _check_scalar(parameter, arguments[parameter.name])
         passed = {parameter.name: arguments[parameter.name] for parameter in parameters}
         arrays = arrays_among(passed)
-        self._device = devices.destination(arrays).device
+        self._device = device
         for parameter in parameters:
             if parameter.written:
                 _check_written(label(parameter.name), arrays[label(parameter.name)], arrays)
@@ -118,12 +103,18 @@ def _address(array: Array) -> bytes:
     return (0 if array.is_empty else array.address).to_bytes(8, "little")
 
 
-class RecentCalls(dict[Hashable, Call]):
+class Recent(dict[Hashable, T]):
+    """A cache that cannot grow without bound, and costs a hit nothing."""
+
+    def remember(self, key: Hashable, item: T) -> T:
+        if len(self) >= _MOST_RECENT:
+            self.clear()
+        self[key] = item
+        return item
+
+
+class RecentCalls(Recent[Call]):
     """Calls by everything that went into them, addresses included. Allocators reuse those, so most launches hit."""
 
-    def remember(self, key: Hashable, call: Call) -> Call:
-        if call.is_tied_to_device:
-            if len(self) >= _MOST_CALLS:
-                self.clear()
-            self[key] = call
-        return call
+    def remember(self, key: Hashable, item: Call) -> Call:
+        return super().remember(key, item) if item.is_tied_to_device else item

@@ -25,7 +25,7 @@ def normalised(value: Any) -> object:
 
 def key_of(name: str, value: Any) -> Hashable:
     """Equal for constants that mean the same, and unlike `==` never for 1, 1.0 and True."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _SELF_EVIDENT:
         return value
     if kind is bool or kind is float:

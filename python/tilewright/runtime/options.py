@@ -4,16 +4,14 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Target, target_named
 
 Triple = tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class KernelOptions:
+class KernelOptions(NamedTuple):
     target: Target | None = None  # None: the GPU's, or the simulation's
     warps: int = 0  # 0: the compiler's choice
     cluster: Triple = (1, 1, 1)
@@ -21,13 +19,13 @@ class KernelOptions:
     debug: bool = False
     stream: int | None = None  # None: torch's current stream
 
-    def updated(self, changes: Mapping[str, object]) -> Self:
+    def updated(self, changes: Mapping[str, object]) -> "KernelOptions":
         for name in changes:
             if name not in _CHECKS:
                 raise TypeError(f"there is no option '{name}'; the options are {', '.join(_CHECKS)}")
-        return replace(self, **{name: _CHECKS[name](value) for name, value in changes.items()})
+        return self._replace(**{name: _CHECKS[name](value) for name, value in changes.items()})
 
-    @functools.cached_property
+    @property
     def code_key(self) -> tuple[object, ...]:
         """The options that the compiled code depends on."""
         return self.target and self.target.name, self.warps, self.cluster, self.pdl, self.debug

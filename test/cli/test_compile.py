@@ -1,0 +1,110 @@
+"""`tilewright compile`."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tilewright.cli import main
+
+SOURCE = """\
+import tilewright as tw
+
+print("loaded")
+
+
+def double(x):
+    return x * 2
+
+
+@tw.kernel
+def scale(x, bias, factor, SIZE: tw.Const = 8, TYPE: tw.Const = tw.float32, FINISH: tw.Const = abs):
+    tile = tw.load(x, (0, 0), (SIZE, SIZE)).to(TYPE) * factor
+    tw.store(x, (0, 0), FINISH(tile if bias is None else tile + bias).to(x.dtype))
+
+
+if __name__ == "__main__":
+    raise SystemExit("the host code ran")
+"""
+ARGS = "--target sm_90a --arg x=f16[64,64] --arg bias=none --arg factor=0.5"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("k.py").write_text(SOURCE)
+    return lambda line: CliRunner().invoke(main, ["compile", *line.split()], catch_exceptions=False)
+
+
+def test_the_default_output_is_ptx_and_nothing_else(run):
+    result = run(f"k.py {ARGS}")
+    assert (result.exit_code, result.stderr) == (0, "loaded\n")
+    assert ".target sm_90a" in result.stdout and ".entry scale" in result.stdout and "loaded" not in result.stdout
+
+
+def test_arguments_and_constants_reach_the_kernel(run):
+    options = (
+        "--arg x=bf16[8,8]:[1,8] --arg bias=3 --arg factor=2 --const SIZE=16 --const TYPE=i32 --const FINISH=double"
+    )
+    text = run(f"k.py {options} --emit tile").stdout
+    assert "memref<?x?xbf16, strided<[1, ?]>, 1>" in text and "tensor<16x16xi32>" in text and "tile.abs" not in text
+
+
+def test_tile_ir_compiles_to_what_its_source_does(run):
+    assert run(f"k.py {ARGS} --emit tile -o k.mlir").exit_code == 0
+    assert run("k.mlir --target sm_90a").stdout == run(f"k.py {ARGS}").stdout
+    assert run("k.mlir --target sm_80 --emit cubin -o k.cubin").exit_code == 0
+    assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+def test_explain_replaces_the_default_output(run):
+    alone, beside = run(f"k.py {ARGS} --explain"), run(f"k.py {ARGS} --explain --emit ptx")
+    assert alone.stdout.strip() and ".entry" not in alone.stdout
+    assert ".entry" in beside.stdout and alone.stdout in beside.stderr
+
+
+def test_a_byte_order_mark_and_crlf_change_nothing(run):
+    clean = run(f"k.py {ARGS} --emit tile").stdout
+    Path("k.py").write_text(SOURCE, encoding="utf-8-sig", newline="\r\n")
+    Path("k.mlir").write_text(clean, encoding="utf-8-sig", newline="\r\n")
+    assert run(f"k.py {ARGS} --emit tile").stdout == run("k.mlir --emit tile").stdout == clean
+
+
+@pytest.mark.parametrize(
+    ("line", "content", "message"),
+    [
+        ("absent.py", None, "'absent.py' does not exist"),
+        ("bad.txt", b"", "neither a .py nor a .mlir file"),
+        ("bad.py", b"", "bad.py has no kernel"),
+        ("bad.py", b"\ndef f(:\n", "bad.py:2: invalid syntax"),
+        ("bad.py", b"\xff\xfe\x00", "bad.py"),
+        ("bad.py", b"\nimport absent_module\n", "bad.py:2: running the file raised ModuleNotFoundError"),
+        ("bad.py", b"raise SystemExit(0)", "bad.py:1: running the file raised SystemExit"),
+        (
+            "bad.py",
+            (SOURCE + "other = tw.kernel(double)").encode(),
+            "several kernels; give --kernel one of scale, other",
+        ),
+        ("bad.mlir", b"\xff", "bad.mlir is not UTF-8 at byte 0"),
+        ("bad.mlir", b"\n}", "bad.mlir:2:1: error: the IR is malformed"),
+        ("bad.mlir", b"", "bad.mlir:1:"),
+        ("bad.mlir --arg x=1", b"", "leave out --kernel, --arg and --const"),
+        ("k.py --kernel shift", None, "no kernel 'shift'; give --kernel one of scale"),
+        ("k.py", None, "is not given 'x', 'bias', 'factor'"),
+        ("k.py --arg x", None, "--arg x: give each parameter once, as NAME=VALUE"),
+        ("k.py --arg x=f64[4]", None, "'f64' is not a dtype"),
+        ("k.py --arg x=f16(4)", None, "write a tensor as f16[512,512]"),
+        ("k.py --arg x=f16[4,4]:[1]", None, "each with a stride"),
+        (f"k.py {ARGS} --const SIZE=0", None, "k.py:12:12: error: a tile's extent is out of range"),
+        (f"k.py {ARGS} --const SIZE=[8]", None, "argument 'SIZE' is or holds a list"),
+        (f"k.py {ARGS} -o absent/k.ptx", None, "cannot write absent/k.ptx"),
+    ],
+)
+def test_bad_input_gets_one_message(run, line, content, message):
+    if content is not None:
+        Path(line.split()[0]).write_bytes(content)
+    result = run(line)
+    assert result.exit_code != 0 and result.stdout == ""
+    assert message in result.stderr and result.stderr.lower().count("error:") == 1

@@ -1,0 +1,72 @@
+"""What only a real card can show: streams, threads, graphs and other targets."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import tilewright as tw
+
+pytestmark = pytest.mark.gpu
+
+
+@tw.kernel
+def increment(x):
+    for i in tw.tiles(tw.cdiv(len(x), 1024)):
+        tw.store(x, (i * 1024,), tw.load(x, (i * 1024,), (1024,)) + 1)
+
+
+def zeros():
+    return torch.zeros(1 << 20, dtype=torch.int32, device="cuda")
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_launch_is_ordered_on_its_stream(explicit):
+    x, stream = zeros(), torch.cuda.Stream()
+    increment(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)
+        x.fill_(10)
+        if not explicit:
+            increment(x)
+    if explicit:
+        increment.options(stream=stream)(x)
+    torch.cuda.synchronize()
+    assert (x == 11).all()
+
+
+def test_a_launch_is_captured_in_a_graph():
+    x, graph = zeros(), torch.cuda.CUDAGraph()
+    increment(x)
+    with torch.cuda.graph(graph):
+        increment(x)
+    graph.replay()
+    graph.replay()
+    assert (x == 3).all()
+
+
+def test_threads_that_have_never_used_the_gpu_can_launch():
+    tensors = [zeros() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(increment, tensors))
+    assert all((x == 1).all() for x in tensors)
+
+
+@pytest.mark.parametrize("options", [{"target": "sm_80"}, {"cluster": 2}, {"pdl": True}, {"debug": True}], ids=str)
+def test_options_do_not_change_the_result(options):
+    x = zeros()
+    for _ in range(20):
+        increment.options(**options)(x)
+    assert (x == 20).all()
+
+
+def test_a_target_of_another_card_is_refused():
+    other = "sm_100a" if torch.cuda.get_device_capability() == (9, 0) else "sm_90a"
+    with pytest.raises(ValueError, match=f"increment was built for {other}, and GPU 0 is an sm_"):
+        increment.options(target=other)(zeros())
+
+
+def test_the_simulator_refuses_gpu_tensors():
+    with tw.simulate(), pytest.raises(ValueError, match="argument 'x' is on a GPU"):
+        increment(zeros())
