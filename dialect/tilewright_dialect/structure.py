@@ -143,6 +143,12 @@ class Branch(Carrier):
     OP_NAME = "scf.if"
     slow_else = _Prefixed(TEXT, "")  # when the `else` block, a slower way to the same result, is taken
 
+    @classmethod
+    def is_slow_side(cls, operation: ir.Operation) -> bool:
+        """Whether `operation` stands directly in such a block."""
+        parent = operation.parent
+        return parent.name == cls.OP_NAME and bool(cls(parent).slow_else) and operation.block != cls(parent).body
+
 
 def blocks_of(operation: ir.Operation) -> list[ir.Block]:
     return [block for region in operation.regions for block in region]

@@ -193,6 +193,8 @@ class AtomicAdd(RegisterAccess, name="atomic_add"):
 class Transfer(BoxAccess):
     """Moves a whole view of a shared buffer to or from a box of a global tensor."""
 
+    detour = Attribute(TEXT, "")  # why a pass could not use a faster way
+
     @property
     def buffer(self) -> ir.Value:
         return next(f.__get__(self) for f in self.operand_fields if f.kind is SHARED)

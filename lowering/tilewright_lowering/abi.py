@@ -1,0 +1,48 @@
+"""What a launch must pass to a scheduled kernel."""
+
+import re
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.structure import Kernel
+from tilewright_lowering.analysis.placement import Placement, tile_ops, written_roots
+from tilewright_lowering.interface import Parameter, TensorMap
+
+
+def entry_name(kernel: Kernel) -> str:
+    """PTX names are ASCII, and the suffix keeps clear of its keywords and of library functions."""
+    return re.sub(r"^(?![A-Za-z])|[^A-Za-z0-9_]", "x", kernel.name)[:200] + "_kernel"
+
+
+def parameters_of(kernel: Kernel) -> tuple[Parameter, ...]:
+    written = written_roots(kernel.body)
+    return tuple(
+        Parameter(
+            kernel.argument_name(index),
+            types.dtype_of(argument.type),
+            types.rank_of(argument.type),
+            types.unit_axis_of(argument.type) if types.is_memory(argument.type) else None,
+            kernel.is_aligned(index),
+            argument in written,
+            types.extents_of(argument.type),
+        )
+        for index, argument in enumerate(kernel.body.arguments)
+    )
+
+
+def tensor_map_of(op: ops.TmaLoad | ops.TmaStore) -> TensorMap:
+    place = Placement.of(op.tensor)
+    unit = types.unit_axis_of(place.base.type)
+    if unit is None or place.is_regrouped or place.gathers or not place.is_aligned:
+        raise op.error(
+            "no tensor map can describe this view", remedy="let --tile-select-transfers choose the instruction"
+        )
+    order = (*(axis for axis in range(types.rank_of(place.base.type)) if axis != unit), unit)
+    sides = dict(zip(place.axes, op.box, strict=True))
+    swizzle, adds = Placement.of(op.buffer).buffer.layout.swizzle, isinstance(op, ops.TmaStore) and op.accumulate
+    return TensorMap(place.argument, order, tuple(sides.get(axis, 1) for axis in order), swizzle, adds)
+
+
+def tensor_maps_of(kernel: Kernel) -> tuple[TensorMap, ...]:
+    return tuple(
+        dict.fromkeys(tensor_map_of(op) for op in tile_ops(kernel.body) if isinstance(op, ops.TmaLoad | ops.TmaStore))
+    )

@@ -1,0 +1,52 @@
+"""Reads IR text, with MLIR's complaints turned into errors at the user's line."""
+
+import re
+from itertools import accumulate
+
+from mlir import ir
+
+from tilewright_dialect.errors import CompileError, SourceLine
+from tilewright_dialect.locations import source_lines
+from tilewright_dialect.registration import new_context
+from tilewright_dialect.structure import walk
+
+MAX_TEXT = 32 << 20
+MAX_NESTING = 400  # MLIR's parser recurses, and overflowing the stack would end the process
+
+_UNNAMED = "-"  # what MLIR calls text that it parses from memory
+_ODD_ARRAY = re.compile(r"(?<![.\w\"])array\s*<\s*index")
+_BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|->|([(\[{<])|([)\]}>])')
+
+
+def parse(text: str, name: str = "<ir>") -> ir.Module:
+    """Parses and verifies a module in a fresh context. Its locations are lines of the file `name`."""
+    _check_size(text, name)
+    with new_context():
+        try:
+            module = ir.Module.parse(text)
+        except ir.MLIRError as error:
+            first = error.error_diagnostics[0]
+            where = _named(source_lines(first.location)[0], name)
+            raise CompileError(
+                "the IR is malformed", first.message, "correct it by the dialect's reference", where
+            ) from None
+        for operation in (module.operation, *walk(module.body)):
+            if (where := source_lines(operation.location)[0]).file == _UNNAMED:
+                operation.location = ir.Location.file(*_named(where, name))
+        return module
+
+
+def _named(where: SourceLine, name: str) -> SourceLine:
+    return SourceLine(name, max(where.line, 1), where.column) if where.file == _UNNAMED else where
+
+
+def _check_size(text: str, name: str) -> None:
+    if len(text) > MAX_TEXT:
+        raise CompileError("the IR is too long", f"the limit is {MAX_TEXT >> 20} MiB", "split it", SourceLine(name, 1))
+    if odd := _ODD_ARRAY.search(text):  # MLIR's parser ends the process on these
+        where = SourceLine(name, text.count("\n", 0, odd.start()) + 1)
+        raise CompileError("the IR is malformed", "an array holds integers or floats", "write array<i64: ...>", where)
+    steps = (bool(opening) - bool(closing) for opening, closing in _BRACKETS.findall(text))
+    if max(accumulate(steps), default=0) > MAX_NESTING:
+        cause = f"the limit is {MAX_NESTING} levels of brackets"
+        raise CompileError("the IR is nested too deeply", cause, "flatten it", SourceLine(name, 1))

@@ -1,0 +1,102 @@
+"""Single plain loads, stores and atomics, and where each register of a tile goes."""
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import INT64, DType
+from tilewright_dialect.fragments import VECTOR_BYTES
+from tilewright_dialect.layout import Layout, Shape
+from tilewright_lowering.analysis.placement import Placement
+from tilewright_lowering.patterns import inline_ptx
+from tilewright_lowering.patterns.addressing import Address, Memory
+from tilewright_lowering.patterns.context import Context, Threads
+from tilewright_lowering.patterns.conversions import cast
+from tilewright_lowering.patterns.emitter import Emitter, Flag
+from tilewright_lowering.patterns.integers import Int, Number, divides, factor_of, less
+from tilewright_lowering.patterns.words import from_words, to_words, word_shape
+
+
+def load(e: Emitter, at: Address, condition: Flag, fill: ir.Value, dtype: DType, count: int) -> list[ir.Value]:
+    if condition is False:
+        return [fill] * count
+    if condition is not True:
+        otherwise = to_words(e, [fill] * count, dtype)
+        return from_words(e, inline_ptx.load_if(e, condition, at.space, at.base, at.immediate, otherwise), dtype)
+    bits, words = word_shape(dtype, count)
+    type_ = e.type(f"vector<{words}xi{bits}>") if words > 1 else e.integer_type(bits)
+    loaded = e.op("llvm.load", type_, at.pointer(e), alignment=e.attribute(str(count * dtype.itemsize)))
+    return from_words(e, e.elements(loaded) if words > 1 else [loaded], dtype)
+
+
+def store(e: Emitter, at: Address, condition: Flag, values: Sequence[ir.Value], dtype: DType) -> None:
+    if condition is False:
+        return
+    words = to_words(e, values, dtype)
+    if condition is True:
+        data = e.vector(words) if len(words) > 1 else words[0]
+        e.statement("llvm.store", data, at.pointer(e), alignment=e.attribute(str(len(values) * dtype.itemsize)))
+    else:
+        inline_ptx.store_if(e, condition, at.space, at.base, at.immediate, words)
+
+
+def atomic_add(e: Emitter, at: Address, condition: Flag, value: ir.Value, dtype: DType) -> ir.Value:
+    kind, scope = llvm.AtomicBinOp["fadd" if dtype.is_float else "add"], "device" if at.space == "global" else "block"
+
+    def add() -> list[ir.Value]:
+        return [llvm.atomicrmw(kind, at.pointer(e), value, llvm.AtomicOrdering.monotonic, syncscope=scope)]
+
+    return e.either(condition, add, lambda: [e.number(0, dtype)], types=[value.type])[0]
+
+
+def widest_vector(dtype: DType, start: Number, *multiples: int) -> int:
+    """A start that is known to be only partly aligned settles for that; an unknown one is tested at run time."""
+    width = math.gcd(VECTOR_BYTES // dtype.itemsize, *multiples)
+    known = math.gcd(width, factor_of(start))
+    return known if known > 1 or isinstance(start, int) else width
+
+
+def whole_vectors(memory: Memory, axis: int, start: Number, extent: Number, width: int) -> tuple[Flag, Memory]:
+    """When each run of `width` elements is aligned, and lies wholly inside the view or wholly outside."""
+    e, size = memory.e, memory.sizes[axis]
+    is_aligned, view = memory.vectorised(axis, start, width) if width > 1 else (False, memory)
+    if is_aligned is False:
+        return False, memory
+    begins = e.any(less(-1, start), divides(width, start))
+    ends = e.any(divides(width, size - start), less(start, size - extent + 1))
+    return e.all(is_aligned, begins, ends), view
+
+
+class Elements:
+    """The coordinates in the view of each register of an access."""
+
+    def __init__(self, op: ops.BoxAccess, layout: Layout, team: Threads, ctx: Context) -> None:
+        self.e, self.layout, self.shape = ctx.e, layout, op.access_shape()
+        self.origin = layout.thread_origin(team.lane, team.warp)
+        self.start = [ctx.integer(coord) for coord in op.coords]
+        self.first = [start + origin for start, origin in zip(self.start, self.origin, strict=True)]
+        self.indices = {
+            axis: self._indices(op, gather, ctx) for axis, gather in Placement.of(op.tensor).gathers.items()
+        }
+
+    def _indices(self, op: ops.BoxAccess, gather: ops.Gather, ctx: Context) -> dict[Shape, Number]:
+        layout, dtype = ctx.layout(gather.indices), types.dtype_of(gather.indices.type)
+        if layout != self.layout.with_axes([gather.axis]):
+            raise op.error("the indices are not in the layout of the access", remedy="run --tile-assign-layouts first")
+        low, high = INT64.int_range if dtype.bits == 64 else dtype.int_range
+        values = [
+            Int(self.e, cast(self.e, index, dtype, INT64), 64, low, high) for index in ctx.registers(gather.indices)
+        ]
+        return dict(zip(layout.offsets, values, strict=True))
+
+    def coords(self, register: int) -> list[Number]:
+        at = self.layout.offsets[register]
+        return [self.indices[a][at[a],] if a in self.indices else first + at[a] for a, first in enumerate(self.first)]
+
+    def is_real(self, register: int) -> Flag:
+        """False for the layout's padding."""
+        at, cover = self.layout.offsets[register], self.layout.cover
+        return self.e.all(*(less(self.origin[a] + at[a], n) for a, n in enumerate(self.shape) if cover[a] > n))

@@ -1,0 +1,77 @@
+"""Loops, branches and roles. Each tile that they carry becomes its registers."""
+
+from collections.abc import Iterable
+
+from mlir import ir
+from mlir.dialects import nvvm
+
+from tilewright_dialect import types
+from tilewright_dialect.locations import error_at, source_lines
+from tilewright_dialect.structure import Branch, Role, blocks_of
+from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_lowering.analysis.footprint import round_up
+from tilewright_lowering.patterns.context import Context, Threads, pattern
+from tilewright_lowering.patterns.integers import Int, less
+from tilewright_lowering.transforms.assign_warps import launch_registers
+
+
+def _flat(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [register for value in values for register in ctx.registers(value)]
+
+
+def _flat_types(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Type]:
+    return [t for v in values for t in [ctx.e.register_type(types.dtype_of(v.type))] * ctx.layout(v).register_count]
+
+
+def _bind(ctx: Context, values: Iterable[ir.Value], registers: Iterable[ir.Value]) -> None:
+    remaining = iter(registers)
+    for value in values:
+        ctx.lowered[value] = [next(remaining) for _ in range(ctx.layout(value).register_count)]
+
+
+@pattern("scf.for", "scf.while", "scf.if", "scf.yield", "scf.condition")
+def lower_structured(operation: ir.Operation, ctx: Context) -> None:
+    result_types, operands = _flat_types(ctx, operation.results), _flat(ctx, operation.operands)
+    lowered = ir.Operation.create(operation.name, result_types, operands, regions=len(operation.regions))
+    was_slow = ctx.is_slow_path
+    for index, block in enumerate(blocks_of(operation)):
+        ctx.is_slow_path = was_slow or (
+            index == 1 and operation.name == Branch.OP_NAME and bool(Branch(operation).slow_else)
+        )
+        body = lowered.regions[index].blocks.append(*_flat_types(ctx, block.arguments))
+        _bind(ctx, block.arguments, body.arguments)
+        with ctx.e.inside(body):
+            ctx.lower([view.operation for view in block])
+    ctx.is_slow_path = was_slow
+    _bind(ctx, operation.results, lowered.results)
+
+
+@pattern(Role.OP_NAME)
+def refuse_nested_role(operation: ir.Operation, ctx: Context) -> None:
+    raise error_at(
+        operation.location, "this role is not at the top of its kernel", remedy="run --tile-split-roles first"
+    )
+
+
+def lower_roles(roles: list[Role], ctx: Context) -> None:
+    """One chain of if and else: `setmaxnreg` takes effect only where no path leads through two roles."""
+    role, *others = roles
+    span = round_up(role.warps, WARPGROUP_WARPS) if role.registers else role.warps
+    warp = ctx.block.warp
+
+    def run() -> None:
+        own = warp - role.first_warp
+        ctx.role = role
+        own = Int(ctx.e, own.value, 32, 0, role.warps - 1) if isinstance(own, Int) and role.warps > 1 else 0
+        ctx.threads = Threads(ctx.block.lane, own, role.warps)
+        ctx.lower([view.operation for view in role.body][:-1])
+        ctx.role, ctx.threads = None, ctx.block
+
+    def enter() -> None:
+        with ir.Location.file(*source_lines(role.operation.location)[0]):
+            if role.registers:
+                grows = role.registers >= launch_registers(ctx.kernel.warps)
+                nvvm.setmaxregister(role.registers, nvvm.SetMaxRegisterAction["increase" if grows else "decrease"])
+            ctx.e.when(span == role.warps or less(warp, role.first_warp + role.warps), run)
+
+    ctx.e.either(not others or less(warp, role.first_warp + span), enter, lambda: lower_roles(others, ctx))

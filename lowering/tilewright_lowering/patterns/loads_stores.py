@@ -1,0 +1,95 @@
+"""Loads, stores and atomics of tiles and scalars: vectors where that is right, single elements where not."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_lowering.analysis.placement import Placement, name_of, root_of
+from tilewright_lowering.analysis.shared_access import SharedAccess, plan_of
+from tilewright_lowering.patterns import accesses
+from tilewright_lowering.patterns.accesses import Elements
+from tilewright_lowering.patterns.addressing import Address, Memory, memory_of
+from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.emitter import Flag
+from tilewright_lowering.patterns.shared_tiles import load_matrices, planned_addresses, store_matrices
+
+
+class _Piece(NamedTuple):
+    """One instruction. With `matrices`, it is an `ldmatrix` or `stmatrix`."""
+
+    registers: Sequence[int]
+    address: Address
+    condition: Flag
+    matrices: SharedAccess | None = None
+
+
+def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequence[ir.Value] | None]) -> list[ir.Value]:
+    """Calls `move` on each piece, and gathers what it gives into the result's registers."""
+    e, place, dtype = ctx.e, Placement.of(op.tensor), types.dtype_of(op.data.type)
+    layout, view, team = ctx.layout(op.data, len(op.coords)), memory_of(op.tensor, ctx), ctx.team(place.is_per_warp)
+    elements = Elements(op, layout, team, ctx)
+    takes_part = isinstance(op, ops.Load) or ctx.holds_first_copy(layout, team)
+
+    def run(pieces: Iterator[_Piece]) -> list[ir.Value]:
+        results: dict[int, ir.Value] = {}
+        for piece in pieces:
+            results |= zip(piece.registers, move(piece) or (), strict=False)
+        return [results[register] for register in sorted(results)]
+
+    def checked(memory: Memory, width: int) -> Iterator[_Piece]:
+        for group in layout.runs(place.inner or 0, width):
+            coords = elements.coords(group[0])
+            yield _Piece(
+                group, memory.address(coords), e.all(takes_part, elements.is_real(group[0]), memory.contains(coords))
+            )
+
+    if types.is_shared(op.tensor.type) and (plan := plan_of(op, ctx.facts, ctx.target)):
+        places = zip(plan.groups, planned_addresses(plan, view, elements.start, team), strict=True)
+        matrices = None if plan.instruction == "vector" else plan
+        return run(_Piece(group, at, e.all(takes_part, elements.is_real(group[0])), matrices) for group, at in places)
+    is_fast, fast_view, width = False, view, 1
+    if (inner := place.inner) is not None and inner not in place.gathers and not isinstance(op, ops.AtomicAdd):
+        start, extent = elements.start[inner], elements.shape[inner]
+        width = accesses.widest_vector(dtype, view.origin[view.axes[inner]] + start, layout.run_along(inner), extent)
+        is_fast, fast_view = accesses.whole_vectors(view, inner, start, extent, width)
+    if not isinstance(is_fast, bool):
+        where = f"{name_of(root_of(op.tensor))}: a {width * dtype.itemsize}-byte vector is unaligned or crosses the view's edge"
+        ctx.note_slow_path(op, f"tested at run time, for {where}")
+    result_types = [e.register_type(dtype)] * layout.register_count * len(op.operation.results)
+    return e.either(is_fast, lambda: run(checked(fast_view, width)), lambda: run(checked(view, 1)), types=result_types)
+
+
+@pattern(ops.Load)
+def lower_load(op: ops.Load, ctx: Context) -> list[ir.Value]:
+    e, dtype, fill = ctx.e, types.dtype_of(op.result.type), ctx.scalar(op.fill)
+
+    def move(piece: _Piece) -> list[ir.Value]:
+        if piece.matrices:
+            return load_matrices(e, piece.matrices, piece.address, dtype)
+        return accesses.load(e, piece.address, piece.condition, fill, dtype, len(piece.registers))
+
+    return _lower(op, ctx, move)
+
+
+@pattern(ops.Store)
+def lower_store(op: ops.Store, ctx: Context) -> None:
+    dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
+
+    def move(piece: _Piece) -> None:
+        values = [registers[register] for register in piece.registers]
+        if piece.matrices:
+            store_matrices(ctx.e, piece.matrices, piece.address, values, dtype)
+        else:
+            accesses.store(ctx.e, piece.address, piece.condition, values, dtype)
+
+    _lower(op, ctx, move)
+
+
+@pattern(ops.AtomicAdd)
+def lower_atomic_add(op: ops.AtomicAdd, ctx: Context) -> list[ir.Value]:
+    dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
+    return _lower(
+        op, ctx, lambda p: [accesses.atomic_add(ctx.e, p.address, p.condition, registers[p.registers[0]], dtype)]
+    )

@@ -1,0 +1,138 @@
+"""Tensor and plain bulk copies."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from mlir import ir
+from mlir.dialects import nvgpu, nvvm
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.targets import Feature
+from tilewright_lowering.abi import tensor_map_of
+from tilewright_lowering.analysis.placement import Placement
+from tilewright_lowering.analysis.registers import transfer_layout
+from tilewright_lowering.analysis.tma_boxes import box_starts, split_axis
+from tilewright_lowering.patterns import nvgpu_values
+from tilewright_lowering.patterns.accesses import Elements
+from tilewright_lowering.patterns.addressing import SharedMemory, Window, memory_of, shared_address
+from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.grid import cluster_rank
+from tilewright_lowering.patterns.integers import Number, clamped, narrow, value_of
+from tilewright_lowering.patterns.mbarriers import signalled_by
+
+# A box that starts at either limit lies outside any tensor that has a map, as does one from further out.
+_COORDINATE_LIMITS = -(1 << 30), (1 << 31) - 512
+
+
+def _start_of(buffer: Window, coords: Sequence[Number]) -> ir.Value:
+    assert isinstance(buffer.base, SharedMemory)
+    offset = buffer.base.layout.unswizzled([narrow(position) for position in buffer.in_base(coords)])
+    return shared_address(buffer.e, buffer.base.offset + offset).pointer(buffer.e)
+
+
+def _boxes(op: ops.TmaLoad | ops.TmaStore, ctx: Context, shares: int = 1) -> Iterator[tuple[ir.Value, list[Number]]]:
+    """For each of this block's boxes: where it lies in shared memory, and its coordinates, innermost first."""
+    tensor, buffer, share = memory_of(op.tensor, ctx), memory_of(op.buffer, ctx), list(op.access_shape())
+    share[axis := split_axis(op.access_shape(), Placement.of(op.buffer))] //= shares
+    for start in box_starts(tuple(share), op.box):
+        at: list[Number] = list(start)
+        at[axis] += cluster_rank(ctx) * share[axis] if shares > 1 else 0
+        coords = tensor.in_base([ctx.integer(coord) + offset for coord, offset in zip(op.coords, at, strict=True)])
+        yield (
+            _start_of(buffer, at),
+            [clamped(coords[a], *_COORDINATE_LIMITS) for a in reversed(tensor_map_of(op).order)],
+        )
+
+
+def _for_nvgpu(op: ops.TmaLoad | ops.TmaStore, pointer: ir.Value, ctx: Context) -> tuple[ir.Value, ir.Value]:
+    e, tensor_map = ctx.e, tensor_map_of(op)
+    box = nvgpu_values.memref_type(tensor_map.box, types.dtype_of(op.buffer.type).itemsize, types.SHARED_SPACE)
+    swizzle = f"swizzle_{tensor_map.swizzle}b" if tensor_map.swizzle else "none"
+    descriptor = f"!nvgpu.tensormap.descriptor<tensor = {box}, swizzle = {swizzle}, l2promo = none, oob = zero, interleave = none>"
+    return nvgpu_values.described(e, pointer, len(tensor_map.box), box), nvgpu_values.cast_to(
+        e, ctx.tensor_maps[tensor_map], descriptor
+    )
+
+
+def _byte_count(op: ops.Transfer) -> int:
+    return math.prod(op.access_shape()) * types.dtype_of(op.buffer.type).itemsize
+
+
+@pattern(ops.TmaUsable)
+def lower_tma_usable(op: ops.TmaUsable, ctx: Context) -> list[ir.Value]:
+    e = ctx.e
+    if ctx.usable_maps is None:
+        return [e.flag(False)]
+    bit = e.binary("and", ctx.usable_maps, e.constant(1 << Placement.of(op.source).argument, 64))
+    return [e.compare("ne", bit, e.constant(0, 64))]
+
+
+@pattern(ops.TmaLoad, ops.BulkLoad)
+def lower_load(op: ops.TmaLoad | ops.BulkLoad, ctx: Context) -> None:
+    """Every block expects all the bytes, also those that others multicast to it."""
+    e, (barrier, arrives) = ctx.e, signalled_by(op, ctx)
+    size = e.constant(_byte_count(op))
+
+    def issue() -> None:
+        nvvm.mbarrier_expect_tx(barrier.pointer(e), size)
+        if isinstance(op, ops.BulkLoad):
+            source = memory_of(op.source, ctx).address([ctx.integer(coord) for coord in op.coords]).pointer(e)
+            target = _start_of(memory_of(op.target, ctx), [0] * len(op.coords))
+            nvvm.cp_async_bulk_shared_cluster_global(target, source, barrier.pointer(e), size)
+        else:
+            shares = ctx.kernel.cluster_size if op.multicast else 1
+            for pointer, coords in _boxes(op, ctx, shares):
+                load_box(op, pointer, coords, e.constant((1 << shares) - 1, 16) if op.multicast else None)
+        if arrives:
+            barrier.arrive(e)
+
+    def load_box(op: ops.TmaLoad, pointer: ir.Value, coords: list[Number], mask: ir.Value | None) -> None:
+        if ctx.target.has(Feature.MULTICAST):
+            (box, descriptor), (group, index) = _for_nvgpu(op, pointer, ctx), barrier.in_group(e)
+            nvgpu.tma_async_load(
+                box, group, descriptor, [nvgpu_values.index(e, c) for c in coords], index, multicast_mask=mask
+            )
+        else:  # NVGPU names only the cluster's memory, which is slow on such targets
+            where = ctx.tensor_maps[tensor_map_of(op)], [value_of(e, coord) for coord in coords]
+            nvvm.cp_async_bulk_tensor_shared_cluster_global(pointer, *where, barrier.pointer(e), [], is_cta_only=True)
+
+    ctx.as_leader(issue)
+
+
+@pattern(ops.TmaStore)
+def lower_tma_store(op: ops.TmaStore, ctx: Context) -> None:
+    e = ctx.e
+
+    def issue() -> None:
+        for pointer, coords in _boxes(op, ctx):
+            if op.accumulate:
+                tensor_map = ctx.tensor_maps[tensor_map_of(op)]
+                nvvm.cp_async_bulk_tensor_reduce(
+                    tensor_map, pointer, nvvm.TMAReduxKind.ADD, [value_of(e, c) for c in coords]
+                )
+            else:
+                nvgpu.tma_async_store(*_for_nvgpu(op, pointer, ctx), [nvgpu_values.index(e, c) for c in coords])
+
+    ctx.as_leader(issue, Placement.of(op.source).is_per_warp)
+
+
+@pattern(ops.BulkStore)
+def lower_bulk_store(op: ops.BulkStore, ctx: Context) -> None:
+    e, tensor, buffer, place = ctx.e, memory_of(op.target, ctx), memory_of(op.source, ctx), Placement.of(op.target)
+    if op.accumulate or place.inner is None:
+        raise op.error("this is no plain bulk store", remedy="let --tile-select-transfers choose")
+    size = e.constant(op.access_shape()[place.inner] * types.dtype_of(op.source.type).itemsize)
+
+    def store_row(coords: list[Number], row: Sequence[Number]) -> None:
+        source, target = _start_of(buffer, row), tensor.address(coords).pointer(e)
+        e.when(tensor.contains(coords), lambda: nvvm.cp_async_bulk_global_shared_cta(target, source, size))
+
+    if not place.gathers:
+        ctx.as_leader(lambda: store_row([ctx.integer(coord) for coord in op.coords], [0] * len(op.coords)))
+        return
+    rows = Elements(op, layout := transfer_layout(op), ctx.threads, ctx)
+    for register, at in enumerate(layout.offsets):
+        row = [origin + offset for origin, offset in zip(rows.origin, at, strict=True)]
+        is_mine = e.all(rows.is_real(register), ctx.holds_first_copy(layout, ctx.threads))
+        e.when(is_mine, partial(store_row, rows.coords(register), row))

@@ -1,0 +1,147 @@
+"""`wgmma`, with descriptors whose high word is a constant and whose low word only advances."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import nvvm
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import FLOAT32
+from tilewright_dialect.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
+from tilewright_dialect.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
+from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_lowering.analysis.placement import Placement, same
+from tilewright_lowering.patterns import fragments, inline_ptx
+from tilewright_lowering.patterns.addressing import SharedMemory, memory_of, shared_start
+from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.emitter import Emitter
+from tilewright_lowering.patterns.integers import Int, Number, narrow, value_of
+from tilewright_lowering.patterns.words import to_words
+
+_SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
+_ADDRESS_BITS = 18
+
+
+def descriptor_bits(layout: SharedLayout, is_transposed: bool) -> int:
+    """All of a descriptor but its start address."""
+    next_panel, next_rows = layout.rows * layout.panel, PATTERN_ROWS * layout.panel
+    leading, stride = next_panel, next_rows
+    if is_transposed and not layout.swizzle:
+        leading, stride = stride, leading
+    return (leading // CHUNK_BYTES) << 16 | (stride // CHUNK_BYTES) << 32 | _SWIZZLE_CODES[layout.swizzle] << 62
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """An operand in shared memory. `low` is the descriptor's low word for this warpgroup's first element."""
+
+    e: Emitter
+    layout: SharedLayout
+    axes: tuple[int, ...]
+    phase: Number  # along the inner axis
+    is_transposed: bool
+    low: Number
+
+    @staticmethod
+    def of(op: ops.Wgmma, view: ir.Value, depth_axis: int, own: Number, ctx: Context) -> "_Matrix":
+        e, memory, place = ctx.e, memory_of(view, ctx), Placement.of(view)
+        if not isinstance(memory.base, SharedMemory) or not (layout := memory.base.layout).panel:
+            raise op.error("no descriptor can address this operand", remedy="let --tile-select-mma arrange it")
+        is_transposed = place.inner != depth_axis
+        address = Int(e, e.convert("ptrtoint", shared_start(e), e.i32), 32, 0, (1 << 31) - 1, 1024)
+        encoded = address % (1 << _ADDRESS_BITS) // CHUNK_BYTES + descriptor_bits(layout, is_transposed) % (1 << 32)
+        start = [narrow(position) for position in memory.in_base([0, own] if depth_axis == 0 else [own, 0])]
+        # Steps along the inner axis are added apart, since they may cross into the next panel.
+        inner, start[layout.inner] = start[layout.inner], 0
+        low = encoded + (memory.base.offset + layout.unswizzled(start)) // CHUNK_BYTES
+        return _Matrix(e, layout, memory.axes, inner, is_transposed, low)
+
+    def descriptor(self, *coords: int) -> ir.Value:
+        e = self.e
+        position: list[Number] = [0] * len(self.layout.shape)
+        for axis, coord in zip(self.axes, coords, strict=True):
+            position[axis] = coord
+        position[self.layout.inner] += self.phase
+        low = value_of(e, self.low + self.layout.unswizzled(position) // CHUNK_BYTES)
+        high = descriptor_bits(self.layout, self.is_transposed) >> 32 << 32
+        return e.binary("or", e.convert("zext", low, e.i64), e.constant(high, 64))
+
+
+@pattern(ops.Wgmma)
+def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
+    e, grid, (m, n, k), layout = ctx.e, fragments.grid_of(op, ctx), op.sizes, ctx.layout(op.result)
+    if grid.rows % WARPGROUP_WARPS:
+        raise op.error("this layout splits a warpgroup", remedy="let --tile-select-mma choose the instruction")
+    a, b, total_type = (types.dtype_of(value.type) for value in (op.lhs, op.rhs, op.result))
+    width, depth, element = n // grid.columns, MMA_DEPTH_BYTES // a.itemsize, e.register_type(total_type)
+    columns, warp, depths = wgmma_columns(width), ctx.threads.warp, range(0, k, depth)
+    pieces = [(row, column) for row in range(0, m, MMA_ROWS * grid.rows) for column in range(0, width, columns)]
+    places = [fragments.accumulator_registers(layout, row, column, columns) for row, column in pieces]
+    rhs = _Matrix.of(op, op.rhs, 0, warp // grid.rows % grid.columns * width, ctx)
+    lhs = (
+        _Matrix.of(op, op.lhs, 1, warp % grid.rows // WARPGROUP_WARPS * WGMMA_ROWS, ctx)
+        if types.is_shared(op.lhs.type)
+        else None
+    )
+    held: dict[tuple[int, int], list[ir.Value]] = {}
+    for row, at in dict.fromkeys((row, at) for row, _ in pieces for at in depths) if lhs is None else ():
+        registers = fragments.lhs_registers(ctx.layout(op.lhs), row, at, a.itemsize)
+        held[row, at] = inline_ptx.pinned(e, to_words(e, [ctx.registers(op.lhs)[r] for r in registers], a))
+    result = list(ctx.registers(op.acc)) if op.acc is not None else [e.undefined(element)] * layout.register_count
+    totals = [[result[register] for register in registers] for registers in places]
+    if op.fence:
+        totals = [inline_ptx.pinned(e, total) for total in totals]
+        nvvm.wgmma_fence_aligned()
+    kinds = ["f32" if total_type == FLOAT32 else "s32", fragments.ptx_type(a), fragments.ptx_type(b)]
+    for (row, column), registers, total in zip(pieces, places, totals, strict=True):
+        packed = e.pack(total) if lhs else None
+        for at in depths:
+            adds = op.acc is not None or at > 0
+            if lhs and packed:
+                operands = lhs.descriptor(row, at), rhs.descriptor(at, column)
+                packed = _from_shared(e, packed, operands, (columns, depth), kinds, adds, lhs, rhs)
+            else:
+                scales = [1, 1] * (total_type == FLOAT32) + [int(rhs.is_transposed)] * (a.itemsize == 2)
+                form = f"m{WGMMA_ROWS}n{columns}k{depth}.{'.'.join(kinds)}"
+                total = inline_ptx.wgmma_from_registers(
+                    e, form, total, held[row, at], rhs.descriptor(at, column), [int(adds), *scales]
+                )
+        for register, value in zip(registers, e.unpack(packed, element, len(total)) if packed else total, strict=True):
+            result[register] = value
+    nvvm.wgmma_commit_group_sync_aligned()
+    ctx.products_in_flight = [(None if same(value, op.acc) else value, runs) for value, runs in ctx.products_in_flight]
+    ctx.products_in_flight.append((op.result, places))
+    return result
+
+
+def _from_shared(
+    e: Emitter,
+    total: ir.Value,
+    descriptors: tuple[ir.Value, ir.Value],
+    sizes: tuple[int, int],
+    kinds: list[str],
+    adds: bool,
+    lhs: _Matrix,
+    rhs: _Matrix,
+) -> ir.Value:
+    shape = e.attribute(f"#nvvm.shape<m = {WGMMA_ROWS}, n = {sizes[0]}, k = {sizes[1]}>")
+    d, a, b = (nvvm.WGMMATypes[kind] for kind in kinds)
+    scales = nvvm.WGMMAScaleOut["one" if adds else "zero"], nvvm.WGMMAScaleIn.one, nvvm.WGMMAScaleIn.one
+    majors = (
+        nvvm.MMALayout["col" if lhs.is_transposed else "row"],
+        nvvm.MMALayout["row" if rhs.is_transposed else "col"],
+    )
+    return nvvm.wgmma_mma_async(total.type, total, *descriptors, shape, a, b, d, *scales, *majors)
+
+
+def wait_for_products(pending: int, ctx: Context) -> None:
+    """Pins the finished accumulators after the wait, so that nothing is moved up to read them early."""
+    nvvm.wgmma_wait_group_sync_aligned(pending)
+    finished = max(len(ctx.products_in_flight) - pending, 0)
+    for value, runs in ctx.products_in_flight[:finished]:
+        if value is not None:
+            registers = ctx.lowered[value] = list(ctx.registers(value))
+            for run in runs:
+                for register, pinned in zip(run, inline_ptx.pinned(ctx.e, [registers[r] for r in run]), strict=True):
+                    registers[register] = pinned
+    del ctx.products_in_flight[:finished]

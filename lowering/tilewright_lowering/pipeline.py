@@ -1,0 +1,124 @@
+"""The passes in order, and the ways to run them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from mlir import ir
+from mlir.dialects import gpu
+from mlir.passmanager import PassManager
+
+from tilewright_dialect.definition import TEXT
+from tilewright_dialect.locations import error_at
+from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import WARP_SIZE
+from tilewright_lowering import abi
+from tilewright_lowering.convert import SLOW_PATHS
+from tilewright_lowering.explain import explain
+from tilewright_lowering.interface import STAGES, Compiled, Options
+from tilewright_lowering.parsing import parse
+from tilewright_lowering.passes import PASSES
+
+# Importing a module registers its pass.
+from tilewright_lowering.sync import infer, verify  # noqa: F401
+from tilewright_lowering.transforms import (  # noqa: F401
+    allocate,
+    assign_layouts,
+    assign_swizzles,
+    assign_warps,
+    bypass_registers,
+    canonicalize,
+    expand_exchanges,
+    flatten_views,
+    fuse_multiply_add,
+    pipeline_loops,
+    release_early,
+    select_mma,
+    select_transfers,
+    split_roles,
+    stage_stores,
+)
+from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
+
+__all__ = ["PIPELINES", "compile_module", "ir_at", "parse"]
+
+_STEPS: dict[str, tuple[str, ...]] = {
+    "tile": ("tile-verify",),
+    "scheduled": (
+        "tile-fuse-multiply-add",
+        "tile-flatten-views",
+        "tile-canonicalize",
+        "tile-assign-layouts",
+        "tile-pipeline-loops",
+        "tile-split-roles",
+        "tile-assign-layouts",
+        "tile-bypass-registers",
+        "tile-assign-swizzles",
+        "tile-select-mma",
+        "tile-stage-stores",
+        "tile-select-transfers",
+        "tile-assign-layouts",
+        "tile-expand-exchanges",
+        "tile-canonicalize",
+        "tile-release-early",
+        "tile-allocate",
+        "tile-assign-warps",
+    ),
+    "synced": ("tile-infer-sync", "tile-verify-sync"),
+    "nvgpu": ("convert-tile-to-nvgpu",),
+    "nvvm": ("convert-nvgpu-to-nvvm",),
+    "ptx": (
+        "convert-scf-to-cf",
+        "convert-nvvm-to-llvm",
+        "convert-arith-to-llvm",
+        "convert-cf-to-llvm",
+        "reconcile-unrealized-casts",
+        "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}",
+        "gpu-module-to-binary{format=isa}",
+    ),
+}
+
+# For each stage, all the passes that lead to it from front-end IR.
+PIPELINES = dict(zip(STAGES, accumulate(_STEPS[stage] for stage in STAGES), strict=True))
+
+
+def run_passes(module: ir.Module, names: Sequence[str], options: Options) -> None:
+    with module.context:
+        manager = PassManager("builtin.module")
+        for name in names:
+            if name in PASSES:
+                PASSES[name].add_to(manager, options)
+            else:
+                manager.add(name)
+        manager.enable_verifier(any(name in PASSES for name in names))
+        manager.run(module.operation)
+
+
+def compile_module(module: ir.Module, options: Options) -> Compiled:
+    """Lowers, in place, a module that holds one kernel."""
+    run_passes(module, _STEPS["tile"], options)
+    if (count := len(Kernel.all_in(module.operation))) != 1:
+        cause = f"it has {count} func.func ops"
+        raise error_at(
+            module.operation.location, "the IR must hold one kernel", cause=cause, remedy="compile each alone"
+        )
+    run_passes(module, _STEPS["scheduled"] + _STEPS["synced"], options)
+    with module.context, module.operation.location:
+        [kernel] = Kernel.all_in(module.operation)
+        signature = abi.entry_name(kernel), abi.parameters_of(kernel), abi.tensor_maps_of(kernel)
+        launch = kernel.warps * WARP_SIZE, kernel.shared_bytes, kernel.cluster, kernel.persistent, kernel.pdl
+        explanation = explain(kernel, options.target)
+    run_passes(module, _STEPS["nvgpu"], options)
+    attributes = module.body.operations[0].attributes
+    notes = [f"  {TEXT.decode(note)}" for note in attributes[SLOW_PATHS]] if SLOW_PATHS in attributes else []
+    run_passes(module, _STEPS["nvvm"] + _STEPS["ptx"], options)
+    ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.decode().rstrip("\0")
+    return Compiled(ptx, *signature, *launch, "\n".join([explanation, *notes]) + "\n")
+
+
+def ir_at(text: str, options: Options, stage: str, name: str = "<ir>") -> str:
+    """What front-end IR has become by `stage`."""
+    module = parse(text, name)
+    if stage == "ptx":
+        return compile_module(module, options).ptx
+    run_passes(module, PIPELINES[stage], options)
+    return str(module)

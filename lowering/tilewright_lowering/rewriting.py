@@ -1,0 +1,170 @@
+"""Editing IR safely.
+
+A handle to an erased op crashes the process or silently reads another op. So a pass makes all its changes
+first, and erases last, through `erase` or `keep_only`.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.structure import blocks_of, walk
+from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
+
+
+@contextmanager
+def before(operation: ir.Operation, location: ir.Location | None = None) -> Iterator[None]:
+    """Builds in front of `operation`, at its location."""
+    with ir.InsertionPoint(operation), location or operation.location:
+        yield
+
+
+@contextmanager
+def after(operation: ir.Operation) -> Iterator[None]:
+    with ir.InsertionPoint.after(operation), operation.location:
+        yield
+
+
+@contextmanager
+def building(block: ir.Block) -> Iterator[None]:
+    """Builds the body of a new `scf` op that carries no values."""
+    with ir.InsertionPoint(block):
+        yield
+        ir.Operation.create("scf.yield")
+
+
+def new_branch(condition: ir.Value, has_else: bool = False) -> ir.Operation:
+    branch = ir.Operation.create("scf.if", [], [condition], regions=2).operation
+    for index in range(1 + has_else):
+        branch.regions[index].blocks.append()
+    return branch
+
+
+def users(value: ir.Value) -> list[Op | None]:
+    """One entry for each use; None for an op of another dialect."""
+    return [as_tile_op(use.owner) for use in value.uses]
+
+
+def statements(block: ir.Block) -> list[ir.Operation]:
+    """The ops of `block` but its terminator."""
+    return [view.operation for view in block][:-1]
+
+
+def with_nested(operation: ir.Operation) -> list[ir.Operation]:
+    return [operation, *(nested for block in blocks_of(operation) for nested in walk(block))]
+
+
+def clone(operations: Iterable[ir.Operation], mapping: dict[ir.Value, ir.Value]) -> dict[ir.Operation, ir.Operation]:
+    """Copies ops to the insertion point with operands replaced by `mapping`. Gives each op's copy, nested ones too."""
+    copies: dict[ir.Operation, ir.Operation] = {}
+    for operation in operations:
+        copy = operation.clone().operation
+        for old, new in zip(with_nested(operation), with_nested(copy), strict=True):
+            copies[old] = new
+            for index, operand in enumerate(new.operands):
+                if operand in mapping:
+                    new.operands[index] = mapping[operand]
+        mapping |= dict(zip(operation.results, copy.results, strict=True))
+    return copies
+
+
+def erase(operations: Iterable[ir.Operation]) -> None:
+    """Erases ops given in program order, none of them inside another."""
+    for operation in reversed(list(operations)):
+        assert not any(any(True for _ in result.uses) for result in operation.results), operation.name
+        operation.erase()
+
+
+def inline(operation: ir.Operation, block: ir.Block) -> None:
+    """Moves the contents of one of an op's blocks in front of it, leaving the op unused."""
+    for nested in statements(block):
+        nested.move_before(operation)
+    for result, value in zip(operation.results, terminator(block).operands, strict=True):
+        result.replace_all_uses_with(value)
+
+
+def remove_dead_code(container: ir.Operation) -> None:
+    everything = with_nested(container)[1:]
+    keep_only(container, [o for o in everything if (op := as_tile_op(o)) and not op.is_removable])
+
+
+def keep_only(container: ir.Operation, wanted: Iterable[ir.Operation]) -> None:
+    """Erases all in `container` that `wanted` does not depend on, values that loops and branches carry included."""
+    live = backward_slice(wanted, container)
+    plans = [_plan(block, live) for block in blocks_of(container)]
+    for plan in plans:
+        _sweep(plan)
+
+
+@dataclass
+class _Verdict:
+    """What becomes of one op, settled before anything is erased."""
+
+    operation: ir.Operation
+    is_live: bool
+    results: list[bool]
+    arguments: list[list[bool]]
+    blocks: list[list["_Verdict"]]
+
+
+def _plan(block: ir.Block, live: Slice) -> list[_Verdict]:
+    verdicts = []
+    for operation in statements(block):
+        is_live = operation in live.operations
+        if nested := blocks_of(operation) if is_live else []:
+            arguments = [[argument in live.values for argument in inner.arguments] for inner in nested]
+            results = [result in live.values for result in operation.results]
+            verdicts.append(_Verdict(operation, True, results, arguments, [_plan(inner, live) for inner in nested]))
+        elif not is_live:
+            verdicts.append(_Verdict(operation, False, [], [], []))
+    return verdicts
+
+
+def _sweep(verdicts: list[_Verdict]) -> None:
+    for verdict in reversed(verdicts):
+        if not verdict.is_live:
+            erase([verdict.operation])
+        else:
+            _slim(verdict)
+
+
+def _rebuilt(operation: ir.Operation, operands: list[bool], results: list[bool]) -> ir.Operation:
+    attributes = operation.attributes
+    with before(operation):
+        return ir.Operation.create(
+            operation.name,
+            [result.type for result, keep in zip(operation.results, results, strict=True) if keep],
+            [operand for operand, keep in zip(operation.operands, operands, strict=True) if keep],
+            {attributes[index].name: attributes[index].attr for index in range(len(attributes))},
+            regions=len(operation.regions),
+        ).operation
+
+
+def _slim(verdict: _Verdict) -> None:
+    operation, results, arguments = verdict.operation, verdict.results, verdict.arguments
+    blocks = blocks_of(operation)
+    operands, yielded = [True] * len(operation.operands), [results] * len(blocks)
+    if operation.name == "scf.for":
+        operands, arguments = [True] * 3 + results, [[True, *results]]
+    elif operation.name == "scf.while":
+        operands, yielded = arguments[0], [[True, *results], arguments[0]]
+    for block, kept, nested in zip(blocks, yielded, verdict.blocks, strict=True):
+        if not all(kept):
+            _rebuilt(old_end := terminator(block), kept, [])
+            old_end.erase()
+        _sweep(nested)
+    if all(operands) and all(results):
+        return
+    slimmed = _rebuilt(operation, operands, results)
+    for index, (block, kept) in enumerate(zip(blocks, arguments, strict=True)):
+        for position in reversed(range(len(kept))):
+            if not kept[position]:
+                block.erase_argument(position)
+        block.append_to(slimmed.regions[index])
+    kept_results = [result for result, keep in zip(operation.results, results, strict=True) if keep]
+    for old, new in zip(kept_results, slimmed.results, strict=True):
+        old.replace_all_uses_with(new)
+    erase([operation])

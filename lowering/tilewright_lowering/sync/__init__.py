@@ -1,0 +1,1 @@
+"""Synchronisation: a model of what is pending in each role, a pass that places it, and a pass that proves it."""

@@ -1,0 +1,61 @@
+"""Lays the roles out over the block's warps, and shares the registers among them."""
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.locations import error_at
+from tilewright_dialect.structure import Kernel, Role, walk
+from tilewright_dialect.targets import MAX_WARPS, REGISTERS_PER_BLOCK, WARP_SIZE, WARPGROUP_WARPS, Feature
+from tilewright_lowering.analysis.footprint import round_up
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+
+MAX_ROLES = 14  # of the 16 named barriers, one is the block's and one is for rendezvous
+_MOST_REGISTERS = 240
+_FOR_SCALARS, _FOR_SMALL_TILES = 40, 72
+_SMALL_TILE = 16
+
+
+@kernel_pass("tile-assign-warps")
+def assign_warps(kernel: Kernel, options: Options) -> None:
+    """Number each role's warps. Where registers are short, pad roles to warpgroups and move registers between them."""
+    roles = sorted(kernel.roles, key=lambda role: (role.warps % WARPGROUP_WARPS != 0, -role.warps))
+    padded = [round_up(role.warps, WARPGROUP_WARPS) for role in roles]
+    registers = _split_registers(roles, padded) if options.target.has(Feature.SETMAXNREG) else None
+    total = 0
+    for index, role in enumerate(roles):
+        role.first_warp, role.registers = total, registers[index] if registers else 0
+        total += padded[index] if registers else role.warps
+        if total > MAX_WARPS or index >= MAX_ROLES:
+            raise error_at(
+                role.operation.location,
+                "the roles do not fit in a block",
+                cause=f"{len(roles)} roles ask for {sum(r.warps for r in roles)} warps, "
+                f"and the limits are {MAX_ROLES} and {MAX_WARPS}",
+                remedy="use fewer or narrower roles",
+            )
+    kernel.warps = total or 1
+
+
+def launch_registers(warps: int) -> int:
+    return REGISTERS_PER_BLOCK // (warps * WARP_SIZE) // 8 * 8
+
+
+def _modest_need(role: Role) -> int | None:
+    """The registers that suffice for a role that only moves data."""
+    operations = list(walk(role.body))
+    layouts = [layout for op in operations for result in op.results if (layout := types.layout_of(result.type))]
+    if any(op.name in (ops.Wgmma.name, ops.MmaSync.name) for op in operations):
+        return None
+    if not layouts:
+        return _FOR_SCALARS
+    return _FOR_SMALL_TILES if all(layout.register_count <= _SMALL_TILE for layout in layouts) else None
+
+
+def _split_registers(roles: list[Role], padded: list[int]) -> list[int] | None:
+    if not 0 < sum(padded) <= MAX_WARPS or (start := launch_registers(sum(padded))) >= _MOST_REGISTERS:
+        return None
+    needs = [need if (need := _modest_need(role)) and need < start else None for role in roles]
+    hungry = sum(warps for warps, need in zip(padded, needs, strict=True) if need is None)
+    left = start * sum(padded) - sum(warps * need for warps, need in zip(padded, needs, strict=True) if need)
+    if not hungry or (share := min(left // hungry // 8 * 8, _MOST_REGISTERS)) <= start:
+        return None
+    return [need or share for need in needs]

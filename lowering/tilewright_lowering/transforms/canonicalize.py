@@ -1,0 +1,88 @@
+"""Folding, merging and dead-code removal. MLIR's own passes leave IRDL ops alone, since those have no traits."""
+
+from collections import ChainMap
+from collections.abc import Hashable
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.structure import Branch, Kernel, Role, blocks_of
+from tilewright_lowering.analysis.facts import Facts, is_integer_scalar
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.rewriting import before, inline, remove_dead_code, statements, with_nested
+
+Known = ChainMap[Hashable, ir.Value]
+
+
+@kernel_pass("tile-canonicalize")
+def canonicalize(kernel: Kernel, options: Options) -> None:
+    """Fold integer scalars by their ranges and factors, settle constant branches, merge equal ops, drop dead ones."""
+    settled: list[ir.Operation] = []
+    _simplify(statements(kernel.body), ChainMap(), Facts(), settled)
+    for branch in settled:
+        branch.erase()
+    remove_dead_code(kernel.operation)
+
+
+def _simplify(operations: list[ir.Operation], known: Known, facts: Facts, settled: list[ir.Operation]) -> None:
+    for operation in operations:
+        if op := as_tile_op(operation):
+            if op.is_pure and not isinstance(op, ops.Gather):
+                _merge(op, known, facts)
+        elif (taken := _taken_blocks(operation, facts)) is not None:
+            for block in taken:
+                contents = statements(block)
+                inline(operation, block)
+                _simplify(contents, known, facts, settled)
+            settled.append(operation)
+        else:
+            for block in blocks_of(operation):
+                _simplify(statements(block), known.new_child(), facts, settled)
+
+
+def _taken_blocks(operation: ir.Operation, facts: Facts) -> list[ir.Block] | None:
+    """What is left of a branch with a constant condition."""
+    if operation.name != Branch.OP_NAME or (condition := facts.constant(operation.operands[0])) is None:
+        return None
+    if any(nested.name == Role.OP_NAME for nested in with_nested(operation)):
+        return None
+    return list(operation.regions[1 - condition])
+
+
+def _merge(op: Op, known: Known, facts: Facts) -> None:
+    operation, result = op.operation, op.operation.result
+    key: Hashable
+    if is_integer_scalar(result) and not isinstance(op, ops.Dim | ops.Position | ops.MultipleOf):
+        key = (result.type, facts.form(result))
+        if key not in known and not isinstance(op, ops.Constant) and (number := facts.constant(result)) is not None:
+            with before(operation):
+                known[key] = ops.Constant.of(number, types.dtype_of(result.type))
+        for operand in operation.operands:
+            if operand.type == result.type and facts.form(operand) == facts.form(result):
+                known.setdefault(key, operand)
+        if key in known:
+            result.replace_all_uses_with(known[key])
+            return
+        known[key] = result
+    if (same := _identity(op, facts)) is not None:
+        result.replace_all_uses_with(same)
+        return
+    attributes = tuple(operation.attributes[index].attr for index in range(len(operation.attributes)))
+    key = (operation.name, result.type, attributes, tuple(operation.operands))
+    if known.setdefault(key, result) != result:
+        result.replace_all_uses_with(known[key])
+
+
+def _identity(op: Op, facts: Facts) -> ir.Value | None:
+    """The operand that `op` gives back unchanged."""
+    match op:
+        case ops.Conversion() | ops.Broadcast() | ops.Reshape() | ops.ConvertLayout():
+            return op.source if op.source.type == op.result.type else None
+        case ops.Select() if is_integer_scalar(op.condition) and (chosen := facts.constant(op.condition)) is not None:
+            return op.if_true if chosen else op.if_false
+        case ops.Window() if op.source.type == op.result.type and op.axes == tuple(range(len(op.origin))):
+            bounds = [facts.constant(bound) for bound in op.bounds]
+            return op.source if bounds == [0] * len(op.axes) + list(types.shape_of(op.source.type)) else None
+    return None

@@ -1,0 +1,106 @@
+"""Sends accumulators to global memory through small buffers, one for each warp."""
+
+from itertools import cycle
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import DType
+from tilewright_dialect.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid, is_accumulator
+from tilewright_dialect.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, SharedLayout
+from tilewright_dialect.structure import Kernel, Role
+from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering import scalars
+from tilewright_lowering.analysis.footprint import spare_bytes
+from tilewright_lowering.analysis.placement import Placement, tile_ops
+from tilewright_lowering.analysis.registers import assigned_layout
+from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.rewriting import before, erase, users
+from tilewright_lowering.scalars import Scalar
+from tilewright_lowering.windows import new_buffer, store_whole
+
+_MAX_BUFFERS = 2
+_WIDEST_ROW = 512
+_ONE_WARP = WarpGrid(1, 1, 1)
+
+Write = ops.Store | ops.AtomicAdd
+
+
+@kernel_pass("tile-stage-stores")
+def stage_stores(kernel: Kernel, options: Options) -> None:
+    """With TMA, let each warp write its rows of an accumulator to a buffer of its own, and store that in bulk.
+
+    Warps then wait for no one else, and the buffers take what shared memory is left over.
+    """
+    if not options.target.has(Feature.TMA):
+        return
+    spare, replaced = spare_bytes(kernel, options.target), []
+    for role in kernel.roles:
+        pools: dict[tuple[int, DType], cycle[ir.Value]] = {}
+        for op in tile_ops(role.body):
+            if not isinstance(op, Write) or not _is_worth_staging(op):
+                continue
+            grid, dtype = WarpGrid.of(assigned_layout(op.value)), types.dtype_of(op.value.type)
+            key = (op.access_shape()[1] // grid.columns, dtype)
+            if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
+                count = min(_MAX_BUFFERS, spare // role.warps // layout.size)
+                spare -= count * role.warps * layout.size
+                pools[key] = _new_pool(role, op, layout, count)
+            if key in pools:
+                with before(op.operation):
+                    _stage(op, grid, pools[key])
+                replaced.append(op.operation)
+    erase(replaced)
+
+
+def _is_worth_staging(op: Write) -> bool:
+    layout = types.layout_of(op.value.type)
+    if not layout or layout.has_copies or not is_accumulator(layout, op.access_shape()):
+        return False
+    if not types.is_global(op.target.type) or (isinstance(op, ops.AtomicAdd) and users(op.result)):
+        return False
+    place = Placement.of(op.target)
+    return place.is_aligned and place.inner == 1 and not place.gathers and not place.is_regrouped
+
+
+def _buffer_layout(width: int, dtype: DType, budget: int, target: Target) -> SharedLayout | None:
+    """A warp's buffer: the widest panels that are written without bank conflicts, and as many as suit."""
+    itemsize = dtype.itemsize
+    for panel in (128, 64, 32, CHUNK_BYTES):
+        limit = min(budget // MMA_ROWS, panel if panel == MAX_PANEL_BYTES else _WIDEST_ROW)
+        widths = [w for w in range(MMA_COLUMNS, limit // itemsize + 1, MMA_COLUMNS) if width % w == 0]
+        for columns in reversed([w for w in widths if w * itemsize % panel == 0]):
+            layout, part = (
+                SharedLayout((MMA_ROWS, columns), itemsize, 1, panel),
+                _ONE_WARP.accumulator(MMA_ROWS, columns),
+            )
+            plan = plan_access(part, layout.shape, layout, allows_matrices(part, True, target))
+            if plan and not plan.conflicts:
+                return layout
+    return None
+
+
+def _new_pool(role: Role, op: Write, layout: SharedLayout, count: int) -> "cycle[ir.Value]":
+    with ir.InsertionPoint.at_block_begin(role.body), op.operation.location:
+        return cycle(
+            [new_buffer(layout, types.dtype_of(op.value.type), "staging", per_warp=True) for _ in range(count)]
+        )
+
+
+def _stage(op: Write, grid: WarpGrid, pool: "cycle[ir.Value]") -> None:
+    (rows, columns), warp = op.access_shape(), Scalar(ops.WarpId.build())
+    width = columns // grid.columns
+    top = Scalar(op.coords[0]) + warp % grid.rows * MMA_ROWS
+    left = Scalar(op.coords[1]) + warp // grid.rows * width
+    for row in range(0, rows, MMA_ROWS * grid.rows):
+        column = 0
+        while column < width:
+            buffer = next(pool)
+            shape = types.shape_of(buffer.type)
+            type_ = types.tile_type(shape, types.dtype_of(buffer.type), _ONE_WARP.accumulator(*shape))
+            store_whole(ops.WarpPart.build(op.value, type=type_, starts=(row, column)), buffer)
+            coords = scalars.values([top + row, left + column])
+            ops.StoreBuffer.create(buffer, op.target, coords, accumulate=isinstance(op, ops.AtomicAdd))
+            column += shape[1]

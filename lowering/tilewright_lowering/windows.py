@@ -1,0 +1,100 @@
+"""Builds views in their flattened form, and whole-buffer accesses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import producer
+from tilewright_dialect.dtypes import DType
+from tilewright_dialect.layout import Shape
+from tilewright_dialect.ops.memory import gathers_of
+from tilewright_dialect.shared_layout import SharedLayout
+from tilewright_lowering import scalars
+from tilewright_lowering.scalars import Scalar
+
+
+def _with(items: tuple[Scalar, ...], index: int, item: Scalar) -> tuple[Scalar, ...]:
+    return (*items[:index], item, *items[index + 1 :])
+
+
+@dataclass(frozen=True)
+class Box:
+    """A window in the making. Its methods build scalar arithmetic at the insertion point."""
+
+    base: ir.Value
+    origin: tuple[Scalar, ...]
+    axes: tuple[int, ...]
+    sizes: tuple[Scalar, ...]
+
+    @staticmethod
+    def of(view: ir.Value) -> "Box":
+        if isinstance(op := producer(view), ops.Window):
+            return Box(op.source, tuple(map(Scalar, op.origin)), op.axes, tuple(map(Scalar, op.sizes)))
+        axes = tuple(range(types.rank_of(view.type)))
+        if isinstance(op, ops.Regroup):
+            sizes = tuple(Scalar(size).at_least(0) for size in op.sizes)
+        else:
+            sizes = tuple(scalars.extent(view, axis) for axis in axes)
+        return Box(view, (Scalar(0),) * len(axes), axes, sizes)
+
+    def moved(self, axis: int, distance: Scalar, size: Scalar) -> "Box":
+        """Trusts that the result lies inside this box."""
+        along = self.axes[axis]
+        origin = _with(self.origin, along, self.origin[along] + distance)
+        return replace(self, origin=origin, sizes=_with(self.sizes, axis, size))
+
+    def sliced(self, axis: int, start: Scalar, stop: Scalar) -> "Box":
+        start = start.at_least(0).at_most(self.sizes[axis])
+        return self.moved(axis, start, stop.at_least(start).at_most(self.sizes[axis]) - start)
+
+    def indexed(self, axis: int, position: Scalar) -> "Box":
+        is_inside = (position >= 0) & (position < self.sizes[axis])
+        rest = self.moved(axis, position, position).permuted([a for a in range(len(self.axes)) if a != axis])
+        return replace(rest, sizes=_with(rest.sizes, 0, is_inside.choose(rest.sizes[0], 0)))
+
+    def permuted(self, order: Sequence[int]) -> "Box":
+        return replace(self, axes=tuple(self.axes[a] for a in order), sizes=tuple(self.sizes[a] for a in order))
+
+    def part(self, starts: Sequence[Scalar | ir.Value | int], shape: Shape) -> "Box":
+        """Trusts that the result lies inside this box."""
+        box = self
+        for axis, (start, extent) in enumerate(zip(starts, shape, strict=True)):
+            box = box.moved(axis, Scalar(start), Scalar(extent))
+        return box
+
+    def build(self, extents: Sequence[int | None]) -> ir.Value:
+        unit = types.unit_axis_of(self.base.type)
+        type_ = types.view_type(self.base.type, extents, self.axes.index(unit) if unit in self.axes else None)
+        return ops.Window.build(self.base, scalars.values(self.origin + self.sizes), type=type_, axes=self.axes)
+
+
+def new_buffer(layout: SharedLayout, dtype: DType, label: str, per_warp: bool = False) -> ir.Value:
+    type_ = types.shared_type(layout.shape, dtype)
+    return ops.Shared.build(type=type_, label=label, inner=layout.inner, panel=layout.panel, per_warp=per_warp)
+
+
+def store_whole(value: ir.Value, buffer: ir.Value) -> None:
+    ops.Store.create(value, buffer, scalars.zeros(types.rank_of(buffer.type)))
+
+
+def load_at(view: ir.Value, coords: Sequence[Scalar | ir.Value | int], type_: ir.Type) -> ir.Value:
+    return ops.Load.build(view, ops.Constant.of(0, types.dtype_of(type_)), scalars.values(coords), type=type_)
+
+
+def load_whole(buffer: ir.Value, type_: ir.Type) -> ir.Value:
+    return load_at(buffer, scalars.zeros(types.rank_of(buffer.type)), type_)
+
+
+def fills_with_zero(load: ops.Load) -> bool:
+    fill = producer(load.fill)
+    return isinstance(fill, ops.Constant) and str(fill.number) in ("0", "0.0")  # not -0.0
+
+
+def fresh_gathers(view: ir.Value) -> ir.Value:
+    """The same view through gathers of its own, since each access wants its indices in its own layout."""
+    view, gathers = gathers_of(view)
+    for axis, gather in sorted(gathers.items()):
+        view = ops.Gather.build(view, gather.indices, axis=axis)
+    return view
