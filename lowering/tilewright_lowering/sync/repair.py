@@ -90,6 +90,8 @@ class Repairer:
             outermost = [_with_its_branches(node, hazard.entry.access.statement) for hazard in hazards]
             node = next(statement for statement in node.enclosing() if statement in outermost)
             body, index = node.home, node.home.index(node)
+        if is_handover:  # fence while a product still runs, not after it
+            hazards = [h for h in hazards if h.entry.access.effect.until is not Completion.MMA_GROUP] or hazards
         slot = node.operand if isinstance(node, Step) and is_handover else None
         body[index:index] = _steps(
             hazards, location, slot=slot if isinstance(slot and producer(slot), ops.Put) else None
@@ -124,7 +126,7 @@ class Repairer:
     def trim(self) -> None:
         """A step placed for one iteration can make one placed for another needless, or let two share a barrier."""
         for body in list(self._bodies()):
-            barriers = [node for node in body if _is_new(node, ops.Barrier)]
+            barriers = [node for node in body if _is_new(node, ops.Barrier) and node.attributes["scope"] == "role"]
             for first, second in zip(barriers, barriers[1:], strict=False):
                 if first in body and (trial := _merged(body, first, second)):
                     self._is_safe_as(body, trial)
@@ -163,7 +165,7 @@ def _merged(body: Body, first: Statement | Step, second: Statement | Step) -> Bo
             if attributes["pending"] < 0:
                 return None
         moved.append(Step(step.kind, step.location, attributes))
-    if not moved or first.attributes["scope"] != second.attributes["scope"]:
+    if not moved:
         return None
     return [*body[:start], *moved, first, *between, *body[stop + 1 :]]
 
