@@ -18,15 +18,16 @@ from tilewright_lowering.interface import Options, Parameter
 
 def _program(module: ir.Module, options: Options) -> Program:
     text = module.operation.get_asm(enable_debug_info=True)
-    kernels = Kernel.all_in(module.operation)
-    where = source_lines((kernels[0] if kernels else module).operation.location)[0]
+    # Noted first, as compiling consumes the module. It also refuses any other number of kernels than one.
+    found = [(kernel.name, source_lines(kernel.operation.location)[0]) for kernel in Kernel.all_in(module.operation)]
     compiled = pipeline.compile_module(module, options)
 
     @functools.cache
     def ir_at(stage: str) -> str:
         return text if stage == "tile" else pipeline.ir_at(text, options, stage)
 
-    return Program(compiled.entry, compiled, options.target, where, ir_at)
+    ((name, where),) = found
+    return Program(name, compiled, options.target, where, ir_at)
 
 
 def from_function(

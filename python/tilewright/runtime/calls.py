@@ -77,7 +77,7 @@ class Call:
         if 0 in extents:
             return
         if simulated:
-            simulated.launch(program.compiled, extents, self._arguments)
+            simulated.launch(program.name, program.compiled, extents, self._arguments)
         else:
             function, parameters, current_stream = self._on_gpu
             function.launch(extents, current_stream(self._device) if stream is None else stream, parameters)

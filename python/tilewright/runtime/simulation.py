@@ -47,7 +47,7 @@ class Simulation:
     def __exit__(self, *exception: object) -> None:
         _active.reset(self._tokens.pop())
 
-    def launch(self, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar]) -> None:
+    def launch(self, name: str, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar]) -> None:
         from tilewright import sim
 
         def tensor_map(request: abi.MapRequest) -> sim.TensorMap:
@@ -65,7 +65,7 @@ class Simulation:
         )
         self.reports.append(report)
         if report.hazards:
-            raise HazardError(compiled.entry, report)
+            raise HazardError(name, report)
 
 
 def _typed(array: Array) -> Any:
