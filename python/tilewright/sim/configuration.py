@@ -34,8 +34,9 @@ class Launch:
         self, program: Program, grid: Extents, block: Extents, cluster: Extents, shared: int, seed: int
     ) -> None:
         self.program, self.seed = program, _integer("seed", seed)
-        self.grid, self.block = _triple("grid", grid), _triple("block", block)
-        self.cluster = self._cluster_shape(_triple("cluster", cluster))
+        self.grid: Triple = _triple("grid", grid)
+        self.block: Triple = _triple("block", block)
+        self.cluster: Triple = self._cluster_shape(_triple("cluster", cluster))
         self.threads = math.prod(self.block)
         self.groups_per_block = -(-self.threads // WIDTH)
         self.blocks_per_cluster = math.prod(self.cluster)

@@ -1,5 +1,6 @@
 """Binary floating-point formats, and exact rounding into them from float64."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from tilewright.sim.lanes import Array
 from tilewright.sim.scalars import UNSIGNED
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
-TO_INTEGER = {
+TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "rn": np.rint,
     "rz": np.trunc,
     "rm": np.floor,

@@ -73,7 +73,8 @@ class History:
         if mark.cluster == cluster.number or mark.mode not in CONFLICTS[footprint.mode]:
             return
         if mark.site is access.site and access.data is not None:
-            if np.array_equal(self._buffer.read(footprint.starts[pieces], footprint.size), access.data[pieces]):
+            stored = self._buffer.read(footprint.starts[pieces], footprint.size)
+            if np.array_equal(stored, access.data[pieces]):
                 return
         if mark.is_published:
             threads, floor = footprint.threads[pieces], group.knowledge.views.floor(lanes.bits)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,8 @@ def run(
     launch = Launch(load(ptx, kernel), grid, block, cluster, shared, seed)
     launch.bind(args)
     runner = _Grid(launch, max_steps, progress)
-    with np.errstate(all="ignore"):
-        try:
-            runner.run()
-        except Halt:
-            pass
+    with np.errstate(all="ignore"), suppress(Halt):
+        runner.run()
     return runner.findings.report(runner.steps)
 
 
@@ -136,10 +134,8 @@ class _Grid:
 
     def _replay(self, original: Cluster, filling: Filling) -> Cluster:
         cluster = Cluster(self._launch, original.number, Findings(), filling, is_replay=True)
-        try:
+        with suppress(Halt):
             self._enter(cluster, self._tell)
-        except Halt:
-            pass
         return cluster
 
     def _tell(self) -> None:

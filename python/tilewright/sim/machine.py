@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tilewright.sim.configuration import Launch
     from tilewright.sim.global_memory import Buffer
     from tilewright.sim.mbarrier import MBarrier
+    from tilewright.sim.program import Program
 
 Step: TypeAlias = Callable[["Warpgroup"], None]
 Filling: TypeAlias = Callable[[str, int, int], Array]  # (space, block rank, bytes) -> the initial contents
@@ -66,7 +67,9 @@ class Warpgroup(Extensible):
 
     def __init__(self, block: "Block", number: int) -> None:
         super().__init__()
-        self.block, self.cluster, self.number = block, block.cluster, number
+        self.block: Block = block
+        self.cluster: Cluster = block.cluster
+        self.number = number
         launch = self.cluster.launch
         self.base = (block.rank * launch.groups_per_block + number) * WIDTH
         self.threads = self.base + LANE
@@ -122,8 +125,9 @@ class Block(Extensible):
     def __init__(self, cluster: "Cluster", rank: int) -> None:
         super().__init__()
         launch = cluster.launch
-        self.cluster, self.rank = cluster, rank
-        self.index = launch.block_index(cluster.number, rank)
+        self.cluster: Cluster = cluster
+        self.rank: int = rank
+        self.index: tuple[int, int, int] = launch.block_index(cluster.number, rank)
         self.window = rank << RANK_SHIFT
         self.shared = SharedMemory(self, len(launch.shared_extents), cluster.borrow_log(("shared", rank)))
         self.mbarriers: dict[int, MBarrier] = {}
@@ -151,7 +155,9 @@ class UnwrittenRead:
 class Cluster(Extensible):
     def __init__(self, launch: "Launch", number: int, findings: Findings, filling: Filling, is_replay: bool) -> None:
         super().__init__()
-        self.launch, self.program, self.number = launch, launch.program, number
+        self.launch: Launch = launch
+        self.program: Program = launch.program
+        self.number: int = number
         self.findings, self.filling, self.is_replay = findings, filling, is_replay
         self.is_last = False
         self.random = random.Random(f"{launch.seed}/{number}")
@@ -181,7 +187,7 @@ class Cluster(Extensible):
         self.launch.changes += 1
 
     def borrow_log(self, key: Hashable) -> AccessLog:
-        self.borrowed_logs[key] = self.launch.spare_logs.pop(key, None) or AccessLog()
+        self.borrowed_logs[key] = self.launch.spare_logs.pop(key, AccessLog())
         return self.borrowed_logs[key]
 
     def note_unwritten_read(self, site: Site, memory: OnChipMemory, offsets: Array) -> None:

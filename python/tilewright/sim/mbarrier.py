@@ -99,9 +99,6 @@ class MBarrier:
         if self.phase:
             group.knowledge.acquire(lanes, clock)
 
-    def released(self) -> Array:
-        return self._released if self._remote_released is None else np.maximum(self._released, self._remote_released)
-
     def _knows_of(self, group: Warpgroup, lanes: Lanes, age: int) -> bool:
         """Whether these lanes can be sure that the phase completed `age` before the last one is over."""
         floor = group.knowledge.views.floor(lanes.bits)

@@ -4,7 +4,6 @@ A conflict needs up to three steps: complete the first access, cross the proxy i
 async, and synchronise the threads. Each has its own row in a clock, so the row that falls short names the fault.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,15 +36,6 @@ _FENCES = {
     clocks.FENCED_GLOBAL: "fence.proxy.async.global",
     clocks.FENCED_GLOBAL_COPY: "fence.proxy.async.global, after the wait for the cp.async,",
 }
-
-
-def footprint_of(memory: Memory, key: Hashable, starts: Array, size: int, threads: Array | int, mode: int) -> Footprint:
-    """The log's footprint for `key`, which must determine the other arguments and the access's row."""
-    found = memory.log.footprints.get(key)
-    if found is None:
-        owners = np.full(len(starts), threads) if isinstance(threads, int) else threads
-        found = memory.log.add(key, Footprint(starts, size, owners, mode))
-    return found
 
 
 def record(memory: Memory, footprint: Footprint, access: Access, lanes: Lanes) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -145,7 +146,7 @@ def _segment(decoders: list[Decoder], steps: list[Step]) -> list[Segment]:
     for position, decoder in enumerate(decoders):
         leaders.update(decoder.targets, [position] * bool(decoder.gate), [position + 1] * decoder.ends_segment)
     starts = sorted(leaders | {len(decoders)})
-    spans = {start: range(start, end) for start, end in zip(starts, starts[1:], strict=False)}
+    spans = {start: range(start, end) for start, end in pairwise(starts)}
     successors = {
         start: [*decoders[span[-1]].targets, *[span.stop] * decoders[span[-1]].falls_through]
         for start, span in spans.items()

@@ -36,7 +36,7 @@ def advance(cluster: Cluster, max_steps: int, on_turn: Callable[[], None]) -> bo
             _land(cluster, random.choice(candidates) if is_varied else candidates[0])
         elif not any(group.live for group in cluster.groups):
             return True
-        elif not any([_join_warp_barriers(group) for group in cluster.groups]):
+        elif not sum(_join_warp_barriers(group) for group in cluster.groups):
             retries, changes = retries + 1 if changes == cluster.launch.changes else 0, cluster.launch.changes
             is_polling = any(wait.is_poll for group in cluster.groups for wait, _, _ in group.suspended)
             if is_polling and retries >= _RETRIES_BEFORE_YIELDING:
@@ -47,7 +47,7 @@ def advance(cluster: Cluster, max_steps: int, on_turn: Callable[[], None]) -> bo
 
 def time_out(cluster: Cluster) -> bool:
     """Fails every wait that is allowed to fail, and says whether there was one."""
-    return any([_wake(group, timing_out=True) for group in cluster.groups])
+    return sum(_wake(group, timing_out=True) for group in cluster.groups) > 0
 
 
 def report_stuck(clusters: list[Cluster], headline: str) -> None:

@@ -54,7 +54,7 @@ def check(cluster: Cluster, replay: Callable[[Cluster, Filling], Cluster]) -> No
                 f"a value that was never written reaches global memory, from {cluster.unwritten_reads[read].place}",
                 f"read by {read}",
                 f"stored by {store}",
-                "a write of those bytes first; a copy that a predicate skips writes nothing, so fill with zeros instead",
+                "a write of those bytes first; a copy that a predicate skips writes nothing, so make it write zeros",
             )
             cluster.findings.hazard("uninitialized", message, read, store)
             break

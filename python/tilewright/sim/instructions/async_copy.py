@@ -68,7 +68,7 @@ def _wait(ins: Decoder) -> Step:
         copies: _Copies = group.state(_Copies)
         if waits_for_all:
             copies.groups.commit(group)
-        for bits, time in copies.groups.wait(group, newest, (COPY,)):
+        for bits, time in copies.groups.wait(group, newest, COPY):
             copies.writes.perform(bits, time)
 
     return step

@@ -26,7 +26,7 @@ _INTEGER_OPERATIONS: dict[str, Callable[..., Array]] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: np.select([old == expected], [new], old),
 }
 OPERATIONS = tuple(_INTEGER_OPERATIONS)
 FLOAT_OPERATIONS = ("add", "min", "max")

@@ -123,7 +123,7 @@ def _barrier(ins: Decoder) -> Step:
                 current, lanes = barriers.arrive(group, site, rest, number, threads[0] if threads else None)
                 rest = lanes_of(rest.bits & ~lanes.bits)
                 if reduction:
-                    current.votes += np.count_nonzero(lanes.pick(vote(group)))
+                    current.votes += int(np.count_nonzero(lanes.pick(vote(group))))
                     current.voters += lanes.count
                 if action != "arrive":
                     wait_for(group, lanes, current, number)

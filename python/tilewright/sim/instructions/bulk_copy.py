@@ -3,7 +3,6 @@
 import numpy as np
 
 from tilewright.sim.addressing import locate
-from tilewright.sim.clocks import BULK_READ, BULK_WRITE
 from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
 from tilewright.sim.instructions.load_store import vector_type
@@ -93,26 +92,18 @@ def _store_remotely(ins: Decoder) -> Step:
 @instruction("cp.async.bulk.commit_group")
 def _commit(ins: Decoder) -> Step:
     ins.expect(0)
-    return lambda group: group.state(BulkGroups).groups.commit(group)
+    return lambda group: group.state(BulkGroups).commit()
 
 
 @instruction("cp.async.bulk.wait_group")
 def _wait(ins: Decoder) -> Step:
     only_reads, newest = ins.flag("read"), ins.literal(ins.expect(1)[0], range(1 << 16))
-
-    def step(group: Warpgroup) -> None:
-        bulk: BulkGroups = group.state(BulkGroups)
-        for bits, time in bulk.groups.wait(group, newest, (BULK_READ,) if only_reads else (BULK_READ, BULK_WRITE)):
-            bulk.reads.perform(bits, time)
-            if not only_reads:
-                bulk.writes.perform(bits, time)
-
-    return step
+    return lambda group: group.state(BulkGroups).wait(newest, only_reads)
 
 
 @instruction("cp.async.bulk.prefetch")
 def _prefetch(ins: Decoder) -> Step:
-    ins.expect(*(count + ins.skip_cache_hints() for count in (1 if ins.flag("tensor") else 2,)))
+    ins.expect((1 if ins.flag("tensor") else 2) + ins.skip_cache_hints())
     while ins.match(r"L2|global|[1-5]d|tile(::gather4)?"):
         pass
     return lambda group: None

@@ -17,7 +17,7 @@ class CommitGroups:
     def commit(self, group: Warpgroup) -> None:
         self._commits.append((group.lanes.bits, group.cluster.tick()))
 
-    def wait(self, group: Warpgroup, newest: int, rows: tuple[int, ...]) -> list[tuple[int, int]]:
+    def wait(self, group: Warpgroup, newest: int, row: int) -> list[tuple[int, int]]:
         """Completes all but the newest groups of the running lanes, and returns (lanes, up to what time)."""
         completed, kept = [], []
         counting, done = [(group.lanes.bits, newest)], 0
@@ -34,12 +34,9 @@ class CommitGroups:
                     completed.append((lanes & bits, time))
                     done |= lanes & bits
             counting = still_counting
-        # A `.read` wait leaves the writes of older groups open, but the newest group it covered stands for them all.
-        self._commits = kept[::-1]
+        self._commits, own = kept[::-1], group.knowledge.own[row]
         for bits, time in completed:
-            for row in rows:
-                own = group.knowledge.own[row]
-                np.maximum(own, time, out=own, where=lanes_of(bits).mask)
+            np.maximum(own, time, out=own, where=lanes_of(bits).mask)
         return completed
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.sim import clocks
 from tilewright.sim.addressing import report_early_exit
 from tilewright.sim.decoder import SPACES, Decoder, instruction
-from tilewright.sim.lanes import lanes_where
+from tilewright.sim.lanes import WARP, Lanes, lanes_where
 from tilewright.sim.machine import Block, Step, Wait, Warpgroup
 from tilewright.sim.ordering import awaited_by, describe, is_covered
 from tilewright.sim.report import Site, two_sided
@@ -141,7 +141,7 @@ class _RegisterPool:
         directives = launch.program.kernel.directives
         threads = 128 * launch.groups_per_block * max([1, *directives.get("minnctapersm", ())])
         at_launch = min([256, _REGISTER_FILE // threads // 8 * 8, *directives.get("maxnreg", ())])
-        self.held = [at_launch] * launch.groups_per_block
+        self.held = [at_launch] * (4 * launch.groups_per_block)  # by warp
         self.total = sum(self.held)
 
 
@@ -152,25 +152,28 @@ def _set_register_count(ins: Decoder) -> Step:
     ins.need("u32")
     count = ins.literal(ins.expect(1)[0], range(24, 257, 8))
 
-    def step(group: Warpgroup) -> None:
+    def resize(group: Warpgroup, warp: Lanes) -> None:
         pool: _RegisterPool = group.block.state(_RegisterPool)
+        number = 4 * group.number + warp.first // WARP
 
         def take() -> bool:
-            if grows and sum(pool.held) - pool.held[group.number] + count > pool.total:
+            if grows and sum(pool.held) - pool.held[number] + count > pool.total:
                 return False
-            pool.held[group.number] = count
+            pool.held[number] = count
             return True
 
         def describe_wait() -> str:
-            return f"{count} registers a thread, but the warpgroups hold {pool.held} of their {pool.total}"
+            return f"{count} registers a thread, but the block's warps hold {pool.held} of their {pool.total}"
 
         if not take():
-            group.suspend(group.lanes, Wait(site, take, lambda group: None, describe_wait))
+            group.suspend(warp, Wait(site, take, lambda group: None, describe_wait))
 
-    aligned = ins.aligned(step)
-    ins.gather_warpgroup()
+    def step(group: Warpgroup) -> None:
+        for warp in group.lanes.warps():
+            resize(group, warp)
+
     ins.ends_segment = True
-    return aligned
+    return ins.aligned(step)
 
 
 @instruction("nanosleep", "griddepcontrol", "prefetch", "prefetchu", "pmevent", "applypriority")

@@ -68,7 +68,7 @@ class _Conversion:
             return self._finish(sticky_sum(high, low, "rn"), False)
         nearest = high + low
         error = low - (nearest - high)
-        direction = {"rz": -np.sign(nearest), "rm": -1.0, "rp": 1.0}.get(self.rounding or "", 0.0)
+        direction = -np.sign(nearest) if self.rounding == "rz" else {"rm": -1, "rp": 1}.get(self.rounding or "", 0)
         return self._finish(np.where(error * direction > 0, np.nextafter(nearest, direction * np.inf), nearest), False)
 
     def float_to_integer(self, raw: Array) -> Array:
@@ -88,7 +88,7 @@ class _Conversion:
         values = format_of(self.source).decode(raw)
         if self.flushes and self.source == "f32":
             values = F32.flush(values)
-        return TO_INTEGER[self.whole[:2]](values) if self.whole else values  # type: ignore[no-any-return,operator]
+        return TO_INTEGER[self.whole[:2]](values) if self.whole else values
 
     def _finish(self, values: Array, is_native: bool) -> Array:
         form = format_of(self.to)

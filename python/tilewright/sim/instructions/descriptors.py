@@ -35,7 +35,8 @@ class MatrixDescriptor:
         if is_tcgen05 and (bits >> 46 & 7 != 1 or bits >> 61 not in _MODES):
             group.fault("invalid", site, f"the descriptor {bits:#018x} needs 1 in bits 46-48 and a valid swizzle mode")
         mode = bits >> 61 if is_tcgen05 else bits >> 62 << 1
-        return cls(*((bits >> shift & 0x3FFF) << 4 for shift in (0, 16, 32)), *_MODES[mode])
+        start, leading, stride = ((bits >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+        return cls(start, leading, stride, *_MODES[mode])
 
 
 @lru_cache(maxsize=4096)

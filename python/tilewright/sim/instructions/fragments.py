@@ -11,7 +11,7 @@ from tilewright.sim.scalars import DTYPES
 
 
 def _elements(registers: Array, kind: str) -> Array:
-    raw = registers.view(np.uint8)
+    raw: Array = registers.view(np.uint8)
     if kind in ("s4", "u4", "e2m1x2"):
         raw = np.stack([raw << 4, raw & 0xF0], axis=-1).view(np.int8 if kind == "s4" else np.uint8) >> 4
         kind = {"s4": "s8", "u4": "u8", "e2m1x2": "e2m1"}[kind]

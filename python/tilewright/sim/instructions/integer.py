@@ -33,7 +33,7 @@ def _high_half(a: Array, b: Array) -> Array:
     if a.itemsize < 8:
         high: Array = (a.astype(f"{a.dtype.kind}8") * b >> 8 * a.itemsize).astype(a.dtype)
         return high
-    return (a.astype(object) * b.astype(object) >> 64).astype(a.dtype)  # type: ignore[no-any-return]
+    return (a.astype(object) * b.astype(object) >> 64).astype(a.dtype)
 
 
 def _product(ins: Decoder, type_name: str) -> tuple[Callable[[Array, Array], Array], str]:

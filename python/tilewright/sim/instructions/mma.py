@@ -10,7 +10,13 @@ from tilewright.sim.machine import Step, Warpgroup
 from tilewright.sim.syntax import Operand
 
 _INPUT_BITS = {
-    **{"f64": 64, "tf32": 32, "f16": 16, "bf16": 16, "s4": 4, "u4": 4, "e2m1x2": 4},
+    "f64": 64,
+    "tf32": 32,
+    "f16": 16,
+    "bf16": 16,
+    "s4": 4,
+    "u4": 4,
+    "e2m1x2": 4,
     **dict.fromkeys(("s8", "u8", "e4m3", "e5m2", "e2m3", "e3m2", "e2m1"), 8),
 }
 _ACCUMULATORS = ("f16", "f32", "f64", "s32")
@@ -46,7 +52,7 @@ def _multiply(ins: Decoder) -> Step:
     if is_scaled:
         vector = ins.match(r"scale_vec::([124])X")
         count, kind = int(vector[1]) if vector else 2 if "mxf4" in family else 1, ins.need("ue8m0", "ue4m3")
-        scale_a, scale_b = (_scales(ins, *operands[at : at + 2], count, kind, at == 4) for at in (4, 6))
+        scale_a, scale_b = (_scales(ins, operands[at], operands[at + 1], count, kind, at == 4) for at in (4, 6))
 
     def step(group: Warpgroup) -> None:
         a, b = fragments.left_matrix(read_a(group), a_kind, halves), fragments.right_matrix(read_b(group), b_kind)

@@ -191,7 +191,7 @@ class _Multiply:
         index = issue.cells(block, a, rows if self.block_count == 1 else 128, 8, LOAD)
 
         def values() -> Array:
-            raw = np.ascontiguousarray(block.tensor.cells[index].T[:rows]).view(np.uint8)
+            raw: Array = np.ascontiguousarray(block.tensor.cells[index].T[:rows]).view(np.uint8)
             if kind == "e2m1":
                 raw = np.stack([raw & 15, raw >> 4], axis=-1).reshape(rows, -1) if is_packed else raw >> 2
             return decode_operand(raw, kind)

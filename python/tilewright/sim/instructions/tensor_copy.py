@@ -6,9 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.sim.addressing import Target, commit, locate, peer, touch, validate
-from tilewright.sim.clocks import BARRIER_INIT, ORDER, READ, WRITE
+from tilewright.sim.clocks import READ, WRITE
 from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.footprints import LOAD, STORE, Access
+from tilewright.sim.global_memory import Buffer
 from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
 from tilewright.sim.instructions.bulk_copy import ON_MBARRIER, SPACES
 from tilewright.sim.instructions.descriptors import swizzled
@@ -16,7 +17,7 @@ from tilewright.sim.instructions.mbarriers import place_of
 from tilewright.sim.instructions.transfers import Region, Transfer
 from tilewright.sim.lanes import Array, Lanes
 from tilewright.sim.machine import Step, Warpgroup
-from tilewright.sim.report import Site, refusal
+from tilewright.sim.report import Site
 from tilewright.sim.scalars import DTYPES, FLOATS
 from tilewright.sim.syntax import Address
 from tilewright.sim.tensor_map import ELEMENT_TYPES, ENCODING, MAP_BYTES, SWIZZLES, limit_broken
@@ -74,7 +75,9 @@ def _chunks(offset: int, rows: int, row_bytes: int, swizzle: int, atom: int) -> 
 class _Box:
     """One copy's box: its rows in global memory, clipped to the tensor."""
 
-    def __init__(self, transfer: Transfer, map_address: int, coordinates: list[int], by_rows: bool) -> None:
+    def __init__(
+        self, transfer: Transfer, map_address: int, coordinates: list[int], by_rows: bool, stores: bool
+    ) -> None:
         group, site, lane = transfer.group, transfer.site, transfer.lane
         target = _map_bytes(group, site, lane, None, map_address, LOAD)
         tensor = _decode(target.memory.read(target.starts, MAP_BYTES).tobytes())
@@ -94,13 +97,20 @@ class _Box:
             index = np.array(coordinates[1:]) if by_rows else index
             offsets = (index[:, None] * stride + offsets).ravel()
             inside = (((index >= 0) & (index < tensor.shape[axis]))[:, None] & inside).ravel()
-        low, high = max(first, 0), min(first + tensor.box[0], tensor.shape[0])
+        # A store clips whole 16-byte chunks, so it overruns a row that ends inside one (measured on Hopper).
+        width = tensor.shape[0] + (-tensor.shape[0] % (16 // size) if stores else 0)
+        low, high = max(first, 0), min(first + tensor.box[0], width)
         self.shape = (len(offsets), tensor.box[0] * size)
         self.part = (np.flatnonzero(inside), slice((low - first) * size, (high - first) * size))
         self.region: Region | None = None
         if low < high and inside.any():
             buffer, origin = locate(group, site, "global", tensor.address, lane)
             self.region = Region(buffer, offsets[inside] + (tensor.address - origin + low * size), (high - low) * size)
+            starts, length, overruns = self.region.starts, self.region.size, high > tensor.shape[0]
+            if overruns and isinstance(buffer, Buffer) and buffer.outside(starts, length, writes=True) is not None:
+                problem = f"the tensor's rows have {tensor.shape[0] * size} bytes, and a store overwrites what "
+                problem += "follows them up to a multiple of 16; pad the rows, or store the edge another way"
+                group.fault("bounds", site, problem, lane.first)
 
     def chunks(self, offset: int) -> Array:
         return _chunks(offset, *self.shape, self.tensor.swizzle, self.tensor.atom)
@@ -140,7 +150,7 @@ def _copy(ins: Decoder) -> Step:
         transfer = Transfer(group, site, lane)
         map_address += group.cluster.launch.windows[map_space] if map_space in ("param", "const") else 0
         box, (block, offset) = (
-            _Box(transfer, map_address, list(at), by_rows),
+            _Box(transfer, map_address, list(at), by_rows, not loads),
             place_of(group, site, space, address, lane),
         )
         if offset % 128:

@@ -33,9 +33,23 @@ class Region:
 
 class BulkGroups:
     def __init__(self, group: Warpgroup) -> None:
-        self.groups, self.reads, self.writes = CommitGroups(), Deferred(), Deferred()
+        self.read_groups, self.write_groups = CommitGroups(), CommitGroups()
+        self.reads, self.writes = Deferred(), Deferred()
         self._group = group
         group.on_exit.append(self._finish)
+
+    def commit(self) -> None:
+        self.read_groups.commit(self._group)
+        self.write_groups.commit(self._group)
+
+    def wait(self, newest: int, only_reads: bool) -> None:
+        self._complete(self.read_groups, newest, BULK_READ, self.reads)
+        if not only_reads:
+            self._complete(self.write_groups, newest, BULK_WRITE, self.writes)
+
+    def _complete(self, groups: CommitGroups, newest: int, row: int, effects: Deferred) -> None:
+        for bits, time in groups.wait(self._group, newest, row):
+            effects.perform(bits, time)
 
     def _finish(self) -> None:
         if not self._group.live:

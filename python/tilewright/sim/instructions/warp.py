@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.sim.decoder import SINK, Decoder, Reader, instruction
 from tilewright.sim.formats import F32
 from tilewright.sim.instructions.floating import extreme
-from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WARP_START, WIDTH, Array
+from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WARP_START, Array
 from tilewright.sim.machine import Step, Warpgroup
 from tilewright.sim.syntax import Operand
 
@@ -161,6 +161,6 @@ def _elect(ins: Decoder) -> Step:
         candidates = np.where(preferred != 0, preferred, present)
         winner = np.bitwise_count(~candidates & candidates - 1).astype(np.uint32)
         write_lane(group, winner)
-        write(group, winner == LANE_IN_WARP[:WIDTH])
+        write(group, winner == LANE_IN_WARP)
 
     return step

@@ -163,7 +163,7 @@ def _wait(ins: Decoder) -> Step:
     newest = ins.literal(ins.expect(1)[0], range(1 << 16))
 
     def wait(group: Warpgroup, pipeline: _Pipeline) -> None:
-        for _, time in pipeline.groups.wait(group, newest, (WGMMA,)):
+        for _, time in pipeline.groups.wait(group, newest, WGMMA):
             pipeline.finish(time)
 
     return _collective(ins, wait)
@@ -195,8 +195,8 @@ def _multiply(ins: Decoder) -> Step:
         ins.read(item, "b32")
         ins.write(item, "b32")
     inputs = [item for item in ins.items(a) if isinstance(item, Name)] if in_registers else []
-    slots = (tuple(ins.register(item).slot for item in items) for items in (accumulator, inputs))
-    multiply = _Multiply(site, *slots, kind=d_kind, saturates=ins.flag("satfinite"))
+    owned, held = (tuple(ins.register(item).slot for item in items) for items in (accumulator, inputs))
+    multiply = _Multiply(site, owned, held, d_kind, ins.flag("satfinite"))
     read_a = read_registers(ins, a, "b32", 4) if in_registers else ins.read(a, "b64")
     read_b, read_scale = ins.read(b, "b64"), ins.read(scale_d, "pred")
 

@@ -1,0 +1,100 @@
+"""The `--arg` specs of `tilewright check`, and saving the buffers that they describe."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.sim import SimulationError, TensorMap
+
+_MAX_BYTES = 1 << 30
+_PERIOD = 251
+_TYPES: dict[str, np.dtype[Any]] = {
+    **{f"{name}{8 * n}": np.dtype(f"{kind}{n}") for name, kind in ("uu", "bu", "si", "ii") for n in (1, 2, 4, 8)},
+    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+}
+
+
+def parse(specs: Sequence[str]) -> list[Any]:
+    args: list[Any] = []
+    for position, spec in enumerate(specs):
+        try:
+            args.append(_argument(spec.strip(), args))
+        except (ValueError, OSError, EOFError) as error:
+            raise SimulationError(f"argument {position} ({spec}): {error}") from None
+    return args
+
+
+def buffers(args: Sequence[Any]) -> dict[int, NDArray[Any]]:
+    arrays = (arg.array if isinstance(arg, TensorMap) else arg for arg in args)
+    return {position: array for position, array in enumerate(arrays) if isinstance(array, np.ndarray)}
+
+
+def save(args: Sequence[Any], directory: Path) -> None:
+    """Types that NumPy lacks are saved as their bits, which any NumPy can load."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for position, array in buffers(args).items():
+        np.save(
+            directory / f"arg{position}.npy", array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
+        )
+
+
+def _argument(spec: str, earlier: list[Any]) -> Any:
+    if spec.lower() in ("null", "none"):
+        return None
+    if found := re.fullmatch(r"map\((.+?),\s*box\s*=\s*([\dx, ]*\d)\s*(?:,\s*swizzle\s*=\s*(\d+)\s*)?\)", spec):
+        return TensorMap(_buffer(found[1].strip(), earlier), _shape(found[2]), int(found[3] or 0))
+    if not spec.endswith(".npy") and (found := re.fullmatch(r"(\w+)\s*=\s*(\S+)", spec)):
+        return _scalar(_dtype(found[1]), found[2])
+    return _buffer(spec, earlier)
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if name not in _TYPES:
+        raise ValueError(f"there is no type {name}; use one of {', '.join(_TYPES)}")
+    return _TYPES[name]
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _scalar(dtype: np.dtype[Any], text: str) -> Any:
+    try:
+        if dtype.kind not in "iu":
+            return dtype.type(float(text))
+        value, bits = int(text, 10 if text.lstrip("+-").isdecimal() else 0), 8 * dtype.itemsize
+    except ValueError:
+        raise ValueError(f"{text} is not a value of type {dtype}; write it as in u32=400 or f32=0.5") from None
+    if not -(1 << bits - 1) <= value < 1 << bits:  # PTX parameters have no sign, so either reading may fit
+        raise ValueError(f"{text} does not fit in {bits} bits; use a wider type")
+    return np.dtype(f"u{dtype.itemsize}").type(value % (1 << bits))
+
+
+def _buffer(spec: str, earlier: list[Any]) -> NDArray[Any]:
+    if found := re.fullmatch(r"(\w+)\s*\[([\dx, ]*\d) *\]", spec):
+        dtype, shape = _dtype(found[1]), _shape(found[2])
+        _check_size(math.prod(shape) * dtype.itemsize)
+        return np.resize(np.arange(_PERIOD).astype(dtype), shape)
+    if (found := re.fullmatch(r"arg(\d+)", spec)) and int(found[1]) in buffers(earlier):
+        return buffers(earlier)[int(found[1])]
+    if not spec.endswith(".npy"):
+        raise ValueError("cannot read this spec; write T[n], T=value, FILE.npy, an earlier argN, null or map(...)")
+    name, _, rest = spec.partition(":")
+    stored = np.lib.format.open_memmap(rest if name in _TYPES else spec, mode="r")
+    _check_size(stored.nbytes)
+    array = np.array(stored, stored.dtype.newbyteorder("="), order="C", ndmin=1)
+    return array.view(_TYPES[name]) if name in _TYPES else array
+
+
+def _check_size(size: int) -> None:
+    if size > _MAX_BYTES:
+        raise ValueError(f"the buffer has {size} bytes, over the limit of {_MAX_BYTES}; shrink the problem")

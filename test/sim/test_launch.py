@@ -1,0 +1,164 @@
+"""Arguments, launch limits, and what the simulator refuses to run."""
+
+import mmap
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
+from sim_families import CASES
+from sim_kernels import kernel, kinds, run
+
+from tilewright import sim
+
+COPY_WORD = "ld.global.b32 %r1, [%my_in]; st.global.b32 [%my_out], %r1;"
+
+
+def test_a_view_is_updated_in_place_and_its_gaps_are_out_of_bounds():
+    out = np.zeros((128, 4), np.uint32)
+    assert not run(COPY_WORD, out=out[:, :1]).hazards
+    np.testing.assert_array_equal(out, np.arange(512).reshape(128, 4) * [1, 0, 0, 0])
+    assert "in a gap" in run("st.global.b64 [%my_out], 1;", out=out[:, :1]).hazards[0].message
+
+
+def test_a_reversed_view_points_at_its_first_element():
+    out = np.zeros(4, np.uint32)
+    assert not run("st.global.b32 [%out+-4], 9;", out=out[::-1]).hazards
+    assert out.tolist() == [0, 0, 9, 0]
+
+
+def test_aliased_arguments_share_their_bytes():
+    both = np.arange(1024, dtype=np.uint32)
+    assert not run(COPY_WORD, source=both, out=both[1:]).hazards
+    np.testing.assert_array_equal(both[1:512:4], both[:512:4])
+    assert kinds(run(COPY_WORD, source=both, out=both[4:]).hazards) == {"race"}
+
+
+def test_alignment_is_the_host_array_s():
+    assert kinds(run("ld.global.b64 %d0, [%in];", source=np.zeros(8, np.uint32)[1:]).hazards) == {"alignment"}
+
+
+def test_read_only_and_empty_arrays():
+    frozen = np.frombuffer(bytes(2048), np.uint32)
+    assert not run(COPY_WORD, source=frozen).hazards
+    assert "read-only" in run(COPY_WORD, out=frozen).hazards[0].message
+    assert kinds(run(COPY_WORD, source=np.zeros(0, np.uint32)).hazards) == {"bounds"}
+
+
+def test_offsets_past_two_to_the_31(tmp_path):
+    with (tmp_path / "sparse").open("w+b") as file:
+        file.truncate((6 << 30) + 16)
+        out = as_strided(np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint32), (3, 4), (3 << 30, 4))
+    body = "mad.wide.u32 %d0, %block, 0xC0000000, %out; mad.wide.u32 %d0, %t, 4, %d0; st.global.b32 [%d0], %r0;"
+    assert not run(body, out=out, grid=3, block=4).hazards
+    np.testing.assert_array_equal(out, np.arange(12).reshape(3, 4))
+
+
+def test_calls_and_module_variables():
+    before = """.const .b32 table[] = {10, 020, 0x30, 1 << 6};
+        .func (.param .b32 result) look_up(.param .b32 index) {
+            .reg .b32 i; .reg .b64 at; .reg .pred p;
+            ld.param.b32 i, [index]; st.param.b32 [result], -1; setp.gt.u32 p, i, 3; @p ret;
+            mov.u64 at, table; mad.wide.u32 at, i, 4, at; ld.const.b32 i, [at]; st.param.b32 [result], i; ret; }"""
+    body = """{ .param .b32 a; .param .b32 b; st.param.b32 [a], %t; st.param.b32 [b], 5;
+        @!%first call (b), look_up, (a); ld.param.b32 %r1, [b]; } st.global.b32 [%my_out], %r1;"""
+    out = np.zeros((5, 4), np.int32)
+    assert not run(body, before=before, out=out, block=5).hazards
+    assert out[:, 0].tolist() == [5, 16, 48, 64, -1]
+
+
+def test_three_dimensional_indices():
+    body = """mov.u32 %r1, %ctaid.y; mov.u32 %r2, %tid.y; mov.u32 %r3, %cluster_ctarank; mov.u32 %r4, %clusterid.z;
+        mad.lo.u32 %r5, %r4, 2, %r1; mad.lo.u32 %r5, %r5, 3, %r2; mad.wide.u32 %d0, %r5, 16, %out;
+        st.global.v4.b32 [%d0], {%r4, %r1, %r2, %r3};"""
+    out = np.zeros((2, 2, 3, 4), np.uint32)
+    assert not run(body, out=out, grid=(1, 2, 2), block=(1, 3), cluster=(1, 2)).hazards
+    np.testing.assert_array_equal(out, np.moveaxis(np.indices((2, 2, 3))[[0, 1, 2, 1]], 0, -1))
+
+
+def test_contended_atomics_give_each_lane_its_own_turn():
+    tickets = []
+    for seed in (0, 1):
+        out = np.zeros((256, 4), np.uint32)
+        assert not run("atom.add.u32 %r1, [%in], 1; st.global.b32 [%my_out], %r1;", out=out, grid=2, seed=seed).hazards
+        tickets.append(out[:, 0].tolist())
+    assert sorted(tickets[0]) == sorted(tickets[1]) == list(range(256))
+    assert tickets[0] != tickets[1]
+
+
+def test_a_replay_for_unwritten_bytes_leaves_one_run_s_results():
+    counter = np.zeros(1, np.uint32)
+    assert not run("ld.shared.b32 %r1, [%mine]; red.add.u32 [%in], 1;", source=counter, grid=2).hazards
+    assert counter[0] == 256
+
+
+def test_progress_counts_blocks():
+    calls = []
+    report = run(COPY_WORD, grid=3, progress=lambda *counts: calls.append(counts))
+    assert calls == sorted(calls)
+    assert calls[-1] == (3, 3, report.steps)
+
+
+@pytest.mark.parametrize(
+    ("body", "launch", "message"),
+    [
+        ("frobnicate.b32 %r1;", {}, "PTX line 21: frobnicate.b32: the simulator does not know this instruction"),
+        ("add.wobbly.s32 %r1, 1, 2;", {}, "the modifier .wobbly is not supported"),
+        ("add.s32 %r1, %d1, 2;", {}, "%d1 is a .b64 register"),
+        ("add.s32 %r1, %nobody, 2;", {}, "%nobody is not a declared register"),
+        ("add.s32 %r1, 1\nadd.s32 %r1, 1, 2;", {}, "look for a missing ';'"),
+        ("bra NOWHERE;", {}, "not a label in scope"),
+        ("st.bulk.weak.shared::cta [%tile], 8, 0;", {}, "sm_90a does not have this instruction"),
+        ("call f;", {"before": ".func f() { call f; }"}, "f is recursive"),
+        ("", {"grid": 10**9}, "shrink the problem"),
+        ("", {"grid": 0}, "one to three positive integers"),
+        ("", {"block": 2048}, "this kernel allows 1024"),
+        ("", {"grid": 3, "cluster": 2}, "not a whole number"),
+        ("", {"shared": 1 << 20}, "has 232448 in all"),
+    ],
+)
+def test_refusal(body, launch, message):
+    with pytest.raises(sim.SimulationError, match=re.escape(message)):
+        run(body, **launch)
+
+
+def test_launch_directives_are_honoured():
+    ptx = kernel("mov.u32 %r1, %cluster_nctarank; st.global.b32 [%my_out], %r1;")
+    ptx, out = (
+        ptx.replace(")\n{", ") .reqntid 32 .explicitcluster .reqnctapercluster 2, 1, 1 {"),
+        np.zeros(256, np.uint32),
+    )
+    sim.run(ptx, grid=2, block=32, args=[None, out, None])
+    assert set(out[::4]) == {2}
+    with pytest.raises(sim.SimulationError, match="reqntid"):
+        sim.run(ptx, grid=2, block=64, args=[None, out, None])
+
+
+SAMPLES = [path.read_text() for path in sorted(Path(__file__).with_name("cases").glob("*.good.ptx"))]
+SAMPLES += [kernel(case.body) for case in CASES.values() if len(case.body) < 2000][::3]
+TOKEN = re.compile(r"[\w%$:]+|\s+|.")
+WORDS = sorted({token for sample in SAMPLES for token in TOKEN.findall(sample)} | {"-1", "9" * 30, "1e999", '"', "/*"})
+
+
+@settings(max_examples=500, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32))
+def test_mutated_ptx_runs_or_is_refused(seed):
+    chance = random.Random(seed)
+    sample = re.sub(r"//.*", "", chance.choice(SAMPLES))
+    tokens = TOKEN.findall(sample)
+    for _ in range(chance.randint(1, 2)):
+        at = chance.randrange(len(tokens))
+        alike = [word for word in WORDS if word[0] == tokens[at][0] or (word + tokens[at]).isdecimal()] or WORDS
+        tokens[at : at + chance.choice([0, 1, 1, 1, 3, 999])] = [chance.choice(chance.choice([alike, WORDS, [""]]))]
+    declared = re.findall(r"\.param (\.\w+)", sample)
+    args = [{".u64": np.zeros(16384, np.uint32), ".u32": np.uint32(400)}.get(kind) for kind in declared]
+    try:
+        report = sim.run("".join(tokens), grid=1, block=128, shared=8192, args=args, max_steps=2000)
+    except sim.SimulationError as error:
+        assert "; " in str(error), "a refusal ends with a remedy"
+    else:
+        assert report.steps > 0
