@@ -143,7 +143,7 @@ def _number_threads(ctx: Context) -> None:
 def _target(ctx: Context) -> ir.Attribute:
     link = ""
     if ctx.uses_libdevice:
-        from cuda import pathfinder  # noqa: PLC0415 (slow to import, and rarely needed)
+        from cuda import pathfinder
 
         try:
             link = f", link = [{TEXT.encode(str(pathfinder.find_bitcode_lib('device')))}]"

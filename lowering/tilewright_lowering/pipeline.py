@@ -1,6 +1,7 @@
 """The passes in order, and the ways to run them."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 from mlir import ir
@@ -104,15 +105,24 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
     run_passes(module, _STEPS["scheduled"] + _STEPS["synced"], options)
     with module.context, module.operation.location:
         [kernel] = Kernel.all_in(module.operation)
-        signature = abi.entry_name(kernel), abi.parameters_of(kernel), abi.tensor_maps_of(kernel)
-        launch = kernel.warps * WARP_SIZE, kernel.shared_bytes, kernel.cluster, kernel.persistent, kernel.pdl
+        compiled = partial(
+            Compiled,
+            entry=abi.entry_name(kernel),
+            parameters=abi.parameters_of(kernel),
+            tensor_maps=abi.tensor_maps_of(kernel),
+            threads=kernel.warps * WARP_SIZE,
+            shared_bytes=kernel.shared_bytes,
+            cluster=kernel.cluster,
+            persistent=kernel.persistent,
+            pdl=kernel.pdl,
+        )
         explanation = explain(kernel, options.target)
     run_passes(module, _STEPS["nvgpu"], options)
     attributes = module.body.operations[0].attributes
     notes = [f"  {TEXT.decode(note)}" for note in attributes[SLOW_PATHS]] if SLOW_PATHS in attributes else []
     run_passes(module, _STEPS["nvvm"] + _STEPS["ptx"], options)
     ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.decode().rstrip("\0")
-    return Compiled(ptx, *signature, *launch, "\n".join([explanation, *notes]) + "\n")
+    return compiled(ptx=ptx, explanation="\n".join([explanation, *notes]) + "\n")
 
 
 def ir_at(text: str, options: Options, stage: str, name: str = "<ir>") -> str:

@@ -105,9 +105,10 @@ class Region:
         """
         spans = list(self.spans)
         for axis, (trips, modulus) in rotations.items():
-            if (span := spans[axis]) and span.extent == 1 and not span.start.terms and span.modulus in (0, modulus):
-                if 0 <= span.start.constant < modulus:
-                    spans[axis] = Span.rotating(trips + span.start, modulus)
+            if not (span := spans[axis]) or span.extent != 1 or span.start.terms:
+                continue
+            if span.modulus in (0, modulus) and 0 <= span.start.constant < modulus:
+                spans[axis] = Span.rotating(trips + span.start, modulus)
         return Region(tuple(spans))
 
     def leaving(self, loop: ir.Operation) -> "Region":

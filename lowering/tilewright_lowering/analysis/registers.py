@@ -26,7 +26,7 @@ def assigned_layout(value: ir.Value) -> Layout:
 
 def _inside(coordinates: Table, shape: Shape) -> np.ndarray:
     extents = np.array(shape, dtype=np.int64).reshape(-1, 1, 1)
-    return ((coordinates >= 0) & (coordinates < extents)).all(axis=0)
+    return np.asarray(((coordinates >= 0) & (coordinates < extents)).all(axis=0))
 
 
 def holds_all_of(source: Layout, target: Layout, shape: Shape) -> bool:

@@ -1,9 +1,10 @@
 """How a tile in registers is moved to or from shared memory: which instruction, and each lane's address."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -90,9 +91,9 @@ def plan_access(
         width = math.gcd(
             widest // shared.itemsize, shape[inner], start[shared.inner].factor, shared.shape[shared.inner]
         )
-    if inner is not None and matrices and width * shared.itemsize == VECTOR_BYTES and layout.cover == shape:
-        if found := _matrix_groups(layout, inner, shared.itemsize):
-            return SharedAccess(found[0], layout, shared, axes, phase, found[1])
+    has_rows = matrices and width * shared.itemsize == VECTOR_BYTES and layout.cover == shape
+    if inner is not None and has_rows and (found := _matrix_groups(layout, inner, shared.itemsize)):
+        return SharedAccess(found[0], layout, shared, axes, phase, found[1])
     runs = layout.runs(inner or 0, math.gcd(width, layout.run_along(inner or 0)))
     return SharedAccess("vector", layout, shared, axes, phase, tuple(map(tuple, runs)))
 
@@ -118,7 +119,9 @@ def _matrix_groups(layout: Layout, inner: int, itemsize: int) -> tuple[Instructi
     count = math.gcd(len(words), 4)
     if count == 4 and (starts[0::4] + starts[3::4] != starts[1::4] + starts[2::4]).any():
         count = 2
-    return instruction, tuple(tuple(sum(words[n : n + count], [])) for n in range(0, len(words), count))
+    return instruction, tuple(
+        tuple(reduce(operator.iadd, words[n : n + count], [])) for n in range(0, len(words), count)
+    )
 
 
 def allows_matrices(layout: Layout, writes: bool, target: Target) -> bool:

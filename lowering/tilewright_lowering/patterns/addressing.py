@@ -173,7 +173,7 @@ def unravelled(e: Emitter, index: Number, sizes: Sequence[Number]) -> list[Numbe
 
 
 def product(numbers: Sequence[Number]) -> Number:
-    return math.prod(map(wide, numbers))  # type: ignore[type-var, return-value]
+    return math.prod(map(wide, numbers))
 
 
 @dataclass(frozen=True)

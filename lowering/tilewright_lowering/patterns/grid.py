@@ -39,7 +39,7 @@ def lower_position(op: ops.Position, ctx: Context) -> list[ir.Value]:
             number = ctx.threads.warp
         case _:
             counts = [wide(_num_blocks(ctx, axis) // cluster[axis]) for axis in range(3)]
-            number = math.prod(counts)  # type: ignore[arg-type]
+            number = math.prod(counts)
             if isinstance(op, ops.ClusterId):
                 x, y, z = (wide(_block_id(ctx, axis) // cluster[axis]) for axis in range(3))
                 number = (z * counts[1] + y) * counts[0] + x

@@ -78,5 +78,6 @@ def wgmma_from_registers(
 ) -> list[ir.Value]:
     """NVVM's op takes A only from shared memory."""
     n = len(total)
-    text = f"wgmma.mma_async.sync.aligned.{form} {_operands(0, n)}, {_operands(n, 4)}, ${n + 4}, {', '.join(map(str, immediates))};"
+    operands = [_operands(0, n), _operands(n, 4), f"${n + 4}", *map(str, immediates)]
+    text = f"wgmma.mma_async.sync.aligned.{form} {', '.join(operands)};"
     return _asm(e, text, total, [*lhs, rhs])

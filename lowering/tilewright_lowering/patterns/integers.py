@@ -71,9 +71,9 @@ class Int:
         if isinstance(other, int):
             if other in (0, 1):
                 return self if other else 0
-            ends = sorted((self.low * other, self.high * other))
+            low, high = sorted((self.low * other, self.high * other))
             return self._derived(
-                self._apply("mul", self.base, other), *ends, self.factor * abs(other), self.addend * other
+                self._apply("mul", self.base, other), low, high, self.factor * abs(other), self.addend * other
             )
         a, b = self._alike(other)
         corners = [x * y for x in (a.low, a.high) for y in bounds(b)]

@@ -49,14 +49,15 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
         places = zip(plan.groups, planned_addresses(plan, view, elements.start, team), strict=True)
         matrices = None if plan.instruction == "vector" else plan
         return run(_Piece(group, at, e.all(takes_part, elements.is_real(group[0])), matrices) for group, at in places)
-    is_fast, fast_view, width = False, view, 1
+    fast_view: Memory = view
+    is_fast, width = False, 1
     if (inner := place.inner) is not None and inner not in place.gathers and not isinstance(op, ops.AtomicAdd):
         start, extent = elements.start[inner], elements.shape[inner]
         width = accesses.widest_vector(dtype, view.origin[view.axes[inner]] + start, layout.run_along(inner), extent)
         is_fast, fast_view = accesses.whole_vectors(view, inner, start, extent, width)
     if not isinstance(is_fast, bool):
-        where = f"{name_of(root_of(op.tensor))}: a {width * dtype.itemsize}-byte vector is unaligned or crosses the view's edge"
-        ctx.note_slow_path(op, f"tested at run time, for {where}")
+        cause = f"a {width * dtype.itemsize}-byte vector is unaligned or crosses the view's edge"
+        ctx.note_slow_path(op, f"tested at run time, for {name_of(root_of(op.tensor))}: {cause}")
     result_types = [e.register_type(dtype)] * layout.register_count * len(op.operation.results)
     return e.either(is_fast, lambda: run(checked(fast_view, width)), lambda: run(checked(view, 1)), types=result_types)
 

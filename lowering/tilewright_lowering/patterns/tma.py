@@ -49,10 +49,9 @@ def _for_nvgpu(op: ops.TmaLoad | ops.TmaStore, pointer: ir.Value, ctx: Context) 
     e, tensor_map = ctx.e, tensor_map_of(op)
     box = nvgpu_values.memref_type(tensor_map.box, types.dtype_of(op.buffer.type).itemsize, types.SHARED_SPACE)
     swizzle = f"swizzle_{tensor_map.swizzle}b" if tensor_map.swizzle else "none"
-    descriptor = f"!nvgpu.tensormap.descriptor<tensor = {box}, swizzle = {swizzle}, l2promo = none, oob = zero, interleave = none>"
-    return nvgpu_values.described(e, pointer, len(tensor_map.box), box), nvgpu_values.cast_to(
-        e, ctx.tensor_maps[tensor_map], descriptor
-    )
+    form = f"tensor = {box}, swizzle = {swizzle}, l2promo = none, oob = zero, interleave = none"
+    descriptor = nvgpu_values.cast_to(e, ctx.tensor_maps[tensor_map], f"!nvgpu.tensormap.descriptor<{form}>")
+    return nvgpu_values.described(e, pointer, len(tensor_map.box), box), descriptor
 
 
 def _byte_count(op: ops.Transfer) -> int:

@@ -17,6 +17,7 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
 from tilewright_lowering.patterns.integers import Int, Number, narrow, value_of
 from tilewright_lowering.patterns.words import to_words
+from tilewright_lowering.rewriting import statements
 
 _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
 _ADDRESS_BITS = 18
@@ -87,9 +88,10 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     for row, at in dict.fromkeys((row, at) for row, _ in pieces for at in depths) if lhs is None else ():
         registers = fragments.lhs_registers(ctx.layout(op.lhs), row, at, a.itemsize)
         held[row, at] = inline_ptx.pinned(e, to_words(e, [ctx.registers(op.lhs)[r] for r in registers], a))
-    result = list(ctx.registers(op.acc)) if op.acc is not None else [e.undefined(element)] * layout.register_count
+    result = list(ctx.registers(op.acc)) if op.acc is not None else _spent_registers(op, ctx)
     totals = [[result[register] for register in registers] for registers in places]
     if op.fence:
+        _finish_earlier_work(op, ctx)
         totals = [inline_ptx.pinned(e, total) for total in totals]
         nvvm.wgmma_fence_aligned()
     kinds = ["f32" if total_type == FLOAT32 else "s32", fragments.ptx_type(a), fragments.ptx_type(b)]
@@ -112,6 +114,39 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     ctx.products_in_flight = [(None if same(value, op.acc) else value, runs) for value, runs in ctx.products_in_flight]
     ctx.products_in_flight.append((op.result, places))
     return result
+
+
+def _spent_registers(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
+    """Registers for a product that overwrites them: those of the one before, if nothing needs that any more.
+
+    Given fresh ones, `ptxas` starts this product before it has used up the last, and spills.
+    """
+    block = statements(op.operation.block)
+    earlier = block[: block.index(op.operation)]
+    last = next((other.result for other in reversed(earlier) if other.name == op.name), None)
+    is_spent = last is not None and all(use.owner.operation in earlier for use in last.uses)
+    if last is not None and is_spent and last.type == op.result.type and not ctx.products_in_flight:
+        return list(ctx.registers(last))
+    element = ctx.e.register_type(types.dtype_of(op.result.type))
+    return [ctx.e.undefined(element)] * ctx.layout(op.result).register_count
+
+
+def _finish_earlier_work(op: ops.Wgmma, ctx: Context) -> None:
+    """Pins what has been computed from earlier products, so that their registers are free for this one.
+
+    LLVM would sink that arithmetic towards its next use, and keep every product alive until then.
+    """
+    block = statements(op.operation.block)
+    position = block.index(op.operation)
+    earlier, derived = set(block[: position + 1]), set[ir.Value]()
+    for operation in block[:position]:
+        if operation.name == op.name:
+            derived.add(operation.result)
+        elif len(operation.results) == 1 and any(operand in derived for operand in operation.operands):
+            derived.add(value := operation.result)
+            is_live = any(use.owner.operation not in earlier for use in value.uses)
+            if is_live and types.is_tile(value.type) and types.dtype_of(value.type).bits == 32:
+                ctx.lowered[value] = inline_ptx.pinned(ctx.e, ctx.registers(value))
 
 
 def _from_shared(

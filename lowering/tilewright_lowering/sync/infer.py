@@ -1,5 +1,7 @@
 """Places every barrier, fence and wait."""
 
+import itertools
+
 from mlir import ir
 
 from tilewright_dialect import ops
@@ -103,6 +105,6 @@ def _build_steps(statement: Statement) -> None:
 
 def _tighten_commits(body: Body) -> None:
     """Closes a group straight after its transfers, not after the arithmetic that follows them."""
-    for previous, node in zip(body, body[1:], strict=False):
+    for previous, node in itertools.pairwise(body):
         if isinstance(node, Step) and node.kind is ops.Commit and node.operation and previous.operation:
             node.operation.move_after(previous.operation)

@@ -27,7 +27,7 @@ from tilewright_lowering.sync.program import (
 )
 
 
-class Resume(Exception):  # noqa: N818 (a jump, not an error)
+class Resume(Exception):
     """Raised by a hazard handler that has changed `body` at or after `index`."""
 
     def __init__(self, body: Body, index: int) -> None:
@@ -74,13 +74,11 @@ class Machine:
 
     def _before_statement(self, statement: Statement, entry: Entry, status: Status) -> list[Hazard | None]:
         first, operation = entry.access, statement.operation
-        if statement.op is None or first.root in statement.products:
-            if needs := self._must_end(first, statement):
-                return [
-                    Hazard.between(
-                        entry, status, lambda: f"{needs} at {_line(operation.location)}", Reach.THREAD, False
-                    )
-                ]
+        may_need_it = statement.op is None or first.root in statement.products
+        if may_need_it and (needs := self._must_end(first, statement)):
+            return [
+                Hazard.between(entry, status, lambda: f"{needs} at {_line(operation.location)}", Reach.THREAD, False)
+            ]
         return [
             self._between(entry, status, second)
             for second in statement.accesses

@@ -54,7 +54,8 @@ class Access:
         operation = self.statement.operation
         if self.space is None:
             return f"{operation.name} at {self.line}"
-        return f"the {'write' if self.effect.writes else 'read'} of {name_of(self.root)} by {operation.name} at {self.line}"
+        kind = "write" if self.effect.writes else "read"
+        return f"the {kind} of {name_of(self.root)} by {operation.name} at {self.line}"
 
 
 @dataclass(eq=False)
@@ -129,9 +130,9 @@ class Program:
     def _statement(self, operation: ir.Operation, parent: Statement | None, home: Body) -> Statement:
         statement = Statement(operation, op := as_tile_op(operation), parent, home)
         for index, value in enumerate(operation.operands):
-            if types.is_tile(value.type) and isinstance(producer(value), ops.Wgmma):
-                if not (isinstance(op, ops.Wgmma) and index == 2 and len(users(value)) == 1):
-                    statement.products.append(value)
+            is_product = types.is_tile(value.type) and isinstance(producer(value), ops.Wgmma)
+            if is_product and not (isinstance(op, ops.Wgmma) and index == 2 and len(users(value)) == 1):
+                statement.products.append(value)
         if op:
             uses = [
                 use for use in op.memory_uses() if types.is_shared(use.view.type) or root_of(use.view) in self._written

@@ -1,5 +1,6 @@
 """Puts the missing steps into a role's program, as late as they may stand, then takes out those it can spare."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -126,8 +127,9 @@ class Repairer:
     def trim(self) -> None:
         """A step placed for one iteration can make one placed for another needless, or let two share a barrier."""
         for body in list(self._bodies()):
-            barriers = [node for node in body if _is_new(node, ops.Barrier) and node.attributes["scope"] == "role"]
-            for first, second in zip(barriers, barriers[1:], strict=False):
+            steps = [node for node in body if isinstance(node, Step) and _is_new(node, ops.Barrier)]
+            barriers = [step for step in steps if step.attributes["scope"] == "role"]
+            for first, second in itertools.pairwise(barriers):
                 if first in body and (trial := _merged(body, first, second)):
                     self._is_safe_as(body, trial)
         for body in list(self._bodies()):

@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any, Literal
 
 from mlir import ir
@@ -60,7 +60,7 @@ def check_counts(use: RingUse) -> Verdict:
 def _path(acquire: ops.Acquire) -> list[tuple[ir.Operation, ir.Block]]:
     """The loops and branches around `acquire`, outermost first, each with the block that leads to it."""
     inner = [acquire.operation, *ancestors(acquire.operation)]
-    steps = [(outer, operation.block) for operation, outer in zip(inner, inner[1:], strict=False)]
+    steps = [(outer, operation.block) for operation, outer in pairwise(inner)]
     return steps[: [outer.name for outer, _ in steps].index(Role.OP_NAME)][::-1]
 
 

@@ -93,7 +93,8 @@ def _check_ring(kernel: Kernel, use: RingUse) -> None:
         raise init.error(
             f"refuted: the mbarriers of {use.name} count the wrong arrivals",
             cause=f"{use.putters} warps put and {use.takers} take, in {use.blocks} block(s)",
-            remedy=f"set putters = {use.putters} and takers = {use.takers}, with cluster_wide just when it is multicast to",
+            remedy=f"set putters = {use.putters} and takers = {use.takers}, "
+            "with cluster_wide just when it is multicast to",
         )
     acquires = [acquire for _, own in use.puts + use.takes for acquire in own]
     for acquire in acquires:
@@ -132,7 +133,8 @@ def _check_placement(kernel: Kernel, op: Op) -> None:
         if len(roles) > 1 or any(getattr(load, "multicast", False) for load in loads):
             raise op.error("refuted: this mbarrier serves one role of one block", remedy="use a ring")
     if isinstance(op, ops.SignallingLoad) and not isinstance(source := producer(op.signal), ops.Mbarrier):
-        if not isinstance(source, ops.Put) or not same(slot_of(op.target), op.signal):
+        fills_its_slot = isinstance(source, ops.Put) and same(slot_of(op.target), op.signal)
+        if not fills_its_slot:
             raise op.error("refuted: a load can signal only the slot that it fills", remedy="signal a tile.mbarrier")
 
 

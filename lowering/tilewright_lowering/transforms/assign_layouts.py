@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from operator import methodcaller
 
 from mlir import ir
 
@@ -86,7 +87,7 @@ def _choose(
     for access in indexed:
         for axis, gather in Placement.of(access.tensor).gathers.items():
             if not rules.is_derived(gather.indices):
-                back[access.data].append((gather.indices, lambda layout, axis=axis: layout.with_axes([axis])))
+                back[access.data].append((gather.indices, methodcaller("with_axes", [axis])))
     chosen: dict[ir.Value, Layout] = {}
     # A tile that can be recomputed in any layout has little claim on the layouts of its uses.
     strong: deque[tuple[ir.Value, Layout | None]] = deque()
@@ -108,18 +109,18 @@ def _choose(
     spread(given + [(dot.result, rules.accumulator_layout(dot, target, whole_rows)) for dot in dots])
     seeds: list[tuple[ir.Value, ops.RegisterAccess | None]] = [(op.data, op) for op in indexed if op.data in owners]
     seeds += [(value, None) for value in owners]
-    for value, access in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
+    for value, origin in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
         if value not in chosen and not rules.is_derived(value):
-            spread([(value, rules.natural_layout(value, warps_at(owners[value]), access))])
+            spread([(value, rules.natural_layout(value, warps_at(owners[value]), origin))])
     return chosen
 
 
 def _honour(link: Link, recomputer: "_Recomputer") -> None:
     op = as_tile_op(link.user)
     is_avoidable = isinstance(op, ops.Rearrangement) and link.operand in recomputer.costs
-    if link.binding or (is_avoidable and isinstance(op, ops.Rearrangement) and renaming(op) is None):
-        if wanted := link.backward(assigned_layout(link.result)):
-            link.user.operands[link.index] = recomputer.obtain(link.operand, wanted)
+    matters = link.binding or (is_avoidable and isinstance(op, ops.Rearrangement) and renaming(op) is None)
+    if matters and (wanted := link.backward(assigned_layout(link.result))):
+        link.user.operands[link.index] = recomputer.obtain(link.operand, wanted)
 
 
 def _honour_access(op: ops.BoxAccess, recomputer: "_Recomputer") -> None:

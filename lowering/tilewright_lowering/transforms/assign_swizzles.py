@@ -41,9 +41,9 @@ def _wanted_axes(uses: list[Use], shape: tuple[int, ...], itemsize: int) -> Iter
     if itemsize != 2:
         yield from depths
     for op, view in uses:
-        if isinstance(op, ops.Transfer) and (inner := Placement.of(op.tensor).inner) is not None:
-            if shape[axis := Placement.of(view).axes[inner]] > 1:
-                yield axis
+        inner = Placement.of(op.tensor).inner if isinstance(op, ops.Transfer) else None
+        if inner is not None and shape[axis := Placement.of(view).axes[inner]] > 1:
+            yield axis
     yield from depths
 
 

@@ -67,7 +67,8 @@ def _direct_loads(block: ir.Block) -> Iterator[ops.Load]:
             for nested in blocks_of(operation):
                 yield from _direct_loads(nested)
         elif isinstance(op := as_tile_op(operation), ops.Load) and types.is_tile(op.result.type):
-            if types.is_global(op.source.type) and fills_with_zero(op):
+            is_copyable = types.is_global(op.source.type) and fills_with_zero(op)
+            if is_copyable:
                 yield op
 
 

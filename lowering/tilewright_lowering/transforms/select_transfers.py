@@ -92,7 +92,8 @@ def _shares(kernel: Kernel, op: ops.Transfer, slot: ir.Value | None, target: Tar
             "the blocks of a cluster may not all make this same copy",
             cause=f"its coordinates, or how often its ring is used, depend on {culprit.name} "
             f"at {source_lines(culprit.operation.location)[0]}",
-            remedy="drop multicast=True, or loop with tw.tiles(..., per_cluster=True) and keep tw.cluster_rank() out of it",
+            remedy="drop multicast=True, or loop with tw.tiles(..., per_cluster=True) "
+            "and keep tw.cluster_rank() out of it",
         )
     return kernel.cluster_size if slot is not None and target.has(Feature.MULTICAST) else 1
 

@@ -67,7 +67,8 @@ def _check_version(module: ir.Operation) -> None:
             module,
             "this IR is in another format",
             "upgrade Tilewright, or compile the kernel again from its source",
-            cause=f"its {VERSION_ATTRIBUTE} is {module.attributes[VERSION_ATTRIBUTE]}; this release reads {FORMAT_VERSION}",
+            cause=f"its {VERSION_ATTRIBUTE} is {module.attributes[VERSION_ATTRIBUTE]}; "
+            f"this release reads {FORMAT_VERSION}",
         )
 
 

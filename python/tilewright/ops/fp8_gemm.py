@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops.gemm_tiling import SCALE_BLOCK, Tiling, choose_tiling
+from tilewright.ops.gemm_tiling import SCALE_BLOCK, choose_tiling
 from tilewright.runtime.arrays import Array, describe_array
 from tilewright.runtime.devices import destination
 
@@ -12,18 +12,18 @@ _OUTPUTS = ("bfloat16", "float16", "float32")
 
 
 @tw.kernel
-def fp8_gemm_kernel(a: Any, a_scales: Any, b: Any, b_scales: Any, out: Any, tiling: tw.Const) -> None:
+def block_scaled_gemm(a: Any, a_scales: Any, b: Any, b_scales: Any, out: Any, tiling: tw.Const) -> None:
     rows, columns, band = tiling.rows, tiling.columns, tiling.band_rows
     grid = tw.cdiv(out.shape[0], rows), tw.cdiv(out.shape[1], columns * tiling.cluster)
     steps = tw.cdiv(a.shape[1], SCALE_BLOCK)
     ring = tw.ring(
         tiling.stages,
-        dict(
-            a=((rows, SCALE_BLOCK), a.dtype),
-            b=((columns, SCALE_BLOCK), b.dtype),
-            a_scales=((rows, 1), tw.float32),
-            b_scale=((1, 1), tw.float32),
-        ),
+        {
+            "a": ((rows, SCALE_BLOCK), a.dtype),
+            "b": ((columns, SCALE_BLOCK), b.dtype),
+            "a_scales": ((rows, 1), tw.float32),
+            "b_scale": ((1, 1), tw.float32),
+        },
     )
     with tw.role(warps=1):
         for i, j in tw.tiles(*grid, group=8 // tiling.cluster, per_cluster=True):
@@ -48,6 +48,9 @@ def fp8_gemm_kernel(a: Any, a_scales: Any, b: Any, b_scales: Any, out: Any, tili
                 tw.store(out, (row + h * band, column), totals[h].to(out.dtype))
 
 
+_KERNELS = {size: block_scaled_gemm.options(cluster=size) for size in (1, 2)}
+
+
 def fp8_gemm_nt(a: tuple[Any, Any], b: tuple[Any, Any], out: Any) -> None:
     """Writes `out[m, n] = sum over j of a_scales[m, j] * b_scales[n // 128, j] * (A[m, block j] @ B[n, block j])`.
 
@@ -56,16 +59,23 @@ def fp8_gemm_nt(a: tuple[Any, Any], b: tuple[Any, Any], out: Any) -> None:
     128 long and are summed in float32, in order. Any sizes and strides are right; it is fastest when the rows of
     A, B and `out` are contiguous and start on 16-byte boundaries, and `a_scales` is column-major likewise.
     """
+    kernel, arguments = _configured(a, b, out)
+    kernel(*arguments)
+
+
+def compile_for(a: tuple[Any, Any], b: tuple[Any, Any], out: Any) -> tw.Built:
+    """The kernel that `fp8_gemm_nt` runs for these arguments."""
+    kernel, arguments = _configured(a, b, out)
+    return kernel.compile(*arguments)
+
+
+def _configured(a: object, b: object, out: object) -> tuple[tw.Kernel, tuple[object, ...]]:
     tensors = {**_pair("a", a), **_pair("b", b), "out": out}
     arrays = {name: describe_array(f"argument '{name}'", tensor) for name, tensor in tensors.items()}
     m, n = _check(arrays)
     where = destination({f"argument '{name}'": array for name, array in arrays.items()})
-    if m and n:
-        launch(*tensors.values(), tiling=choose_tiling(m, n, where.target, where.sm_count))
-
-
-def launch(*tensors: Any, tiling: Tiling) -> None:
-    fp8_gemm_kernel.options(cluster=tiling.cluster)(*tensors, tiling)
+    tiling = choose_tiling(m, n, where.target, where.sm_count)
+    return _KERNELS[tiling.cluster], (*tensors.values(), tiling)
 
 
 def _pair(name: str, pair: object) -> dict[str, object]:
