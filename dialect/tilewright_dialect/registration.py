@@ -1,11 +1,16 @@
 """Registers the dialect with MLIR, through IRDL generated from the op declarations."""
 
+import sys
+
 from mlir import ir
 from mlir.dialects import irdl
 
-import tilewright_dialect.ops  # noqa: F401 (declares the ops)
+import tilewright_dialect.ops
 from tilewright_dialect import types
 from tilewright_dialect.definition import DIALECT, OPS, Kind, Op
+
+# Each time that the bindings hand out an op, they try to import its dialect's module, until that succeeds.
+sys.modules[f"mlir.dialects.{DIALECT}"] = tilewright_dialect.ops
 
 
 def _constraint(kind: Kind) -> ir.Value:

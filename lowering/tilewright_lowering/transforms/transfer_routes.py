@@ -93,10 +93,19 @@ class Router:
         for along, origin in enumerate(self.box.origin):
             positive &= (self._position(self.tensor.axes.index(along)) if along in self.tensor.axes else origin) >= 0
         conditions["a coordinate is negative"] = positive
+        conditions["the tile crosses the end of a row that is no multiple of 16 bytes"] = self._spares_the_padding()
         accumulate = self._accumulates
         return Route(
             lambda: ops.TmaStore.create(op.buffer, op.tensor, op.coords, box=box, accumulate=accumulate), conditions
         )
+
+    def _spares_the_padding(self) -> Scalar:
+        """A TMA store clips only to whole vectors: measured on an H100, it writes the rest of a row's last one."""
+        inner = self.tensor.inner
+        assert inner is not None
+        row = scalars.extent(self.tensor.base, self.tensor.axes[inner])
+        is_whole = (row % (VECTOR_BYTES // self.dtype.itemsize)).equals(0)
+        return is_whole | (self._position(inner) <= row - self.shape[inner])
 
     @property
     def _accumulates(self) -> bool:

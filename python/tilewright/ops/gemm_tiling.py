@@ -1,6 +1,7 @@
 """Which tile shape a block-scaled GEMM runs with."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tilewright.language.host import cdiv
 from tilewright_dialect.targets import Feature, Target
@@ -31,6 +32,7 @@ class Tiling:
         return self.band_rows // 16
 
 
+@lru_cache(maxsize=4096)
 def choose_tiling(m: int, n: int, target: Target, sm_count: int) -> Tiling:
     """The candidate whose busiest SM finishes first."""
     shapes = [(128, 1, 128), (128, 1, 64), (64, 1, 128), (64, 1, 64), (64, 1, 32)]
