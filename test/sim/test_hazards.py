@@ -20,6 +20,8 @@ STORE_TILE = "@%first cp.async.bulk.global.shared::cta.bulk_group [%out], [%tile
 DESCRIPTOR = "bfe.u32 %r2, %tile, 4, 14; cvt.u64.u32 %d0, %r2; or.b64 %d0, %d0, 0x401000080000;"
 WGMMA = f"wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {registers(8, 4)}, %d0, %d0, 0, 1, 1, 0, 0;"
 BEFORE, AFTER = "tcgen05.fence::before_thread_sync;", "tcgen05.fence::after_thread_sync;"
+COPY_TO_TMEM = "tcgen05.cp.cta_group::1.128x256b [%r20+16], %d0;"
+COMMIT = "@%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%bar];"
 
 
 def init(*counts):
@@ -173,11 +175,25 @@ PROGRAMS = {
         <<tcgen05.wait::st.sync.aligned;|in-flight>>
         <<{BEFORE}|race?>> <<bar.sync 0;|race>> <<{AFTER}|race?>>
         @%first tcgen05.mma.cta_group::1.kind::f16 [%r20], %d0, %d0, 0x08040010, %p7;
-        <<@%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%bar];|deadlock>>
+        <<{COMMIT}|deadlock>>
         <<{wait(0)}|in-flight>> <<{AFTER}|race?>> {PUT}
         tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r1}}, [<<%r21~%r20|bounds>>];
         <<tcgen05.wait::ld.sync.aligned;|in-flight>> {BEFORE} bar.sync 0; {AFTER}
         <<@%warp0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r20, 32;|invalid>>""",
+        target="sm_100a",
+    ),
+    "an allocation's word is reused": program(
+        f"""@%warp0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%tile], 32; {init(1)} bar.sync 0;
+        ld.shared.b32 %r20, [%tile]; <<{PROXY}|proxy?>> <<bar.sync 0;|race>> {load_tile()} {wait(0)}
+        @%warp0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r20, 32;
+        {GET} <<{PROXY}|proxy>> bar.sync 0; {load_tile()} {wait(1)}""",
+        target="sm_100a",
+    ),
+    "recopying behind a multiply": program(
+        f"""{allocate()} @!%warp0 ret; @%first {COPY_TO_TMEM}
+        @%first tcgen05.mma.cta_group::1.kind::f16 [%r20], [%r20+16], %d0, 0x08040010, %p7; {COMMIT}
+        <<{wait(0)} {AFTER} @%first {COPY_TO_TMEM}~@%first {COPY_TO_TMEM} {wait(0)}|in-flight?>>
+        bar.warp.sync -1; {COMMIT} {wait(1)} {AFTER} tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r20, 32;""",
         target="sm_100a",
     ),
     "block pair": program(

@@ -41,9 +41,9 @@ class Launch:
         self.groups_per_block = -(-self.threads // WIDTH)
         self.blocks_per_cluster = math.prod(self.cluster)
         self.cluster_counts = tuple(g // c for g, c in zip(self.grid, self.cluster, strict=True))
-        self.dynamic_shared = _integer("shared", shared)
+        self.dynamic_shared: int = _integer("shared", shared)
         self._check_size()
-        self.shared_extents = program.layout.shared_extents(self.dynamic_shared)
+        self.shared_extents: Array = program.layout.shared_extents(self.dynamic_shared)
 
         self.memory = GlobalMemory([])
         self.windows: dict[str, int] = {}  # where each state space starts among generic addresses

@@ -42,6 +42,7 @@ class Access:
     agents: Array | None = None  # the footprint's threads, unless given
     data: Array | None = None  # the bytes of a generic store, a row per piece
     pipeline: Hashable = None  # tcgen05 operations with equal values here run in order
+    is_followed: bool = False  # by a tcgen05 operation that runs in order after it
     cleared_by: Array | None = None  # the last clock seen to cover it, and in which row
     cleared_row: int = -1
 
@@ -58,6 +59,9 @@ class Footprint:
         self.pages: dict[int, int] = {}
         self.overlaps_itself = False
         self.is_initialized = False
+
+    def touches(self, start: int, size: int) -> bool:
+        return bool(((self.starts < start + size) & (self.starts + self.size > start)).any())
 
     def map_pages(self) -> None:
         """Fills `pages` with a bit for every byte touched."""

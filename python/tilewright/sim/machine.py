@@ -175,7 +175,7 @@ class Cluster(Extensible):
 
         self.global_logs: dict[Buffer, AccessLog] = {}
         self.borrowed_logs: dict[Hashable, AccessLog] = {}
-        self.blocks = [Block(self, rank) for rank in range(launch.blocks_per_cluster)]
+        self.blocks: list[Block] = [Block(self, rank) for rank in range(launch.blocks_per_cluster)]
         self.groups = [group for block in self.blocks for group in block.groups]
 
     def tick(self) -> int:

@@ -40,7 +40,7 @@ class MBarrier:
         return f"{self}, whose phase {self.phase} still needs {owed}"
 
     def overwritten(self, footprint: Footprint, site: Site) -> None:
-        if ((footprint.starts < self.offset + 8) & (footprint.starts + footprint.size > self.offset)).any():
+        if footprint.touches(self.offset, 8):
             self.overwriter = site
 
     def gather(self, clock: Array, source: Block, has_cluster_scope: bool = False) -> None:

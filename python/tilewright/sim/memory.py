@@ -85,6 +85,10 @@ class OnChipMemory(Memory):
 class SharedMemory(OnChipMemory):
     space = "shared"
 
+    def __init__(self, block: "Block", size: int, log: AccessLog) -> None:
+        super().__init__(block, size, log)
+        self.allocation_words: set[int] = set()  # those that hold the result of a `tcgen05.alloc`
+
     def place(self, offset: int) -> str:
         where = self.block.cluster.program.layout.name_shared(offset)
         return f"{where} in the shared memory of block {self.block.index}"
@@ -92,6 +96,8 @@ class SharedMemory(OnChipMemory):
     def accessed(self, footprint: Footprint, access: Access, lanes: Lanes) -> None:
         super().accessed(footprint, access, lanes)
         if footprint.mode == STORE and access.row != BARRIER_INIT:
+            if self.allocation_words:
+                self.allocation_words = {word for word in self.allocation_words if not footprint.touches(word, 4)}
             for overlap in footprint.rivals:
                 if overlap.other.size == 8 and (barrier := self.block.mbarriers.get(int(overlap.other.starts[0]))):
                     barrier.overwritten(footprint, access.site)

@@ -12,7 +12,7 @@ from tilewright.sim import clocks
 from tilewright.sim.clocks import COPY, ORDER, READ, SIGNAL, TMEM_LOAD, TMEM_MMA, TMEM_STORE, WGMMA, WRITE
 from tilewright.sim.footprints import ATOMIC, STORE, Access, Footprint, Overlap
 from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes
-from tilewright.sim.memory import Memory
+from tilewright.sim.memory import Memory, SharedMemory
 from tilewright.sim.report import two_sided
 
 TMEM_COPY = "tcgen05.cp"  # the `pipeline` of a copy into tensor memory
@@ -130,7 +130,15 @@ class _Conflict:
         if not complete.all():
             return self._report_unordered(int(complete.argmin()))
         missing = f"{_FENCES[row]} between them, in the first thread before it synchronises or in the second after"
-        return self._report("proxy", "generic and async accesses with no proxy fence", ordered.argmin(), missing)
+        headline = "generic and async accesses with no proxy fence"
+        return self._report("proxy", headline, ordered.argmin(), missing, self._is_on_an_allocation_s_address())
+
+    def _is_on_an_allocation_s_address(self) -> bool:
+        """The word in which `tcgen05.alloc` hands over its result is commonly reused after only a barrier."""
+        memory, other = self.memory, self.overlap.other
+        if not isinstance(memory, SharedMemory) or other.size != 4 or self.footprint.mode != STORE:
+            return False
+        return set(other.starts.tolist()) <= memory.allocation_words
 
     def judge_tensor_memory(self) -> None:
         old, new = self.old, self.new
@@ -141,12 +149,13 @@ class _Conflict:
             ordered = self._knows(ORDER)
             if not ordered.all():
                 self._report("race", "two tcgen05 operations that nothing orders", ordered.argmin(), _SYNC)
+            old.is_followed = True
             return
         ordered = self._knows(old.row)
         if not ordered.all():
             piece = int(ordered.argmin())
             both_copy_registers = TMEM_MMA not in (old.row, new.row) and new.row != ORDER
-            mma_then_overwrite = old.row == new.row == TMEM_MMA and old.pipeline != TMEM_COPY
+            mma_then_overwrite = old.row == new.row == TMEM_MMA and (old.pipeline != TMEM_COPY or old.is_followed)
             mma_then_overwrite &= not old_writes or new.pipeline == TMEM_COPY
             if same_warp[~ordered].all() and (both_copy_registers or mma_then_overwrite):
                 headline = "two tcgen05 operations of one warp that the PTX ISA does not list as in order"

@@ -16,6 +16,11 @@ def _thread(group: Warpgroup) -> Array:
     return group.number * WIDTH + LANE
 
 
+def _thread_index(group: Warpgroup) -> tuple[Array, ...]:
+    launch = group.cluster.launch
+    return np.unravel_index(_thread(group) % launch.threads, launch.block, order="F")
+
+
 def _cluster_index(group: Warpgroup) -> tuple[int, ...]:
     return tuple(index // size for index, size in zip(group.block.index, group.cluster.launch.cluster, strict=True))
 
@@ -25,7 +30,7 @@ def _cluster_counts(group: Warpgroup) -> tuple[int, ...]:
 
 
 _VECTORS: dict[str, Callable[[Warpgroup], tuple[Array | np.intp | int, ...]]] = {
-    "tid": lambda g: np.unravel_index(_thread(g) % g.cluster.launch.threads, g.cluster.launch.block, order="F"),
+    "tid": _thread_index,
     "ntid": lambda g: g.cluster.launch.block,
     "ctaid": lambda g: g.block.index,
     "nctaid": lambda g: g.cluster.launch.grid,

@@ -29,12 +29,12 @@ class MatrixDescriptor:
 
     @classmethod
     def decode(cls, group: Warpgroup, site: Site, bits: int, is_tcgen05: bool) -> "MatrixDescriptor":
-        if bits >> 49 & 15:
+        mode = bits >> 61 if is_tcgen05 else bits >> 62 << 1
+        if bits >> 49 & (15 if mode else 8):  # the base offset only shifts a swizzle
             cause = f"{site.opcode}: the descriptor {bits:#018x} has a base offset or an absolute leading address"
             raise refusal(site.line, cause, "align the tile to its swizzle pattern and leave bits 49 to 52 clear")
-        if is_tcgen05 and (bits >> 46 & 7 != 1 or bits >> 61 not in _MODES):
+        if is_tcgen05 and (bits >> 46 & 7 != 1 or mode not in _MODES):
             group.fault("invalid", site, f"the descriptor {bits:#018x} needs 1 in bits 46-48 and a valid swizzle mode")
-        mode = bits >> 61 if is_tcgen05 else bits >> 62 << 1
         start, leading, stride = ((bits >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
         return cls(start, leading, stride, *_MODES[mode])
 

@@ -84,6 +84,7 @@ def _allocate(ins: Decoder) -> Step:
             if start is not None:
                 memory.allocations[start], memory.is_allocated[start : start + count] = (count, site), True
                 store(group, site, targets, np.full((WIDTH, 1), start, np.uint32).view(np.uint8))
+                group.block.shared.allocation_words.add(int(targets[0].starts[0]))
             return start is not None
 
         if not take():
