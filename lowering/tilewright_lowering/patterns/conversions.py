@@ -24,8 +24,10 @@ def lower_cast(op: ops.Cast, ctx: Context) -> list[ir.Value]:
         return values
     if old.is_fp8:
         values, old = [x for pair in _pairs(values) for x in _from_fp8(e, pair, old)][: len(values)], FLOAT16
-    values = [cast(e, x, old, FLOAT32 if new.is_fp8 else new) for x in values]
-    return [x for pair in _pairs(values) for x in _to_fp8(e, pair, new)][: len(values)] if new.is_fp8 else values
+    if not new.is_fp8 and not (new.is_float and new.bits == 16 and len(values) > 1):
+        return [cast(e, x, old, new) for x in values]
+    narrow, pairs = _to_fp8 if new.is_fp8 else _to_16_bits, _pairs([cast(e, x, old, FLOAT32) for x in values])
+    return [x for pair in pairs for x in narrow(e, pair, new)][: len(values)]
 
 
 def cast(e: Emitter, value: ir.Value, old: DType, new: DType) -> ir.Value:
@@ -49,6 +51,12 @@ def _pairs(values: list[ir.Value]) -> list[list[ir.Value]]:
 
 def _from_fp8(e: Emitter, pair: list[ir.Value], dtype: DType) -> list[ir.Value]:
     return e.elements(nvvm.convert_f8x2_to_f16x2(e.type("vector<2xf16>"), e.vector(pair), e.type(dtype.mlir)))
+
+
+def _to_16_bits(e: Emitter, pair: list[ir.Value], dtype: DType) -> list[ir.Value]:
+    """LLVM would move a plain `fptrunc` into the loop that makes its operand, and hold both values."""
+    name, (low, high) = f"llvm.nvvm.ff2{dtype.mlir}x2.rn", pair
+    return e.elements(e.intrinsic(name, e.type(f"vector<2x{dtype.mlir}>"), high, low))
 
 
 def _to_fp8(e: Emitter, pair: list[ir.Value], dtype: DType) -> list[ir.Value]:

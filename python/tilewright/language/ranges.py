@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.language import grid, static, values
-from tilewright.language.elementwise import maximum, minimum
+from tilewright.language.elementwise import maximum
 from tilewright.language.host import cdiv
 from tilewright.language.trace import builtin, current, error
 from tilewright.language.values import Value
@@ -149,8 +149,10 @@ class TileGrid(Iterations):
         within = number % (rows * self.group)
         if self.group == 1:
             return (*batch, within, first_column)
-        width = maximum(minimum(columns - first_column, self.group), 1)
-        return (*batch, within // width, first_column + within % width)
+        # Only the last band can be narrower. Kept apart, neither divisor changes in the loop, which makes both cheap.
+        is_full, last_width = first_column + self.group <= columns, (columns - 1) % self.group + 1
+        row = values.select(is_full, within // self.group, within // last_width)
+        return (*batch, row, first_column + values.select(is_full, within % self.group, within % last_width))
 
 
 @builtin
