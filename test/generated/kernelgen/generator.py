@@ -1,0 +1,75 @@
+"""From a seed to a whole kernel."""
+
+import itertools
+import random
+from contextlib import ExitStack
+
+from kernelgen import roles, statements, tensors
+from kernelgen.case import Case
+from kernelgen.draft import Draft, Scalar
+from kernelgen.model_values import Unspecified
+
+TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a")
+_MOST_ARGUMENTS = 48
+
+
+def generate(seed, target):
+    """The seed's first kernel for which the language specifies one result. The compiler has no say in that."""
+    for attempt in itertools.count():
+        case = _write(seed, Draft(random.Random(f"{seed} {attempt}"), target))
+        if "tw.store" in case.source and len(case.arguments) <= _MOST_ARGUMENTS:
+            try:
+                case.expected()
+            except Unspecified:
+                continue
+            return case
+
+
+def _write(seed, d):
+    cluster = d.pick(2, 2, 4) if d.target in TARGETS[2:] and d.chance(0.2) else 1
+    warps = d.pick(None, None, None, None, 1, 2, 3, 4, 8, 12)
+    style = d.weighted({"values": 10, "roles": 4 if cluster == 1 else 16, "ring": 1})
+    rings = [roles.new_ring(d) for _ in range({"values": 0, "roles": d.pick(0, 1, 1, 1, 1, 2), "ring": 1}[style])]
+    with ExitStack() as stack:
+        blocks = None if d.chance(0.3) else cluster * d.pick(1, 1 + (cluster == 1))
+        is_uniform = _share_work(d, stack, blocks, cluster)
+        with statements.observed(d):
+            statements.statements(d, d.rng.randint(2, 5) if style == "values" else d.pick(0, 0, 1, 2))
+            if style == "roles":
+                roles.roles(d, rings, can_multicast=cluster > 1 and is_uniform)
+            elif style == "ring":
+                roles.ring_without_roles(d, rings[0], can_multicast=cluster > 1 and is_uniform)
+            elif blocks and d.chance(0.1):
+                with d.block(f"if {tensors.condition(d)}:"):
+                    d.line("return")
+                d.uses("return")
+            statements.statements(d, d.pick(0, 0, 1))
+    d.uses(f"target {d.target}", *["cluster"] * (cluster > 1))
+    header = f"@tw.kernel(warps={warps}, cluster={cluster})\ndef generated({', '.join(d.arguments)}):"
+    source = "\n".join(["import tilewright as tw\n", header, *d.lines, ""])
+    return Case(seed, d.target, source, d.arguments, blocks, cluster, d.features)
+
+
+def _share_work(d, stack, blocks, cluster):
+    """Names each block's share. Gives whether the blocks of a cluster run the same number of shares."""
+    per_cluster = cluster > 1 and d.chance(0.8)
+    if blocks:
+        d.line("own = tw.block_id(0)")
+        count = blocks
+    else:
+        counts = d.pick((3,), (4,), (2, 2), (1, 3), (1, 2, 2)) if cluster == 1 else (3,)
+        names = [d.name("i") for _ in counts]
+        bounds = ", ".join(str(d.pick(n, d.hidden(n))) for n in counts)
+        header = f"for {', '.join(names)} in tw.tiles({bounds}, group={d.pick(1, 2, 8)}, per_cluster={per_cluster}):"
+        stack.enter_context(d.block(header))
+        shares = [Scalar(name, n - 1, per_cluster) for name, n in zip(names, counts, strict=True)]
+        d.scope.scalars += shares
+        d.scope.trips = shares + [Scalar("tw.cluster_rank()", cluster - 1)] * per_cluster
+        d.scope.kinds.add("tw.tiles")
+        d.line(f"own = {d.run_number()}")
+        count = d.run_number().most + 1
+        d.uses("tw.tiles")
+    d.owner = Scalar("own", count - 1, is_uniform=False)
+    d.scope.trips = [d.owner]
+    d.scope.scalars.append(d.owner)
+    return bool(blocks) or per_cluster

@@ -1,0 +1,77 @@
+"""Matrix products."""
+
+from kernelgen import buffers, tensors, tiles
+from kernelgen.draft import SMALL, itemsize
+
+
+def operand_types(d):
+    dtype = d.pick("float16", "float16", "bfloat16", "float32", "int8", *d.fp8)
+    d.uses("dot", f"dot {dtype}")
+    return dtype, d.pick(dtype, *d.fp8) if dtype in d.fp8 else dtype
+
+
+def sizes(d, dtype):
+    m, n = d.pick(16, 32, 48, 64, 64, 64, 64, 128), d.pick(8, 16, 24, 32, 32, 40, 64, 64, 112)
+    return m, n if m * n <= 4096 else 32, d.pick(1, 1, 2, 2, 3, 4) * 32 // itemsize(dtype)
+
+
+def total_type(dtype):
+    return "int32" if dtype == "int8" else "float32"
+
+
+def call(dtype, *operands):
+    precision = ', precision="tf32"' if dtype == "float32" else ""
+    return f"tw.dot({', '.join(map(str, operands))}{precision})"
+
+
+def operand(d, shape, dtype, depth_axis, kinds=("loaded",) * 4 + ("computed", "computed", "shared", "shared part")):
+    kind, is_turned = d.pick(*kinds), d.chance(0.5)
+    inner = depth_axis if d.chance(0.7) else 1 - depth_axis
+    d.uses(f"dot operand {kind}", f"dot operand {'K' if inner == depth_axis else 'M or N'}-major")
+    suffix = ".T" * is_turned
+    if is_turned:
+        shape, inner = shape[::-1], 1 - inner
+    if kind == "loaded":
+        return f"{tiles.load_new(d, shape, dtype, inner)}{suffix}"
+    if kind == "computed":
+        return f"{tiles.tile_like(d, shape, dtype, SMALL)}{suffix}"
+    if kind == "shared":
+        return f"{buffers.new_buffer(d, shape, dtype, inner)}{suffix}"
+    (rows, columns), start = shape, d.pick(1, 4) if d.is_odd() else d.pick(8, 16, 32)
+    whole, part = d.pick(
+        ((2, rows, columns), f"[{tensors.scalar(d)} % 2]"),
+        ((start + rows, columns), f"[{start}:]"),
+        ((rows, start + columns), f"[:, {start}:]"),
+    )
+    return f"{buffers.new_buffer(d, whole, dtype, inner + len(whole) - 2)}{part}{suffix}"
+
+
+def product(d):
+    """One product, whose left operand is often an earlier result."""
+    (left, right), acc = operand_types(d), []
+    m, n, k = sizes(d, left)
+    fitting = [
+        t for t in d.scope.tiles if len(t.shape) == 2 and t.shape[0] % 16 == t.shape[1] * itemsize(left) % 32 == 0
+    ]
+    if (fitting := [t for t in fitting if max(t.shape) <= 128]) and d.chance(0.7):
+        lhs = tiles.converted(fitting[-1], left, SMALL)
+        (m, k), n = lhs.shape, min(n, 32)
+        d.uses("dot operand computed")
+    else:
+        lhs = operand(d, (m, k), left, 1)
+    rhs = operand(d, (k, n), right, 0)
+    if d.chance(0.3):
+        acc = [tiles.tile_like(d, (m, n), total_type(left), SMALL)]
+    d.define(call(left, lhs, rhs, *acc), (m, n), total_type(left), k * SMALL**2)
+    if d.chance(0.25):
+        product(d)
+
+
+def accumulate(d, total, dtype, lhs, rhs):
+    if d.chance(0.7):
+        d.line(f"{total} = {call(dtype, lhs, rhs, total)}")
+    else:
+        shape = d.pick((total.shape[0], 1), (total.shape[1],))
+        d.line(f"{total} += {call(dtype, lhs, rhs)} * {tiles.tile_like(d, shape, total.dtype, SMALL)}")
+        d.uses("dot scaled")
+    total.is_used = False
