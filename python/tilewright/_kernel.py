@@ -3,16 +3,17 @@
 import functools
 import inspect
 import linecache
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, Self, overload
 
 from tilewright.language.host import Const
 from tilewright.runtime import aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, describe
-from tilewright.runtime.built import Built, Launchable
-from tilewright.runtime.calls import Call, Recent, RecentCalls, arrays_among, label
+from tilewright.runtime.built import Built
+from tilewright.runtime.calls import Plan, arrays_among, label
 from tilewright.runtime.constants import key_of, normalised
+from tilewright.runtime.launchable import Launchable, Recent
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
@@ -55,8 +56,8 @@ class Kernel(Launchable):
                 f"tw.kernel is given a {type(function).__name__}; decorate a function, with any options as keywords"
             )
         functools.update_wrapper(self, function)
+        super().__init__(options)
         self.__tilewright_function__ = function
-        self._options = options
         code = function.__code__
         parameters = inspect.signature(function, follow_wrapped=False).parameters
         if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE):
@@ -76,9 +77,7 @@ class Kernel(Launchable):
         self._lines = linecache.getlines(code.co_filename, function.__globals__)
         self._programs: dict[Hashable, Program] = {}
         self._built: dict[Hashable, Built] = {}
-        # Two short cuts to a program: past everything for a call seen before, and past all but packing for its like.
-        self._calls = RecentCalls()
-        self._by_kinds: Recent[Program] = Recent()
+        self._by_kinds: Recent[Program] = Recent()  # a short cut past `_program`, for calls that differ in size
 
     def options(self, **changes: Any) -> Self:
         """This kernel with other options: `target`, `warps`, `cluster`, `pdl`, `stream` and `debug`."""
@@ -95,25 +94,18 @@ class Kernel(Launchable):
     def __repr__(self) -> str:
         return f"<tw.kernel {self._signature.kernel}>"
 
-    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
+    def _plan(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Plan, Sequence[str]]:
         bound = self._signature.bind(args, kwargs)
-        described = [describe(what, bound[name]) for name, what in self._run_time]
-        simulated = simulation.active()
-        setting = (self._options.code_key, simulated and simulated.target.name, self._constants_key(bound))
-        if (call := self._calls.get(key := (setting, *described))) is None:
-            arguments = {name: argument for (name, _), argument in zip(self._run_time, described, strict=True)}
-            call = self._calls.remember(key, self._call(setting, bound, arguments))
-        call.launch(grid, self._options.stream)
-
-    def _call(self, setting: Hashable, bound: Mapping[str, object], arguments: dict[str, Argument]) -> Call:
+        arguments = {name: describe(what, bound[name]) for name, what in self._run_time}
         destination, identical = devices.destination(arrays_among(arguments)), _identical(arguments)
-        kinds = (setting, destination.device, *[each and each.kind for each in arguments.values()], *identical.items())
+        setting = self._options.code_key, self._constants_key(bound), destination.device, destination.target.name
+        kinds = (setting, *[each and each.kind for each in arguments.values()], *identical.items())
         if (program := self._by_kinds.get(kinds)) is None:
             program = self._by_kinds.remember(kinds, self._program(bound, arguments, lambda: destination.target))
         for name, other in program.aliases.items():
             if isinstance(array := arguments[name], Array) and array.writable:
                 arguments[other] = array  # a read-only view of a writable array is no obstacle
-        return Call(program, arguments, destination.device)
+        return Plan(program, arguments, destination.device), self._signature.names
 
     def _constants_key(self, bound: Mapping[str, object]) -> Hashable:
         return tuple([key_of(what, bound[name]) for name, what in self._constant])

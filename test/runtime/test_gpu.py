@@ -70,3 +70,25 @@ def test_a_target_of_another_card_is_refused():
 def test_the_simulator_refuses_gpu_tensors():
     with tw.simulate(), pytest.raises(ValueError, match="argument 'x' is on a GPU"):
         increment(zeros())
+
+
+def test_a_repeated_call_follows_the_current_stream():
+    x, graph = zeros(), torch.cuda.CUDAGraph()
+    increment(x)
+    with torch.cuda.graph(graph):  # which has a stream of its own
+        increment(x)
+    increment(x)
+    assert (x == 2).all()
+
+
+@pytest.mark.filterwarnings("error:the driver makes no tensor map")
+def test_tensor_maps_follow_their_tensors():
+    @tw.kernel
+    def relay(x, out):
+        tw.store(out, (0, 0), tw.load(x, (0, 0), (16, 64)))
+
+    x = torch.randn(40, 16, 64, dtype=torch.float16, device="cuda")
+    out = torch.zeros_like(x)
+    for source, target in zip(x, out, strict=True):
+        relay[1](source, target)
+    assert torch.equal(out, x)

@@ -4,24 +4,22 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tilewright.runtime.arrays import ALIGNMENT, Array, Scalar
 from tilewright_dialect.dtypes import FLOAT32, DType
 from tilewright_lowering.interface import Compiled, TensorMap
 
-M = TypeVar("M")
-P = TypeVar("P")
-
 MAP_BYTES = 128
+_NO_MAP = bytes(MAP_BYTES)
 _LARGEST_EXTENT = (1 << 31) - 1024
 _STRIDE_LIMIT = 1 << 40
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
-_int64 = struct.Struct("<q").pack
+_int64, _uint64, _float32 = (struct.Struct(code).pack for code in ("<q", "<Q", "<f"))
 
 
 class MapRequest(NamedTuple):
-    """A tensor map to make. `array` has its axes in the map's order, outermost first."""
+    """A tensor map, but for its address. `array` has its axes in the map's order, outermost first."""
 
     array: Array
     box: tuple[int, ...]
@@ -29,59 +27,83 @@ class MapRequest(NamedTuple):
     typed: bool
 
 
-@functools.lru_cache(maxsize=1024)
 def _map_request(wanted: TensorMap, array: Array) -> MapRequest | None:
     """None if TMA cannot address `array`."""
     size = array.dtype.itemsize
-    shape = tuple(array.shape[axis] for axis in wanted.order)
+    shape = tuple([array.shape[axis] for axis in wanted.order])
     outer = [array.strides[axis] if array.shape[axis] > 1 else ALIGNMENT // size for axis in wanted.order[:-1]]
     addressable = (
-        all(1 <= extent <= _LARGEST_EXTENT for extent in shape)
+        1 <= min(shape) <= max(shape) <= _LARGEST_EXTENT
         and all(0 <= stride * size < _STRIDE_LIMIT and stride * size % ALIGNMENT == 0 for stride in outer)
         and array.address % ALIGNMENT == 0
     )
-    ordered = array._replace(shape=shape, strides=(*outer, 1))
+    ordered = Array(shape, (*outer, 1), array.dtype_name, 0, array.device, array.writable)
     return MapRequest(ordered, wanted.box, wanted.swizzle, wanted.typed) if addressable else None
 
 
-def scalar_bytes(number: float, dtype: DType) -> bytes:
-    if not dtype.is_float:
-        return int(number).to_bytes(dtype.itemsize, "little", signed=dtype.kind == "int")
-    if dtype == FLOAT32:
-        return struct.pack("<f", math.copysign(math.inf, number) if abs(number) >= _FLOAT32_OVERFLOW else number)
+def _float32_bytes(number: float) -> bytes:
+    return _float32(math.copysign(math.inf, number) if abs(number) >= _FLOAT32_OVERFLOW else number)
+
+
+def _narrow_float_bytes(dtype: DType, number: float) -> bytes:
     import ml_dtypes
     import numpy as np
 
     narrow = np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
     if dtype.is_fp8:
         largest = float(ml_dtypes.finfo(narrow).max)
-        number = float(np.clip(number, -largest, largest))
+        number = max(min(number, largest), -largest)
     with np.errstate(over="ignore"):
-        return np.array(number).astype(narrow).tobytes()
+        return np.array(float(number)).astype(narrow).tobytes()
 
 
-def entry_arguments(
-    compiled: Compiled,
-    arguments: Sequence[Array | Scalar],
-    make_map: Callable[[MapRequest], M | None],
-    pointer: Callable[[Array], P],
-) -> list[M | P | bytes]:
-    """One item for each `.param`. `make_map` may answer None for a map that it cannot make."""
-    items: list[M | P | bytes] = []
-    usable = (1 << min(len(arguments), 64)) - 1
-    for wanted in compiled.tensor_maps:
-        array = arguments[wanted.parameter]
-        assert isinstance(array, Array)
-        made = make_map(request) if (request := _map_request(wanted, array)) else None
-        if made is None:
-            usable &= ~(1 << wanted.parameter)
-        items.append(bytes(MAP_BYTES) if made is None else made)
-    for parameter, argument in zip(compiled.parameters, arguments, strict=True):
-        if isinstance(argument, Scalar):
-            items.append(scalar_bytes(argument.number, parameter.dtype))
-        else:
-            sizes = (*argument.shape, *argument.launch_strides(parameter.unit_axis))
-            items += [pointer(argument), *map(_int64, sizes)]
-    if compiled.tensor_maps:
-        items.append(usable.to_bytes(8, "little"))
-    return items
+def scalar_packer(dtype: DType) -> Callable[[Any], bytes]:
+    if not dtype.is_float:
+        return functools.partial(int.to_bytes, length=dtype.itemsize, byteorder="little", signed=dtype.kind == "int")
+    return _float32_bytes if dtype == FLOAT32 else functools.partial(_narrow_float_bytes, dtype)
+
+
+def device_pointer(array: Array) -> Callable[[int], bytes]:
+    return _uint64
+
+
+class Packer:
+    """Packs arguments that are like the given ones in all but their places: their addresses and numbers.
+
+    An address must keep its remainder by `ALIGNMENT`. `mapper` and `pointer` give the functions from an address to
+    a tensor map, or to None for a map that cannot be made, and to a pointer.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        arguments: Sequence[Array | Scalar],
+        mapper: Callable[[MapRequest], Callable[[int], object]],
+        pointer: Callable[[Array], Callable[[int], object]],
+    ) -> None:
+        self._items: list[Any] = [_NO_MAP] * len(compiled.tensor_maps)
+        self._usable = (1 << min(len(arguments), 64)) - 1 if compiled.tensor_maps else None
+        self._holes: list[tuple[int, int, Callable[[Any], object]]] = []  # the item, its argument, and its maker
+        for position, wanted in enumerate(compiled.tensor_maps):
+            array = arguments[wanted.parameter]
+            assert isinstance(array, Array)
+            request = _map_request(wanted, array)
+            self._holes.append((position, wanted.parameter, mapper(request) if request else lambda address: None))
+        for index, (parameter, argument) in enumerate(zip(compiled.parameters, arguments, strict=True)):
+            make = pointer(argument) if isinstance(argument, Array) else scalar_packer(parameter.dtype)
+            self._holes.append((len(self._items), index, make))
+            self._items.append(None)
+            if isinstance(argument, Array):
+                self._items += map(_int64, argument.shape + argument.launch_strides(parameter.unit_axis))
+
+    def pack(self, places: Sequence[Any]) -> list[Any]:
+        """One item for each `.param`, given one place for each argument."""
+        items, usable = self._items.copy(), self._usable
+        for position, index, make in self._holes:
+            if (item := make(places[index])) is not None:
+                items[position] = item
+            elif usable:
+                usable &= ~(1 << index)
+        if usable is not None:
+            items.append(_uint64(usable))
+        return items

@@ -1,5 +1,6 @@
 """Arguments as plain, hashable descriptions, whichever library made them."""
 
+import math
 import numbers
 import operator
 import sys
@@ -38,6 +39,8 @@ class Array(NamedTuple):
         Any stride will do for an axis that is never stepped along, so where no other serves, such an axis is taken
         to be what it would be in a larger array of the same kind.
         """
+        if self.strides[-1] == 1 and self.shape[-1] > 1:
+            return len(self.shape) - 1
         axes = range(len(self.shape))[::-1]
         ones = [axis for axis in axes if self.strides[axis] == 1]
         for axis in ones:
@@ -47,8 +50,9 @@ class Array(NamedTuple):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """All that compiled code can depend on. Arrays of one kind differ only in where they lie."""
-        return self.shape, self.strides, self.dtype_name, self.address % ALIGNMENT
+        """All that compiled code can depend on."""
+        unit_axis = self.unit_axis
+        return self.dtype_name, len(self.shape), unit_axis, self.is_aligned(unit_axis)
 
     def is_stepped(self, axis: int) -> bool:
         """Whether the stride of `axis` matters."""
@@ -63,9 +67,8 @@ class Array(NamedTuple):
         )
 
     def is_aligned(self, unit_axis: int | None) -> bool:
-        size = self.dtype.itemsize
-        outer = (stride for axis, stride in enumerate(self.launch_strides(unit_axis)) if axis != unit_axis)
-        return self.is_empty or not any(bytes_ % ALIGNMENT for bytes_ in (self.address, *(n * size for n in outer)))
+        outer = [stride for axis, stride in enumerate(self.launch_strides(unit_axis)) if axis != unit_axis]
+        return math.gcd(self.address, math.gcd(*outer) * self.dtype.itemsize) % ALIGNMENT == 0 or self.is_empty
 
     def as_numpy(self) -> Any:
         """A NumPy array of unsigned integers at the same addresses. Only one on the CPU may be read."""
@@ -89,7 +92,6 @@ class Array(NamedTuple):
 
 class Scalar(NamedTuple):
     number: bool | int | float
-    spelling: str  # tells apart 1, 1.0 and True, and the two zeros, which compare equal
 
     @property
     def dtype(self) -> DType:
@@ -100,7 +102,8 @@ class Scalar(NamedTuple):
         return type(self.number)
 
     def __str__(self) -> str:
-        return f"the number {self.spelling}"
+        is_long = isinstance(self.number, int) and self.number.bit_length() > 128  # Python may refuse to print it
+        return "a number of over 128 bits" if is_long else f"the number {self.number!r}"
 
 
 Argument = Array | Scalar | None
@@ -132,7 +135,13 @@ def _checked(name: str, array: Array) -> Array:
         raise TypeError(f"{name} has dtype {array.dtype_name}, which kernels lack; convert it to one of {SUPPORTED}")
     if not 1 <= len(array.shape) <= MAX_RANK:
         raise ValueError(f"{name} has rank {len(array.shape)}, and ranks run from 1 to {MAX_RANK}; reshape it")
+    if array.address % array.dtype.itemsize and not array.is_empty:
+        raise _misplaced(name)
     return array
+
+
+def _misplaced(name: str) -> ValueError:
+    return ValueError(f"the elements of {name} do not lie at multiples of their size; pass a copy of it")
 
 
 _TORCH_DTYPES: dict[object, str] = {}
@@ -145,6 +154,8 @@ def _describe_torch(name: str, tensor: Any) -> Array:
         array = Array(tuple(tensor.shape), tensor.stride(), dtype, tensor.data_ptr(), device)
     except RuntimeError as failure:
         raise TypeError(f"{name} has no plain storage ({failure}); pass a dense, strided tensor") from None
+    if tensor.is_neg():
+        raise ValueError(f"{name} is a negated view, whose memory has the other sign; pass its .resolve_neg()")
     return _checked(name, array)
 
 
@@ -152,15 +163,13 @@ def _describe_numpy(name: str, array: Any) -> Array:
     address, size = array.__array_interface__["data"][0], max(array.itemsize, 1)
     strides = tuple(stride // size for stride in array.strides)
     described = _checked(name, Array(array.shape, strides, str(array.dtype), address, CPU, array.flags.writeable))
-    if array.size and any(
-        n % size for n in (address, *(s for s, n in zip(array.strides, array.shape, strict=True) if n > 1))
-    ):
-        raise ValueError(f"the elements of {name} do not lie at multiples of their size; pass a copy of it")
+    if array.size and any(stride % size for stride, n in zip(array.strides, array.shape, strict=True) if n > 1):
+        raise _misplaced(name)
     return described
 
 
 def _describe_number(name: str, number: Any) -> Scalar:
-    return Scalar(number, repr(number))
+    return Scalar(number)
 
 
 _Describer = Callable[[str, Any], Argument]

@@ -1,13 +1,13 @@
 """`tw.Built`: what compiling gives."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from tilewright.runtime import aliasing, devices, simulation
+from tilewright.runtime import aliasing, devices
 from tilewright.runtime.arrays import Argument, Array, describe
-from tilewright.runtime.calls import NO_GRID, Call, RecentCalls, arrays_among, label
+from tilewright.runtime.calls import Plan, arrays_among, label
 from tilewright.runtime.constants import key_of
+from tilewright.runtime.launchable import Launchable
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
@@ -30,40 +30,18 @@ def _check_tensor(parameter: Parameter, array: Argument) -> None:
         raise ValueError(f"{name} is {array}, but the kernel was built for one {promise}; compile it for this array")
 
 
-class Launchable:
-    """`f[grid](...)` launches on that grid, and `f(...)` on as many blocks as fit."""
-
-    _options: KernelOptions
-
-    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
-        raise NotImplementedError
-
-    def _with_options(self, changes: Mapping[str, object]) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__ = {**vars(self), "_options": self._options.updated(changes)}  # the caches are shared
-        return other
-
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, grid)
-
-    def __call__(self, /, *args: object, **kwargs: object) -> None:
-        self._launch(NO_GRID, *args, **kwargs)
-
-    __iter__ = None  # with only `__getitem__`, Python would iterate for ever
-
-
 class Built(Launchable):
     """One compiled variant of a kernel. It launches as the kernel does, on any arguments of the same kinds."""
 
     def __init__(self, program: Program, signature: Signature, options: KernelOptions) -> None:
-        self._program, self._options = program, options
+        super().__init__(options)
+        self._program = program
         passed = {parameter.name for parameter in program.compiled.parameters} | program.aliases.keys()
         self._run_time = tuple(name for name in signature.names if name in passed)
         self._fixed = {name: program.constants.get(name) for name in signature.names if name not in passed}
         defaults = {**signature.defaults, **self._fixed}
         self._signature = Signature(signature.kernel, signature.names, signature.positional, defaults)
         self._short_signature = Signature(signature.kernel, (*self._run_time, *self._fixed), len(passed), defaults)
-        self._calls = RecentCalls()
 
     @property
     def target(self) -> str:
@@ -115,30 +93,24 @@ class Built(Launchable):
     def __repr__(self) -> str:
         return f"<tw.Built {self._program.name} for {self.target}>"
 
-    def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, object]:
+    def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Signature, dict[str, object]]:
         """What was fixed at compile time may be passed again in its place, or left out."""
         try:
-            bound = self._signature.bind(args, kwargs)
+            return self._signature, self._signature.bind(args, kwargs)
         except TypeError:
             if len(args) + sum(name in kwargs for name in self._run_time) != len(self._run_time):
                 raise
-            bound = self._short_signature.bind(args, kwargs)
+            return self._short_signature, self._short_signature.bind(args, kwargs)
+
+    def _plan(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Plan, Sequence[str]]:
+        signature, bound = self._bind(args, kwargs)
         for name, fixed in self._fixed.items():
             given, what = bound[name], label(name)
             if given is not fixed and (fixed is None or key_of(what, given) != key_of(what, fixed)):
                 raise ValueError(f"{what} was {fixed!r} when the kernel was compiled; pass that, or compile it again")
-        return bound
-
-    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
-        bound = self._bind(args, kwargs)
-        described = [describe(label(name), bound[name]) for name in self._run_time]
-        key = (simulation.active() is None, *described)
-        if (call := self._calls.get(key)) is None:
-            arguments = dict(zip(self._run_time, described, strict=True))
-            self._check_arrays(arguments)
-            device = devices.destination(arrays_among(arguments)).device
-            call = self._calls.remember(key, Call(self._program, arguments, device))
-        call.launch(grid, self._options.stream)
+        arguments = {name: describe(label(name), bound[name]) for name in self._run_time}
+        self._check_arrays(arguments)
+        return Plan(self._program, arguments, devices.destination(arrays_among(arguments)).device), signature.names
 
     def _check_arrays(self, arguments: Mapping[str, Argument]) -> None:
         for parameter in self._program.compiled.parameters:

@@ -23,6 +23,8 @@ def destination(arrays: Mapping[str, Array]) -> Destination:
     for name, array in arrays.items():
         if array.device == NOWHERE:
             raise TypeError(f"{name} has no memory on a CPU or a GPU, so it serves only compile(); pass a real array")
+        if not array.address and not array.is_empty:
+            raise ValueError(f"{name} has no memory, as after its storage was freed; pass a tensor that holds its data")
         if simulated and array.device != CPU:
             raise ValueError(f"{name} is on a GPU, and tw.simulate() runs on the CPU; pass a copy made with .cpu()")
         if not simulated and array.device == CPU:

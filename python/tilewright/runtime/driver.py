@@ -1,8 +1,10 @@
 """Every call to the CUDA driver. Importing this is slow, and so is left until a GPU is needed."""
 
+import array
 import ctypes
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -80,39 +82,48 @@ class Device:
 device = functools.cache(Device)
 
 
-@functools.lru_cache(maxsize=1024)
-def tensor_map(request: MapRequest) -> bytes | None:
-    """The encoded map, or None if the driver will not make it."""
-    array, size = request.array, request.array.dtype.itemsize
-    element = (request.typed and _MAP_TYPES.get(array.dtype_name)) or f"UINT{8 * size}"
+@functools.lru_cache(maxsize=256)
+def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
+    """The function from an address to the encoded map, or to None if the driver will not make it."""
+    tensor, size = request.array, request.array.dtype.itemsize
+    element = (request.typed and _MAP_TYPES.get(tensor.dtype_name)) or f"UINT{8 * size}"
+    head = getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"), len(tensor.shape)
     # The driver lists axes innermost first, leaves out the first stride, and wants a list of them even for one axis.
-    strides = [stride * size for stride in reversed(array.strides[:-1])] or [0]
-    status, encoded = device(array.device).within(
-        cu.cuTensorMapEncodeTiled,
-        getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
-        len(array.shape),
-        array.address,
-        [cu.cuuint64_t(extent) for extent in reversed(array.shape)],
+    strides = [stride * size for stride in reversed(tensor.strides[:-1])] or [0]
+    tail = (
+        [cu.cuuint64_t(extent) for extent in reversed(tensor.shape)],
         [cu.cuuint64_t(stride) for stride in strides],
         [cu.cuuint32_t(side) for side in reversed(request.box)],
-        [cu.cuuint32_t(1)] * len(array.shape),
+        [cu.cuuint32_t(1)] * len(tensor.shape),
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[request.swizzle]}"),
         cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    return ctypes.string_at(encoded.getPtr(), MAP_BYTES) if status == _SUCCESS else None
+
+    @functools.lru_cache(maxsize=256)
+    def encode(address: int) -> bytes | None:
+        status, encoded = device(tensor.device).within(cu.cuTensorMapEncodeTiled, *head, address, *tail)
+        if status == _SUCCESS:
+            return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
+        refusal = f"the driver makes no tensor map for {tensor} ({status.name}), so the kernel takes its slow path"
+        warnings.warn(refusal, RuntimeWarning, stacklevel=1)
+        return None
+
+    return encode
 
 
 class ParameterBlock:
     """The values of a launch's parameters, and the array of pointers to them that the driver takes."""
 
+    __slots__ = "_pointers", "_values", "address"
+
     def __init__(self, items: Sequence[bytes]) -> None:
-        padded = [item.ljust(8, b"\0") for item in items]
-        self._values = ctypes.create_string_buffer(b"".join(padded))
-        starts = itertools.accumulate(map(len, padded), initial=ctypes.addressof(self._values))
-        self._pointers = (ctypes.c_void_p * (len(items) + 1))(*starts)
-        self.address = ctypes.addressof(self._pointers)
+        self._values = array.array("B", b"".join(items))
+        self._pointers = array.array(
+            "Q", [*itertools.accumulate(map(len, items), initial=self._values.buffer_info()[0])]
+        )
+        self.address = self._pointers.buffer_info()[0]
 
 
 class Function:
@@ -167,5 +178,11 @@ class Function:
     def launch(self, grid: Triple, stream: int, parameters: ParameterBlock) -> None:
         configuration = self.configuration(grid, stream)
         (status,) = self._device.within(cu.cuLaunchKernelEx, configuration, self._handle, parameters.address, 0)
-        if status != _SUCCESS:
-            raise _failure("cuLaunchKernelEx", status)
+        if status == _SUCCESS:
+            return
+        if status == cu.CUresult.CUDA_ERROR_INVALID_HANDLE:
+            ordinal = self._device.ordinal
+            raise ValueError(
+                f"stream={stream:#x} is no stream of GPU {ordinal}, where the kernel runs; pass one that is"
+            )
+        raise _failure("cuLaunchKernelEx", status)

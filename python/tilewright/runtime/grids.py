@@ -1,8 +1,9 @@
 """The grid of a launch."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from tilewright.runtime.options import Triple, triple
@@ -22,13 +23,15 @@ class Constants(dict[str, object]):
         return self[name]
 
 
+@functools.lru_cache(maxsize=256)
+def _parameters_of_code(code: CodeType) -> tuple[tuple[str, ...], bool]:
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], bool(code.co_flags & inspect.CO_VARKEYWORDS)
+
+
 def _parameters(function: Callable[..., object]) -> tuple[tuple[str, ...], bool]:
     """The names of a function's parameters, and whether it takes any other keyword."""
     if isinstance(function, FunctionType):
-        code = function.__code__
-        return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], bool(
-            code.co_flags & inspect.CO_VARKEYWORDS
-        )
+        return _parameters_of_code(function.__code__)
     parameters = inspect.signature(function).parameters.values()
     named = tuple(each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
     return named, any(each.kind is each.VAR_KEYWORD for each in parameters)

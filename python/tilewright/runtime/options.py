@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Target, target_named
 
 Triple = tuple[int, int, int]
+_SEQUENCES = tuple, list
 
 
 class KernelOptions(NamedTuple):
@@ -40,7 +41,7 @@ def checked_target(name: object) -> Target | None:
 def triple(name: str, given: Any) -> Triple:
     """One to three integers, padded with ones."""
     try:
-        extents = tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+        extents = tuple(map(operator.index, given if isinstance(given, _SEQUENCES) else (given,)))
     except TypeError:
         raise TypeError(f"{name} is {given!r}; pass one to three integers, as tw.cdiv gives") from None
     if not 1 <= len(extents) <= 3:

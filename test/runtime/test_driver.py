@@ -1,0 +1,155 @@
+"""What the runtime asks of the driver, against a stand-in with two GPUs. `test_gpu.py` tries a real one."""
+
+import ctypes
+import functools
+import struct
+from types import SimpleNamespace
+
+import pytest
+from cuda.bindings import driver as cu
+
+import tilewright as tw
+from tilewright.runtime import devices, driver
+from tilewright.runtime.arrays import Array
+
+OK = cu.CUresult.CUDA_SUCCESS
+SMS, BLOCKS_PER_SM, CLUSTERS = 132, 3, 60
+ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": SMS, "OPTIN": 232448}
+
+
+class FakeDriver:
+    """The context of GPU n is the number n + 1, and so is each module and function loaded in it."""
+
+    def __init__(self):
+        self.contexts, self.launches, self.maps = [0], [], []
+        self.launch_status = self.map_status = OK
+        self.parameter_sizes = []
+
+    def __getattr__(self, name):
+        answers = {
+            "cuInit": lambda flags: (OK,),
+            "cuDeviceGetCount": lambda: (OK, 2),
+            "cuDeviceGet": lambda ordinal: (OK, ordinal),
+            "cuDeviceGetAttribute": lambda attribute, device: (OK, ATTRIBUTES[attribute.name.rpartition("_")[2]]),
+            "cuDevicePrimaryCtxRetain": lambda device: (OK, device + 1),
+            "cuCtxGetCurrent": lambda: (OK, self.contexts[-1]),
+            "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
+            "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
+            "cuModuleLoadData": lambda cubin: (OK, self.contexts[-1]),
+            "cuModuleGetFunction": lambda module, name: (OK, module),
+            "cuFuncSetAttribute": lambda function, attribute, value: (OK,),
+            "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda function, threads, shared: (OK, BLOCKS_PER_SM),
+            "cuOccupancyMaxActiveClusters": lambda function, configuration: (OK, CLUSTERS),
+            "cuGetErrorString": lambda status: (OK, b"as the driver puts it"),
+        }
+        return answers.get(name) or getattr(cu, name)
+
+    def cuTensorMapEncodeTiled(self, dtype, rank, address, extents, strides, box, *rest):
+        self.maps.append((address, *([int(n) for n in numbers] for numbers in (extents, strides, box))))
+        encoded = cu.CUtensorMap()
+        ctypes.memmove(encoded.getPtr(), struct.pack("<Q", address), 8)
+        return self.map_status, encoded
+
+    def cuLaunchKernelEx(self, configuration, function, parameters, extra):
+        pointers = (ctypes.c_void_p * len(self.parameter_sizes)).from_address(parameters)
+        self.launches.append(
+            SimpleNamespace(
+                grid=(configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ),
+                stream=int(configuration.hStream),
+                attributes={attribute.id.name: attribute.value for attribute in configuration.attrs},
+                places=(function - 1, self.contexts[-1] - 1),
+                values=[ctypes.string_at(*pair) for pair in zip(pointers, self.parameter_sizes, strict=True)],
+            )
+        )
+        return (self.launch_status,)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    monkeypatch.setattr(driver, "cu", fake := FakeDriver())
+    for module, name in (driver, "device_count"), (driver, "device"), (driver, "map_encoder"), (devices, "_gpu"):
+        monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
+    monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)
+    return fake
+
+
+def fill(x, value):
+    for i in tw.tiles(len(x)):
+        tw.store(x, (i,), value)
+
+
+def relay(x, out):
+    tw.store(out, (0, 0), tw.load(x, (0, 0), (16, 64)))
+
+
+def vector(address=0x1000, device=0):
+    return Array((10,), (1,), "float32", address, device)
+
+
+def matrix(address, rows=20):
+    return Array((rows, 72), (80, 1), "float16", address, 0)
+
+
+def words(values):
+    return [int.from_bytes(value[:8], "little") for value in values]
+
+
+def test_a_kernel_runs_on_its_tensors_gpu_and_stream_and_restores_the_context(fake):
+    kernel, fake.contexts = tw.kernel(fill), [1]
+    for device in (1, 0, 1):
+        kernel[2](vector(device=device), 1.0)
+    kernel.options(stream=0x77)[2](vector(device=1), 1.0)
+    assert [each.places for each in fake.launches] == [(1, 1), (0, 0), (1, 1), (1, 1)]
+    assert [each.stream for each in fake.launches] == [0x101, 0x100, 0x101, 0x77]
+    assert fake.contexts == [1]
+
+
+def test_tensors_on_two_gpus_are_refused(fake):
+    with pytest.raises(ValueError, match="argument 'out' is on GPU 1 and argument 'x' on GPU 0; use one GPU"):
+        tw.kernel(relay)[1](vector(), vector(0x2000, device=1))
+
+
+def test_each_launch_packs_its_own_address_and_number(fake):
+    kernel, fake.parameter_sizes = tw.kernel(fill), [8, 8, 8, 4]
+    calls = [(0x1000, 0.0), (0x1000, -0.0), (0x2000, 2.5), (0x1000, 0.0)]
+    for address, number in calls:
+        kernel[1](vector(address), number)
+    expected = [struct.pack("<Qqqf", address, 10, 1, number) for address, number in calls]
+    assert [b"".join(each.values) for each in fake.launches] == expected
+
+
+def test_grids(fake):
+    plain, clustered = tw.kernel(fill), tw.kernel(fill, cluster=2, pdl=True)
+    for launch in plain[0], plain[3, 0], plain[4, 5], plain, clustered[0], clustered:
+        launch(vector(), 1.0)
+    assert [each.grid for each in fake.launches] == [(4, 5, 1), (SMS * BLOCKS_PER_SM, 1, 1), (2 * CLUSTERS, 1, 1)]
+    cluster, early = fake.launches[-1].attributes.values()
+    assert (cluster.clusterDim.x, cluster.clusterDim.y, cluster.clusterDim.z) == (2, 1, 1)
+    assert early.programmaticStreamSerializationAllowed == 1 and not fake.launches[0].attributes
+
+
+def test_a_tensor_map_is_made_once_and_only_where_tma_can_serve(fake):
+    kernel, fake.parameter_sizes = tw.kernel(relay), [128] * 2 + [8] * 11
+    for source in matrix(0x1000), matrix(0x1000), matrix(0x5000), matrix(0x1000, rows=0):
+        kernel[1](source, matrix(0x9000))
+    assert fake.maps == [(address, [72, 20], [160], [64, 16]) for address in (0x1000, 0x9000, 0x5000)]
+    _, _, moved, empty = (words(each.values) for each in fake.launches)
+    assert moved == [0x5000, 0x9000, 0x5000, 20, 72, 80, 1, 0x9000, 20, 72, 80, 1, 0b11]
+    assert empty[-1] == 0b10
+
+
+def test_a_map_that_the_driver_refuses_is_a_slow_path_with_a_warning(fake):
+    fake.map_status, fake.parameter_sizes = cu.CUresult.CUDA_ERROR_INVALID_VALUE, [128] * 2 + [8] * 11
+    with pytest.warns(RuntimeWarning, match="the driver makes no tensor map for a float16 array of shape"):
+        tw.kernel(relay)[1](matrix(0x1000), matrix(0x9000))
+    assert words(fake.launches[0].values)[-1] == 0
+
+
+def test_a_launch_that_fails(fake):
+    kernel, fake.launch_status = tw.kernel(fill, stream=0x77), cu.CUresult.CUDA_ERROR_INVALID_HANDLE
+    with pytest.raises(ValueError, match="stream=0x77 is no stream of GPU 0"):
+        kernel(vector(), 1.0)
+    fake.launch_status = cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
+    with pytest.raises(RuntimeError, match="failed with CUDA_ERROR_ILLEGAL_ADDRESS: as the driver puts it"):
+        kernel(vector(), 1.0)
+    assert fake.contexts == [0]
