@@ -36,8 +36,8 @@ def building(block: ir.Block) -> Iterator[None]:
         ir.Operation.create("scf.yield")
 
 
-def new_branch(condition: ir.Value, has_else: bool = False) -> ir.Operation:
-    branch = ir.Operation.create("scf.if", [], [condition], regions=2).operation
+def new_branch(condition: ir.Value, has_else: bool = False, results: Iterable[ir.Type] = ()) -> ir.Operation:
+    branch = ir.Operation.create("scf.if", list(results), [condition], regions=2).operation
     for index in range(1 + has_else):
         branch.regions[index].blocks.append()
     return branch

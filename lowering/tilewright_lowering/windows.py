@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import producer
-from tilewright_dialect.dtypes import DType
+from tilewright_dialect.dtypes import BOOL, INT32, INT64, DType
 from tilewright_dialect.layout import Shape
 from tilewright_dialect.ops.memory import gathers_of
 from tilewright_dialect.shared_layout import SharedLayout
@@ -90,6 +90,32 @@ def load_whole(buffer: ir.Value, type_: ir.Type) -> ir.Value:
 def fills_with_zero(load: ops.Load) -> bool:
     fill = producer(load.fill)
     return isinstance(fill, ops.Constant) and str(fill.number) in ("0", "0.0")  # not -0.0
+
+
+def refilled(tile: ir.Value, load: ops.Load) -> ir.Value:
+    """`tile`, which a copy has brought in for `load`, with the load's fill where the copy has put zeros."""
+    if fills_with_zero(load):
+        return tile
+    (view, gathers), shape = gathers_of(load.source), load.access_shape()
+    fill = ops.Splat.build(load.fill, type=tile.type)
+    for axis, (size, start, extent) in enumerate(zip(Box.of(view).sizes, load.coords, shape, strict=True)):
+        if axis in gathers:
+            line = types.tile_type((extent,), INT64)
+            places, low, high = ops.Cast.build(gathers[axis].indices, type=line), Scalar(0).value, size.value
+        else:  # counted from the tile's start, which fits 32 bits
+            line, first = types.tile_type((extent,), INT32), Scalar(start).at_least(-extent).at_most(size)
+            ends = ((Scalar(0) - first).at_least(0), (size - first).at_most(extent))
+            low, high = (ops.Cast.build(end.value, type=types.scalar_type(INT32)) for end in ends)
+            places = ops.Arange.build(type=line)
+        inside = ops.And.build(
+            ops.Compare.build(places, ops.Splat.build(low, type=line), predicate="ge"),
+            ops.Compare.build(places, ops.Splat.build(high, type=line), predicate="lt"),
+        )
+        column = [extent if other == axis else 1 for other in range(len(shape))]
+        inside = ops.Reshape.build(inside, type=types.tile_type(column, BOOL))
+        inside = ops.Broadcast.build(inside, type=types.tile_type(shape, BOOL, types.layout_of(tile.type)))
+        tile = ops.Select.build(inside, tile, fill)
+    return tile
 
 
 def fresh_gathers(view: ir.Value) -> ir.Value:

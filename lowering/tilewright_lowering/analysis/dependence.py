@@ -49,9 +49,10 @@ def backward_slice(
     operations: Iterable[ir.Operation],
     within: ir.Operation,
     stop_at: Callable[[ir.Operation], bool] = lambda _: False,
+    results: Iterable[ir.Value] = (),
 ) -> Slice:
-    """`operations` and all that they depend on inside `within`, whose own block arguments are listed but not traced."""
-    found, pending_ops, pending_values = Slice(), list(operations), list[ir.Value]()
+    """`operations`, `results` and all that they depend on inside `within`, whose own arguments are not traced."""
+    found, pending_ops, pending_values = Slice(), list(operations), list(results)
     feeds: dict[ir.Value, list[ir.Value]] = {}
     inside = {within: True}
 

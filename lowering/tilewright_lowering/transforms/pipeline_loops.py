@@ -16,8 +16,8 @@ from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import (
     before,
-    building,
     clone,
+    erase,
     keep_only,
     new_branch,
     remove_dead_code,
@@ -26,7 +26,7 @@ from tilewright_lowering.rewriting import (
 )
 from tilewright_lowering.scalars import Scalar
 from tilewright_lowering.transforms.split_roles import wrap_in_role
-from tilewright_lowering.windows import Box, fills_with_zero, load_whole
+from tilewright_lowering.windows import Box, fills_with_zero, load_whole, refilled
 
 
 @dataclass
@@ -45,17 +45,17 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
     loops = [Loop(op) for op in walk(kernel.body) if op.name == Loop.OP_NAME and Loop(op).stages > 1]
     produced: list[_Staged] = []
     has_room = not kernel.roles and kernel.warps <= MAX_WARPS - WARPGROUP_WARPS
-    written = written_roots(kernel.body)
+    can_add_producer, written = has_room and options.target.has(Feature.TMA), written_roots(kernel.body)
     for loop in reversed(loops):  # inner loops first
-        is_innermost = not any(loop.operation in ancestors(staged.loop.operation) for staged in produced)
-        if options.target.has(Feature.TMA) and has_room and is_innermost:
-            loads = _prefetchable(loop, kernel.operation, written)
-            if loads and len(loads) >= len(_prefetchable(loop, loop.operation, written_roots(loop.body))):
-                produced.append(_Staged(loop, loads))
-                continue
-        if loads := _prefetchable(loop, loop.operation, written_roots(loop.body)):
+        inner = [load.operation for s in produced if loop.operation in ancestors(s.loop.operation) for load in s.loads]
+        loads = _prefetchable(loop, loop.operation, written_roots(loop.body))
+        early = _prefetchable(loop, kernel.operation, written) if can_add_producer and not inner else []
+        if early and len(early) >= len(loads):
+            produced.append(_Staged(loop, early))
+            continue
+        producers = backward_slice(inner, kernel.operation).values
+        if loads := [load for load in loads if load.result not in producers and len(load.coords) < types.MAX_RANK]:
             _rotate(loop, loads)
-            loop.stages = 1
     if produced:
         _add_producer(kernel, produced)
     remove_dead_code(kernel.operation)
@@ -67,16 +67,26 @@ def _direct_loads(block: ir.Block) -> Iterator[ops.Load]:
             for nested in blocks_of(operation):
                 yield from _direct_loads(nested)
         elif isinstance(op := as_tile_op(operation), ops.Load) and types.is_tile(op.result.type):
-            is_copyable = types.is_global(op.source.type) and fills_with_zero(op)
-            if is_copyable:
+            knows_its_edges = fills_with_zero(op) or not Placement.of(op.source).is_regrouped
+            if types.is_global(op.source.type) and knows_its_edges:
                 yield op
+
+
+def _needs(loads: list[ops.Load], loop: Loop, scope: ir.Operation) -> Slice:
+    """What the loads depend on within `scope`, in this iteration of the loop and in earlier ones."""
+    updates = dict(zip(list(loop.body.arguments)[1:], terminator(loop.body).operands, strict=True))
+    wanted: list[ir.Value] = []
+    while True:
+        needs = backward_slice([load.operation for load in loads], scope, results=wanted)
+        wanted = [update for carried, update in updates.items() if carried in needs.values]
+        if needs.values.issuperset(wanted):
+            return needs
 
 
 def _prefetchable(loop: Loop, scope: ir.Operation, written: set[ir.Value]) -> list[ops.Load]:
     """The loop's loads that can run early, given that all they need within `scope` is computed a second time."""
-    carried = list(loop.body.arguments)[1:] if scope == loop.operation else []
-    slices = [(load, backward_slice([load.operation], scope)) for load in _direct_loads(loop.body)]
-    movable = [(load, needs) for load, needs in slices if _can_repeat(needs, written, carried)]
+    slices = [(load, _needs([load], loop, scope)) for load in _direct_loads(loop.body)]
+    movable = [(load, needs) for load, needs in slices if _can_repeat(needs, written)]
     return [
         load
         for load, _ in movable
@@ -84,14 +94,14 @@ def _prefetchable(loop: Loop, scope: ir.Operation, written: set[ir.Value]) -> li
     ]
 
 
-def _can_repeat(needs: Slice, written: set[ir.Value], carried: list[ir.Value]) -> bool:
+def _can_repeat(needs: Slice, written: set[ir.Value]) -> bool:
     for op in filter(None, map(as_tile_op, needs.operations)):
         # Other warps would add in another order, and might then decide otherwise.
         if isinstance(op, ops.AlongAxis | ops.Product) or op.ordered:
             return False
         if any(root_of(use.view) in written or types.is_shared(use.view.type) for use in op.memory_uses()):
             return False
-    return not any(value in needs.values for value in carried)
+    return True
 
 
 def _label(load: ops.Load) -> str:
@@ -103,7 +113,7 @@ def _buffer_type(load: ops.Load, *leading: int) -> ir.Type:
 
 
 def _read_from(load: ops.Load, view: ir.Value) -> None:
-    load.result.replace_all_uses_with(load_whole(view, load.result.type))
+    load.result.replace_all_uses_with(refilled(load_whole(view, load.result.type), load))
 
 
 def _copy_instead(load: ops.Load, view: ir.Value) -> ir.Operation:
@@ -111,43 +121,69 @@ def _copy_instead(load: ops.Load, view: ir.Value) -> ir.Operation:
 
 
 def _rotate(loop: Loop, loads: list[ops.Load]) -> None:
-    """Counts the loop from zero, so that iteration t reads stage t % stages and fills stage (t - 1) % stages."""
-    operation, stages, variable = loop.operation, loop.stages, loop.body.arguments[0]
-    loads = [load for load in loads if len(load.coords) < types.MAX_RANK]
+    """Counts the loop from zero, so that iteration t reads stage t % stages and fills stage (t - 1) % stages.
+
+    What the loop carries and the loads need, it then carries twice: once for now, and once for the prefetch.
+    """
+    operation, stages, (variable, *carried) = loop.operation, loop.stages, loop.body.arguments
+    needs = _needs(loads, loop, operation)
+    ahead = [index for index, value in enumerate(carried) if value in needs.values]
     start, stop, step = map(Scalar, list(operation.operands)[:3])
     with before(operation):
         trips = ((stop - start + step - 1) // step).at_least(0)
         buffers = [ops.Shared.build(type=_buffer_type(load, stages), label=_label(load)) for load in loads]
         for index, bound in enumerate(scalars.values([0, trips, 1])):
             operation.operands[index] = bound
-    body = statements(loop.body)
+    body, updates = statements(loop.body), [terminator(loop.body).operands[index] for index in ahead]
     old_uses = [(use.owner.operation, use.operand_number) for use in variable.uses]
 
     def stage(buffer: ir.Value, trip: Scalar) -> ir.Value:
         return Box.of(buffer).indexed(0, trip % stages).build(types.shape_of(buffer.type)[1:])
 
-    def prefetch(trip: Scalar) -> None:
-        position = start + trip * step
-        branch = new_branch((trip < trips).value)
-        with building(block := blocks_of(branch)[0]):
-            copies = clone(body, {variable: position.value})
-        started = []
+    def prefetch(trip: Scalar, state: list[ir.Value]) -> list[ir.Value]:
+        mapping = {variable: (start + trip * step).value} | {carried[i]: v for i, v in zip(ahead, state, strict=True)}
+        branch = new_branch((trip < trips).value, has_else=bool(state), results=[value.type for value in state])
+        with ir.InsertionPoint(blocks_of(branch)[0]):
+            copies = clone(body, mapping)
+            kept = [ir.Operation.create("scf.yield", [], [mapping.get(value, value) for value in updates]).operation]
+        for otherwise in blocks_of(branch)[1:]:
+            ir.Operation.create("scf.yield", [], state, ip=ir.InsertionPoint(otherwise))
         for load, buffer in zip(loads, buffers, strict=True):
             with before(copies[load.operation]):
-                started.append(_copy_instead(ops.Load(copies[load.operation]), stage(buffer, trip)))
-        keep_only(block.owner.operation, started)
+                kept.append(_copy_instead(ops.Load(copies[load.operation]), stage(buffer, trip)))
+        keep_only(branch, kept)
+        return list(branch.results)
 
     with before(operation):
+        initial = [operation.operands[3 + index] for index in ahead]
         for trip in range(stages - 1):
-            prefetch(Scalar(trip))
+            initial = prefetch(Scalar(trip), initial)
     with before(body[0], operation.location):
-        prefetch(Scalar(variable) + (stages - 1))
+        state = [loop.body.add_argument(value.type, operation.location) for value in initial]
+        state = prefetch(Scalar(variable) + (stages - 1), state)
         position = start + Scalar(variable) * step
     for user, index in old_uses:
         user.operands[index] = position.value
     for load, buffer in zip(loads, buffers, strict=True):
         with before(load.operation):
             _read_from(load, stage(buffer, Scalar(variable)))
+    loop.stages = 1
+    if initial:
+        _carry_also(loop, initial, state)
+
+
+def _carry_also(loop: Loop, initial: list[ir.Value], updates: list[ir.Value]) -> None:
+    """Rebuilds a loop whose body has been given further arguments."""
+    old, end = loop.operation, terminator(loop.body)
+    with before(end):
+        ir.Operation.create("scf.yield", [], [*end.operands, *updates])
+    with before(old):
+        operands, attributes = [*old.operands, *initial], {name: old.attributes[name] for name in old.attributes}
+        new = ir.Operation.create(old.name, [value.type for value in operands[3:]], operands, attributes, regions=1)
+    loop.body.append_to(new.regions[0])
+    for result, replacement in zip(old.results, new.results, strict=False):
+        result.replace_all_uses_with(replacement)
+    erase([old, end])
 
 
 def _add_producer(kernel: Kernel, produced: list[_Staged]) -> None:
