@@ -7,12 +7,14 @@ from mlir import ir
 from mlir.dialects import llvm
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import INT64, DType
+from tilewright_dialect.dtypes import BFLOAT16, INT64, DType
 from tilewright_dialect.fragments import VECTOR_BYTES
 from tilewright_dialect.layout import Layout, Shape
+from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.addressing import Address, Memory
+from tilewright_lowering.patterns.arithmetic import instruction
 from tilewright_lowering.patterns.context import Context, Threads
 from tilewright_lowering.patterns.conversions import cast
 from tilewright_lowering.patterns.emitter import Emitter, Flag
@@ -43,10 +45,28 @@ def store(e: Emitter, at: Address, condition: Flag, values: Sequence[ir.Value], 
         inline_ptx.store_if(e, condition, at.space, at.base, at.immediate, words)
 
 
-def atomic_add(e: Emitter, at: Address, condition: Flag, value: ir.Value, dtype: DType) -> ir.Value:
+def _add_by_swapping(e: Emitter, at: Address, value: ir.Value) -> ir.Value:
+    """LLVM's own loop starts with a plain load and swaps whole words, which races with the neighbours' accesses."""
+    pointer = e.convert("addrspacecast", at.pointer(e), e.type("!llvm.ptr"))
+    loop = ir.Operation.create("scf.while", [e.i16], [e.constant(0, 16)], regions=2)
+    with e.inside(attempt := loop.regions[0].blocks.append(e.i16)):
+        guess = attempt.arguments[0]
+        total = instruction(e, ops.Add, BFLOAT16)(e.convert("bitcast", guess, value.type), value)
+        swap = f"llvm.nvvm.atomic.cas.gen.i.{'sys' if at.space == 'global' else 'cta'}"
+        found = e.intrinsic(swap, e.i16, pointer, guess, e.convert("bitcast", total, e.i16))
+        e.statement("scf.condition", e.compare("ne", found, guess), found)
+    with e.inside(again := loop.regions[1].blocks.append(e.i16)):
+        e.statement("scf.yield", again.arguments[0])
+    return e.convert("bitcast", loop.result, value.type)
+
+
+def atomic_add(ctx: Context, at: Address, condition: Flag, value: ir.Value, dtype: DType) -> ir.Value:
+    e = ctx.e
     kind, scope = llvm.AtomicBinOp["fadd" if dtype.is_float else "add"], "device" if at.space == "global" else "block"
 
     def add() -> list[ir.Value]:
+        if dtype == BFLOAT16 and not ctx.target.has(Feature.BF16_ATOMICS):
+            return [_add_by_swapping(e, at, value)]
         return [llvm.atomicrmw(kind, at.pointer(e), value, llvm.AtomicOrdering.monotonic, syncscope=scope)]
 
     return e.either(condition, add, lambda: [e.number(0, dtype)], types=[value.type])[0]

@@ -92,5 +92,5 @@ def lower_store(op: ops.Store, ctx: Context) -> None:
 def lower_atomic_add(op: ops.AtomicAdd, ctx: Context) -> list[ir.Value]:
     dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
     return _lower(
-        op, ctx, lambda p: [accesses.atomic_add(ctx.e, p.address, p.condition, registers[p.registers[0]], dtype)]
+        op, ctx, lambda p: [accesses.atomic_add(ctx, p.address, p.condition, registers[p.registers[0]], dtype)]
     )

@@ -11,7 +11,7 @@ from tilewright_dialect.fragments import VECTOR_BYTES
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.analysis.registers import transfer_layout
-from tilewright_lowering.patterns import accesses
+from tilewright_lowering.patterns import accesses, inline_ptx
 from tilewright_lowering.patterns.accesses import Elements
 from tilewright_lowering.patterns.addressing import (
     Memory,
@@ -87,7 +87,7 @@ def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
             for (coords, is_part), values in zip(points, loaded, strict=True):
                 at = [a + b for a, b in zip(target_start, coords, strict=True)]
                 if accumulates:
-                    accesses.atomic_add(e, target.address(at), e.all(is_part, target.contains(at)), values[0], dtype)
+                    accesses.atomic_add(ctx, target.address(at), e.all(is_part, target.contains(at)), values[0], dtype)
                 else:
                     accesses.store(e, target.address(at), e.all(is_part, target.contains(at)), values, dtype)
 
@@ -178,7 +178,8 @@ def _clear_bytes(start: Number, size: Number, team: Threads, per_warp: bool, ctx
 
     if ctx.target.has(Feature.BULK_FILL) and unit >= _BULK_FILL_UNIT:
         unit = _BULK_FILL_UNIT
-        pointer, count = shared_address(e, start).pointer(e), value_of(e, size // unit * unit, 64)
+        in_register = Int(e, inline_ptx.opaque(e, value_of(e, start)), 32, *bounds(start))  # ptxas refuses a symbol
+        pointer, count = shared_address(e, in_register).pointer(e), value_of(e, size // unit * unit, 64)
         e.when(less(unit - 1, size), lambda: ctx.as_leader(lambda: nvvm.st_bulk(pointer, count), per_warp))
     else:
         fill(start, size, unit)
