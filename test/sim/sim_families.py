@@ -6,7 +6,7 @@ Run this file on an H100 to record `h100-families.json`, which lets machines wit
 import hashlib
 import json
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 
 import ml_dtypes
@@ -410,6 +410,35 @@ def _libdevice_shapes():
     return Case(body + _store(0, 4), noise("control", np.uint8, 2048), [("", "")], 2048)
 
 
+def _warp_cases():
+    data, row = noise("warp", np.uint8, 2048), [("", "")]
+    start = "ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%my_in];"
+    body = f"""{start} and.b32 %r4, %t, 1; setp.eq.u32 %p0, %r4, 0; @%p0 bra EVEN;
+        shfl.sync.bfly.b32 %r0, %r1, 1, 31, -1; st.global.b32 [%my_out], %r0; ret;
+        EVEN: shfl.sync.bfly.b32 %r0, %r2, 3, 31, -1; st.global.b32 [%my_out+4], %r0;"""
+    yield "shuffles that meet", Case(body, data, row, 2048)
+    body = """{ .reg .b128 a, b, c; ld.global.b128 a, [%my_in]; ld.global.v2.b64 {%d0, %d1}, [%my_in];
+        cvt.u64.u32 %d2, %t; and.b64 %d2, %d2, 1; xor.b64 %d1, %d1, %d2; mov.b128 b, {%d0, %d1}; mov.b128 c, {%d2, %d0};
+        atom.global.exch.b128 b, [%my_out], b; atom.global.cas.b128 b, [%my_out], a, c; }"""
+    yield "atomics.b128", Case(body, data, row, 2048)
+
+    # A shape, the input type, and the registers of A, B and the accumulator.
+    forms = [("m16n16k16", "f16", 8, 8, 8), ("m32n8k16", "f16", 8, 8, 8), ("m8n32k16", "bf16", 2, 8, 8)]
+    forms += [("m16n16k8", "tf32", 4, 4, 8), ("m32n8k16", "s8", 4, 1, 8)]
+    for (shape, kind, a, b, c), (left, right) in zip(forms, cycle([("row", "col"), ("col", "row")])):
+        total, stride = "s32" if kind == "s8" else "f32", 32
+        types = f"{total}.{total}" if kind == "f16" else f"{total}.{kind}.{kind}.{total}"
+        body = f"""@!%warp0 ret;
+            wmma.load.a.sync.aligned.{left}.{shape}.global.{kind} {registers(0, a)}, [%in], {stride};
+            wmma.load.b.sync.aligned.{right}.{shape}.{kind} {registers(8, b)}, [%in+4096], {stride};
+            wmma.load.c.sync.aligned.row.{shape}.{total} {registers(16, c)}, [%out]; bar.warp.sync -1;"""
+        held = registers(16, c)
+        operands = f"{held}, {registers(0, a)}, {registers(8, b)}, {held}"
+        body += 2 * f"wmma.mma.sync.aligned.{left}.{right}.{shape}.{types} {operands};"
+        body += f"wmma.store.d.sync.aligned.{left}.{shape}.global.{total} [%out], {held};"
+        yield f"wmma.{shape}.{kind}", Case(body, small_integers(kind, 8192), row, 1024)
+
+
 def _approximate_case():
     specs = [f"{name}.approx.f32 f32 wave" for name in ("ex2", "lg2", "sin", "cos", "tanh", "rcp", "rsqrt", "sqrt")]
     return elementwise([*specs, "div.approx.f32 f32 wave wave", "div.full.f32 f32 wave wave"], tolerance=2e-5)
@@ -417,7 +446,7 @@ def _approximate_case():
 
 CASES = {name: elementwise(specs) for name, specs in _elementwise_cases()}
 CASES |= {"approximate": _approximate_case(), "control": _libdevice_shapes()}
-CASES |= dict(_matrix_cases()) | dict(_copy_cases())
+CASES |= dict(_matrix_cases()) | dict(_copy_cases()) | dict(_warp_cases())
 
 if __name__ == "__main__":
     from tilewright.cli.check_gpu import run_on_gpu

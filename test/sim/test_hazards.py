@@ -7,45 +7,31 @@ import re
 
 import numpy as np
 import pytest
-from sim_kernels import kinds, registers, run, wait
+from sim_kernels import kinds, run, wait
+from sim_pipelines import PIPELINES
+from sim_snippets import (
+    AFTER,
+    BEFORE,
+    COMMIT,
+    COPY_TO_TMEM,
+    DESCRIPTOR,
+    FILL,
+    GET,
+    MEET,
+    ON_BARRIER,
+    PROXY,
+    PUT,
+    STORE_TILE,
+    WGMMA,
+    allocate,
+    init,
+    load_tile,
+    neighbour,
+    program,
+    write_map,
+)
 
 from tilewright.sim import TensorMap
-
-PUT, GET = "st.shared.b32 [%mine], %t;", "ld.shared.b32 %r1, [%mine];"
-PROXY = "fence.proxy.async.shared::cta;"
-ON_BARRIER = "mbarrier::complete_tx::bytes"
-MEET = "barrier.cluster.arrive; barrier.cluster.wait;"
-FILL = "st.shared.v4.b32 [%mine], {0, 0, 0, 0}; st.shared.v4.b32 [%mine+2048], {0, 0, 0, 0};"
-STORE_TILE = "@%first cp.async.bulk.global.shared::cta.bulk_group [%out], [%tile], 2048; cp.async.bulk.commit_group;"
-DESCRIPTOR = "bfe.u32 %r2, %tile, 4, 14; cvt.u64.u32 %d0, %r2; or.b64 %d0, %d0, 0x401000080000;"
-WGMMA = f"wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {registers(8, 4)}, %d0, %d0, 0, 1, 1, 0, 0;"
-BEFORE, AFTER = "tcgen05.fence::before_thread_sync;", "tcgen05.fence::after_thread_sync;"
-COPY_TO_TMEM = "tcgen05.cp.cta_group::1.128x256b [%r20+16], %d0;"
-COMMIT = "@%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%bar];"
-
-
-def init(*counts):
-    return "".join(f"@%first mbarrier.init.shared.b64 [%bar+{8 * i}], {count};" for i, count in enumerate(counts))
-
-
-def neighbour(distance):
-    return f"xor.b32 %r1, %mine, {16 * distance}; ld.shared.b32 %r1, [%r1];"
-
-
-def load_tile(size=2048):
-    return f"""@%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], {size};
-        @%first cp.async.bulk.shared::cluster.global.{ON_BARRIER} [%tile], [%in], 2048, [%bar];"""
-
-
-def allocate(pair=1):
-    return f"""@%warp0 tcgen05.alloc.cta_group::{pair}.sync.aligned.shared::cta.b32 [%bar+24], 32;
-        {init(1)} {FILL} {PROXY} {DESCRIPTOR} {MEET} ld.shared.b32 %r20, [%bar+24];
-        and.b32 %r21, %t, 96; mad.lo.u32 %r21, %r21, 65536, %r20; setp.ne.u32 %p7, %t, %t;"""
-
-
-def program(body, **launch):
-    return body, launch
-
 
 PROGRAMS = {
     "lanes of one warp": program(
@@ -161,6 +147,32 @@ PROGRAMS = {
         grid=2,
         block=1,
     ),
+    "every thread fences, and one raises the flag": program(
+        """st.global.b32 [%my_out], %t; <<membar.gl;~membar.cta;|race>> <<bar.sync 0;|race>>
+        @%first atom.add.u32 %r1, [%in], 1; @%first st.shared.b32 [%tile], %r1; bar.sync 0;
+        ld.shared.b32 %r1, [%tile]; setp.ne.u32 %p0, %r1, 1; @%p0 ret; <<fence.sc.gpu;~fence.sc.cta;|race>>
+        mad.wide.u32 %d0, %t, 16, %out; ld.global.b32 %r2, [%d0]; ld.global.b32 %r2, [%d0+4096];""",
+        grid=2,
+        block=256,
+    ),
+    "warps contend for a lock": program(
+        """and.b32 %r1, %t, 31; setp.ne.u32 %p0, %r1, 0; @%p0 ret;
+        TRY: atom.cas.b32 %r1, [%in], 0, 1; setp.ne.u32 %p0, %r1, 0; @%p0 bra TRY; <<fence.acq_rel.gpu;|race>>
+        ld.global.b32 %r2, [%out]; st.global.b32 [%out], %t; <<fence.acq_rel.gpu;|race>>
+        atom.exch.b32 %r1, [%in], 0;""",
+    ),
+    "last warp sums": program(
+        f"""@%first st.shared.b32 [%bar], 0; bar.sync 0; {PUT} bar.warp.sync -1; elect.sync _|%p0, -1; @!%p0 ret;
+        atom.shared<<.acq_rel~.relaxed|race>>.cta.add.u32 %r1, [%bar], 1; setp.ne.u32 %p0, %r1, 3; @%p0 ret;
+        {neighbour(32)} {neighbour(64)}"""
+    ),
+    "a tensor map written by the kernel": program(
+        f"""{init(1)} {write_map("[%out]")} <<@%first fence.proxy.tensormap::generic.release.gpu;|proxy>>
+        <<bar.sync 0;|race>> setp.ne.u32 %p0, %t, 127; @%p0 ret;
+        <<fence.proxy.tensormap::generic.acquire.gpu [%out], 128;|proxy>>
+        mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 64;
+        cp.async.bulk.tensor.1d.shared::cta.global.{ON_BARRIER} [%tile], [%out, {{0}}], [%bar]; {wait(0)}"""
+    ),
     "masked-off rubbish": program(
         f"""@%warp0 {PUT} bar.sync 0; {GET} <<selp.b32 %r1, %r1, 0, %warp0;|uninitialized>>
         shfl.sync.bfly.b32 %r1, %r1, 1, 31, -1; st.global.b32 [%my_out], %r1;"""
@@ -206,7 +218,7 @@ PROGRAMS = {
         grid=2,
         cluster=2,
     ),
-}
+} | PIPELINES
 HOLE = re.compile(r"<<(.*?)(?:~(.*?))?\|([a-z-]+)(\??)>>", re.DOTALL)
 MUTANTS = [(name, i) for name, (body, _) in PROGRAMS.items() for i in range(len(HOLE.findall(body)))]
 
@@ -270,6 +282,17 @@ def test_fault(body, kind, message):
 def test_a_map_passed_as_none_may_only_be_prefetched():
     assert not run("prefetch.tensormap [%map];").hazards
     assert "passed as None" in run(f"{TENSOR_STORE} [%map, {{0, 0}}], [%tile];").hazards[0].message
+
+
+def test_padded_four_bit_elements_take_half_of_each_16_bytes():
+    source, out = np.arange(64, dtype=np.uint8), np.zeros((128, 16), np.uint8)
+    body = f"""{init(1)} {write_map("[%out]")} tensormap.replace.tile.elemtype.global.b1024.b32 [%out], 14;
+        fence.proxy.tensormap::generic.release.gpu; fence.proxy.tensormap::generic.acquire.gpu [%out], 128;
+        mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 32;
+        cp.async.bulk.tensor.1d.shared::cta.global.{ON_BARRIER} [%tile], [%out, {{32}}], [%bar]; {wait(0)}
+        ld.shared.b64 %d0, [%tile+16]; ld.shared.b64 %d1, [%tile+32]; st.global.v2.b64 [%out+128], {{%d0, %d1}};"""
+    assert not run(body, target="sm_100a", source=source, out=out, block=1).hazards
+    assert out[8].tolist() == [*range(24, 32), *[0] * 8]
 
 
 def test_trap_names_the_source_line_through_inlining():

@@ -5,13 +5,14 @@ import random
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 from sim_families import CASES
-from sim_kernels import kernel, kinds, run
+from sim_kernels import kernel, kinds, run, wait
 
 from tilewright import sim
 
@@ -69,6 +70,45 @@ def test_calls_and_module_variables():
     out = np.zeros((5, 4), np.int32)
     assert not run(body, before=before, out=out, block=5).hazards
     assert out[:, 0].tolist() == [5, 16, 48, 64, -1]
+
+
+def test_printf_writes_to_standard_error(capsys):
+    text = ", ".join(map(str, b"%3d %s %.1f %llx%%\n\0"))
+    before = f".global .b8 template[] = {{{text}}}; .global .b8 word[] = {{111, 107, 0}};"
+    body = """{ .local .align 8 .b8 held[32]; .param .b64 a; .param .b64 b; .param .b32 count;
+        neg.s32 %r1, %t; mov.u64 %d0, word; mov.u64 %d1, template; mov.u64 %d2, held; cvta.local.u64 %d2, %d2;
+        st.local.b32 [held], %r1; st.local.b64 [held+8], %d0; st.local.f64 [held+16], 2.5; st.local.b64 [held+24], -1;
+        st.param.b64 [a], %d1; st.param.b64 [b], %d2; @!%first call (count), vprintf, (a, b); }"""
+    assert not run(body, before=before, block=3).hazards
+    assert capsys.readouterr().err == "".join(f" {n} ok 2.5 {'f' * 16}%\n" for n in (-1, -2))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_cancelled_blocks_are_done_once_by_those_that_took_them(seed):
+    body = f"""mbarrier.init.shared.b64 [%bar], 1; mov.b32 %r1, %block; mov.b32 %r2, 0; {{ .reg .b128 answer;
+        WORK: mad.wide.u32 %d0, %r1, 8, %out; red.add.u32 [%d0], 1; st.b32 [%d0+4], %block;
+        ld.shared.b32 %r9, [%tile+64]; mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 16;
+        clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [%tile], [%bar];
+        {wait("%r2")} xor.b32 %r2, %r2, 1; ld.shared.b128 answer, [%tile]; fence.proxy.async.shared::cta;
+        clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 %r1, answer;
+        clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 %p0, answer; @%p0 bra WORK; }}"""
+    out = np.zeros((12, 2), np.uint32)
+    assert not run(body, target="sm_100a", out=out, grid=12, block=1, seed=seed).hazards
+    assert set(out[:, 0]) == {1}
+    assert len(set(out[:, 1])) == 3
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_mixed_precision_arithmetic(kind, dtype):
+    source, out = np.zeros((128, 4), np.float32), np.zeros((128, 4), np.float32)
+    a, b, c = np.random.default_rng(0).standard_normal((3, 128)).astype(dtype).astype(np.float64)
+    source.view(dtype)[:, 0], source.view(dtype)[:, 1], source[:, 1] = a, b, c / 1024
+    body = f"""ld.global.v2.b16 {{%h0, %h1}}, [%my_in]; ld.global.b32 %r0, [%my_in+4]; add.f32.{kind} %r1, %h0, %r0;
+        sub.rn.sat.f32.{kind} %r2, %h0, %r0; fma.rn.f32.{kind} %r3, %h0, %h1, %r0;
+        st.global.v4.b32 [%my_out], {{%r1, %r2, %r3, 0}};"""
+    run(body, target="sm_100a", source=source, out=out)
+    expected = np.float32([a + c / 1024, np.clip(a - c / 1024, 0, 1), a * b + c / 1024])
+    np.testing.assert_array_equal(out.T[:3], expected)
 
 
 def test_three_dimensional_indices():

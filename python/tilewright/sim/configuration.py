@@ -48,6 +48,7 @@ class Launch:
         self.memory = GlobalMemory([])
         self.windows: dict[str, int] = {}  # where each state space starts among generic addresses
         self.changes = 0
+        self.unstarted: list[int] = []  # clusters, the next one last
         self.spare_logs: dict[Hashable, AccessLog] = {}
 
     def block_index(self, cluster: int, rank: int) -> Triple:

@@ -72,6 +72,7 @@ class Decoder:
         self._handler, self.name, modifiers = _find_handler(parsed.opcode)
         self._modifiers = list(modifiers)
         self.gate: Gate | None = None
+        self.offer: Reader | None = None  # what a shuffle shows to the other lanes
         self.ends_segment = False
         self.targets: list[int] = []  # positions that it may jump to; rewritten as segment numbers before it runs
         self.falls_through = True
@@ -179,10 +180,13 @@ class Decoder:
         if not isinstance(operand, Name) or (operand.negated and type_name != "pred"):
             raise self.error("expected a register or a literal")
         found = self.lookup(operand)
+        if type_name == "b128":
+            self.register(operand)
         if isinstance(found, Symbol):
             address = _symbol_address(found, operand.offset)
             return lambda group: address(group).astype(UNSIGNED[dtype.itemsize]).view(dtype)
         if found is None and (special := special_register(operand.text)):
+            self.frame.names.layout.uses_reserved_shared |= operand.text.startswith("%reserved_smem")
             return lambda group: special(group).astype(dtype)
         register = self._sized(operand, type_name, may_truncate)
         self.site.reads.append(register.slot)
@@ -248,9 +252,10 @@ class Decoder:
 
     def gather_members(self, members: Reader) -> None:
         """Holds each lane until the lanes of its member mask have arrived or exited."""
+        site = self.site
 
         def gate(group: Warpgroup, arrived: int) -> int:
-            absent, free = group.live & ~arrived, 0
+            absent, free = group.live & ~arrived, group.exchanged[site][0] if site in group.exchanged else 0
             for warp in lanes_of(arrived).warps():
                 if not absent & warp.whole_warps:
                     free |= warp.bits
@@ -283,7 +288,7 @@ class Decoder:
 
     def _sized(self, operand: Operand, type_name: str, may_be_wider: bool) -> Register:
         register, size = self.register(operand), DTYPES[type_name].itemsize
-        fits = register.size >= size if may_be_wider else register.size == size
+        fits = register.size == size or (may_be_wider and size < register.size < 16)
         if not fits or register.is_predicate != (type_name == "pred"):
             assert isinstance(operand, Name)
             raise self.error(f"{operand.text} is a .{register.type} register, which cannot be used as .{type_name}")

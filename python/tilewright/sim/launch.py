@@ -77,7 +77,7 @@ class _Grid:
 
     def run(self) -> None:
         launch = self._launch
-        queue = self._dispatch_order()[::-1]
+        queue = launch.unstarted = self._dispatch_order()[::-1]
         while queue:
             cluster = Cluster(launch, queue.pop(), self.findings, uninitialized.first_filling, is_replay=False)
             cluster.is_last = not queue and not self._resident
@@ -111,7 +111,7 @@ class _Grid:
         has_ended = self._enter(cluster, self._tell)
         if has_ended:
             self._resident.remove(cluster)
-            self._finished += len(cluster.blocks)
+            self._finished += len(cluster.blocks) * (1 + len(cluster.cancelled))
             self._finished_steps += cluster.steps
             self._tell()
         return has_ended
@@ -134,6 +134,7 @@ class _Grid:
 
     def _replay(self, original: Cluster, filling: Filling) -> Cluster:
         cluster = Cluster(self._launch, original.number, Findings(), filling, is_replay=True)
+        cluster.cancelled = list(original.cancelled)
         with suppress(Halt):
             self._enter(cluster, self._tell)
         return cluster

@@ -28,6 +28,7 @@ class Layout:
         self.sizes = {"shared": RESERVED_SHARED, "local": 0, "const": 0, "param": 0, "global": 0}
         self.symbols: list[Symbol] = []
         self.dynamic_start = RESERVED_SHARED
+        self.uses_reserved_shared = False
 
     def place(self, variable: Variable, space: str) -> Symbol:
         if space not in _LIMITS:
@@ -53,6 +54,7 @@ class Layout:
         """For each byte of the shared window, whether the kernel owns it."""
         owned = np.zeros(self.dynamic_start + dynamic_bytes, np.bool_)
         owned[self.dynamic_start :] = True
+        owned[:RESERVED_SHARED] = self.uses_reserved_shared
         for symbol in self._of("shared"):
             owned[symbol.offset : symbol.offset + symbol.size] = True
         return owned

@@ -24,6 +24,7 @@ Step: TypeAlias = Callable[["Warpgroup"], None]
 Filling: TypeAlias = Callable[[str, int, int], Array]  # (space, block rank, bytes) -> the initial contents
 
 RANK_SHIFT = 24  # as on hardware, a shared address carries its block's rank above the offset
+_MOST_CANCELLED = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -85,6 +86,9 @@ class Warpgroup(Extensible):
         # Where the lanes are: about to run a segment, waiting there for the rest of their warp, or suspended.
         self.ready: dict[int, int] = {0: self.live}
         self.gathering: dict[int, int] = {}
+        self.exchanged: dict[
+            Site, tuple[int, Array]
+        ] = {}  # lanes that have met others at another shuffle, and the values
         self.suspended: list[tuple[Wait, int, int]] = []
         self.next_segment = 0
         self.falling_through = 0
@@ -160,6 +164,7 @@ class Cluster(Extensible):
         self.number: int = number
         self.findings, self.filling, self.is_replay = findings, filling, is_replay
         self.is_last = False
+        self.cancelled: list[int] = []  # the clusters whose work it has taken over; in a replay, those still to take
         self.random = random.Random(f"{launch.seed}/{number}")
         self.time = 0
         self.steps = 0
@@ -185,6 +190,15 @@ class Cluster(Extensible):
     def made_progress(self) -> None:
         """Notes a change that could end some thread's polling."""
         self.launch.changes += 1
+
+    def cancel_another(self) -> int | None:
+        """Takes a cluster that has not started off the grid. It soon fails, so that other clusters get a turn."""
+        if self.is_replay:
+            return self.cancelled.pop(0) if self.cancelled else None
+        if not self.launch.unstarted or len(self.cancelled) == _MOST_CANCELLED:
+            return None
+        self.cancelled.append(self.launch.unstarted.pop())
+        return self.cancelled[-1]
 
     def borrow_log(self, key: Hashable) -> AccessLog:
         self.borrowed_logs[key] = self.launch.spare_logs.pop(key, AccessLog())

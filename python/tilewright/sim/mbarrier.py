@@ -52,11 +52,19 @@ class MBarrier:
             np.minimum(clock[WRITE], clock[FENCED_SHARED], out=clock[WRITE])
         self._gathered = np.maximum(clock, self._gathered, out=clock)
 
+    def make_room(self, site: Site) -> None:
+        """An arrival at a phase that only awaits bytes is a fault. Landing them first lets its consequences show."""
+        signals = self.block.cluster.signals
+        while not self.pending and (signal := next((each for each in signals if each.barrier is self), None)):
+            self._report_surplus(site)
+            signals.remove(signal)
+            signal.land()
+
     def arrive(self, site: Site, count: int, by: tuple[Warpgroup, Lanes] | None) -> None:
         """Counts arrivals made by some lanes, or by asynchronous work."""
-        if count > self.pending:
-            if self.bytes_pending or not self.pending:
-                self._fault(site, f"it arrives at {self.state()}, which is one arrival too many for the phase")
+        if count > self.pending and (self.bytes_pending or self.pending <= 0):
+            self._report_surplus(site)  # the count goes below zero, and the phase never ends
+        elif count > self.pending:
             first = self.pending
             self.arrive(site, first, by)
             return self.arrive(site, count - first, by)
@@ -151,6 +159,11 @@ class MBarrier:
             has_met = group.last_wgmma_time > time and known.any()
             findings = group.cluster.findings
             (findings.warning if has_met else findings.hazard)("race", message, wait, site)
+
+    def _report_surplus(self, site: Site) -> None:
+        remedy = "check the count in mbarrier.init, and wait for the phase to end before arriving for the next"
+        message = f"{site}: it arrives at {self.state()}, which is too many arrivals for the phase; {remedy}"
+        self.block.cluster.findings.hazard("race", message, site)
 
     def _fault(self, site: Site, problem: str) -> None:
         self.block.cluster.findings.hazard("invalid", f"{site}: {problem}", site)

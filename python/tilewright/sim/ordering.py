@@ -124,6 +124,9 @@ class _Conflict:
         if old.row == WGMMA:
             return self._judge_wgmma()
         ordered = self._knows(row) | self._store_same_bytes()
+        if old.row == ORDER:  # lanes that use an mbarrier together are done with it together
+            warps = self.old_threads // WARP
+            ordered = np.isin(warps, warps[ordered])
         if ordered.all():
             return None
         complete = ordered | self._knows(old.row)

@@ -26,6 +26,7 @@ _FALSE = np.zeros(WIDTH, np.bool_)
 @dataclass(eq=False)
 class Segment:
     gate: Gate | None
+    offer: Reader | None
     steps: list[Step] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
     next: int = 0
@@ -155,7 +156,7 @@ def _segment(decoders: list[Decoder], steps: list[Step]) -> list[Segment]:
 
     segments, inputs = [], set[int]()
     for start in numbers:
-        segment = Segment(decoders[start].gate, next=numbers.get(spans[start].stop, 0))
+        segment = Segment(decoders[start].gate, decoders[start].offer, next=numbers.get(spans[start].stop, 0))
         defined: set[int] = set()
         for position in spans[start]:
             decoder, site = decoders[position], decoders[position].site

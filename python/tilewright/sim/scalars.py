@@ -7,6 +7,7 @@ import numpy as np
 from tilewright.sim.syntax import FloatBits
 
 UNSIGNED: dict[int, np.dtype[Any]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+UNSIGNED[16] = np.dtype("V16")  # only moved and compared
 BITS = ("b8", "b16", "b32", "b64")
 INTEGERS = ("u8", "u16", "u32", "u64", "s8", "s16", "s32", "s64")
 FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
@@ -14,8 +15,9 @@ FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
 # Types that NumPy lacks travel as their bits.
 DTYPES: dict[str, np.dtype[Any]] = {
     "pred": np.dtype(np.bool_),
-    **{f"{letter}{8 * size}": dtype for size, dtype in UNSIGNED.items() for letter in "bu"},
-    **{f"s{8 * size}": np.dtype(f"i{size}") for size in UNSIGNED},
+    **{f"{letter}{8 * size}": dtype for size, dtype in UNSIGNED.items() for letter in "bu" if size < 16},
+    "b128": UNSIGNED[16],
+    **{f"s{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
     "e2m1x2": UNSIGNED[1],
     **dict.fromkeys(("bf16", "e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "ue8m0x2"), UNSIGNED[2]),

@@ -6,6 +6,8 @@ can move. Other seeds cut turns short and land some work early.
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tilewright.sim.lanes import WARP, WIDTH, lanes_of
 from tilewright.sim.machine import Cluster, Signal, Warpgroup
 from tilewright.sim.report import Halt, Site
@@ -36,7 +38,7 @@ def advance(cluster: Cluster, max_steps: int, on_turn: Callable[[], None]) -> bo
             _land(cluster, random.choice(candidates) if is_varied else candidates[0])
         elif not any(group.live for group in cluster.groups):
             return True
-        elif not sum(_join_warp_barriers(group) for group in cluster.groups):
+        elif not sum(_join_warp_barriers(group) or _join_shuffles(group) for group in cluster.groups):
             retries, changes = retries + 1 if changes == cluster.launch.changes else 0, cluster.launch.changes
             is_polling = any(wait.is_poll for group in cluster.groups for wait, _, _ in group.suspended)
             if is_polling and retries >= _RETRIES_BEFORE_YIELDING:
@@ -125,13 +127,34 @@ def _join_warp_barriers(group: Warpgroup) -> bool:
     """Lets the lanes of a warp meet at different `bar.warp.sync` instructions, as they may from sm_70 on."""
     segments = group.cluster.program.segments
     waiting = {at: bits for at, bits in group.gathering.items() if segments[at].sites[0].opcode == "bar.warp.sync"}
-    everyone = sum(waiting.values())
-    free = {at: bits & gate(group, everyone) for at, bits in waiting.items() if (gate := segments[at].gate)}
+    free = _meeting(group, waiting)
     for warp in lanes_of(sum(free.values())).warps():
         group.knowledge.adopt(warp, group.knowledge.release(warp, group.cluster.tick()))
     for at, bits in free.items():
-        if bits:
-            if rest := group.gathering.pop(at) & ~bits:
+        group.jump(bits, segments[at].next)
+    return bool(free)
+
+
+def _join_shuffles(group: Warpgroup) -> bool:
+    """The same for shuffles of one mode, where each lane offers the operand of its own instruction."""
+    segments = group.cluster.program.segments
+    for opcode in dict.fromkeys(segments[at].sites[0].opcode for at in group.gathering if segments[at].offer):
+        free = _meeting(
+            group, {at: bits for at, bits in group.gathering.items() if segments[at].sites[0].opcode == opcode}
+        )
+        values = sum(offer(group) * lanes_of(bits).mask for at, bits in free.items() if (offer := segments[at].offer))
+        for at, bits in free.items():
+            group.exchanged[segments[at].sites[0]] = bits, np.asarray(values)
+            group.jump(bits, at)
+    return bool(group.ready)
+
+
+def _meeting(group: Warpgroup, waiting: dict[int, int]) -> dict[int, int]:
+    """Frees the lanes, by segment, that could go on if all of these were waiting at one instruction."""
+    everyone, free = sum(waiting.values()), {}
+    for at, bits in waiting.items():
+        if (gate := group.cluster.program.segments[at].gate) and (passing := bits & gate(group, everyone)):
+            free[at] = passing
+            if rest := group.gathering.pop(at) & ~passing:
                 group.gathering[at] = rest
-            group.jump(bits, segments[at].next)
-    return any(free.values())
+    return free

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WIDTH, Array
+from tilewright.sim.layout import RESERVED_SHARED
 from tilewright.sim.machine import Warpgroup
 
 SM_COUNT = 132
@@ -54,6 +55,9 @@ _SCALARS: dict[str, Callable[[Warpgroup], Array | int]] = {
     "lanemask_le": lambda g: (2 << LANE_IN_WARP) - 1,
     "lanemask_gt": lambda g: -(2 << LANE_IN_WARP) & 0xFFFFFFFF,
     "lanemask_ge": lambda g: -(1 << LANE_IN_WARP) & 0xFFFFFFFF,
+    **dict.fromkeys(("reserved_smem_offset_begin", "reserved_smem_offset_0"), lambda g: 0),
+    **dict.fromkeys(("reserved_smem_offset_end", "reserved_smem_offset_cap"), lambda g: RESERVED_SHARED),
+    "reserved_smem_offset_1": lambda g: 64,
     "dynamic_smem_size": lambda g: g.cluster.launch.dynamic_shared,
     "total_smem_size": lambda g: int(g.cluster.launch.shared_extents.sum()),
 }

@@ -25,7 +25,8 @@ ENCODING = np.dtype(
         "itemsize": MAP_BYTES,
     }
 )
-ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "f32", "f32")
+ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "f32", "f32", "u8", "u8")
+PACKED_NIBBLES, PADDED_NIBBLES = 13, 14  # counted in 4-bit elements; the second spreads each 8 bytes over 16
 _CODES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
 _CODES_BY_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}
 

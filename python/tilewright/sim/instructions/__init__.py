@@ -12,7 +12,9 @@ from tilewright.sim.instructions import (  # noqa: F401
     fences,
     floating,
     integer,
+    launch_control,
     load_store,
+    map_editing,
     matrix_move,
     mbarriers,
     mma,
@@ -22,4 +24,5 @@ from tilewright.sim.instructions import (  # noqa: F401
     tensor_copy,
     warp,
     wgmma,
+    wmma,
 )

@@ -9,6 +9,7 @@ from tilewright.sim.clocks import WRITE
 from tilewright.sim.decoder import SPACES, Decoder, instruction
 from tilewright.sim.footprints import ATOMIC, Access
 from tilewright.sim.formats import F32, format_of
+from tilewright.sim.instructions.compare import choose
 from tilewright.sim.instructions.flags import Semantics
 from tilewright.sim.instructions.floating import extreme
 from tilewright.sim.instructions.load_store import vector_type
@@ -26,7 +27,7 @@ _INTEGER_OPERATIONS: dict[str, Callable[..., Array]] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.select([old == expected], [new], old),
+    "cas": lambda old, expected, new: choose(new, old, old == expected),
 }
 OPERATIONS = tuple(_INTEGER_OPERATIONS)
 FLOAT_OPERATIONS = ("add", "min", "max")
@@ -51,6 +52,8 @@ def apply(operation: str, kind: str, flushes: bool, old: Array, *operands: Array
 def _atomic(ins: Decoder) -> Step:
     semantics, (kind, count), site = Semantics(ins, "relaxed"), vector_type(ins), ins.site
     operation, returns = ins.need(*(FLOAT_OPERATIONS if kind in FLOATS else OPERATIONS)), ins.name == "atom"
+    if kind == "b128" and operation not in ("exch", "cas"):
+        raise ins.error("only .exch and .cas take .b128")
     ins.flag("noftz")
     sources = 2 if operation == "cas" else 1
     operands = ins.expect(returns + 1 + sources + ins.skip_cache_hints())
@@ -82,6 +85,8 @@ def _atomic(ins: Decoder) -> Step:
             if returns:
                 semantics.after_read(group, target)
             semantics.after_write(group, target)
+            if returns and target.lanes.count > 1 and (target.starts == target.starts[0]).all():
+                semantics.after_read(group, target)  # the lanes took turns, so they also read from one another
         if write:
             write(group, rows)
             semantics.yield_if_polling(group, targets, rows)

@@ -73,7 +73,9 @@ def _store_remotely(ins: Decoder) -> Step:
     ins.take("weak", "relaxed")
     ins.flag("cluster")
     (kind, count), name, site = vector_type(ins), ins.take("shared::cluster"), ins.site
-    reduction = (ins.need(*OPERATIONS[:-2]), kind) if ins.name == "red.async" and kind not in FLOATS else None
+    reduction = (
+        (ins.need(*OPERATIONS[:-2]), kind) if ins.name == "red.async" and kind not in (*FLOATS, "b128") else None
+    )
     destination, value, mbarrier = ins.expect(3)
     (to, space), (signalled, _) = ins.address(destination, name), ins.address(mbarrier, name)
     read = ins.read_bytes(value, kind, count)

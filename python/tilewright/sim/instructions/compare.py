@@ -97,18 +97,18 @@ def _set(ins: Decoder) -> Step:
     return step
 
 
-def _choose(a: Array, b: Array, condition: Array) -> Array:
+def choose(a: Array, b: Array, condition: Array) -> Array:
     return np.where(condition, a, b)
 
 
 @instruction("selp")
 def _select(ins: Decoder) -> Step:
     kind = ins.need(*_TYPES)
-    return ins.compute(_choose, kind, kind, kind, "pred")
+    return ins.compute(choose, kind, kind, kind, "pred")
 
 
 @instruction("slct")
 def _select_by_sign(ins: Decoder) -> Step:
     kind, by = ins.need(*_TYPES), ins.need("s32", "f32")
     lowest = np.nextafter(np.float32(-(2.0**-126)), np.float32(0)) if ins.flag("ftz") else 0
-    return ins.compute(lambda a, b, sign: _choose(a, b, sign >= lowest), kind, kind, kind, by)
+    return ins.compute(lambda a, b, sign: choose(a, b, sign >= lowest), kind, kind, kind, by)

@@ -5,6 +5,7 @@ import numpy as np
 from tilewright.sim import clocks
 from tilewright.sim.addressing import report_early_exit
 from tilewright.sim.decoder import SPACES, Decoder, instruction
+from tilewright.sim.instructions.printing import print_formatted
 from tilewright.sim.lanes import WARP, Lanes, lanes_where
 from tilewright.sim.machine import Block, Step, Wait, Warpgroup
 from tilewright.sim.ordering import awaited_by, describe, is_covered
@@ -69,6 +70,10 @@ def _call(ins: Decoder) -> Step:
                 group.fault("trap", site, "an assertion in the kernel failed", lanes.first)
 
         return fail
+    if name == Name("vprintf"):
+        return print_formatted(ins, guard)
+    if isinstance(name, Name) and ins.lookup(name):
+        raise ins.error("calls through a pointer are not supported", "call the function by name")
     if not isinstance(name, Name) or name.text not in frame.names.module.functions:
         what = name.text if isinstance(name, Name) else "the callee"
         raise ins.error(f"{what} is not a function defined in this module", "link it in, or remove the call")
@@ -176,7 +181,7 @@ def _set_register_count(ins: Decoder) -> Step:
     return ins.aligned(step)
 
 
-@instruction("nanosleep", "griddepcontrol", "prefetch", "prefetchu", "pmevent", "applypriority")
+@instruction("nanosleep", "griddepcontrol", "prefetch", "prefetchu", "pmevent", "applypriority", "discard")
 def _hint(ins: Decoder) -> Step:
     """Earlier grids have always ended, and nothing is cached."""
     ins.skip_cache_hints()

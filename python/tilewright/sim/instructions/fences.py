@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.sim import clocks
 from tilewright.sim.clocks import COPY, READ
 from tilewright.sim.decoder import SCOPES, Decoder, instruction
-from tilewright.sim.instructions.flags import acquire_observed
+from tilewright.sim.instructions.flags import acquire_at_fence, release_at_fence
 from tilewright.sim.lanes import Array
 from tilewright.sim.machine import Step, Warpgroup
 
@@ -14,14 +14,15 @@ from tilewright.sim.machine import Step, Warpgroup
 def _memory_fence(ins: Decoder) -> Step:
     ins.expect(0)
     order = ins.take("sc", "acq_rel", "acquire", "release")
-    ins.need(*SCOPES, "gl")
+    reaches_grid = ins.need(*SCOPES, "gl") not in ("cta", "cluster")
+    is_sequential = order == "sc" or ins.name == "membar"
     ins.take("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
 
     def step(group: Warpgroup) -> None:
         if order != "release":
-            acquire_observed(group)
+            acquire_at_fence(group, is_sequential, reaches_grid)
         if order != "acquire":
-            group.knowledge.memory_fence(group.lanes, group.cluster.tick())
+            release_at_fence(group, is_sequential, reaches_grid)
 
     return step
 
@@ -73,9 +74,8 @@ def _async_proxy_fence(ins: Decoder) -> Step:
     return step
 
 
-@instruction("fence.proxy.tensormap::generic", "fence.proxy.alias", "membar.proxy.alias")
-def _unchecked_proxy_fence(ins: Decoder) -> Step:
-    """Maps are read afresh at every use and addresses have no aliases, so these have nothing to flush."""
-    ins.take("acquire", "release")
-    ins.take(*SCOPES)
+@instruction("fence.proxy.alias", "membar.proxy.alias")
+def _alias_fence(ins: Decoder) -> Step:
+    """No two addresses name one byte here, so there is nothing to flush."""
+    ins.expect(0)
     return lambda group: None

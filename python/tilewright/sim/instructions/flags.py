@@ -1,12 +1,12 @@
 """Synchronisation through memory: strong loads, stores and atomics, with their release and acquire semantics."""
 
-import numpy as np
+from typing import NamedTuple
 
 from tilewright.sim.addressing import Target
-from tilewright.sim.clocks import join
+from tilewright.sim.clocks import ORDER, join
 from tilewright.sim.decoder import SCOPES, Decoder
 from tilewright.sim.global_memory import Buffer
-from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.lanes import Array, Lanes, lanes_of
 from tilewright.sim.machine import Cluster, Wait, Warpgroup
 from tilewright.sim.memory import Memory
 from tilewright.sim.report import Site
@@ -19,9 +19,40 @@ def _released(cluster: Cluster) -> dict[Memory, dict[int | None, Array]]:
     return {}
 
 
-def _observed(group: Warpgroup) -> dict[Lanes, tuple[Array | None, int]]:
-    """What relaxed reads have seen, which a later fence acquires."""
-    return {}
+class _Observation(NamedTuple):
+    """What some relaxed reads have seen, which a later fence acquires."""
+
+    clock: Array | None
+    publishers: int
+    time: int
+
+
+class _Fences:
+    """A cluster's memory fences, and the relaxed reads that await one.
+
+    A fence serves its own thread's flags. Sequentially consistent ones are also ordered among themselves, so they
+    serve the flags of every thread that a barrier links them to.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.observed: dict[tuple[Warpgroup, Lanes], _Observation] = {}
+        self.sequential: dict[tuple[Warpgroup, Lanes, bool], tuple[Array, int]] = {}  # the bool: it reaches the grid
+        self.reached_grid = dict.fromkeys(cluster.groups, 0)  # the lanes that have made such a fence of any kind
+
+    def preceding(self, group: Warpgroup, lanes: Lanes) -> list[tuple[Array, bool]]:
+        """What a relaxed write by these lanes releases, each with whether it reaches the grid."""
+        knowledge = group.knowledge
+        known = knowledge.views.floor(lanes.bits)[ORDER]
+        found = [
+            (clock, reaches_grid)
+            for (other, fencers, reaches_grid), (clock, time) in self.sequential.items()
+            if known[fencers.pick(other.threads)].min() >= time
+        ]
+        if knowledge.has_fenced(lanes):
+            found.append(
+                (knowledge.release_relaxed(lanes, group.cluster.tick()), bool(self.reached_grid[group] & lanes.bits))
+            )
+        return found
 
 
 def _polls(group: Warpgroup) -> dict[Site, tuple[bytes, int]]:
@@ -41,14 +72,16 @@ class Semantics:
 
     def after_write(self, group: Warpgroup, target: Target) -> None:
         lanes, memory, starts = target
-        cluster, knowledge = group.cluster, group.knowledge
-        if not (self.releases or knowledge.has_fenced(lanes)):
+        cluster = group.cluster
+        if self.releases:
+            released = [(group.knowledge.release(lanes, cluster.tick()), True)]
+        elif not (released := cluster.state(_Fences).preceding(group, lanes)):
             return
-        clock = (knowledge.release if self.releases else knowledge.release_relaxed)(lanes, cluster.tick())
         flags, key = cluster.state(_released).setdefault(memory, {}), _single_address(starts)
-        flags[key] = np.maximum(clock, flags.get(key, 0))
-        if isinstance(memory, Buffer) and self.reaches_grid:
-            cluster.published = np.maximum(cluster.published, clock)
+        flags[key] = join([flags.get(key, cluster.zero), *(clock for clock, _ in released)])
+        public = [clock for clock, reaches_grid in released if reaches_grid]
+        if public and isinstance(memory, Buffer) and self.reaches_grid:
+            cluster.published = join([cluster.published, *public])
             memory.history.publishers |= 1 << cluster.number
             for _, publishers in cluster.acquisitions:
                 memory.history.publishers |= publishers
@@ -62,9 +95,12 @@ class Semantics:
             return
         if self.acquires:
             return _acquire(group, lanes, join(clocks) if clocks else None, publishers)
-        earlier, others = group.state(_observed).get(lanes, (None, 0))
+        observed = group.cluster.state(_Fences).observed
+        earlier, others, _ = observed.get((group, lanes), (None, 0, 0))
         clocks += [] if earlier is None else [earlier]
-        group.state(_observed)[lanes] = join(clocks) if clocks else None, publishers | others
+        observed[group, lanes] = _Observation(
+            join(clocks) if clocks else None, publishers | others, group.cluster.tick()
+        )
 
     def yield_if_polling(self, group: Warpgroup, targets: list[Target], rows: Array) -> None:
         """Lanes that keep reading the same values are spinning: lets everything else run until memory changes."""
@@ -79,11 +115,23 @@ class Semantics:
             group.suspend(group.lanes, wait)
 
 
-def acquire_observed(group: Warpgroup) -> None:
-    """The acquiring half of a memory fence."""
-    observed = group.state(_observed)
-    for lanes in [lanes for lanes in observed if not lanes.bits & ~group.lanes.bits]:
-        _acquire(group, lanes, *observed.pop(lanes))
+def acquire_at_fence(group: Warpgroup, is_sequential: bool, reaches_grid: bool) -> None:
+    fences: _Fences = group.cluster.state(_Fences)
+    for (reader, readers), (clock, publishers, time) in fences.observed.items():
+        bits = readers.bits & group.lanes.bits if reader is group else 0
+        for owners, view in group.knowledge.views.restricted(group.lanes.bits) if is_sequential else ():
+            bits |= owners if view[ORDER, readers.pick(reader.threads)].max() >= time else 0
+        if bits:
+            _acquire(group, lanes_of(bits), clock, publishers if reaches_grid else 0)
+
+
+def release_at_fence(group: Warpgroup, is_sequential: bool, reaches_grid: bool) -> None:
+    fences: _Fences = group.cluster.state(_Fences)
+    lanes, now = group.lanes, group.cluster.tick()
+    group.knowledge.memory_fence(lanes, now)
+    fences.reached_grid[group] |= lanes.bits if reaches_grid else 0
+    if is_sequential:
+        fences.sequential[group, lanes, reaches_grid] = group.knowledge.release(lanes, now), now
 
 
 def _acquire(group: Warpgroup, lanes: Lanes, clock: Array | None, publishers: int) -> None:

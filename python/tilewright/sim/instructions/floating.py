@@ -45,13 +45,20 @@ _APPROXIMATE: dict[str, Callable[..., Array]] = {
 _ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "fma": 3}
 
 
-def _in_float64(ins: Decoder, kind: str, function: Callable[..., Array], arity: int, rounding: str | None) -> Step:
-    """Decodes the operands, applies `function` and the .ftz, .sat and .relu modifiers, and encodes the result."""
+def _in_float64(
+    ins: Decoder, kind: str, function: Callable[..., Array], arity: int, rounding: str | None, narrow: str | None = None
+) -> Step:
+    """Decodes the operands, applies `function` and the .ftz, .sat and .relu modifiers, and encodes the result.
+
+    In the mixed-precision forms, every operand but the last has the type `narrow`.
+    """
+    sources = [*[narrow or kind] * (arity - 1), kind]
+    formats = [format_of(source) for source in sources]
     form, flushes, clamp = format_of(kind), ins.flag("ftz"), ins.take("sat", "relu")
     storage = UNSIGNED[DTYPES[kind].itemsize]
 
     def compute(*raw: Array) -> Array:
-        values = [form.decode(operand) for operand in raw]
+        values = [source.decode(operand) for source, operand in zip(formats, raw, strict=True)]
         result = function(*(map(form.flush, values) if flushes else values))
         if rounding and form is not F64:
             result = result.astype(np.float32) if form is F32 and rounding == "rn" else form.round(result, rounding)
@@ -59,7 +66,7 @@ def _in_float64(ins: Decoder, kind: str, function: Callable[..., Array], arity: 
             result = form.flush(result)
         return form.encode(clamped(result, clamp)).view(storage)
 
-    return ins.compute(compute, kind, *[kind] * arity)
+    return ins.compute(compute, kind, *sources)
 
 
 def clamped(values: Array, clamp: str | None) -> Array:
@@ -126,7 +133,8 @@ def _arithmetic(ins: Decoder) -> Step:
     if name in ("div", "sqrt", "rcp") and (quality := ins.take("approx", "full")):
         return _approximate_with(ins, kind, _fast_divide if (name, quality) == ("div", "approx") else _PLAIN[name])
     rounding = ins.take(*ROUNDINGS) or "rn"
-    is_plain = rounding == "rn" and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
+    narrow = ins.take("f16", "bf16") if kind == "f32" and name in ("add", "sub", "fma") else None
+    is_plain = rounding == "rn" and not narrow and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
     if is_plain and (kind in ("f32", "f32x2") or (kind == "f64" and name != "fma")):
         native = _fused_f32 if name == "fma" else _PLAIN[name]
         if kind != "f32x2":
@@ -140,7 +148,7 @@ def _arithmetic(ins: Decoder) -> Step:
         "fma": lambda a, b, c: sticky_sum(a * b, c, rounding),
     }
     function = _exact_f64(name, rounding) if kind == "f64" else sums.get(name) or _PLAIN[name]
-    return _in_float64(ins, kind, function, arity, rounding)
+    return _in_float64(ins, kind, function, arity, rounding, narrow)
 
 
 def _fast_divide(a: Array, b: Array) -> Array:

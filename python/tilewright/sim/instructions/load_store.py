@@ -16,7 +16,7 @@ from tilewright.sim.syntax import Address, Operand
 
 def vector_type(ins: Decoder) -> tuple[str, int]:
     """The element type, and how many elements `.v2`, `.v4` or `.v8` asks for."""
-    return ins.need(*BITS, *INTEGERS, *FLOATS), int((ins.take("v2", "v4", "v8") or "v1")[1])
+    return ins.need(*BITS, "b128", *INTEGERS, *FLOATS), int((ins.take("v2", "v4", "v8") or "v1")[1])
 
 
 @instruction("ld", "ldu")

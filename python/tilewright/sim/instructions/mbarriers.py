@@ -109,6 +109,7 @@ def _arrive(ins: Decoder) -> Step:
         states, knowledge = np.zeros(WIDTH, np.uint64), group.knowledge
         for lanes, block, offset, (value,) in each(group):
             barrier = use(group, site, lanes, block, offset)
+            barrier.make_room(site)
             phase, count = barrier.phase, lanes.count * (1 if expects_bytes else value)
             if not 1 <= count <= MAX_COUNT:
                 group.fault("invalid", site, f"its count is {count}; use 1 to {MAX_COUNT}", lanes.first)

@@ -205,8 +205,14 @@ class _Multiply:
         index = issue.cells(block, address, 128, -(-rows // 32), LOAD)
 
         def values() -> Array:
-            raw = block.tensor.cells[index[0], :32].copy().view(np.uint8).reshape(-1, 4)
-            return FORMATS[shape.scale_format].decode(raw[:rows, first : first + count])
+            quarters = block.tensor.cells[index[0]].view(np.uint8).reshape(-1, 4, 32, 4).swapaxes(0, 1)
+            copies = quarters.reshape(4, -1, 4)[:, :rows, first : first + count]
+            if (copies != copies[0]).any():
+                problem = f"the scales of {'AB'[side]} differ between the four quarters of tensor memory's lanes"
+                block.cluster.findings.hazard(
+                    "invalid", f"{self.site}: {problem}; write each quarter a copy", self.site
+                )
+            return FORMATS[shape.scale_format].decode(copies[0])
 
         return values
 

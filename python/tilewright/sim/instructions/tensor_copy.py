@@ -1,26 +1,25 @@
-"""Bulk copies through a tensor map (TMA), and the instructions that edit a map."""
+"""Bulk copies through a tensor map (TMA)."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from tilewright.sim.addressing import Target, commit, locate, peer, touch, validate
-from tilewright.sim.clocks import READ, WRITE
+from tilewright.sim.addressing import locate, peer
 from tilewright.sim.decoder import Decoder, instruction
-from tilewright.sim.footprints import LOAD, STORE, Access
 from tilewright.sim.global_memory import Buffer
 from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
 from tilewright.sim.instructions.bulk_copy import ON_MBARRIER, SPACES
 from tilewright.sim.instructions.descriptors import swizzled
+from tilewright.sim.instructions.map_editing import read_map
 from tilewright.sim.instructions.mbarriers import place_of
 from tilewright.sim.instructions.transfers import Region, Transfer
 from tilewright.sim.lanes import Array, Lanes
-from tilewright.sim.machine import Step, Warpgroup
-from tilewright.sim.report import Site
+from tilewright.sim.machine import Block, Step, Warpgroup
+from tilewright.sim.report import refusal
 from tilewright.sim.scalars import DTYPES, FLOATS
 from tilewright.sim.syntax import Address
-from tilewright.sim.tensor_map import ELEMENT_TYPES, ENCODING, MAP_BYTES, SWIZZLES, limit_broken
+from tilewright.sim.tensor_map import ELEMENT_TYPES, ENCODING, PACKED_NIBBLES, PADDED_NIBBLES, SWIZZLES, limit_broken
 
 _NAN_FILL = np.array([0xF7, 0x7F], np.uint8)  # every 16 bits of a filled element, whatever its type
 
@@ -38,10 +37,12 @@ class _Map:
     swizzle: int
     atom: int
     fills_nan: bool
+    per_element: int  # the map's own elements in one of `kind`: 2 for 4-bit types
+    chunk_bytes: int  # how much of each 16 bytes of shared memory is data
 
 
 @lru_cache(maxsize=256)
-def _decode(raw: bytes) -> _Map | str:
+def _decode(raw: bytes, line: int) -> _Map | str:
     """The map that these bytes hold, or what is wrong with them."""
     fields = np.frombuffer(raw, ENCODING)[0]
     rank, address = int(fields["rank"]) + 1, int(fields["global_address"])
@@ -50,19 +51,22 @@ def _decode(raw: bytes) -> _Map | str:
     if rank > 5 or fields["elemtype"] >= len(ELEMENT_TYPES) or fields["swizzle_mode"] >= len(SWIZZLES):
         return "its bytes are not a tensor map of a supported type"
     if fields["interleave_layout"] or fields["swizzle_atomicity"] > 1:
-        return "interleaved layouts and swizzle atoms above 32 bytes are not supported"
+        raise refusal(
+            line, "the tensor map is interleaved or has swizzle atoms above 32 bytes", "use a plain tiled map"
+        )
     shape, box, steps = (fields[name][:rank].tolist() for name in ("global_dim", "box_dim", "element_stride"))
     kind, swizzle = ELEMENT_TYPES[fields["elemtype"]], SWIZZLES[fields["swizzle_mode"]]
     strides, atom = fields["global_stride"][: rank - 1].tolist(), 16 << int(fields["swizzle_atomicity"])
+    per_element = 2 if fields["elemtype"] in (PACKED_NIBBLES, PADDED_NIBBLES) else 1
+    shape[0], box[0], chunk_bytes = (
+        shape[0] // per_element,
+        box[0] // per_element,
+        8 if fields["elemtype"] == PADDED_NIBBLES else 16,
+    )
     problem = limit_broken(address, DTYPES[kind].itemsize, shape[::-1], strides[::-1], box[::-1], steps[::-1], swizzle)
-    return problem or _Map(address, kind, shape, strides, box, steps, swizzle, atom, bool(fields["fill_mode"]))
-
-
-def _map_bytes(group: Warpgroup, site: Site, lane: Lanes, space: str | None, address: int, mode: int) -> Target:
-    memory, origin = locate(group, site, space, address, lane)
-    target = Target(lane, memory, np.array([address - origin]))
-    validate(group, site, target, MAP_BYTES, 64, mode)
-    return target
+    return problem or _Map(
+        address, kind, shape, strides, box, steps, swizzle, atom, bool(fields["fill_mode"]), per_element, chunk_bytes
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -79,14 +83,13 @@ class _Box:
         self, transfer: Transfer, map_address: int, coordinates: list[int], by_rows: bool, stores: bool
     ) -> None:
         group, site, lane = transfer.group, transfer.site, transfer.lane
-        target = _map_bytes(group, site, lane, None, map_address, LOAD)
-        tensor = _decode(target.memory.read(target.starts, MAP_BYTES).tobytes())
+        tensor = _decode(read_map(group, site, lane, map_address), site.line)
         if isinstance(tensor, str):
             group.fault("invalid", site, f"its tensor map cannot be used: {tensor}", lane.first)
         if len(tensor.shape) != (2 if by_rows else len(coordinates)) or (by_rows and tensor.box[1] != 1):
             problem = f"the tensor map's box {tuple(tensor.box[::-1])} does not suit this instruction's rank or mode"
             group.fault("invalid", site, problem, lane.first)
-        self.tensor, size, first = tensor, DTYPES[tensor.kind].itemsize, coordinates[0]
+        self.tensor, size, first = tensor, DTYPES[tensor.kind].itemsize, coordinates[0] // tensor.per_element
         if first * size % 16:
             problem = f"its innermost coordinate is {first}, or {first * size} bytes, not a multiple of 16"
             group.fault("alignment", site, problem, lane.first)
@@ -112,8 +115,10 @@ class _Box:
                 problem += "follows them up to a multiple of 16; pad the rows, or store the edge another way"
                 group.fault("bounds", site, problem, lane.first)
 
-    def chunks(self, offset: int) -> Array:
-        return _chunks(offset, *self.shape, self.tensor.swizzle, self.tensor.atom)
+    def in_shared(self, block: Block, offset: int) -> Region:
+        (rows, row_bytes), tensor = self.shape, self.tensor
+        chunks = _chunks(offset, rows, row_bytes * 16 // tensor.chunk_bytes, tensor.swizzle, tensor.atom)
+        return Region(block.shared, chunks, tensor.chunk_bytes)
 
     def fetch(self) -> Array:
         rows = np.zeros(self.shape, np.uint8)
@@ -142,8 +147,8 @@ def _copy(ins: Decoder) -> Step:
     if not isinstance(tensor, Address) or len(tensor.coordinates) != (5 if by_rows else rank):
         raise ins.error(f"expected [map, {{coordinates}}] with {5 if by_rows else rank} coordinates")
     read_tile, space = ins.address(tile, to_name if loads else from_name)
-    read_map, map_space = ins.address(tensor, None)
-    readers = [read_tile, read_map, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
+    map_pointer, map_space = ins.address(tensor, None)
+    readers = [read_tile, map_pointer, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
     readers += [ins.read(operands[3] if multicasts else 0, "u16"), *(ins.read(c, "s32") for c in tensor.coordinates)]
 
     def issue(group: Warpgroup, lane: Lanes, address: int, map_address: int, signal: int, mask: int, *at: int) -> None:
@@ -155,21 +160,20 @@ def _copy(ins: Decoder) -> Step:
         )
         if offset % 128:
             group.fault("alignment", site, f"{block.shared.place(offset)} is not aligned to 128 bytes", lane.first)
-        chunks = box.chunks(offset)
         if not loads:
             if min(at) < 0:
                 group.fault("bounds", site, f"a store cannot start at the negative coordinates {at}", lane.first)
             if operation and box.tensor.kind in FLOATS and operation not in FLOAT_OPERATIONS:
                 group.fault("invalid", site, f".{operation} does not apply to .{box.tensor.kind}", lane.first)
             transfer = Transfer(group, site, lane, (operation, box.tensor.kind) if operation else None)
-            return transfer.to_global(Region(block.shared, chunks, 16), box.clip, box.region)
+            return transfer.to_global(box.in_shared(block, offset), box.clip, box.region)
         owner, barrier = place_of(group, site, "shared::cluster" if is_paired else space, signal, lane)
         if owner is not block and not (is_paired and (multicasts or owner.rank == block.rank ^ 1)):
             group.fault("invalid", site, "its mbarrier is not in the block that receives the data", lane.first)
         deliveries = []
         for each in transfer.receivers(block, mask if multicasts else None):
             signalled = peer(group, site, each.rank & ~1 | owner.rank & 1, lane) if is_paired else each
-            deliveries.append((Region(each.shared, chunks, 16), signalled, barrier))
+            deliveries.append((box.in_shared(each, offset), signalled, barrier))
         return transfer.to_shared(box.region, box.fetch, deliveries)
 
     def step(group: Warpgroup) -> None:
@@ -178,47 +182,3 @@ def _copy(ins: Decoder) -> Step:
             issue(group, lane, *(int(column[lane.first]) for column in columns))
 
     return step
-
-
-@instruction("tensormap.replace.tile")
-def _replace_field(ins: Decoder) -> Step:
-    ins.need("b1024")
-    name, kind, site = ins.need(*(ENCODING.names or ())), ins.need("b32", "b64"), ins.site
-    has_axis = ENCODING[name].shape != ()
-    operands = ins.expect(2 + has_axis)
-    index = ins.literal(operands[1], range(ENCODING[name].shape[0])) if has_axis else ()
-    (address, space), read = ins.address(operands[0], ins.take("global", "shared::cta")), ins.read(operands[-1], kind)
-
-    def step(group: Warpgroup) -> None:
-        for lanes, (where, value) in group.lanes.by_value(address(group), read(group)):
-            target = _map_bytes(group, site, next(lanes.singles()), space, where, STORE)
-            touch(target, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
-            rows = target.memory.read(target.starts, MAP_BYTES)
-            field = rows.view(ENCODING)[name][0]
-            if value > np.iinfo(field.dtype).max:
-                group.fault("invalid", site, f"{value} is not a valid {name}", lanes.first)
-            field[0 if not has_axis else (0, index)] = value
-            commit(group, site, target.memory, target.starts, rows)
-
-    return step
-
-
-@instruction("tensormap.cp_fenceproxy.global.shared::cta")
-def _publish_map(ins: Decoder) -> Step:
-    ins.need("tensormap::generic")
-    ins.need("release")
-    ins.need("cta", "cluster", "gpu", "sys")
-    destination, source, size = ins.expect(3)
-    ins.literal(size, (MAP_BYTES,))
-    to, origin, site = ins.address(destination, "global")[0], ins.address(source, "shared")[0], ins.site
-
-    def step(group: Warpgroup) -> None:
-        for warp in group.lanes.warps():
-            lane = next(warp.singles())
-            read = _map_bytes(group, site, lane, "shared", int(origin(group)[warp.first]), LOAD)
-            written = _map_bytes(group, site, lane, "global", int(to(group)[warp.first]), STORE)
-            touch(read, MAP_BYTES, LOAD, Access(site, group, READ, group.cluster.tick()), align=64)
-            touch(written, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
-            commit(group, site, written.memory, written.starts, read.memory.read(read.starts, MAP_BYTES))
-
-    return ins.aligned(step)

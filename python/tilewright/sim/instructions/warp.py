@@ -57,6 +57,7 @@ def _shuffle(ins: Decoder) -> Step:
     read, read_selector, read_bounds = (ins.read(operand, "b32") for operand in (value, selector, bounds))
     members, write, write_in_range = members_of(ins, mask), ins.write(destination, "b32"), ins.write(in_range, "pred")
     fixed: list[tuple[Array, Array]] = []
+    ins.offer, site = read, ins.site
 
     def route(group: Warpgroup) -> tuple[Array, Array]:
         amount, packed = (read_selector(group) & 31).astype(np.int64), read_bounds(group).astype(np.int64)
@@ -74,7 +75,7 @@ def _shuffle(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         members(group)
         sources, is_valid = fixed[0] if fixed else route(group)
-        write(group, read(group)[sources])
+        write(group, (group.exchanged.pop(site)[1] if site in group.exchanged else read(group))[sources])
         write_in_range(group, is_valid)
 
     return step
