@@ -32,10 +32,20 @@ INDEX = Kind("an int64 scalar", lambda t: str(t) == INT64.mlir, "!builtin.intege
 FLAG = Kind("a bool scalar", lambda t: str(t) == BOOL.mlir, "!builtin.integer")
 TILE = Kind("a tile", types.is_tile, "!builtin.tensor")
 VALUE = Kind("a scalar or a tile", lambda t: types.is_tile(t) or types.is_scalar(t))
-MEMORY = Kind("a tensor or a shared buffer", types.is_memory, "!builtin.memref", is_memory=True)
+MEMORY = Kind(
+    "a tensor or a shared buffer", lambda t: types.is_global(t) or types.is_shared(t), "!builtin.memref", is_memory=True
+)
 GLOBAL = Kind("a tensor in global memory", types.is_global, "!builtin.memref", is_memory=True)
 SHARED = Kind("a shared buffer", types.is_shared, "!builtin.memref", is_memory=True)
 MATRIX = Kind("a tile or a shared buffer", lambda t: types.is_tile(t) or types.is_shared(t), is_memory=True)
+TENSOR_MEMORY = Kind("a buffer in tensor memory", types.is_tensor_memory, "!builtin.memref", is_memory=True)
+ON_CHIP = Kind(
+    "a buffer in shared or tensor memory",
+    lambda t: types.is_shared(t) or types.is_tensor_memory(t),
+    "!builtin.memref",
+    is_memory=True,
+)
+TENSOR_POOL = Kind("a pool of tensor memory", lambda t: types.is_handle(t, "tensor_pool"))
 RING = Kind("a ring", lambda t: types.is_handle(t, "ring"))
 SLOT = Kind("a ring's slot", lambda t: types.is_handle(t, "slot"))
 MBARRIER = Kind("an mbarrier", lambda t: types.is_handle(t, "mbarrier"))

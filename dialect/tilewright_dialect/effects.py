@@ -9,6 +9,7 @@ class Proxy(Enum):
 
     GENERIC = "generic"
     ASYNC = "async"
+    TENSOR = "tensor"  # tensor memory, which no other path reaches
 
 
 class Completion(Enum):
@@ -19,6 +20,9 @@ class Completion(Enum):
     BULK_GROUP = "bulk"
     MMA_GROUP = "mma"
     MBARRIER = "mbarrier"
+    TENSOR_MMA = "tensor_mma"
+    TENSOR_LOAD = "tensor_load"
+    TENSOR_STORE = "tensor_store"
 
     @property
     def queue(self) -> "Completion":

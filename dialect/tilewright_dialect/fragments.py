@@ -11,6 +11,7 @@ SECTOR_BYTES = 32
 MMA_DEPTH_BYTES = 32  # how much of K one matrix instruction consumes
 MMA_ROWS, MMA_COLUMNS = 16, 8
 WGMMA_ROWS, WGMMA_MAX_COLUMNS = 64, 256
+SCALED_DEPTH = 32  # how much of K one block scale covers
 
 
 def _round_up_to_power_of_two(n: int) -> int:
@@ -53,7 +54,7 @@ def coalesced(shape: Shape, inner: int, itemsize: int, warps: int, vector: int |
     return Layout.of(len(shape), registers, [*lanes, Digit(lanes_left)], [*warp_digits, Digit(warps_left)])
 
 
-_ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
+ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class WarpGrid:
         width = n // self.columns
         registers = [Digit(2, 1, 1), Digit(2, 0, 8), Digit(width // MMA_COLUMNS, 1, MMA_COLUMNS), self._bands(m)]
         warps = [Digit(self.rows, 0, MMA_ROWS), Digit(self.columns, 1, width), Digit(self.copies)]
-        return Layout.of(2, registers, _ACCUMULATOR_LANES, warps)
+        return Layout.of(2, registers, ACCUMULATOR_LANES, warps)
 
     def lhs(self, m: int, k: int, itemsize: int) -> Layout:
         packed = 4 // itemsize
@@ -109,9 +110,18 @@ class WarpGrid:
 
 
 def is_accumulator(layout: Layout, shape: Shape) -> bool:
-    if len(shape) != 2 or layout.lanes != _ACCUMULATOR_LANES:
+    if len(shape) != 2 or layout.lanes != ACCUMULATOR_LANES:
         return False
     return layout.cover == shape and layout == WarpGrid.of(layout).accumulator(*shape)
+
+
+def has_fragment_rows(layout: Layout, shape: Shape) -> bool:
+    """Whether each warp holds whole 16-row bands of some columns, as it does of any matrix unit's result."""
+    if len(shape) != 2 or layout.lanes != ACCUMULATOR_LANES or layout.cover != shape:
+        return False
+    width = shape[1] // layout.warps_along(1)
+    is_unbroken = all(digit.stride >= width for digit in layout.warps if digit.axis == 1)
+    return is_unbroken and {(0, 1), (8, 0)} <= layout.register_at.keys()
 
 
 def wgmma_columns(width: int) -> int:

@@ -8,6 +8,7 @@ WARPGROUP_WARPS = 4
 MAX_WARPS = 32
 REGISTERS_PER_BLOCK = 65536
 MAX_CLUSTER_BLOCKS = 8
+TENSOR_LANES, TENSOR_COLUMNS = 128, 512
 
 
 class Feature(Flag):
@@ -22,6 +23,8 @@ class Feature(Flag):
     BF16_ATOMICS = auto()
     WGMMA = auto()
     BULK_FILL = auto()
+    TENSOR_MEMORY = auto()  # and the `tcgen05` products that write it
+    PACKED_FLOAT32 = auto()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""The dialect's types, all builtin but three handles, and how to read them.
+"""The dialect's types, all builtin but a few handles, and how to read them.
 
 A scalar is an element type. A tile is a `tensor`, whose encoding is its register layout once it has one.
 A tensor in global memory is a `memref` in space 1, with stride 1 on its unit-stride axis; one in shared memory
-is a `memref` in space 3.
+is a `memref` in space 3, and one in tensor memory in space 6.
 """
 
 import re
@@ -13,10 +13,10 @@ from mlir import ir
 from tilewright_dialect.dtypes import DTYPES, DType
 from tilewright_dialect.layout import Layout, Shape
 
-GLOBAL_SPACE, SHARED_SPACE = 1, 3
+GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE = 1, 3, 6
 MAX_RANK = 5
 MAX_TILE_ELEMENTS = 1 << 18
-HANDLES = ("ring", "slot", "mbarrier")
+HANDLES = ("ring", "slot", "mbarrier", "tensor_pool")
 
 Extents = tuple[int | None, ...]  # None: known only at run time
 
@@ -49,6 +49,10 @@ def global_type(extents: Sequence[int | None], dtype: DType, unit_axis: int | No
 
 def shared_type(extents: Sequence[int | None], dtype: DType) -> ir.Type:
     return _memref_type(extents, dtype, SHARED_SPACE, None)
+
+
+def tensor_memory_type(shape: Sequence[int], dtype: DType) -> ir.Type:
+    return _memref_type(shape, dtype, TENSOR_SPACE, None)
 
 
 def view_type(parent: ir.Type, extents: Sequence[int | None], unit_axis: int | None) -> ir.Type:
@@ -88,6 +92,10 @@ def is_global(type_: ir.Type) -> bool:
 
 def is_shared(type_: ir.Type) -> bool:
     return _in_space(type_, SHARED_SPACE)
+
+
+def is_tensor_memory(type_: ir.Type) -> bool:
+    return _in_space(type_, TENSOR_SPACE)
 
 
 def dtype_of(type_: ir.Type) -> DType:
@@ -136,6 +144,7 @@ def describe(type_: ir.Type) -> str:
     if not isinstance(type_, ir.ShapedType) or flaw_of(type_):
         return str(type_)
     noun = "tile" if is_tile(type_) else "shared buffer" if is_shared(type_) else "tensor"
+    noun = "buffer in tensor memory" if is_tensor_memory(type_) else noun
     extents = extents_of(type_)
     if all(extent is None for extent in extents):
         size = f"{len(extents)}-D"
@@ -159,7 +168,7 @@ def flaw_of(type_: ir.Type) -> str | None:
     """Why the dialect cannot use this type, if it cannot."""
     if is_scalar(type_) or any(is_handle(type_, name) for name in HANDLES):
         return None
-    if not (is_tile(type_) or is_global(type_) or is_shared(type_)):
+    if not (is_tile(type_) or is_global(type_) or is_shared(type_) or is_tensor_memory(type_)):
         return f"{type_} is not a scalar, a tile, or a memref in space {GLOBAL_SPACE} or {SHARED_SPACE}"
     if not is_scalar(element := ir.ShapedType(type_).element_type):
         return f"{element} is not one of {', '.join(_BY_SPELLING)}"

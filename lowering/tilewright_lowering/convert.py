@@ -30,6 +30,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     reductions,
     shapes,
     sweeps,
+    tcgen05_mma,
     tma,
     wgmma,
 )
@@ -37,6 +38,7 @@ from tilewright_lowering.patterns.addressing import SHARED_SYMBOL, GlobalMemory
 from tilewright_lowering.patterns.context import ALL_LANES, Context, Threads
 from tilewright_lowering.patterns.control import lower_roles
 from tilewright_lowering.patterns.integers import Int, Number
+from tilewright_lowering.patterns.tcgen05_memory import read_pool_address
 from tilewright_lowering.patterns.words import from_words
 from tilewright_lowering.rewriting import before, statements
 
@@ -64,6 +66,7 @@ def convert_tile_to_nvgpu(kernel: Kernel, options: Options) -> None:
             top = statements(kernel.body)
             last = max((index for index, op in enumerate(top) if op.name == Role.OP_NAME), default=len(top))
             ctx.lower([op for op in top[:last] if op.name != Role.OP_NAME])
+            read_pool_address(ctx)
             if kernel.pdl:
                 nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
                 nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)

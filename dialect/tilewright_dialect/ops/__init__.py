@@ -50,7 +50,7 @@ from tilewright_dialect.ops.grid import (
     Position,
     WarpId,
 )
-from tilewright_dialect.ops.matrix import Dot, MmaSync, Product, Wgmma
+from tilewright_dialect.ops.matrix import AnyDot, Dot, DotScaled, MmaSync, Product, Wgmma
 from tilewright_dialect.ops.memory import (
     AtomicAdd,
     BoxAccess,
@@ -93,6 +93,15 @@ from tilewright_dialect.ops.sync import (
     Sync,
     Wait,
 )
+from tilewright_dialect.ops.tensor_memory import (
+    ScaledTensorMma,
+    TensorBuffer,
+    TensorLoad,
+    TensorMma,
+    TensorPool,
+    TensorProduct,
+    TensorStore,
+)
 from tilewright_dialect.ops.transfers import (
     AsyncCopy,
     BulkLoad,
@@ -111,6 +120,7 @@ __all__ = [
     "Add",
     "AlongAxis",
     "And",
+    "AnyDot",
     "Arange",
     "Arrive",
     "AsyncCopy",
@@ -141,6 +151,7 @@ __all__ = [
     "Dim",
     "Div",
     "Dot",
+    "DotScaled",
     "Elementwise",
     "Erf",
     "Exp",
@@ -188,6 +199,7 @@ __all__ = [
     "Ring",
     "RingBuffer",
     "Rsqrt",
+    "ScaledTensorMma",
     "Select",
     "Shared",
     "ShiftLeft",
@@ -203,6 +215,12 @@ __all__ = [
     "Sync",
     "Take",
     "Tanh",
+    "TensorBuffer",
+    "TensorLoad",
+    "TensorMma",
+    "TensorPool",
+    "TensorProduct",
+    "TensorStore",
     "TmaLoad",
     "TmaStore",
     "TmaUsable",

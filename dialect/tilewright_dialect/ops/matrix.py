@@ -1,18 +1,52 @@
 """Matrix products."""
 
+from typing import Any
+
 from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.definition import MARK, MATRIX, SHARED, TILE, Attribute, Op, Result, operand, optional
-from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32
+from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8
 from tilewright_dialect.effects import Completion, Proxy, reads
-from tilewright_dialect.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS
+from tilewright_dialect.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS, SCALED_DEPTH
 from tilewright_dialect.targets import Feature
+
+
+def product_type(op: Op) -> ir.Type:
+    """The type of the product of an op's first two operands."""
+    lhs, rhs = (op.operation.operands[index].type for index in (0, 1))
+    given = f"the operands are {types.describe(lhs)} and {types.describe(rhs)}"
+    left, right = types.extents_of(lhs), types.extents_of(rhs)
+    if len(left) != 2 or len(right) != 2 or not all(left + right) or left[1] != right[0]:
+        raise op.error(
+            "these shapes cannot be multiplied",
+            cause=given,
+            remedy="pass an M x K and a K x N operand of static extents; .T turns an N x K one",
+        )
+    a, b = types.dtype_of(lhs), types.dtype_of(rhs)
+    if not ((a.is_fp8 and b.is_fp8) or (a == b and a in (FLOAT16, BFLOAT16, FLOAT32, INT8))):
+        raise op.error(
+            "these types cannot be multiplied",
+            cause=given,
+            remedy="convert both to float16, bfloat16, float32, int8 or an FP8 type",
+        )
+    (m, k), (_, n) = types.shape_of(lhs), types.shape_of(rhs)
+    depth = MMA_DEPTH_BYTES // a.itemsize
+    if m % MMA_ROWS or n % MMA_COLUMNS or k % depth:
+        raise op.error(
+            "no matrix instruction covers this shape",
+            cause=f"M, N, K are {m}, {n}, {k}, and for {a} must be multiples of {MMA_ROWS}, {MMA_COLUMNS}, {depth}",
+            remedy="round the tile sizes up; elements outside a tensor load as zero",
+        )
+    return types.tile_type((m, n), INT32 if a == INT8 else FLOAT32)
 
 
 class Product(Op):
     """`lhs @ rhs + acc`, for an M x K `lhs` and a K x N `rhs`."""
 
+    lhs: Any
+    rhs: Any
+    acc: Any
     result = Result(TILE)
 
     @property
@@ -22,46 +56,55 @@ class Product(Op):
         return m, n, k
 
     def infer(self) -> ir.Type:
-        lhs, rhs, *acc = (value.type for value in self.operation.operands)
-        given = f"the operands are {types.describe(lhs)} and {types.describe(rhs)}"
-        left, right = types.extents_of(lhs), types.extents_of(rhs)
-        if len(left) != 2 or len(right) != 2 or not all(left + right) or left[1] != right[0]:
-            raise self.error(
-                "these shapes cannot be multiplied",
-                cause=given,
-                remedy="pass an M x K and a K x N operand of static extents; .T turns an N x K one",
-            )
-        a, b = types.dtype_of(lhs), types.dtype_of(rhs)
-        if not ((a.is_fp8 and b.is_fp8) or (a == b and a in (FLOAT16, BFLOAT16, FLOAT32, INT8))):
-            raise self.error(
-                "these types cannot be multiplied",
-                cause=given,
-                remedy="convert both to float16, bfloat16, float32, int8 or an FP8 type",
-            )
-        m, n, k = self.sizes
-        depth = MMA_DEPTH_BYTES // a.itemsize
-        if m % MMA_ROWS or n % MMA_COLUMNS or k % depth:
-            raise self.error(
-                "no matrix instruction covers this shape",
-                cause=f"M, N, K are {m}, {n}, {k}, and for {a} must be multiples of {MMA_ROWS}, {MMA_COLUMNS}, {depth}",
-                remedy="round the tile sizes up; elements outside a tensor load as zero",
-            )
-        result = types.tile_type((m, n), INT32 if a == INT8 else FLOAT32)
-        if acc and types.with_layout(acc[0], None) != result:
+        result = product_type(self)
+        m, n, _ = self.sizes
+        if self.acc is not None and types.with_layout(self.acc.type, None) != result:
             raise self.error(
                 "the accumulator does not match the product",
-                cause=f"it is {types.describe(acc[0])}, and the product is {types.describe(result)}",
+                cause=f"it is {types.describe(self.acc.type)}, and the product is {types.describe(result)}",
                 remedy=f"start from tw.zeros(({m}, {n}), tw.{types.dtype_of(result)})",
             )
         return result
 
 
-class Dot(Product, name="dot"):
-    """`lhs @ rhs + acc` in float32, or in int32 for int8. Float32 operands are read as tf32, by truncation."""
+class AnyDot(Product):
+    """A product for which no instruction has been chosen."""
 
     lhs = operand(MATRIX, reads())
     rhs = operand(MATRIX, reads())
+
+
+class Dot(AnyDot, name="dot"):
+    """`lhs @ rhs + acc` in float32, or in int32 for int8. Float32 operands are read as tf32, by truncation."""
+
     acc = optional(TILE)
+
+
+class DotScaled(AnyDot, name="dot_scaled"):
+    """As `tile.dot` on FP8, with each run of 32 elements along K first multiplied by 2 ^ (its scale - 127).
+
+    `lhs_scales` is M x K/32 and `rhs_scales` is K/32 x N, both uint8. A scale of 255 is NaN.
+    """
+
+    lhs_scales = operand(TILE)
+    rhs_scales = operand(TILE)
+    acc = optional(TILE)
+
+    def verify(self) -> None:
+        if not types.dtype_of(self.lhs.type).is_fp8:
+            raise self.error(
+                "only FP8 operands take block scales",
+                cause=f"the first is {types.describe(self.lhs.type)}",
+                remedy="convert both to an FP8 type, or use tw.dot",
+            )
+        m, n, k = self.sizes
+        for scales, shape in ((self.lhs_scales, (m, k // SCALED_DEPTH)), (self.rhs_scales, (k // SCALED_DEPTH, n))):
+            if types.with_layout(scales.type, None) != (wanted := types.tile_type(shape, UINT8)):
+                raise self.error(
+                    "the scales do not match their operand",
+                    cause=f"they are {types.describe(scales.type)}, and M, N, K are {m}, {n}, {k}",
+                    remedy=f"pass {types.describe(wanted)}: one exponent for each {SCALED_DEPTH} elements along K",
+                )
 
 
 class MmaSync(Product, name="mma_sync"):

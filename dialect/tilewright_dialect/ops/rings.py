@@ -5,8 +5,8 @@ from mlir import ir
 from tilewright_dialect import types
 from tilewright_dialect.definition import (
     INT,
+    ON_CHIP,
     RING,
-    SHARED,
     SLOT,
     TEXT,
     Attribute,
@@ -17,6 +17,7 @@ from tilewright_dialect.definition import (
 )
 from tilewright_dialect.effects import NO_ACCESS
 from tilewright_dialect.ops.memory import Buffer
+from tilewright_dialect.ops.tensor_memory import TensorBuffer
 from tilewright_dialect.structure import MAX_STAGES
 
 
@@ -79,12 +80,13 @@ class SlotBuffer(Op, name="slot_buffer"):
     """The copy of a ring's `buffer` that belongs to `slot`."""
 
     slot = operand(SLOT)
-    buffer = operand(SHARED, NO_ACCESS)
-    result = Result(SHARED)
+    buffer = operand(ON_CHIP, NO_ACCESS)
+    result = Result(ON_CHIP)
 
     def infer(self) -> ir.Type:
         acquire, buffer = producer(self.slot), producer(self.buffer)
-        if not (isinstance(acquire, Acquire) and isinstance(buffer, RingBuffer) and acquire.ring == buffer.ring):
+        rings = list(buffer.operation.operands) if isinstance(buffer, RingBuffer | TensorBuffer) else []
+        if not (isinstance(acquire, Acquire) and acquire.ring in rings):
             raise self.error(
                 "the buffer does not belong to the slot's ring",
                 remedy="pass a tile.ring_buffer of the ring that the slot was put to or taken from",

@@ -10,7 +10,7 @@ from tilewright_lowering.analysis.registers import warps_at
 MBARRIER_BYTES = 8
 _RESERVE = 2048  # for padding, mbarriers and small scratch buffers that are yet to be made
 
-Allocation = ops.Buffer | ops.Ring | ops.Mbarrier
+Allocation = ops.Buffer | ops.Ring | ops.Mbarrier | ops.TensorPool
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -40,7 +40,7 @@ def size_of(op: Op) -> int:
             return copy_stride(op) * warps_at(op.operation) if op.per_warp else op.layout.size
         case ops.Ring():
             return 2 * op.stages * MBARRIER_BYTES
-    return MBARRIER_BYTES if isinstance(op, ops.Mbarrier) else 0
+    return MBARRIER_BYTES if isinstance(op, ops.Mbarrier | ops.TensorPool) else 0
 
 
 def spare_bytes(kernel: Kernel, target: Target) -> int:

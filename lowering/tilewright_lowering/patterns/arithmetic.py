@@ -7,6 +7,8 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT32, DType
+from tilewright_dialect.fragments import ACCUMULATOR_LANES
+from tilewright_dialect.targets import Feature
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
 
@@ -26,6 +28,9 @@ _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
     ops.Ceil: ("intr.ceil", "", ""),
     ops.Sqrt: ("intr.sqrt", "", ""),
 }
+_PACKED = (
+    ops.Add | ops.Sub | ops.Mul | ops.Fma
+)  # `f32x2` has these, and neighbours in an accumulator are aligned for it
 
 
 def in_float32(e: Emitter, dtype: DType, compute: Callable[..., ir.Value], *operands: ir.Value) -> ir.Value:
@@ -40,10 +45,14 @@ def instruction(e: Emitter, op: type[ops.Elementwise], dtype: DType) -> Callable
     return partial(in_float32, e, dtype, lambda *operands: e.op(name, operands[0].type, *operands))
 
 
-def for_each_element(op: ops.Elementwise, ctx: Context, compute: Callable[..., ir.Value]) -> list[ir.Value]:
-    """Registers that repeat, as after a broadcast, are computed once."""
+def _check_layouts(op: ops.Elementwise, ctx: Context) -> None:
     if len({ctx.layout(value) for value in (*op.operation.operands, op.operation.result)}) > 1:
         raise op.error(f"the layouts of {op.name} do not match", remedy="run --tile-assign-layouts first")
+
+
+def for_each_element(op: ops.Elementwise, ctx: Context, compute: Callable[..., ir.Value]) -> list[ir.Value]:
+    """Registers that repeat, as after a broadcast, are computed once."""
+    _check_layouts(op, ctx)
     known: dict[tuple[int, ...], ir.Value] = {}
     results = []
     for operands in zip(*map(ctx.registers, op.operation.operands), strict=True):
@@ -60,7 +69,15 @@ def lower_constant(op: ops.Constant, ctx: Context) -> list[ir.Value]:
 
 @pattern(*_INSTRUCTIONS)
 def lower_instruction(op: ops.Elementwise, ctx: Context) -> list[ir.Value]:
-    return for_each_element(op, ctx, instruction(ctx.e, type(op), types.dtype_of(op.operation.result.type)))
+    e, dtype, layout = ctx.e, types.dtype_of(op.operation.result.type), ctx.layout(op.operation.result)
+    compute = instruction(e, type(op), dtype)
+    has_pairs = layout.rank == 2 and layout.lanes == ACCUMULATOR_LANES and layout.offsets[1:2] == [(0, 1)]
+    if not (has_pairs and dtype == FLOAT32 and isinstance(op, _PACKED) and ctx.target.has(Feature.PACKED_FLOAT32)):
+        return for_each_element(op, ctx, compute)
+    _check_layouts(op, ctx)
+    operands = [ctx.registers(value) for value in op.operation.operands]
+    pairs = [[e.vector(each[first : first + 2]) for each in operands] for first in range(0, layout.register_count, 2)]
+    return [element for pair in pairs for element in e.elements(compute(*pair))]
 
 
 @pattern(ops.FloatFunction)

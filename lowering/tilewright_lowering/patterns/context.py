@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
-from tilewright_dialect import types
+from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layout import Layout, digit_values
 from tilewright_dialect.locations import source_lines
@@ -66,6 +66,8 @@ class Context:
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.usable_maps: ir.Value | None = None
         self.products_in_flight: list[tuple[ir.Value | None, list[list[int]]]] = []  # None: continued by a later one
+        self.tensor_pool: ops.TensorPool | None = None
+        self.tensor_base: Int | None = None
         self.role: Role | None = None
         self.block = self.threads = Threads(0, 0, 1)
         self.is_slow_path = False

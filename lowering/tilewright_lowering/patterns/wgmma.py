@@ -1,6 +1,4 @@
-"""`wgmma`, with descriptors whose high word is a constant and whose low word only advances."""
-
-from dataclasses import dataclass
+"""`wgmma`, and the care that its registers need while it runs."""
 
 from mlir import ir
 from mlir.dialects import nvvm
@@ -8,64 +6,14 @@ from mlir.dialects import nvvm
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
-from tilewright_dialect.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_dialect.targets import WARPGROUP_WARPS
-from tilewright_lowering.analysis.placement import Placement, same
+from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.patterns import fragments, inline_ptx
-from tilewright_lowering.patterns.addressing import SharedMemory, memory_of, shared_start
 from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.descriptors import Matrix
 from tilewright_lowering.patterns.emitter import Emitter
-from tilewright_lowering.patterns.integers import Int, Number, narrow, value_of
 from tilewright_lowering.patterns.words import to_words
 from tilewright_lowering.rewriting import statements
-
-_SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
-_ADDRESS_BITS = 18
-
-
-def descriptor_bits(layout: SharedLayout, is_transposed: bool) -> int:
-    """All of a descriptor but its start address."""
-    next_panel, next_rows = layout.rows * layout.panel, PATTERN_ROWS * layout.panel
-    leading, stride = next_panel, next_rows
-    if is_transposed and not layout.swizzle:
-        leading, stride = stride, leading
-    return (leading // CHUNK_BYTES) << 16 | (stride // CHUNK_BYTES) << 32 | _SWIZZLE_CODES[layout.swizzle] << 62
-
-
-@dataclass(frozen=True)
-class _Matrix:
-    """An operand in shared memory. `low` is the descriptor's low word for this warpgroup's first element."""
-
-    e: Emitter
-    layout: SharedLayout
-    axes: tuple[int, ...]
-    phase: Number  # along the inner axis
-    is_transposed: bool
-    low: Number
-
-    @staticmethod
-    def of(op: ops.Wgmma, view: ir.Value, depth_axis: int, own: Number, ctx: Context) -> "_Matrix":
-        e, memory, place = ctx.e, memory_of(view, ctx), Placement.of(view)
-        if not isinstance(memory.base, SharedMemory) or not (layout := memory.base.layout).panel:
-            raise op.error("no descriptor can address this operand", remedy="let --tile-select-mma arrange it")
-        is_transposed = place.inner != depth_axis
-        address = Int(e, e.convert("ptrtoint", shared_start(e), e.i32), 32, 0, (1 << 31) - 1, 1024)
-        encoded = address % (1 << _ADDRESS_BITS) // CHUNK_BYTES + descriptor_bits(layout, is_transposed) % (1 << 32)
-        start = [narrow(position) for position in memory.in_base([0, own] if depth_axis == 0 else [own, 0])]
-        # Steps along the inner axis are added apart, since they may cross into the next panel.
-        inner, start[layout.inner] = start[layout.inner], 0
-        low = encoded + (memory.base.offset + layout.unswizzled(start)) // CHUNK_BYTES
-        return _Matrix(e, layout, memory.axes, inner, is_transposed, low)
-
-    def descriptor(self, *coords: int) -> ir.Value:
-        e = self.e
-        position: list[Number] = [0] * len(self.layout.shape)
-        for axis, coord in zip(self.axes, coords, strict=True):
-            position[axis] = coord
-        position[self.layout.inner] += self.phase
-        low = value_of(e, self.low + self.layout.unswizzled(position) // CHUNK_BYTES)
-        high = descriptor_bits(self.layout, self.is_transposed) >> 32 << 32
-        return e.binary("or", e.convert("zext", low, e.i64), e.constant(high, 64))
 
 
 @pattern(ops.Wgmma)
@@ -78,9 +26,9 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     columns, warp, depths = wgmma_columns(width), ctx.threads.warp, range(0, k, depth)
     pieces = [(row, column) for row in range(0, m, MMA_ROWS * grid.rows) for column in range(0, width, columns)]
     places = [fragments.accumulator_registers(layout, row, column, columns) for row, column in pieces]
-    rhs = _Matrix.of(op, op.rhs, 0, warp // grid.rows % grid.columns * width, ctx)
+    rhs = Matrix.of(op, op.rhs, 0, warp // grid.rows % grid.columns * width, ctx)
     lhs = (
-        _Matrix.of(op, op.lhs, 1, warp % grid.rows // WARPGROUP_WARPS * WGMMA_ROWS, ctx)
+        Matrix.of(op, op.lhs, 1, warp % grid.rows // WARPGROUP_WARPS * WGMMA_ROWS, ctx)
         if types.is_shared(op.lhs.type)
         else None
     )
@@ -156,8 +104,8 @@ def _from_shared(
     sizes: tuple[int, int],
     kinds: list[str],
     adds: bool,
-    lhs: _Matrix,
-    rhs: _Matrix,
+    lhs: Matrix,
+    rhs: Matrix,
 ) -> ir.Value:
     shape = e.attribute(f"#nvvm.shape<m = {WGMMA_ROWS}, n = {sizes[0]}, k = {sizes[1]}>")
     d, a, b = (nvvm.WGMMATypes[kind] for kind in kinds)

@@ -9,9 +9,11 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op
 from tilewright_dialect.shared_layout import CHUNK_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.placement import Placement, root_of, tile_ops
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.transforms.matrix_operands import may_lie_either_way
 
 Use = tuple[Op, ir.Value]
 
@@ -29,22 +31,21 @@ def assign_swizzles(kernel: Kernel, options: Options) -> None:
             shape, itemsize = buffer.layout.shape, buffer.layout.itemsize
             direct = [use for use in uses[buffer.result] if not Placement.of(use[1]).is_regrouped]
             longest = max((axis for axis, extent in enumerate(shape) if extent > 1), default=len(shape) - 1)
-            layout = SharedLayout.widest(shape, itemsize, next(_wanted_axes(direct, shape, itemsize), longest))
-            has_product = any(isinstance(op, ops.Dot) for op, _ in direct)
+            layout = SharedLayout.widest(shape, itemsize, next(_wanted_axes(direct, shape, options.target), longest))
+            has_product = any(isinstance(op, ops.AnyDot) for op, _ in direct)
             wants_rows = layout.panel == CHUNK_BYTES or any(_moves_single_rows(use, layout) for use in direct)
             buffer.inner, buffer.panel = layout.inner, 0 if wants_rows and not has_product else layout.panel
 
 
-def _wanted_axes(uses: list[Use], shape: tuple[int, ...], itemsize: int) -> Iterator[int]:
-    """Most pressing first: only 16-bit operands of a product may lie either way."""
-    depths = [Placement.of(view).axes[int(view == op.lhs)] for op, view in uses if isinstance(op, ops.Dot)]
-    if itemsize != 2:
-        yield from depths
+def _wanted_axes(uses: list[Use], shape: tuple[int, ...], target: Target) -> Iterator[int]:
+    """Most pressing first: not every operand of a product may lie either way."""
+    dots = [(op, Placement.of(view).axes[int(view == op.lhs)]) for op, view in uses if isinstance(op, ops.AnyDot)]
+    yield from (depth for dot, depth in dots if not may_lie_either_way(dot, target))
     for op, view in uses:
         inner = Placement.of(op.tensor).inner if isinstance(op, ops.Transfer) else None
         if inner is not None and shape[axis := Placement.of(view).axes[inner]] > 1:
             yield axis
-    yield from depths
+    yield from (depth for _, depth in dots)
 
 
 def _moves_single_rows(use: Use, layout: SharedLayout) -> bool:

@@ -43,7 +43,7 @@ def _modest_need(role: Role) -> int | None:
     """The registers that suffice for a role that only moves data."""
     operations = list(walk(role.body))
     layouts = [layout for op in operations for result in op.results if (layout := types.layout_of(result.type))]
-    if any(op.name in (ops.Wgmma.name, ops.MmaSync.name) for op in operations):
+    if any(op.name in (ops.Wgmma.name, ops.MmaSync.name, ops.TensorLoad.name) for op in operations):
         return None
     if not layouts:
         return _FOR_SCALARS

@@ -32,7 +32,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
         shape, uses = load.access_shape(), _uses(load.result)
         size = math.prod(shape) * types.dtype_of(load.result.type).itemsize
         takers = [use for use in uses if use and _takes_buffer(use, load, size, options.target)]
-        has_product = any(isinstance(user, ops.Dot) for user, _, _ in takers)
+        has_product = any(isinstance(user, ops.AnyDot) for user, _, _ in takers)
         if not takers or not (has_product or len(takers) == len(uses)):
             continue
         with before(load.operation):
@@ -73,7 +73,7 @@ def _uses(value: ir.Value, is_transposed: bool = False) -> list[Use | None]:
 
 def _takes_buffer(use: Use, load: ops.Load, size: int, target: Target) -> bool:
     user, index, is_transposed = use
-    if isinstance(user, ops.Dot):
+    if isinstance(user, ops.AnyDot):
         return index < 2
     if not isinstance(user, ops.Store) or not types.is_global(user.target.type) or is_transposed:
         return False

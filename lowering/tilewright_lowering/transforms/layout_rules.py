@@ -8,12 +8,14 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, producer
-from tilewright_dialect.fragments import SECTOR_BYTES, VECTOR_BYTES, WGMMA_ROWS, WarpGrid, coalesced, is_accumulator
+from tilewright_dialect.fragments import SECTOR_BYTES, VECTOR_BYTES, WGMMA_ROWS, WarpGrid, coalesced, has_fragment_rows
 from tilewright_dialect.layout import Layout
 from tilewright_dialect.targets import WARP_SIZE, WARPGROUP_WARPS, Feature, Target
+from tilewright_dialect.tensor_layout import AccumulatorCells
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.analysis.registers import warps_at, with_warps_outermost
+from tilewright_lowering.analysis.tensor_memory import suits_tensor_memory
 
 Rule = Callable[[Layout], Layout | None]
 
@@ -55,8 +57,8 @@ def links_of(operation: ir.Operation) -> list[Link]:
     match op:
         case ops.Elementwise():
             return [Link(operation, index, result) for index in range(len(operation.operands))]
-        case ops.Product() if len(operation.operands) == 3:
-            return [Link(operation, 2, result, _unknown)]
+        case ops.Product() if op.acc is not None:
+            return [Link(operation, len(operation.operands) - 1, result, _unknown)]
         case ops.AtomicAdd():
             return [Link(operation, 0, result)]
         case ops.Reduce():
@@ -102,6 +104,8 @@ def is_derived(value: ir.Value) -> bool:
 
 def accumulator_layout(dot: ops.Product, target: Target, whole_rows: bool) -> Layout:
     (m, n, _), warps = dot.sizes, warps_at(dot.operation)
+    if suits_tensor_memory(dot, target):
+        return AccumulatorCells((m, n)).registers(warps)
     if target.has(Feature.WGMMA) and warps % WARPGROUP_WARPS == 0 and m % WGMMA_ROWS == 0:
         return WarpGrid.for_wgmma(m, n, warps).accumulator(m, n)
     return WarpGrid.for_mma_sync(m, n, warps, whole_rows).accumulator(m, n)
@@ -130,7 +134,7 @@ def store_layout(store: ops.Store, current: Layout) -> Layout:
     is_scattered = contiguous_bytes(current) < VECTOR_BYTES or _lanes_stride_over(current, inner, itemsize)
     is_worth_it = contiguous_bytes(natural) >= SECTOR_BYTES and current.register_count > 4
     fits = math.prod(shape) * itemsize <= _LARGEST_TURNED_TILE
-    return natural if is_scattered and is_worth_it and fits and not is_accumulator(current, shape) else current
+    return natural if is_scattered and is_worth_it and fits and not has_fragment_rows(current, shape) else current
 
 
 def _lanes_stride_over(layout: Layout, inner: int, itemsize: int) -> bool:

@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import DType
-from tilewright_dialect.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid, is_accumulator
+from tilewright_dialect.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid, has_fragment_rows
 from tilewright_dialect.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
@@ -42,22 +42,25 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
         for op in tile_ops(role.body):
             if not isinstance(op, Write) or not _is_worth_staging(op):
                 continue
-            grid, dtype = WarpGrid.of(assigned_layout(op.value)), types.dtype_of(op.value.type)
-            key = (op.access_shape()[1] // grid.columns, dtype)
+            key = (_warp_width(op), types.dtype_of(op.value.type))
             if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
                 count = min(_MAX_BUFFERS, spare // role.warps // layout.size)
                 spare -= count * role.warps * layout.size
                 pools[key] = _new_pool(role, op, layout, count)
             if key in pools:
                 with before(op.operation):
-                    _stage(op, grid, pools[key])
+                    _stage(op, pools[key])
                 replaced.append(op.operation)
     erase(replaced)
 
 
+def _warp_width(op: Write) -> int:
+    return op.access_shape()[1] // assigned_layout(op.value).warps_along(1)
+
+
 def _is_worth_staging(op: Write) -> bool:
     layout = types.layout_of(op.value.type)
-    if not layout or layout.has_copies or not is_accumulator(layout, op.access_shape()):
+    if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
         return False
     if not types.is_global(op.target.type) or (isinstance(op, ops.AtomicAdd) and users(op.result)):
         return False
@@ -89,12 +92,11 @@ def _new_pool(role: Role, op: Write, layout: SharedLayout, count: int) -> "cycle
         )
 
 
-def _stage(op: Write, grid: WarpGrid, pool: "cycle[ir.Value]") -> None:
-    (rows, columns), warp = op.access_shape(), Scalar(ops.WarpId.build())
-    width = columns // grid.columns
-    top = Scalar(op.coords[0]) + warp % grid.rows * MMA_ROWS
-    left = Scalar(op.coords[1]) + warp // grid.rows * width
-    for row in range(0, rows, MMA_ROWS * grid.rows):
+def _stage(op: Write, pool: "cycle[ir.Value]") -> None:
+    layout, width = assigned_layout(op.value), _warp_width(op)
+    origin = layout.thread_origin(Scalar(0), Scalar(ops.WarpId.build()))
+    top, left = (start + Scalar(coord) for start, coord in zip(origin, op.coords, strict=True))
+    for row in sorted({row for row, _ in layout.offsets if row % MMA_ROWS == 0}):
         column = 0
         while column < width:
             buffer = next(pool)

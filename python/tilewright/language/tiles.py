@@ -151,8 +151,22 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Val
             cause="the matrix unit reads float32 as tf32, with a 10-bit mantissa",
             remedy='pass precision="tf32" to accept that, or convert both with .to(tw.bfloat16)',
         )
+    return Value.of(ops.Dot.build(lhs.handle, rhs.handle, _accumulator(acc, lhs, rhs)))
+
+
+@builtin
+def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None) -> Value:
+    """`tw.dot` in MXFP8: each 32 elements along K are first multiplied by 2 ** (their scale - 127).
+
+    `a` is M x K and `b` K x N, in FP8. The scales are uint8 tiles, M x K/32 and K/32 x N; a scale of 255 is NaN.
+    """
+    lhs, rhs = _matrix(a), _matrix(b)
+    scales = [as_value(operand(each, "the scales")).handle for each in (a_scales, b_scales)]
+    return Value.of(ops.DotScaled.build(lhs.handle, rhs.handle, *scales, _accumulator(acc, lhs, rhs)))
+
+
+def _accumulator(acc: object, lhs: Any, rhs: Any) -> Any:
     start = None if acc is None else operand(acc, "the accumulator")
     if start is not None and not values.shape_of(start):
-        shape = (lhs.shape[0], rhs.shape[-1])
-        start = full(shape, start, INT32 if lhs.dtype == INT8 else FLOAT32)
-    return Value.of(ops.Dot.build(lhs.handle, rhs.handle, None if start is None else as_value(start).handle))
+        start = full((lhs.shape[0], rhs.shape[-1]), start, INT32 if lhs.dtype == INT8 else FLOAT32)
+    return None if start is None else as_value(start).handle

@@ -42,3 +42,15 @@ func.func @instructions(%f16: f16) {
   %b = "tile.wgmma"(%lhs, %rhs) {fence} : (memref<64x16xf16, 3>, memref<16x8xf16, 3>) -> tensor<64x8xf32>
   return
 }
+
+// CHECK-LABEL: func.func @block_scales(
+func.func @block_scales(%f8: f8E4M3FN, %exponent: ui8) {
+  %lhs = "tile.splat"(%f8) : (f8E4M3FN) -> tensor<16x64xf8E4M3FN>
+  %rhs = "tile.splat"(%f8) : (f8E4M3FN) -> tensor<64x8xf8E4M3FN>
+  %rows = "tile.splat"(%exponent) : (ui8) -> tensor<16x2xui8>
+  %columns = "tile.splat"(%exponent) : (ui8) -> tensor<2x8xui8>
+  // CHECK: "tile.dot_scaled"({{.*}}) : ({{.*}}, tensor<16x2xui8>, tensor<2x8xui8>) -> tensor<16x8xf32>
+  %a = "tile.dot_scaled"(%lhs, %rhs, %rows, %columns)
+    : (tensor<16x64xf8E4M3FN>, tensor<64x8xf8E4M3FN>, tensor<16x2xui8>, tensor<2x8xui8>) -> tensor<16x8xf32>
+  return
+}

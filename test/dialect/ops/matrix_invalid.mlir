@@ -46,3 +46,29 @@ func.func @narrow_accumulator(%f16: f16) {
   %a = "tile.dot"(%lhs_tile, %rhs_tile, %acc) : (tensor<16x16xf16>, tensor<16x8xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
   return
 }
+
+// -----
+
+func.func @scaled_float16(%f16: f16, %exponent: ui8) {
+  %square = "tile.splat"(%f16) : (f16) -> tensor<32x32xf16>
+  %rows = "tile.splat"(%exponent) : (ui8) -> tensor<32x1xui8>
+  // expected-error @below {{only FP8 operands take block scales}}
+  // expected-error @below {{cause: the first is a 32 x 32 float16 tile}}
+  // expected-error @below {{remedy: convert both to an FP8 type, or use tw.dot}}
+  %a = "tile.dot_scaled"(%square, %square, %rows, %rows)
+    : (tensor<32x32xf16>, tensor<32x32xf16>, tensor<32x1xui8>, tensor<32x1xui8>) -> tensor<32x32xf32>
+  return
+}
+
+// -----
+
+func.func @scales_not_turned(%f8: f8E5M2, %exponent: ui8) {
+  %square = "tile.splat"(%f8) : (f8E5M2) -> tensor<32x32xf8E5M2>
+  %rows = "tile.splat"(%exponent) : (ui8) -> tensor<32x1xui8>
+  // expected-error @below {{the scales do not match their operand}}
+  // expected-error @below {{cause: they are a 32 x 1 uint8 tile, and M, N, K are 32, 32, 32}}
+  // expected-error @below {{remedy: pass a 1 x 32 uint8 tile: one exponent for each 32 elements along K}}
+  %a = "tile.dot_scaled"(%square, %square, %rows, %rows)
+    : (tensor<32x32xf8E5M2>, tensor<32x32xf8E5M2>, tensor<32x1xui8>, tensor<32x1xui8>) -> tensor<32x32xf32>
+  return
+}

@@ -1,0 +1,159 @@
+"""Tensor memory, and the products that accumulate in it."""
+
+from typing import Any
+
+from mlir import ir
+
+from tilewright_dialect import types
+from tilewright_dialect.definition import (
+    FLAG,
+    INT,
+    MARK,
+    MBARRIER,
+    RING,
+    SHARED,
+    TENSOR_MEMORY,
+    TENSOR_POOL,
+    TEXT,
+    TILE,
+    Attribute,
+    Op,
+    Result,
+    operand,
+    optional,
+)
+from tilewright_dialect.dtypes import FLOAT32, UINT8
+from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
+from tilewright_dialect.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
+from tilewright_dialect.ops.matrix import product_type
+from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, Feature
+from tilewright_dialect.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells
+
+LEAST_COLUMNS = 32
+
+
+class TensorOp(Op):
+    internal = True
+    needs = Feature.TENSOR_MEMORY
+
+
+def cells_of(type_: ir.Type) -> Cells:
+    return (ScaleCells if types.dtype_of(type_) == UINT8 else AccumulatorCells)(types.shape_of(type_))
+
+
+class TensorPool(TensorOp, name="tensor_pool"):
+    """The `columns` of tensor memory that the block holds while it runs; with `pair`, together with its neighbour.
+
+    Their address is kept at `offset` in shared memory.
+    """
+
+    unique = True
+    columns = Attribute(INT)
+    offset = Attribute(INT, -1)
+    pair = Attribute(MARK, False)
+    result = Result(TENSOR_POOL)
+
+    def infer(self) -> ir.Type:
+        if self.columns not in (32, 64, 128, 256, 512):
+            raise self.error(
+                f"tensor memory cannot be had in {self.columns} columns",
+                remedy=f"use a power of two from {LEAST_COLUMNS} to {TENSOR_COLUMNS}",
+            )
+        return types.handle_type("tensor_pool")
+
+
+class TensorBuffer(TensorOp, name="tensor_buffer"):
+    """A float32 accumulator, or the uint8 block scales of an operand's rows, from `column` of the pool on.
+
+    With `ring`, every slot has a copy, which is reached through `tile.slot_buffer`.
+    """
+
+    unique = True
+    ring = optional(RING)
+    label = Attribute(TEXT, "")
+    column = Attribute(INT, -1)
+    result = Result(TENSOR_MEMORY)
+
+    def verify(self) -> None:
+        shape, dtype = types.extents_of(self.result.type), types.dtype_of(self.result.type)
+        multiples = {FLOAT32: (WGMMA_ROWS, MMA_COLUMNS), UINT8: (WARP_SIZE, CELL_BYTES)}.get(dtype, ())
+        if len(shape) != len(multiples) or any(not n or n % each for n, each in zip(shape, multiples, strict=True)):
+            raise self.error(
+                "tensor memory cannot hold this",
+                cause=f"it is {types.describe(self.result.type)}",
+                remedy=f"use float32 in multiples of {WGMMA_ROWS} x {MMA_COLUMNS}, "
+                f"or uint8 in multiples of {WARP_SIZE} x {CELL_BYTES}",
+            )
+
+
+def _check_holds(op: Op, buffer: ir.Value, tile: ir.Type) -> None:
+    if (wanted := types.tensor_memory_type(types.shape_of(tile), types.dtype_of(tile))) != buffer.type:
+        raise op.error(
+            "the buffer in tensor memory does not match",
+            cause=f"it is {types.describe(buffer.type)}",
+            remedy=f"pass {types.describe(wanted)}",
+        )
+
+
+class TensorLoad(TensorOp, name="tensor_load"):
+    """Reads a whole buffer into registers. Only a `tensor_load` wait frees its cells."""
+
+    source = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TENSOR_LOAD))
+    result = Result(TILE)
+
+    def verify(self) -> None:
+        _check_holds(self, self.source, self.result.type)
+
+
+class TensorStore(TensorOp, name="tensor_store"):
+    """Starts writing a tile to a whole buffer."""
+
+    value = operand(TILE)
+    target = operand(TENSOR_MEMORY, writes(Proxy.TENSOR, Completion.TENSOR_STORE))
+
+    def verify(self) -> None:
+        _check_holds(self, self.target, self.value.type)
+
+
+class TensorProduct(TensorOp):
+    """One thread starts it. The products of one role on one `target` run in order; a wait for them uses `signal`."""
+
+    lhs = operand(SHARED, reads(Proxy.ASYNC, Completion.TENSOR_MMA))
+    rhs = operand(SHARED, reads(Proxy.ASYNC, Completion.TENSOR_MMA))
+    target = operand(TENSOR_MEMORY, Effect(reads=True, writes=True, proxy=Proxy.TENSOR, until=Completion.TENSOR_MMA))
+    accumulate = operand(FLAG)
+    signal = operand(MBARRIER)
+    pair: Any = False
+
+    def verify(self) -> None:
+        m, n = types.shape_of(product := product_type(self))
+        _check_holds(self, self.target, types.tile_type((m, n * (1 + self.pair)), types.dtype_of(product)))
+
+
+class TensorMma(TensorProduct, name="tensor_mma"):
+    """Starts writing `lhs @ rhs` to `target`, or adding it if `accumulate` is true.
+
+    With `pair`, two blocks make one product: each gives its own rows of `lhs` and its half of the columns of `rhs`,
+    and gets its own rows of the result.
+    """
+
+    pair = Attribute(MARK, False)
+
+
+class ScaledTensorMma(TensorProduct, name="scaled_tensor_mma"):
+    """As `tile.tensor_mma`, with the block scales of `tile.dot_scaled`: M x K/32 and N x K/32."""
+
+    lhs_scales = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TENSOR_MMA))
+    rhs_scales = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TENSOR_MMA))
+
+    def verify(self) -> None:
+        super().verify()
+        (m, k), (_, n) = types.shape_of(self.lhs.type), types.shape_of(self.rhs.type)
+        if m % TENSOR_LANES or not types.dtype_of(self.lhs.type).is_fp8:
+            raise self.error(
+                "no instruction scales this product",
+                cause=f"its first operand is {types.describe(self.lhs.type)}",
+                remedy=f"use FP8, and a multiple of {TENSOR_LANES} rows",
+            )
+        for scales, rows in ((self.lhs_scales, m), (self.rhs_scales, n)):
+            _check_holds(self, scales, types.tile_type((rows, k // SCALED_DEPTH), UINT8))

@@ -1,0 +1,72 @@
+"""Puts the operands of a product where a matrix unit can read them."""
+
+import math
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import producer
+from tilewright_dialect.fragments import MMA_DEPTH_BYTES
+from tilewright_dialect.shared_layout import PATTERN_ROWS, SharedLayout
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.analysis.placement import Placement
+from tilewright_lowering.analysis.registers import warps_at
+from tilewright_lowering.analysis.tensor_memory import suits_tensor_memory
+from tilewright_lowering.rewriting import after, before
+from tilewright_lowering.transforms.layout_rules import natural_layout
+from tilewright_lowering.windows import load_whole, new_buffer, store_whole
+
+
+def is_zero(value: ir.Value | None) -> bool:
+    splat = producer(value) if value is not None else None
+    number = producer(splat.source) if isinstance(splat, ops.Splat) else None
+    return value is None or (isinstance(number, ops.Constant) and number.number == 0)
+
+
+def may_lie_either_way(dot: ops.Product, target: Target) -> bool:
+    """Whether K need not be the contiguous axis of the operands."""
+    itemsize = types.dtype_of(dot.lhs.type).itemsize
+    return itemsize == 2 or (itemsize == 1 and suits_tensor_memory(dot, target) and dot.sizes[1] % 16 == 0)
+
+
+def in_new_buffer(value: ir.Value, dot: ops.Product, depth_axis: int) -> ir.Value:
+    """A tile is stored where it is made, so that a loop does not store it again and again."""
+    shape, dtype = types.shape_of(value.type), types.dtype_of(value.type)
+    if types.is_shared(value.type):
+        value = load_whole(value, types.tile_type(shape, dtype, natural_layout(value, warps_at(dot.operation))))
+    owner = value.owner
+    with before(dot.operation) if isinstance(owner, ir.Block) else after(owner.operation):
+        buffer = new_buffer(SharedLayout.widest(shape, dtype.itemsize, depth_axis), dtype, "operand")
+        store_whole(value, buffer)
+    return buffer
+
+
+def described(dot: ops.Product, index: int, span: int, facts: Facts, target: Target) -> ir.Value:
+    """Operand `index` as a view that descriptors of `span` rows or columns can address."""
+    value, depth_axis = dot.operation.operands[index], 1 - index
+    span_across = span if may_lie_either_way(dot, target) else 0
+    is_ready = types.is_shared(value.type) and _fit_descriptor(value, depth_axis, span_across, facts)
+    return value if is_ready else in_new_buffer(value, dot, depth_axis)
+
+
+def _fit_descriptor(view: ir.Value, depth_axis: int, span: int, facts: Facts) -> bool:
+    """May narrow the buffer's panels to that end. With no `span`, K must be contiguous."""
+    place = Placement.of(view)
+    if not all(place.covers(facts, types.shape_of(view.type))):
+        return False
+    buffer, start = place.buffer, place.start(facts)
+    layout = buffer.layout
+    if not layout.panel or set(place.axes) != {layout.inner, layout.row_axis}:
+        return False
+    along = start[layout.inner] * layout.itemsize
+    if layout.row_axis is None or start[layout.row_axis].factor % PATTERN_ROWS:
+        return False
+    if place.inner == depth_axis:
+        return along.factor % MMA_DEPTH_BYTES == 0
+    limit = math.gcd(layout.panel, along.factor, layout.itemsize * span)
+    narrowed = SharedLayout.widest(layout.shape, layout.itemsize, layout.inner, limit)
+    if not span or not narrowed.panel:
+        return False
+    buffer.panel = narrowed.panel
+    return True
