@@ -1,0 +1,45 @@
+"""The timer of the GPU benchmarks: device time only, from a cold L2 cache, with the contestants interleaved."""
+
+import statistics
+from collections.abc import Callable
+
+import torch
+
+Runs = dict[str, Callable[[], object]]
+
+_FLUSH_BYTES = 256 << 20
+_FIRST_DELAY, _LONGEST_DELAY = 1 << 17, 1 << 27  # in cycles of the GPU
+
+
+def median_seconds(runs: Runs, rounds: int) -> dict[str, float]:
+    """The median time from the start of each run's first kernel to the end of its last, between two CUDA events.
+
+    The GPU is kept busy until the host has queued the whole run, so slow host code is counted for no one. A sample
+    for which that failed is taken again with a longer delay. A run must not wait for the GPU.
+    """
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    names, delays = list(runs), dict.fromkeys(runs, _FIRST_DELAY)
+    samples: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in runs}
+    for run in runs.values():
+        run()
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:  # no one always follows the same rival
+            while not (events := _sample(runs[name], flush, delays[name])):
+                delays[name] *= 2
+                if delays[name] > _LONGEST_DELAY:
+                    raise RuntimeError(f"'{name}' waits for the GPU, so it has no device time of its own")
+            samples[name].append(events)
+    torch.cuda.synchronize()
+    return {name: statistics.median(a.elapsed_time(b) for a, b in pairs) / 1e3 for name, pairs in samples.items()}
+
+
+def _sample(
+    run: Callable[[], object], flush: torch.Tensor, delay: int
+) -> tuple[torch.cuda.Event, torch.cuda.Event] | None:
+    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(delay)
+    flush.zero_()
+    start.record()
+    run()
+    stop.record()
+    return None if start.query() else (start, stop)
