@@ -1,0 +1,63 @@
+// RUN: tilewright-opt %s --convert-tile-to-nvgpu --split-input-file --verify-diagnostics | FileCheck %s
+!vector = memref<?xf32, strided<[1]>, 1>
+!fixed = memref<128xf32, strided<[1]>, 1>
+!four = tensor<128xf32, "reg[4x1@0] lane[32x4@0] warp[]">
+
+// CHECK-LABEL: llvm.func @inside_and_aligned
+// CHECK-NOT: {{scf.if|inline_asm}}
+// CHECK: llvm.load %{{.*}} {alignment = 16 : i64} : !llvm.ptr<1> -> vector<4xi32>
+// CHECK: llvm.store %{{.*}} {alignment = 16 : i64} : vector<4xi32>, !llvm.ptr<1>
+func.func @inside_and_aligned(%t: !fixed {tile.aligned}, %fill: f32) attributes {tile.warps = 1} {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %tile = "tile.load"(%t, %fill, %zero) : (!fixed, f32, i64) -> !four
+  "tile.store"(%tile, %t, %zero) : (!four, !fixed, i64) -> ()
+  return
+}
+
+// One test for the whole tile chooses between vectors and single elements, each under its own predicate.
+// CHECK-LABEL: gpu.module @tested_at_run_time
+// CHECK-SAME: tile.slow_paths = ["{{.*}}loads_stores.mlir:[[#@LINE+9]]: tested at run time, for 'arg0': a 16-byte vector is unaligned
+// CHECK: scf.if
+// CHECK: "@$4 ld.global.v4.b32
+// CHECK: } else {
+// CHECK-COUNT-4: "@$1 ld.global.b32
+// CHECK: "@$0 st.global.v4.b32
+// CHECK-COUNT-4: "@$0 st.global.b32
+func.func @tested_at_run_time(%t: !vector {tile.aligned}, %fill: f32, %i: i64) attributes {tile.warps = 1} {
+  // Nothing is known of where it starts.
+  %tile = "tile.load"(%t, %fill, %i) : (!vector, f32, i64) -> !four
+  "tile.store"(%tile, %t, %i) : (!four, !vector, i64) -> ()
+  return
+}
+
+// CHECK-LABEL: llvm.func @unaligned
+// CHECK-NOT: .v4.
+// CHECK-COUNT-4: ld.global.b32
+// CHECK-NOT: .v4.
+func.func @unaligned(%t: !vector, %fill: f32, %i: i64) attributes {tile.warps = 1} {
+  %tile = "tile.load"(%t, %fill, %i) : (!vector, f32, i64) -> !four
+  return
+}
+
+// All threads hold a scalar, and only the first adds it.
+// CHECK-LABEL: llvm.func @an_atomic
+// CHECK: llvm.icmp "eq"
+// CHECK: scf.if
+// CHECK: llvm.atomicrmw add %{{.*}} syncscope("device") monotonic
+func.func @an_atomic(%t: memref<?xi32, strided<[1]>, 1>, %n: i32, %i: i64) attributes {tile.warps = 1} {
+  %old = "tile.atomic_add"(%n, %t, %i) : (i32, memref<?xi32, strided<[1]>, 1>, i64) -> i32
+  return
+}
+
+// -----
+
+!some = memref<32xf32, strided<[1]>, 1>
+
+func.func @indices_in_another_layout(%t: memref<?xf32, strided<[1]>, 1>, %fill: f32) attributes {tile.warps = 1} {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %indices = "tile.arange"() : () -> tensor<32xi32, "reg[32x1@0] lane[32] warp[]">
+  %some = "tile.gather"(%t, %indices) {axis = 0} : (memref<?xf32, strided<[1]>, 1>, tensor<32xi32, "reg[32x1@0] lane[32] warp[]">) -> !some
+  // expected-error @below {{the indices are not in the layout of the access}}
+  %tile = "tile.load"(%some, %fill, %zero) : (!some, f32, i64) -> tensor<32xf32, "reg[] lane[32x1@0] warp[]">
+  return
+}
