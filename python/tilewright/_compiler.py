@@ -27,7 +27,7 @@ def _program(module: ir.Module, options: Options) -> Program:
         return text if stage == "tile" else pipeline.ir_at(text, options, stage)
 
     ((name, where),) = found
-    return Program(name, compiled, options.target, where, ir_at)
+    return Program(name, compiled, options.target, where, ir_at, is_debug=options.wait_timeout)
 
 
 def from_function(

@@ -125,6 +125,18 @@ def test_a_register_split_that_ptxas_drops_is_an_error():
         assembler.assemble(ptx, "sm_90a", SourceLine("k.py", 3))
 
 
+def test_a_debug_build_may_lose_its_asynchronous_products():
+    @tw.kernel(target="sm_90a", debug=True)
+    def square(x, out):
+        tile = tw.load(x, (0, 0), (64, 64))
+        tw.store(out, (0, 0), tw.dot(tile, tile.T))
+
+    built = square.compile(tw.spec((64, 64), tw.float16), tw.spec((64, 64), tw.float32))
+    assert built.cubin.startswith(b"\x7fELF")
+    with pytest.raises(tw.CompileError, match="C7510"):
+        assembler.assemble(built.ptx, "sm_90a", SourceLine("k.py", 3))
+
+
 @pytest.mark.parametrize(
     ("target", "capability", "architecture"),
     [

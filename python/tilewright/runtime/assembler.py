@@ -36,7 +36,7 @@ def _largest(pattern: str, log: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
 
 
-def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
+def assemble(ptx: str, architecture: str, where: SourceLine, may_be_slow: bool = False) -> Assembly:
     """`where` is the kernel's line, for errors."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as directory:
         Path(directory, "kernel.ptx").write_text(ptx, encoding="utf-8")
@@ -51,7 +51,7 @@ def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
                 "if it is short of registers, use smaller tiles or other warps; otherwise report this kernel",
                 where,
             )
-        if note := _RUINOUS_NOTE.search(log):
+        if not may_be_slow and (note := _RUINOUS_NOTE.search(log)):
             raise CompileError(
                 "ptxas would give up this kernel's asynchronous products or its split of registers",
                 note.group().partition(":")[2].strip(),

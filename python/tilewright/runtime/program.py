@@ -20,6 +20,7 @@ class Program:
     ir_at: Callable[[str], str]  # the IR after a stage; the one thing here that needs the compiler
     constants: Mapping[str, object] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are the same tensor as a parameter
+    is_debug: bool = False  # it calls the driver's assertion, for which ptxas gives up some speed
 
     def __post_init__(self) -> None:
         self.assembled_for = functools.cache(self._assemble)
@@ -28,7 +29,7 @@ class Program:
     def _assemble(self, architecture: str) -> Any:
         from tilewright.runtime.assembler import assemble
 
-        return assemble(self.compiled.ptx, architecture, self.where)
+        return assemble(self.compiled.ptx, architecture, self.where, may_be_slow=self.is_debug)
 
     def _load(self, ordinal: int) -> Any:
         from tilewright.runtime import driver
