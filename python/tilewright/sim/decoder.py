@@ -38,6 +38,7 @@ SPACES = (
 )
 SCOPES = ("cta", "cluster", "gpu", "sys")
 SINK = Name("_")
+_LITERALS = (int, float, FloatBits)
 
 _HANDLERS: dict[tuple[str, bool], Handler] = {}
 
@@ -162,7 +163,7 @@ class Decoder:
             raise self.error("expected a register")
         found = self.lookup(operand)
         if not isinstance(found, Register):
-            raise self.error(f"{operand.text} is not a declared register", "declare it with .reg")
+            raise self._undeclared(operand)
         return found
 
     def is_predicate(self, operand: Operand) -> bool:
@@ -171,33 +172,35 @@ class Decoder:
     def read(self, operand: Operand, type_name: str, *, may_truncate: bool = False) -> Reader:
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
-        dtype = DTYPES[type_name]
-        if isinstance(operand, int | float | FloatBits):
+        if isinstance(operand, _LITERALS):
             try:
                 return _constant(literal_bytes(operand, type_name), type_name)
             except (ValueError, OverflowError) as error:
                 raise self.error(str(error)) from None
         if not isinstance(operand, Name) or (operand.negated and type_name != "pred"):
             raise self.error("expected a register or a literal")
-        found = self.lookup(operand)
+        found, dtype = self.lookup(operand), DTYPES[type_name]
+        if isinstance(found, Register):
+            self._check_size(operand, found, type_name, may_truncate)
+            self.site.reads.append(found.slot)
+            return _register_reader(found.slot, found.size, type_name, operand.negated)
         if type_name == "b128":
-            self.register(operand)
+            raise self._undeclared(operand)
         if isinstance(found, Symbol):
             address = _symbol_address(found, operand.offset)
             return lambda group: address(group).astype(UNSIGNED[dtype.itemsize]).view(dtype)
-        if found is None and (special := special_register(operand.text)):
+        if special := special_register(operand.text):
             self.frame.names.layout.uses_reserved_shared |= operand.text.startswith("%reserved_smem")
             return lambda group: special(group).astype(dtype)
-        register = self._sized(operand, type_name, may_truncate)
-        self.site.reads.append(register.slot)
-        return _register_reader(register.slot, register.size, type_name, operand.negated)
+        raise self._undeclared(operand)
 
     def write(self, operand: Operand, type_name: str, *, may_extend: bool = False) -> Writer:
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
-        if operand == SINK:
+        if isinstance(operand, Name) and operand.text == SINK.text:
             return lambda group, value: None
-        register = self._sized(operand, type_name, may_extend)
+        register = self.register(operand)
+        self._check_size(operand, register, type_name, may_extend)
         self.site.writes.append(register.slot)
         return _register_writer(register.slot, register.size, type_name)
 
@@ -286,13 +289,17 @@ class Decoder:
 
         return checked
 
-    def _sized(self, operand: Operand, type_name: str, may_be_wider: bool) -> Register:
-        register, size = self.register(operand), DTYPES[type_name].itemsize
+    def _undeclared(self, name: Name) -> SimulationError:
+        if name.text in self.frame.names.module.functions:
+            return self.error(f"it takes the address of the function {name.text}", "call the function by name")
+        return self.error(f"{name.text} is not a declared register", "declare it with .reg")
+
+    def _check_size(self, operand: Operand, register: Register, type_name: str, may_be_wider: bool) -> None:
+        size = DTYPES[type_name].itemsize
         fits = register.size == size or (may_be_wider and size < register.size < 16)
         if not fits or register.is_predicate != (type_name == "pred"):
             assert isinstance(operand, Name)
             raise self.error(f"{operand.text} is a .{register.type} register, which cannot be used as .{type_name}")
-        return register
 
 
 @lru_cache(maxsize=1 << 14)

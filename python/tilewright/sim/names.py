@@ -1,14 +1,13 @@
 """Resolves names to registers, variables and labels. Calls are inlined, so each call has a frame of its own."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilewright.sim.layout import Layout, Symbol
 from tilewright.sim.scalars import DTYPES
 from tilewright.sim.syntax import Function, Module, Scope, Variable
 
 
-@dataclass(frozen=True, slots=True)
-class Register:
+class Register(NamedTuple):
     slot: int
     type: str
     size: int

@@ -13,6 +13,7 @@ _NAME = re.compile(rf"(!?)\s*({IDENTIFIER}(?:\.[a-z]+)?)\s*(?:([+-].*)|\[([^\]]*
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")
 _INTEGER = re.compile(r"\b(0[xX][0-9a-fA-F]+|0[bB][01]+|(?<![.\d])\d+(?![.\d]))U?\b", re.ASCII)
 _PUNCTUATION = re.compile(r"[][{}(),]")
+_BRACKET = re.compile(r"[][{}()]")
 _LONGEST_CONSTANT = 200
 _DEEPEST_NESTING = 8
 
@@ -34,6 +35,8 @@ _OPERATORS: dict[type, Callable[..., int | float]] = {
 
 def split_commas(text: str) -> list[str]:
     """Splits at the commas outside any bracket."""
+    if not _BRACKET.search(text):
+        return [part.strip() for part in text.split(",")] if text.strip() else []
     parts, depth, start = [], 0, 0
     for found in _PUNCTUATION.finditer(text):
         mark = found[0]

@@ -1,5 +1,8 @@
 """Decodes a kernel into segments: straight runs of closures that a set of lanes executes without stopping."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
@@ -55,21 +58,34 @@ class Program:
         code.append((Instruction(last.line, "exit", (), None, kernel.scope, last.source), frame))
         sources = {source: module.describe(source) for source in {parsed.source for parsed, _ in code}}
         decoders = [Decoder(p, owner, Site(p.line, p.opcode, sources[p.source])) for p, owner in code]
-        self.segments = _segment(decoders, [_decode(decoder) for decoder in decoders])
+        opcodes = {parsed.opcode for parsed, _ in code}
+        uses_wgmma = any(opcode.startswith("wgmma") for opcode in opcodes)
+        self.segments = _segment(decoders, [_decode(decoder) for decoder in decoders], uses_wgmma)
         self.layout.close()
 
         self.frame_size = -(-self.layout.sizes["local"] // 16) * 16
         self.initial_registers = [_FALSE if r.is_predicate else _UNDEFINED[r.size] for r in names.registers]
-        opcodes = {parsed.opcode for parsed, _ in code}
         self.uses_tensor_memory = any(opcode.startswith("tcgen05") for opcode in opcodes)
-        self.uses_wgmma = any(opcode.startswith("wgmma") for opcode in opcodes)
-        self.uses_async_proxy = self.uses_tensor_memory or self.uses_wgmma or any(".bulk" in op for op in opcodes)
+        self.uses_async_proxy = self.uses_tensor_memory or uses_wgmma or any(".bulk" in op for op in opcodes)
 
 
 @lru_cache(maxsize=8)
 def load(ptx: str, name: str | None) -> Program:
-    module = parse(ptx)
-    return Program(module, choose_kernel(module, name))
+    with _collector_paused():
+        module = parse(ptx)
+        return Program(module, choose_kernel(module, name))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoding makes many closures and no garbage, and looking for some would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def choose_kernel(module: Module, name: str | None) -> Function:
@@ -142,10 +158,13 @@ def _guarded_gate(gate: Gate, predicate: Reader) -> Gate:
     return lambda group, arrived: gate(group, arrived) | arrived & ~lanes_where(predicate(group)).bits
 
 
-def _segment(decoders: list[Decoder], steps: list[Step]) -> list[Segment]:
+def _segment(decoders: list[Decoder], steps: list[Step], watches_registers: bool) -> list[Segment]:
     leaders = {0}
     for position, decoder in enumerate(decoders):
-        leaders.update(decoder.targets, [position] * bool(decoder.gate), [position + 1] * decoder.ends_segment)
+        if decoder.gate:
+            leaders.add(position)
+        if decoder.ends_segment:
+            leaders.update(decoder.targets, [position + 1])
     starts = sorted(leaders | {len(decoders)})
     spans = {start: range(start, end) for start, end in pairwise(starts)}
     successors = {
@@ -158,16 +177,17 @@ def _segment(decoders: list[Decoder], steps: list[Step]) -> list[Segment]:
     for start in numbers:
         segment = Segment(decoders[start].gate, decoders[start].offer, next=numbers.get(spans[start].stop, 0))
         defined: set[int] = set()
+        last = decoders[spans[start][-1]]
+        last.targets[:] = [numbers[target] for target in last.targets]
         for position in spans[start]:
             decoder, site = decoders[position], decoders[position].site
-            decoder.targets[:] = [numbers[target] for target in decoder.targets]
             segment.steps.append(steps[position])
             segment.sites.append(site)
-            inputs.update(slot for slot in site.reads if slot not in defined)
-            if decoder.parsed.guard:
-                inputs.update(slot for slot in site.writes if slot not in defined)
+            for slot in site.reads + site.writes if decoder.parsed.guard else site.reads:
+                if slot not in defined:
+                    inputs.add(slot)
             defined.update(site.writes)
-            if not site.opcode.startswith("wgmma"):
+            if watches_registers and not site.opcode.startswith("wgmma"):
                 segment.touched.update(dict.fromkeys(site.reads + site.writes, site))
         segment.outputs = list(defined)
         segments.append(segment)

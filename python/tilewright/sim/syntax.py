@@ -74,7 +74,7 @@ class Scope:
     branch_tables: dict[str, list[str]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class SourceLine:
     """A `.loc` directive. `caller` is where the code was inlined."""
 
@@ -120,4 +120,6 @@ class Module:
             if source.line:
                 places.append(f"{self.files.get(source.file, f'file {source.file}')}:{source.line}")
             source = source.caller
+        if len(places) > 3:  # deep in a library, the innermost line and the author's own matter
+            places[1:-2] = ["..."]
         return ", called from ".join(places) or None
