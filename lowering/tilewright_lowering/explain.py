@@ -1,91 +1,177 @@
 """Tells an author what the compiler decided, and which lines of the kernel made it do so."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.locations import source_lines
-from tilewright_dialect.structure import Branch, Kernel, Loop, Role, walk
+from tilewright_dialect.effects import Completion
+from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, walk
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.footprint import Allocation, ring_of, size_of
-from tilewright_lowering.analysis.placement import Placement, name_of, root_of, tile_ops
+from tilewright_lowering.analysis.placement import Placement, name_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.tensor_memory import columns_of
+from tilewright_lowering.sync.naming import Names
+from tilewright_lowering.sync.pending import COUNTED_QUEUES
+from tilewright_lowering.sync.reasons import Event, Reason, line_of
 from tilewright_lowering.sync.ring_counts import check_counts
-from tilewright_lowering.sync.rings import ring_uses
+from tilewright_lowering.sync.rings import RingUse, ring_uses
 
-_WAITS = {"copy": "cp.async", "bulk_read": "bulk (read)", "bulk": "bulk", "mma": "wgmma"}
+Row = tuple[str, ...]
+
+_QUEUES = {
+    "copy": "cp.async",
+    "bulk_read": "bulk read",
+    "mma": "wgmma",
+    "tensor_mma": "tcgen05.mma",
+    "tensor_load": "tcgen05.ld",
+    "tensor_store": "tcgen05.st",
+}
+_BOOKKEEPING = ops.InitRing | ops.InitMbarrier | ops.InitTensorPool | ops.FreeTensorPool | ops.Commit | ops.Keep
+_INDENT = "  "
 
 
 def explain(kernel: Kernel, target: Target) -> str:
     """For a kernel with its synchronisation in place. It ends in the list of slow paths, which lowering adds to."""
     operations = tile_ops(kernel.body)
     allocations = sorted((op for op in operations if isinstance(op, Allocation)), key=lambda op: op.offset)
+    names, digits = Names(written_roots(kernel.body)), len(str(kernel.shared_bytes))
     sections = {
-        "roles": [_role(role) for role in kernel.roles],
-        f"shared memory ({kernel.shared_bytes} of {target.shared_bytes} bytes)": [
-            _allocation(op) for op in allocations
-        ],
-        "synchronisation (proved free of hazards)": [
-            f"{_line(op)}: {text}" for op in operations if (text := _sync(op))
-        ],
-        "rings": [
-            f"{_line(use.ring)}: {use.name}, equal puts and takes: {check_counts(use)}" for use in ring_uses(kernel)
-        ],
-        "slow paths": _slow_paths(kernel),
+        f"shared memory, {kernel.shared_bytes} of {target.shared_bytes} bytes": _table(
+            [_allocation(op, digits) for op in allocations]
+        ),
+        "tensor memory, by column": _table([_columns(op) for op in operations if isinstance(op, ops.TensorBuffer)]),
+        "rings": [line for use in ring_uses(kernel) for line in _ring(use, names)],
+        "synchronisation, proved to leave no hazard": _table(_outline(kernel.body)),
     }
-    lines = [f"kernel {kernel.name} for {target.name}"]
+    lines = [f"kernel {kernel.name} for {target.name}, {_count(kernel.warps, 'warp')}"]
     for title, rows in sections.items():
-        lines += ["", f"{title}:", *(f"  {row}" for row in dict.fromkeys(rows))]
-    return "\n".join(lines)
+        lines += ["", f"{title}:", *(_INDENT + row for row in rows)] if rows else []
+    return "\n".join([*lines, "", "slow paths:", *(_INDENT + row for row in dict.fromkeys(_slow_paths(kernel)))])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _line(op: Op | Role | Branch | Loop) -> str:
-    return str(source_lines(op.operation.location)[0])
+    return line_of(op.operation.location)
 
 
-def _role(role: Role) -> str:
-    registers = f", {role.registers} registers a thread" if role.registers else ""
-    return f"{_line(role)}: warps {role.first_warp} to {role.first_warp + role.warps - 1}{registers}"
+def _table(rows: Sequence[Row]) -> list[str]:
+    """A row of one cell is a heading, and sets no width."""
+    widths = [max(map(len, column)) for column in zip(*(row for row in rows if len(row) > 1), strict=True)]
+    return ["  ".join(map(str.ljust, row, widths or [0])).rstrip() for row in rows]
 
 
-def _allocation(op: Allocation) -> str:
-    what = "mbarriers"
+def _allocation(op: Allocation, digits: int) -> Row:
+    name, what = "mbarriers", ""
     if isinstance(op, ops.Buffer):
-        copies = f", {ring_of(op).stages} stages" if isinstance(op, ops.RingBuffer) else ""
-        copies += ", one for each warp" if isinstance(op, ops.Shared) and op.per_warp else ""
-        swizzle = f", {op.layout.swizzle}-byte swizzle" if op.layout.swizzle else ""
-        what = f"{op.label or 'buffer'}, {types.describe(op.result.type)}{copies}{swizzle}"
-    return f"{op.offset:6} to {op.offset + size_of(op):6}: {what} ({_line(op)})"
+        parts = [f"{' x '.join(map(str, op.layout.shape))} {types.dtype_of(op.result.type)}"]
+        parts += [_count(ring_of(op).stages, "stage")] if isinstance(op, ops.RingBuffer) else []
+        parts += ["one for each warp"] if isinstance(op, ops.Shared) and op.per_warp else []
+        parts += [f"{op.layout.swizzle}-byte swizzle"] if op.layout.swizzle else []
+        name, what = op.label or "buffer", ", ".join(parts)
+    elif isinstance(op, ops.Ring):
+        what = "a full and an empty one for each stage"
+    elif not isinstance(op, ops.Mbarrier):
+        name, what = "address", "of tensor memory"
+    return f"{op.offset:{digits}} to {op.offset + size_of(op):{digits}}", name, what, _line(op)
 
 
-def _sync(op: Op) -> str | None:
+def _columns(op: ops.TensorBuffer) -> Row:
+    columns, shape = columns_of(op), " x ".join(map(str, types.shape_of(op.result.type)))
+    what = f"{shape} {types.dtype_of(op.result.type)}{', in each slot' * (op.ring is not None)}"
+    return f"{columns.start:3} to {columns.stop:3}", op.label or "buffer", what, _line(op)
+
+
+def _ring(use: RingUse, names: Names) -> list[str]:
+    counts = "puts and takes are proved equal in number"
+    if not check_counts(use, names):
+        counts = "undecided whether puts and takes are equal in number; if it hangs, debug=True names the wait"
+    stages, putters, takers = use.ring.stages, _count(use.putters, "warp"), _count(use.takers, "warp")
+    blocks = f" of {use.blocks} blocks" if use.blocks > 1 else ""
+    return [
+        f"{use.name} ({_line(use.ring)}): {_count(stages, 'slot')}, filled by {putters} and freed by {takers}{blocks}",
+        _INDENT + counts,
+    ]
+
+
+def _outline(block: ir.Block) -> list[Row]:
+    """The steps in `block` under the roles, loops and branches that hold them. Unrolled code is listed once."""
+    parts: Counter[tuple[Row, ...]] = Counter()
+    for view in block:
+        operation = view.operation
+        if op := as_tile_op(operation):
+            parts[tuple(_step(op))] += 1
+        for index, nested in enumerate(blocks_of(operation)):
+            rows = [(_INDENT + first, *rest) for first, *rest in _outline(nested)]
+            if rows or operation.name == Role.OP_NAME:
+                parts[((_heading(operation, index),), *rows)] += 1
+    outline: list[Row] = []
+    del parts[()]
+    for ((first, *rest), *others), times in parts.items():
+        outline += [(f"{first} (x{times})" if times > 1 else first, *rest), *others]
+    return outline
+
+
+def _heading(operation: ir.Operation, index: int) -> str:
+    if operation.name == Role.OP_NAME:
+        role = Role(operation)
+        last = role.first_warp + role.warps - 1
+        warps = f"warps {role.first_warp} to {last}" if role.warps > 1 else f"warp {last}"
+        return f"role at {_line(role)}, {warps}{f', {role.registers} registers a thread' if role.registers else ''}:"
+    kind = "loop"
+    if operation.name == Branch.OP_NAME:
+        kind = (("fast path", "slow path") if Branch(operation).slow_else else ("if", "else"))[index]
+    return f"{kind} at {line_of(operation.location)}:"
+
+
+def _step(op: Op) -> list[Row]:
+    if isinstance(op, ops.Wgmma) and op.fence:
+        start = op.operation.location
+        source = start if op.acc is None else op.acc.location
+        reason: Reason | None = Reason(Event.at("its registers are last used", source), Event.at("wgmma starts", start))
+        name = "wgmma fence"
+    elif isinstance(op, ops.Sync) and not isinstance(op, _BOOKKEEPING):
+        name, reason = _name(op) + ", tcgen05 fence" * getattr(op, "tensor", False), Reason.parse(op.reason)
+        if reason is None:
+            return [(name, "", op.reason or "written by hand", _line(op))]
+    else:
+        return []
+    assert reason is not None
+    return [(name, "after", *reason.first), ("", "before", *reason.second)]
+
+
+def _name(op: ops.Sync) -> str:
     match op:
-        case ops.Wgmma() if op.fence:
-            return "wgmma fence: registers are used by the thread, then by the product"
-        case ops.InitRing():
-            return f"mbarriers count {op.putters} arrivals to fill a slot and {op.takers} to free it"
         case ops.Barrier():
-            return f"{op.scope} barrier: {op.reason}"
+            return f"{op.scope} barrier"
         case ops.ProxyFence():
-            return f"proxy fence on {op.space} memory: {op.reason}"
+            return f"proxy fence, {op.space}"
+        case ops.Wait() if Completion(op.until).queue not in COUNTED_QUEUES:
+            return f"{_QUEUES[op.until]} wait"
         case ops.Wait():
-            return f"{_WAITS[op.until]} wait, {op.pending} pending: {op.reason}"
-        case ops.Sync() if op.reason:
-            return f"{op.name.removeprefix('tile.').replace('_', ' ')}: {op.reason}"
-    return None
+            return f"{_QUEUES.get(op.until, op.until)} wait, {op.pending} pending"
+        case ops.Arrive() if op.by_commit:
+            return "arrive, by commit"
+        case ops.ArriveKept():
+            return "arrive, a slot late"
+    return op.name.removeprefix("tile.").replace("_", " ")
 
 
-def _slow_paths(kernel: Kernel) -> list[str]:
-    rows = []
+def _slow_paths(kernel: Kernel) -> Iterator[str]:
     for operation in walk(kernel.body):
         op = as_tile_op(operation)
         if operation.name == Branch.OP_NAME and (branch := Branch(operation)).slow_else:
-            rows.append(f"{_line(branch)}: tested at run time, for {branch.slow_else}")
+            yield f"{_line(branch)}: tested at run time, for {branch.slow_else}"
         elif isinstance(op, ops.Transfer) and op.detour and not Branch.is_slow_side(operation):
             how = "cp.async of single elements" if isinstance(op, ops.AsyncCopy) else "plain loads and stores"
-            rows.append(f"{_line(op)}: {how} for {name_of(root_of(op.tensor))}, because {op.detour}")
+            yield f"{_line(op)}: {how} for {name_of(root_of(op.tensor))}, because {op.detour}"
         elif isinstance(op, ops.Load | ops.Store) and types.is_global(op.tensor.type) and types.is_tile(op.data.type):
             if not Placement.of(op.tensor).is_aligned:
-                rows.append(
-                    f"{_line(op)}: single elements of {name_of(root_of(op.tensor))}, which is not 16-byte aligned"
-                )
+                yield f"{_line(op)}: single elements of {name_of(root_of(op.tensor))}, which is not 16-byte aligned"
         elif operation.name == Loop.OP_NAME and Loop(operation).stages > 1:
-            rows.append(f"{_line(Loop(operation))}: no load of this loop can be started early, so stages has no effect")
-    return rows
+            yield f"{_line(Loop(operation))}: no load of this loop can be started early, so stages has no effect"

@@ -10,12 +10,14 @@ from tilewright_dialect.definition import (
     RING,
     SIGNAL,
     SLOT,
+    TENSOR_POOL,
     TEXT,
     Attribute,
     Op,
     Result,
     one_of,
     operand,
+    optional,
 )
 from tilewright_dialect.targets import Feature
 
@@ -28,7 +30,13 @@ class Sync(Op):
     reason = Attribute(TEXT, "")
 
 
-class Barrier(Sync, name="barrier"):
+class ThreadSync(Sync):
+    """It orders accesses to tensor memory only with `tensor`, which adds the `tcgen05` fences around it."""
+
+    tensor = Attribute(MARK, False)
+
+
+class Barrier(ThreadSync, name="barrier"):
     """Waits for the other threads in `scope`, and orders their completed accesses before what follows.
 
     `warp` and `role` barriers stand inside a role; `block` and `cluster` barriers outside all of them.
@@ -37,7 +45,7 @@ class Barrier(Sync, name="barrier"):
     scope = Attribute(one_of("warp", "role", "block", "cluster"))
 
 
-class Rendezvous(Sync, name="rendezvous"):
+class Rendezvous(ThreadSync, name="rendezvous"):
     """A barrier of all roles, each of which has one with the same `id`. It hands every earlier access over."""
 
     id = Attribute(INT)
@@ -57,18 +65,28 @@ class Commit(Sync, name="commit"):
 
 
 class Wait(Sync, name="wait"):
-    """Waits until all but the newest `pending` groups are complete; for `bulk_read`, until they have been read."""
+    """Waits until all but the newest `pending` groups are complete; for `bulk_read`, until they have been read.
 
-    until = Attribute(one_of("copy", "bulk_read", "bulk", "mma"))
+    Work on tensor memory forms no groups, so all of it is awaited. For `tensor_mma`, the thread that started the
+    products commits them to `signal`, and only its warp waits.
+    """
+
+    signal = optional(MBARRIER)
+    until = Attribute(one_of("copy", "bulk_read", "bulk", "mma", "tensor_mma", "tensor_load", "tensor_store"))
     pending = Attribute(INT)
 
     def verify(self) -> None:
-        if not 0 <= self.pending < 64:
-            raise self.error(f"cannot leave {self.pending} groups pending", remedy="use a count from 0 to 63")
+        most = 0 if self.until.startswith("tensor") else 63
+        if not 0 <= self.pending <= most:
+            raise self.error(f"cannot leave {self.pending} groups pending", remedy=f"use a count from 0 to {most}")
+        if (self.signal is None) == (self.until == "tensor_mma"):
+            raise self.error(
+                "only a wait for tensor products has an mbarrier", remedy="give it theirs, and others none"
+            )
 
 
 class Mbarrier(Op, name="mbarrier"):
-    """The mbarrier of one bulk or TMA load outside a ring. Each run of the load is one phase."""
+    """An mbarrier outside a ring. A phase is one run of a bulk or TMA load, or one wait for tensor products."""
 
     internal = True
     unique = True
@@ -90,32 +108,74 @@ class InitRing(Sync, name="init_ring"):
     """Initialises a ring's mbarriers, outside the roles.
 
     A slot is full after `putters` arrivals and empty after `takers`: one from each warp on that side. A
-    `cluster_wide` ring is filled by multicast, so its takers are those of every block.
+    `cluster_wide` ring is filled by multicast, so its takers are those of every block. `pair` names the side on
+    which a role makes the products of a pair of blocks; that role counts once, and waits for the other side of both.
     """
 
     ring = operand(RING)
     putters = Attribute(INT)
     takers = Attribute(INT)
     cluster_wide = Attribute(MARK, False)
+    pair = Attribute(one_of("none", "puts", "takes"), "none")
 
     def verify(self) -> None:
         if not (1 <= self.putters <= 1024 and 1 <= self.takers <= 1024):
             raise self.error("an arrival count is out of range", remedy="count one arrival for each warp")
 
 
-class MbarrierWait(Sync, name="mbarrier_wait"):
+class MbarrierWait(ThreadSync, name="mbarrier_wait"):
     """Waits until a slot is this side's, or until an mbarrier's latest load has landed."""
 
     signal = operand(SIGNAL)
 
 
-class Arrive(Sync, name="arrive"):
-    """One thread of each warp tells the other side that the warp has finished with `slot`."""
+class Arrive(ThreadSync, name="arrive"):
+    """One thread of each warp tells the other side that the warp has finished with `slot`.
+
+    With `by_commit`, the first warp's arrival takes place once its tensor products have ended, and nothing waits.
+    """
 
     slot = operand(SLOT)
+    by_commit = Attribute(MARK, False)
+
+
+class Relay(Sync, name="relay"):
+    """The second block of a pair tells the first, which starts their products, that its own `slot` is full."""
+
+    needs = Feature.TENSOR_MEMORY
+    slot = operand(SLOT)
+
+
+class Keep(Sync, name="keep"):
+    """Stands in place of a taker's `arrive`: the role keeps `slot` past its release, while a product still reads it.
+
+    A role keeps at most one slot of a ring.
+    """
+
+    slot = operand(SLOT)
+
+
+class ArriveKept(Sync, name="arrive_kept"):
+    """As `arrive`, for the slot of `ring` that the role has kept. If there is none, it does nothing."""
+
+    ring = operand(RING)
 
 
 class CopyArrive(Sync, name="copy_arrive"):
     """Keeps `slot` from becoming full until the thread's earlier `cp.async` copies have landed."""
 
     slot = operand(SLOT)
+
+
+class InitTensorPool(Sync, name="init_tensor_pool"):
+    """One warp allocates the block's tensor memory, outside the roles."""
+
+    needs = Feature.TENSOR_MEMORY
+    pool = operand(TENSOR_POOL)
+
+
+class FreeTensorPool(Sync, name="free_tensor_pool"):
+    """One warp frees the block's tensor memory, after the roles."""
+
+    needs = Feature.TENSOR_MEMORY
+    pool = operand(TENSOR_POOL)

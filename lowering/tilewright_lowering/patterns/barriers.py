@@ -5,9 +5,12 @@ from mlir.dialects import nvvm
 from tilewright_dialect import ops
 from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
+from tilewright_lowering.patterns.mbarriers import wait_for_tensor_products
+from tilewright_lowering.patterns.tensor_sync import fenced
 from tilewright_lowering.patterns.wgmma import wait_for_products
 
 _RENDEZVOUS_BARRIER = 15
+_TENSOR_WAITS = {"tensor_load": nvvm.Tcgen05WaitKind.LOAD, "tensor_store": nvvm.Tcgen05WaitKind.STORE}
 
 
 def _named_barrier(ctx: Context, number: int, warps: int) -> None:
@@ -19,6 +22,11 @@ def _named_barrier(ctx: Context, number: int, warps: int) -> None:
 
 @pattern(ops.Barrier)
 def lower_barrier(op: ops.Barrier, ctx: Context) -> None:
+    with fenced(op):
+        _barrier(op, ctx)
+
+
+def _barrier(op: ops.Barrier, ctx: Context) -> None:
     if op.scope == "warp" or (op.scope == "role" and ctx.threads.warps == 1):
         nvvm.bar_warp_sync(ctx.e.constant(ALL_LANES))
     elif op.scope == "cluster" and ctx.kernel.cluster_size > 1:
@@ -34,7 +42,8 @@ def lower_barrier(op: ops.Barrier, ctx: Context) -> None:
 def lower_rendezvous(op: ops.Rendezvous, ctx: Context) -> None:
     """Its threads come from different instructions, which rules out the aligned form of the barrier."""
     e, threads = ctx.e, sum(role.warps for role in ctx.kernel.roles) * WARP_SIZE
-    e.intrinsic("llvm.nvvm.barrier.cta.sync.count", None, e.constant(_RENDEZVOUS_BARRIER), e.constant(threads))
+    with fenced(op):
+        e.intrinsic("llvm.nvvm.barrier.cta.sync.count", None, e.constant(_RENDEZVOUS_BARRIER), e.constant(threads))
 
 
 @pattern(ops.ProxyFence)
@@ -58,6 +67,10 @@ def lower_wait(op: ops.Wait, ctx: Context) -> None:
     if op.until == "copy":  # NVGPU's wait takes a token, which a count that spans iterations does not have
         nvvm.cp_async_wait_group(op.pending)
     elif op.until == "mma":
-        wait_for_products(op.pending, ctx)
+        wait_for_products(op, ctx)
+    elif op.signal is not None:
+        wait_for_tensor_products(op, op.signal, ctx)
+    elif op.until in _TENSOR_WAITS:
+        nvvm.tcgen05_wait(_TENSOR_WAITS[op.until])
     else:
         nvvm.cp_async_bulk_wait_group(op.pending, read=op.until == "bulk_read")

@@ -10,11 +10,15 @@ from tilewright_dialect.definition import producer
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.footprint import MBARRIER_BYTES, copy_stride
+from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.analysis.tensor_memory import copy_columns
 from tilewright_lowering.patterns import nvgpu_values
 from tilewright_lowering.patterns.addressing import SharedMemory, shared_address
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
-from tilewright_lowering.patterns.integers import Int, Number, equal
+from tilewright_lowering.patterns.grid import cluster_rank
+from tilewright_lowering.patterns.integers import Int, Number, equal, less, value_of
+from tilewright_lowering.patterns.tensor_sync import commit_to, fence_after_sync, fence_before_sync
 from tilewright_lowering.rewriting import users
 
 _SUSPEND_NANOSECONDS = 10_000_000
@@ -38,12 +42,36 @@ class Mbarrier:
             e, self.index
         )
 
-    def initialise(self, e: Emitter, arrivals: int) -> None:
+    def initialise(self, e: Emitter, arrivals: Number) -> None:
         group, index = self.in_group(e)
         nvgpu.mbarrier_init(group, nvgpu_values.index(e, arrivals), index)
 
     def arrive(self, e: Emitter) -> None:
         nvgpu.mbarrier_arrive(*self.in_group(e))
+
+    def arrive_in(self, e: Emitter, block: int, scope: nvvm.MemScopeKind | None = None) -> None:
+        """The default scope serves an arrival that publishes no data."""
+        remote = nvvm.mapa(e.type("!llvm.ptr<7>"), self.pointer(e), e.constant(block))
+        nvvm.mbarrier_arrive(None, remote, scope=scope)
+
+
+@dataclass(frozen=True)
+class Route:
+    """Which blocks one side of a ring signals, and is signalled by."""
+
+    blocks: int = 1  # it arrives in the first so many; if only one, in its own
+    is_pair: bool = False  # this side makes a pair's products, so only the first block's arrival counts
+    feeds_pair: bool = False  # this side frees the accumulators of such products, so it arrives in the first block
+
+    @staticmethod
+    def of(ring: ir.Value, is_put: bool, ctx: Context) -> "Route":
+        init = next((user for user in users(ring) if isinstance(user, ops.InitRing)), None)
+        if init is None:
+            return Route()
+        products = ctx.role and any(isinstance(op, ops.TensorProduct) and op.pair for op in tile_ops(ctx.role.body))
+        if init.pair == ("puts" if is_put else "takes") and products:
+            return Route(ctx.kernel.cluster_size, is_pair=True)
+        return Route(ctx.kernel.cluster_size if init.cluster_wide and not is_put else 1, feeds_pair=init.pair == "puts")
 
 
 @dataclass(frozen=True)
@@ -52,7 +80,7 @@ class Slot:
     parity: ir.Value
     awaited: Mbarrier
     signalled: Mbarrier
-    blocks: int  # whose mbarriers the release arrives on
+    route: Route
 
 
 @pattern(ops.Ring, ops.Mbarrier)
@@ -66,7 +94,9 @@ def lower_mbarriers(op: ops.Ring | ops.Mbarrier, ctx: Context) -> Mbarrier:
 @pattern(ops.InitRing, ops.InitMbarrier)
 def lower_initialisation(op: ops.InitRing | ops.InitMbarrier, ctx: Context) -> None:
     first: Mbarrier = ctx.lowered[op.operation.operands[0]]
-    counts = [op.putters, op.takers] if isinstance(op, ops.InitRing) else [1]
+    counts: list[Number] = [op.putters, op.takers] if isinstance(op, ops.InitRing) else [1]
+    if isinstance(op, ops.InitRing) and op.pair == "takes":  # the first block also counts the second's relay
+        counts[0] += 1 - cluster_rank(ctx)
 
     def initialise() -> None:
         for index in range(first.count):
@@ -91,22 +121,21 @@ def lower_acquire(op: ops.Acquire, ctx: Context) -> Slot:
     e.statement("llvm.store", e.select(wraps, e.constant(0), (stage + 1).value), stage_cell)
     e.statement("llvm.store", e.binary("xor", parity, e.flag(wraps)), parity_cell)
     full, empty = replace(first, index=stage), replace(first, index=stage + stages)
-    if is_put:
-        return Slot(stage, parity, empty, full, 1)
-    is_cluster_wide = any(isinstance(user, ops.InitRing) and user.cluster_wide for user in users(op.ring))
-    return Slot(stage, parity, full, empty, ctx.kernel.cluster_size if is_cluster_wide else 1)
+    return Slot(stage, parity, *((empty, full) if is_put else (full, empty)), Route.of(op.ring, is_put, ctx))
 
 
 @pattern(ops.SlotBuffer)
-def lower_slot_buffer(op: ops.SlotBuffer, ctx: Context) -> SharedMemory:
+def lower_slot_buffer(op: ops.SlotBuffer, ctx: Context) -> SharedMemory | Number:
     first, buffer = ctx.lowered[op.buffer], producer(op.buffer)
+    if isinstance(buffer, ops.TensorBuffer):
+        return first + ctx.lowered[op.slot].stage * copy_columns(buffer)
     assert isinstance(buffer, ops.Buffer)
     return replace(first, offset=first.offset + ctx.lowered[op.slot].stage * copy_stride(buffer))
 
 
 @pattern(ops.Release)
 def lower_release(op: ops.Release, ctx: Context) -> None:
-    if not any(isinstance(user, ops.Arrive) for user in users(op.slot)):
+    if not any(isinstance(user, ops.Arrive | ops.Keep) for user in users(op.slot)):
         raise op.error("this slot is never handed over", remedy="run --tile-infer-sync first")
 
 
@@ -115,24 +144,50 @@ def _last_parity(mbarrier: ir.Value, ctx: Context) -> ir.Value:
     return ctx.e.variable((mbarrier, "parity"), ctx.e.constant(1, 1))
 
 
+def _begin_phase(mbarrier: ir.Value, ctx: Context) -> ir.Value:
+    e, cell = ctx.e, _last_parity(mbarrier, ctx)
+    parity = e.binary("xor", e.op("llvm.load", e.i1, cell), e.constant(1, 1))
+    e.statement("llvm.store", parity, cell)
+    return parity
+
+
 def signalled_by(load: ops.SignallingLoad, ctx: Context) -> tuple[Mbarrier, bool]:
     """The mbarrier that a load's bytes complete on, and whether the load must also arrive on it."""
-    e, signal = ctx.e, ctx.lowered[load.signal]
+    signal = ctx.lowered[load.signal]
     if isinstance(signal, Slot):
         return signal.signalled, False
-    cell = _last_parity(load.signal, ctx)
-    e.statement("llvm.store", e.binary("xor", e.op("llvm.load", e.i1, cell), e.constant(1, 1)), cell)
+    _begin_phase(load.signal, ctx)
     return signal, True
+
+
+def wait_for_tensor_products(op: ops.Wait, signal: ir.Value, ctx: Context) -> None:
+    """Only the warp that commits waits, since the next phase could overtake any other."""
+    barrier, parity = ctx.lowered[signal], _begin_phase(signal, ctx)
+    ctx.as_leader(lambda: commit_to(barrier.pointer(ctx.e), 1, ctx))
+    ctx.e.when(equal(ctx.threads.warp, 0), lambda: _wait(op, barrier, parity, ctx))
+    fence_after_sync()
 
 
 @pattern(ops.MbarrierWait)
 def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
     e, signal = ctx.e, ctx.lowered[op.signal]
-    if isinstance(signal, Slot):
-        barrier, parity = signal.awaited, signal.parity
+    if not isinstance(signal, Slot):
+        _wait(op, signal, e.op("llvm.load", e.i1, _last_parity(op.signal, ctx)), ctx)
+    elif not signal.route.is_pair:
+        _wait(op, signal.awaited, signal.parity, ctx)
+    elif isinstance(producer(op.signal), ops.Take):
+        _wait(op, signal.awaited, signal.parity, ctx, nvvm.MemScopeKind.CLUSTER)
     else:
-        barrier, parity = signal, e.op("llvm.load", e.i1, _last_parity(op.signal, ctx))
-    if ctx.target.has(Feature.TMA) and not ctx.options.wait_timeout:
+        e.when(equal(cluster_rank(ctx), 0), lambda: _wait(op, signal.awaited, signal.parity, ctx))
+    if op.tensor:
+        fence_after_sync()
+
+
+def _wait(
+    op: ops.Sync, barrier: Mbarrier, parity: ir.Value, ctx: Context, scope: nvvm.MemScopeKind | None = None
+) -> None:
+    e, can_sleep = ctx.e, ctx.target.has(Feature.TMA) and not ctx.options.wait_timeout
+    if can_sleep and scope is None:
         group, index = barrier.in_group(e)
         nvgpu.mbarrier_try_wait_parity(group, parity, nvgpu_values.index(e, _SUSPEND_NANOSECONDS), index)
         return
@@ -140,7 +195,7 @@ def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
     start = nvvm.read_ptx_sreg_globaltimer(e.i64) if ctx.options.wait_timeout else None
 
     def has_passed() -> ir.Value:
-        passed = nvvm.mbarrier_test_wait(e.i1, pointer, phase)
+        passed = (nvvm.mbarrier_try_wait if can_sleep else nvvm.mbarrier_test_wait)(e.i1, pointer, phase, scope=scope)
         if start is not None:
             waited = e.binary("sub", nvvm.read_ptx_sreg_globaltimer(e.i64), start)
             is_late = e.compare("sgt", waited, e.constant(_TIMEOUT_NANOSECONDS, 64))
@@ -153,7 +208,7 @@ def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
     e.until(has_passed)
 
 
-def _give_up(op: ops.MbarrierWait, ctx: Context) -> None:
+def _give_up(op: ops.Sync, ctx: Context) -> None:
     e, where = ctx.e, source_lines(op.operation.location)[0]
     message = ctx.text(f"this wait never ended: {op.reason}")
     ctx.call(
@@ -167,18 +222,59 @@ def _give_up(op: ops.MbarrierWait, ctx: Context) -> None:
     )
 
 
+def _arrive(barrier: Mbarrier, route: Route, ctx: Context) -> None:
+    def arrive() -> None:
+        if route.blocks == 1 and not route.feeds_pair:
+            barrier.arrive(ctx.e)
+            return
+        for block in range(route.blocks):
+            barrier.arrive_in(ctx.e, block)
+
+    ctx.as_leader(arrive, per_warp=True)
+
+
 @pattern(ops.Arrive)
 def lower_arrive(op: ops.Arrive, ctx: Context) -> None:
     e, slot = ctx.e, ctx.lowered[op.slot]
+    if not op.by_commit:
+        if op.tensor:
+            fence_before_sync()
+        _arrive(slot.signalled, slot.route, ctx)
+        return
 
-    def arrive() -> None:
-        if slot.blocks == 1:
-            slot.signalled.arrive(e)
-            return
-        for block in range(slot.blocks):  # it publishes no data, so the default scope serves
-            nvvm.mbarrier_arrive(None, nvvm.mapa(e.type("!llvm.ptr<7>"), slot.signalled.pointer(e), e.constant(block)))
+    def commit() -> None:
+        ctx.as_leader(lambda: commit_to(slot.signalled.pointer(e), slot.route.blocks, ctx))
 
-    ctx.as_leader(arrive, per_warp=True)
+    e.when(not slot.route.is_pair or equal(cluster_rank(ctx), 0), commit)
+    e.when(less(0, ctx.threads.warp), lambda: _arrive(slot.signalled, slot.route, ctx))
+
+
+@pattern(ops.Relay)
+def lower_relay(op: ops.Relay, ctx: Context) -> None:
+    def relay() -> None:
+        ctx.lowered[op.slot].awaited.arrive_in(ctx.e, 0, nvvm.MemScopeKind.CLUSTER)
+
+    ctx.e.when(equal(cluster_rank(ctx), 1), lambda: ctx.as_leader(relay))
+
+
+def _kept(ring: ir.Value, ctx: Context) -> ir.Value:
+    """Holds the number of the mbarrier that frees the role's kept slot, or -1."""
+    return ctx.e.variable((ring, "kept", ctx.role and ctx.role.operation), ctx.e.constant(-1))
+
+
+@pattern(ops.Keep)
+def lower_keep(op: ops.Keep, ctx: Context) -> None:
+    index = value_of(ctx.e, ctx.lowered[op.slot].signalled.index)
+    ctx.e.statement("llvm.store", index, _kept(op.slot.owner.operands[0], ctx))
+
+
+@pattern(ops.ArriveKept)
+def lower_arrive_kept(op: ops.ArriveKept, ctx: Context) -> None:
+    e, first, cell = ctx.e, ctx.lowered[op.ring], _kept(op.ring, ctx)
+    index = e.op("llvm.load", e.i32, cell)
+    barrier = replace(first, index=Int(e, index, 32, 0, first.count - 1))
+    e.when(e.compare("sge", index, e.constant(0)), lambda: _arrive(barrier, Route.of(op.ring, False, ctx), ctx))
+    e.statement("llvm.store", e.constant(-1), cell)
 
 
 @pattern(ops.CopyArrive)

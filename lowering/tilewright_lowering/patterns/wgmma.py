@@ -14,6 +14,7 @@ from tilewright_lowering.patterns.descriptors import Matrix
 from tilewright_lowering.patterns.emitter import Emitter
 from tilewright_lowering.patterns.words import to_words
 from tilewright_lowering.rewriting import statements
+from tilewright_lowering.sync.products import carried_products
 
 
 @pattern(ops.Wgmma)
@@ -117,12 +118,21 @@ def _from_shared(
     return nvvm.wgmma_mma_async(total.type, total, *descriptors, shape, a, b, d, *scales, *majors)
 
 
-def wait_for_products(pending: int, ctx: Context) -> None:
+def _as_seen_from(block: ir.Block, product: ir.Value) -> ir.Value | None:
+    """A product that was left running at the end of a loop is now that loop's result."""
+    if product.owner.operation.block == block:
+        return product
+    loop = product.owner.operation.parent
+    carried = carried_products(loop) if loop.block == block else {}
+    return next((result for result, chain in carried.items() if chain[-1].result == product), None)
+
+
+def wait_for_products(wait: ops.Wait, ctx: Context) -> None:
     """Pins the finished accumulators after the wait, so that nothing is moved up to read them early."""
-    nvvm.wgmma_wait_group_sync_aligned(pending)
-    finished = max(len(ctx.products_in_flight) - pending, 0)
-    for value, runs in ctx.products_in_flight[:finished]:
-        if value is not None:
+    nvvm.wgmma_wait_group_sync_aligned(wait.pending)
+    finished = max(len(ctx.products_in_flight) - wait.pending, 0)
+    for product, runs in ctx.products_in_flight[:finished]:
+        if product is not None and (value := _as_seen_from(wait.operation.block, product)) is not None:
             registers = ctx.lowered[value] = list(ctx.registers(value))
             for run in runs:
                 for register, pinned in zip(run, inline_ptx.pinned(ctx.e, [registers[r] for r in run]), strict=True):

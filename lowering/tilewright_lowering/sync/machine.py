@@ -1,30 +1,34 @@
-"""Runs a role on what is pending, through every branch and any number of iterations, and reports hazards."""
+"""Runs a role on what is pending, through every branch and any number of iterations, and finds the hazards."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cache, reduce
 
 from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
-from tilewright_dialect.effects import Completion, Proxy, reads
-from tilewright_dialect.locations import source_lines
-from tilewright_dialect.structure import Branch, Loop, Role
-from tilewright_lowering.analysis.linear import Linear
+from tilewright_dialect.effects import Completion, reads
+from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.placement import same
-from tilewright_lowering.sync import pending
-from tilewright_lowering.sync.pending import COMPLETE, DONE_BY_THREAD, UNCOMMITTED, Entry, Hazard, Reach, State, Status
-from tilewright_lowering.sync.program import (
-    EVERYWHERE,
-    LEADER,
-    Access,
-    Body,
-    Program,
-    Statement,
-    Step,
-    conflict,
-    shares_memory,
+from tilewright_lowering.sync.accesses import EVERYWHERE, Access, Phase
+from tilewright_lowering.sync.iterations import Iterations, iterations_awaited
+from tilewright_lowering.sync.pending import (
+    COMPLETE,
+    DONE_BY_ALL,
+    DONE_BY_THREAD,
+    STARTED,
+    Entry,
+    Item,
+    Reach,
+    State,
+    States,
+    Status,
+    covers,
 )
+from tilewright_lowering.sync.program import Body, Node, Program, Statement, Step
+from tilewright_lowering.sync.rules import ARRIVALS, Hazard, Rules
+
+_MOST_ENTRIES = 128  # beyond this, like accesses are merged, which keeps the time linear in a long unrolled loop
 
 
 class Resume(Exception):
@@ -38,252 +42,216 @@ Handler = Callable[[list[Hazard], Body, int], None]  # must raise
 
 
 class Machine:
-    """`unfenced` holds, for each ring buffer, a copy that its putter hands over without a proxy fence."""
+    """`inherited` holds the writes to this role's rings that their putters hand over without a proxy fence."""
 
-    def __init__(self, program: Program, role: Statement, unfenced: dict[ir.Value, Access], handler: Handler) -> None:
-        self.program, self.role, self.unfenced, self.handler = program, role, unfenced, handler
-        self.warps = Role(role.operation).warps
+    def __init__(self, rules: Rules, inherited: tuple[Access, ...]) -> None:
+        self.rules, self.role, self.program, self.inherited = rules, rules.role, rules.program, inherited
         self.visits = 0
-        self._written = {access.root for access in role.all_accesses if access.effect.writes}
-        self._stand_ins: dict[tuple[ir.Value, ir.Value], Access] = {}
+        self._states = States()
+        self._hazards, self._after = cache(self._find_hazards), cache(self._advance)
+        self._iterations = cache(lambda loop: Iterations(loop, self.program.facts, self._states))
+        self._is_settled = cache(self._needs_nothing_more)
+        self._written = {access.root for access in self.role.all_accesses if access.effect.writes}
+        self._stand_ins: dict[Hashable, Access] = {}
 
-    def run(self) -> None:
-        self._body(self.role.bodies[0], {})
+    def run(self, handler: Handler) -> list[Access]:
+        """Gives the writes that the role leaves for its takers to fence."""
+        end = self._body(self.role.bodies[0], self._states.of(()), handler)
+        return [entry.access for entry, _ in end.items if entry.access.phase is Phase.HANDED_OVER]
 
-    def _body(self, body: Body, state: State) -> State:
+    def _body(self, body: Body, state: State, handler: Handler) -> State:
         states = [state]
         while (index := len(states) - 1) < len(body):
+            node, state = body[index], states[index]
             self.visits += 1
             try:
-                node = body[index]
-                if hazards := self._hazards(node, states[index]):
-                    self.handler(hazards, body, index)
-                after = (
-                    self._step(node, states[index]) if isinstance(node, Step) else self._statement(node, states[index])
-                )
-                states.append(after)
+                if hazards := self._hazards(node, state):
+                    handler(hazards, body, index)
+                if isinstance(node, Step) or not node.bodies:
+                    states.append(self._after(node, state))
+                else:
+                    states.append((self._branch if node.is_branch else self._loop)(node, state, handler))
             except Resume as resume:
                 if resume.body is not body:
                     raise
                 del states[resume.index + 1 :]
         return states[-1]
 
-    def _hazards(self, node: Statement | Step, state: State) -> list[Hazard]:
-        check = self._before_step if isinstance(node, Step) else self._before_statement
-        return [hazard for entry, status in state.items() for hazard in check(node, entry, status) if hazard]  # type: ignore[arg-type]
+    def _branch(self, branch: Statement, before: State, handler: Handler) -> State:
+        ends = [self._body(body, before, handler) for body in branch.bodies]
+        return reduce(self._states.join, ends if len(ends) > 1 else [*ends, before])
 
-    def _before_statement(self, statement: Statement, entry: Entry, status: Status) -> list[Hazard | None]:
-        first, operation = entry.access, statement.operation
-        may_need_it = statement.op is None or first.root in statement.products
-        if may_need_it and (needs := self._must_end(first, statement)):
-            return [
-                Hazard.between(entry, status, lambda: f"{needs} at {_line(operation.location)}", Reach.THREAD, False)
-            ]
-        return [
-            self._between(entry, status, second)
-            for second in statement.accesses
-            if conflict(first, entry.region, second) and (first.root != second.root or same(first.slot, second.slot))
-        ]
-
-    def _must_end(self, access: Access, statement: Statement) -> str | None:
-        """What `statement` is, if `access` cannot be left running across it."""
-        if access.root in statement.products:
-            return "the use of its result"
-        if access.effect.until is Completion.MMA_GROUP:
-            return "the control flow"  # registers in flight cannot be moved, as a join may move them
-        is_last = statement is self.role.bodies[0][-1]
-        if is_last and access.space == "shared" and access.effect.until in (Completion.BULK_READ, Completion.MBARRIER):
-            return "the end of the role"
-        return None
-
-    def _between(self, entry: Entry, status: Status, second: Access) -> Hazard | None:
-        first = entry.access
-        is_same = first.root == second.root and entry.region == second.region and entry.region.is_known
-        reach = Reach.WARP if self.warps == 1 or (first.per_warp and first.root == second.root) else Reach.ROLE
-        if first.owner is not None and first.owner == second.owner and (is_same or first.owner == LEADER):
-            reach = Reach.THREAD
-        fenced = first.effect.proxy is Proxy.GENERIC and second.effect.proxy is Proxy.ASYNC
-        is_certain = first.root != second.root or entry.region.surely_overlaps(second.region)
-        return Hazard.between(entry, status, second.__str__, reach, fenced, is_certain)
-
-    def _before_step(self, step: Step, entry: Entry, status: Status) -> list[Hazard | None]:
-        access = entry.access
-        if step.kind is ops.Arrive and same(access.slot, step.operand):
-            if same(access.signal, step.operand):
-                return []
-            is_whole_warp = access.owner == LEADER or access.effect.until is Completion.MMA_GROUP
-            reach, later = Reach.THREAD if is_whole_warp else Reach.WARP, "the release of its slot"
-        elif step.kind is ops.Rendezvous and self._concerns_other_roles(access):
-            reach, later = Reach.THREAD, "the meeting of the roles"
-        else:
-            return []
-        return [
-            Hazard.between(entry, status, lambda: f"{later} at {_line(step.location)}", reach, self._must_fence(access))
-        ]
-
-    def _must_fence(self, access: Access) -> bool:
-        if (
-            access.effect.proxy is Proxy.ASYNC
-            or access.space is None
-            or (access.follows_arrival and not access.is_inherited)
-        ):
-            return False
-        return self.program.meets_async_proxy(access, access.effect.writes and not access.is_inherited)
-
-    def _concerns_other_roles(self, access: Access) -> bool:
-        others = (other for role in self.program.roles if role is not self.role for other in role.all_accesses)
-        return any(shares_memory(access, other) and (access.effect.writes or other.effect.writes) for other in others)
-
-    def _step(self, step: Step, state: State) -> State:
-        given = step.attributes
-        match step.kind:
-            case ops.Barrier:
-                is_role = given["scope"] == "role" or self.warps == 1
-                state = pending.after_barrier(state, Reach.ROLE if is_role else Reach.WARP)
-            case ops.Rendezvous:
-                state = {entry: s for entry, s in state.items() if not self._concerns_other_roles(entry.access)}
-                state = pending.after_barrier(state, Reach.ROLE)
-            case ops.ProxyFence:
-                state = pending.after_fence(state, given["space"])
-            case ops.Commit:
-                state = pending.after_commit(state, Completion(given["queue"]))
-            case ops.Wait:
-                state = pending.after_wait(state, Completion(given["until"]), given["pending"])
-            case ops.MbarrierWait:
-                state = self._after_mbarrier_wait(step, state)
-            case ops.CopyArrive:
-                tied = [entry for entry, status in state.items() if _is_copying_to(entry.access, status, step.operand)]
-                state = {entry: status for entry, status in state.items() if entry not in tied}
-                state |= {entry._replace(access=entry.access.tied_to_slot): DONE_BY_THREAD for entry in tied}
-            case ops.Arrive:
-                state = self._after_arrive(step.operand, state)
-        return {entry: status for entry, status in state.items() if not self._is_settled(entry.access, status)}
-
-    def _is_settled(self, access: Access, status: Status) -> bool:
-        if access.effect.until is Completion.MMA_GROUP and access.space is None:
-            return status.age == COMPLETE
-        if status.completed_for is not Reach.ROLE or (access.follows_arrival and not access.is_inherited):
-            return False
-        needs_fence = access.effect.proxy is Proxy.GENERIC and self.program.meets_async_proxy(
-            access, access.effect.writes
-        )
-        return status.fenced_for is Reach.ROLE or not needs_fence
-
-    def _after_mbarrier_wait(self, step: Step, state: State) -> State:
-        signal = step.operand
-        assert signal is not None
-        match source := producer(signal):
-            case ops.Mbarrier():
-                # Its next phase must not begin before every thread has seen this one end.
-                loads = [access for access in self.role.all_accesses if access.root == signal]
-                seen = [self._stand_in(load, signal, effect=reads(), signal=None) for load in loads]
-                return pending.after_signal(state, signal) | {
-                    Entry(access, EVERYWHERE): DONE_BY_THREAD for access in seen
-                }
-            case ops.Take():
-                copies = [copy for root, copy in self.unfenced.items() if root.owner.operands[0] == source.ring]
-                landed = [self._stand_in(copy, signal, slot=signal, is_inherited=True) for copy in copies]
-                return state | {Entry(access, EVERYWHERE): Status(COMPLETE, Reach.ROLE) for access in landed}
-        return state
-
-    def _stand_in(self, access: Access, key: ir.Value, **changes: object) -> Access:
-        return self._stand_ins.setdefault((access.root, key), replace(access, **changes))  # type: ignore[arg-type]
-
-    def _after_arrive(self, slot: ir.Value | None, state: State) -> State:
-        kept = {}
-        for entry, status in state.items():
-            access = entry.access
-            if same(access.slot, slot):
-                if access.follows_arrival and not access.is_inherited:
-                    self.unfenced.setdefault(access.root, access)
-            elif not same(access.signal, slot) or access.root in self._written:
-                kept[entry] = status
-        return kept
-
-    def _statement(self, statement: Statement, state: State) -> State:
-        if statement.bodies:
-            if statement.operation.name != Branch.OP_NAME:
-                return self._loop(statement, state)
-            skipped = [state] if len(statement.bodies) == 1 else []
-            return pending.join(*[self._body(body, state) for body in statement.bodies], *skipped)
-        started: State = {}
-        for access in statement.accesses:
-            awaits = self._iterations_awaited(access.guard, next(s for s in statement.enclosing() if _repeats(s)))
-            started[Entry(access, access.region, awaits)] = (
-                Status(UNCOMMITTED) if access.effect.until else DONE_BY_THREAD
-            )
-        state = pending.join(state, started) if started else state
-        return pending.after_commit(state, Completion.MMA_GROUP) if isinstance(statement.op, ops.Wgmma) else state
-
-    def _iterations_awaited(
-        self, guard: Linear | None, loop: Statement, inside: bool = True
-    ) -> tuple[ir.Operation, int] | None:
-        """Reads a guard `i + k < stop` in a loop of unit step, or `start + k < stop` before it, as k."""
-        operation, facts = loop.operation, self.program.facts
-        if guard is None or operation.name != Loop.OP_NAME or facts.constant(operation.operands[2]) != 1:
-            return None
-        position = Loop(operation).body.arguments[0] if inside else operation.operands[0]
-        ahead = guard + facts.form(operation.operands[1]) - facts.form(position)
-        return (operation, ahead.constant) if not ahead.terms and 0 <= ahead.constant <= pending.OLDEST else None
-
-    def _loop(self, loop: Statement, before: State) -> State:
-        operation, facts = loop.operation, self.program.facts
-        is_for = operation.name == Loop.OP_NAME
-        fewest, most = facts.difference(operation.operands[1], operation.operands[0]) if is_for else (1, 2)
-        repeats = not is_for or most > max(facts.bounds(operation.operands[2])[0], 1)
-        is_independent = is_for and Loop(operation).independent
-        rotations = self._rotations(loop)
-
-        def ahead(entry: Entry) -> int:
-            return entry.awaits[1] if entry.awaits and entry.awaits[0] == operation else -1
-
-        def entering(entry: Entry) -> Entry:
-            awaits = None if entry.is_stale else self._iterations_awaited(entry.access.guard, loop, inside=False)
-            region = entry.region.entering(rotations.get(entry.access.root, {}))
-            return entry._replace(region=region, awaits=awaits or entry.awaits)
-
-        def repeating(entry: Entry) -> Entry | None:
-            if is_independent and entry.access.space == "global" and loop in entry.access.statement.enclosing():
-                return None
-            awaits = entry.awaits if ahead(entry) < 0 else (operation, ahead(entry) - 1) if ahead(entry) else None
-            is_stale = entry.is_stale or (entry.access.guard is not None and loop in entry.access.statement.enclosing())
-            return Entry(entry.access, entry.region.in_earlier_iteration(operation, facts), awaits, is_stale)
-
-        def leaving(entry: Entry) -> Entry | None:
-            awaits = entry.awaits if ahead(entry) < 0 else None
-            return entry._replace(region=entry.region.leaving(operation), awaits=awaits) if ahead(entry) < 1 else None
-
-        head = pending.rekeyed(before, entering)
+    def _loop(self, loop: Statement, before: State, handler: Handler) -> State:
+        states, edges = self._states, self._iterations(loop)
+        head = states.mapped(before, edges.entering)
         while True:
-            last = end = self._body(loop.bodies[0], head)
-            if not is_for:
-                end = self._body(loop.bodies[1], last)
-            if not repeats or (wider := pending.join(head, pending.rekeyed(end, repeating))) == head:
+            last = end = self._body(loop.bodies[0], head, handler)
+            if len(loop.bodies) > 1:  # a while loop ends after its first region, and repeats after its second
+                end = self._body(loop.bodies[1], last, handler)
+            if not edges.may_repeat or (wider := states.join(head, states.mapped(end, edges.repeating))) is head:
                 break
             head = wider
-        skipped = {e: status for e, status in before.items() if fewest <= 0 and ahead(entering(e)) < 0}
-        return pending.join(pending.rekeyed(last, leaving), skipped)
+        after = states.mapped(last, edges.leaving)
+        return states.join(after, states.mapped(before, edges.skipping)) if edges.may_skip else after
 
-    def _rotations(self, loop: Statement) -> dict[ir.Value, dict[int, tuple[Linear, int]]]:
-        """For each buffer whose stages the loop goes round, the axis, and the trip number's part in the stage."""
-        found: dict[ir.Value, dict[int, tuple[Linear, int]]] = {}
-        facts = self.program.facts
-        if loop.operation.name == Loop.OP_NAME and facts.constant(loop.operation.operands[2]):
-            counter = facts.counter(Loop(loop.operation))
-            for access in loop.all_accesses:
-                for axis, span in enumerate(access.region.spans):
-                    if span and span.modulus and span.start.unknowns == [counter]:
-                        found.setdefault(access.root, {})[axis] = (span.start - span.start.constant, span.modulus)
-        return found
+    def _find_hazards(self, node: Node, state: State) -> list[Hazard]:
+        return [
+            Hazard(entry, status, need, node)
+            for entry, status in state.items
+            for need in self.rules.needs(node, entry)
+            if not need.is_met_by(status)
+        ]
+
+    def _advance(self, node: Node, state: State) -> State:
+        if isinstance(node, Step):
+            return self._states.of(item for item in self._step(node, state.items) if not self._is_settled(*item))
+        items: Iterable[Item] = state.items if len(state.items) < _MOST_ENTRIES else map(self._merged, state.items)
+        items = [*items, *map(self._started, node.accesses)]
+        if any(access.effect.until is Completion.MMA_GROUP for access in node.accesses):
+            items = _committed(items, Completion.MMA_GROUP)
+        return self._states.of(items)
+
+    def _started(self, access: Access) -> Item:
+        awaits = iterations_awaited(access.guard, access.statement.loop, self.program.facts, inside=True)
+        return self._states.entry(access, access.region, awaits), Status.started(access.effect.until)
+
+    def _merged(self, item: Item) -> Item:
+        access, status = item[0].access, item[1]
+        if access.space is None:
+            return item
+        handles = tuple(handle and hash(handle) for handle in (access.root, access.slot, access.signal))
+        like = self._stand_ins.setdefault((access.statement.loop, access.effect, access.phase, handles), access)
+        if not like.is_merged:
+            like = like.variant(owner=None, commutes=False, guard=None, conditions=frozenset(), is_merged=True)
+        return self._states.entry(like, EVERYWHERE), status
+
+    def _needs_nothing_more(self, entry: Entry, status: Status) -> bool:
+        access = entry.access
+        if access.is_of_registers:
+            return status.age == COMPLETE
+        return (status.fenced_for if self.rules.needs_fence(access) else status.completed_for) is Reach.ROLE
+
+    def _step(self, step: Step, items: Iterable[Item]) -> Iterable[Item]:
+        given, operand = step.attributes, step.operand
+        match step.kind:
+            case ops.Barrier:
+                reach = Reach.ROLE if given["scope"] == "role" or self.rules.warps == 1 else Reach.WARP
+                return _widened(items, reach, given.get("tensor", False))
+            case ops.Rendezvous:
+                own = (item for item in items if not self.rules.concerns_other_roles(item[0].access))
+                return _widened(own, Reach.ROLE, given["tensor"])
+            case ops.ProxyFence:
+                return _fenced(items, given["space"])
+            case ops.Commit:
+                return _committed(items, Completion(given["queue"]))
+            case ops.Wait:
+                wait, pending = Completion(given["until"]), given["pending"]
+                # One warp waits for tensor products as a whole; in any other wait, each thread learns only of its own.
+                reach = Reach.ROLE if wait is Completion.TENSOR_MMA and self.rules.warps == 1 else Reach.THREAD
+                return ((e, s.awaited(pending, reach) if covers(wait, e.access.effect.until) else s) for e, s in items)
+            case ops.MbarrierWait if operand:
+                return self._after_mbarrier_wait(operand, items)
+            case ops.CopyArrive if operand:
+                return self._after_tying(operand, Completion.COPY_GROUP, items)
+            case ops.Keep if operand:
+                return self._after_keeping(operand, items)
+            case kind if kind in ARRIVALS and operand:
+                return self._after_arrival(operand, items)
+        return items
+
+    def _everywhere(self, access: Access, status: Status) -> Item:
+        return self._states.entry(access, EVERYWHERE), status
+
+    def _restated(self, entry: Entry, **changes: object) -> Entry:
+        return self._states.entry(entry.access.variant(**changes), entry.region, entry.awaits, entry.is_stale)
+
+    def _use_of_mbarrier(self, slot: ir.Value, what: str) -> Access:
+        """Something that every thread does to a slot's mbarrier, which one thread's arrival must not overtake."""
+        access = Access(self.program.acquires[slot], slot, reads(), slot=slot, what=what)
+        return self._stand_ins.setdefault((what, slot), access)
+
+    def _after_mbarrier_wait(self, signal: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
+        source = producer(signal)
+        if not isinstance(source, ops.Acquire):
+            yield from ((entry, DONE_BY_ALL if same(entry.access.signal, signal) else s) for entry, s in items)
+            # Its next phase must not begin before every thread has seen this one end.
+            for load in (access for access in self.role.all_accesses if access.root == signal):
+                seen = load.variant(effect=reads(), signal=None, what="every thread has seen the load land")
+                yield self._everywhere(seen, DONE_BY_THREAD)
+            return
+        yield from items
+        if not self.program.target.has(Feature.TMA):  # elsewhere, electing the thread that arrives gathers its warp
+            yield self._everywhere(self._use_of_mbarrier(signal, "every lane has waited"), DONE_BY_THREAD)
+        for write in self.inherited if isinstance(source, ops.Take) else ():
+            if write.root.owner.operands[0] == source.ring:
+                yield self._everywhere(write.variant(slot=signal, phase=Phase.INHERITED), DONE_BY_ALL)
+
+    def _after_tying(self, slot: ir.Value, until: Completion, items: Iterable[Item]) -> Iterator[Item]:
+        for entry, status in items:
+            access = entry.access
+            is_running = access.effect.until is until and status.age != COMPLETE and access.phase is Phase.OWN
+            yield self._restated(entry, phase=Phase.TIED) if is_running and same(access.slot, slot) else entry, status
+        yield self._everywhere(
+            self._use_of_mbarrier(slot, "every lane has tied its copies to the slot"), DONE_BY_THREAD
+        )
+
+    def _after_keeping(self, slot: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
+        ring = slot.owner.operands[0]
+        yield from ((self._restated(e, slot=ring) if same(e.access.slot, slot) else e, s) for e, s in items)
+        yield self._everywhere(
+            self._use_of_mbarrier(slot, "a slot is kept").variant(slot=ring, phase=Phase.OWED), STARTED
+        )
+
+    def _after_arrival(self, slot: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
+        for entry, status in items:
+            access = entry.access
+            if not same(access.slot, slot):
+                if not same(access.signal, slot) or access.root in self._written:
+                    yield entry, status
+            elif access.phase is Phase.TIED and self.rules.needs_fence(access) and status.fenced_for < Reach.WARP:
+                note = access.variant(slot=None, owner=None, guard=None, phase=Phase.HANDED_OVER)
+                yield self._everywhere(note, STARTED)
 
 
-def _line(location: ir.Location) -> str:
-    return str(source_lines(location)[0])
+def _committed(items: Iterable[Item], queue: Completion) -> list[Item]:
+    return [
+        (e, s.committed() if covers(queue, e.access.effect.until) and not e.access.is_note else s) for e, s in items
+    ]
 
 
-def _repeats(statement: Statement) -> bool:
-    return bool(statement.bodies) and statement.operation.name != Branch.OP_NAME
+def _widened(items: Iterable[Item], reach: Reach, with_tensor_memory: bool) -> Iterator[Item]:
+    for entry, status in items:
+        yield entry, status.widened(reach) if with_tensor_memory or entry.access.space != "tensor" else status
 
 
-def _is_copying_to(access: Access, status: Status, slot: ir.Value | None) -> bool:
-    return same(access.slot, slot) and access.effect.until is Completion.COPY_GROUP and status.age != COMPLETE
+def _fenced(items: Iterable[Item], space: str) -> Iterator[Item]:
+    for entry, status in items:
+        reach = Reach.ROLE if entry.access.phase is Phase.INHERITED else Reach.THREAD
+        yield entry, status.fenced(reach) if entry.access.space == space else status
+
+
+class Machines:
+    """Runs all the roles of a program. What one leaves unfenced is for its takers to fence."""
+
+    def __init__(self, program: Program) -> None:
+        self._rules = [Rules(program, role) for role in program.roles]
+        self._machines: dict[tuple[Rules, tuple[Access, ...]], Machine] = {}
+        self._taken = [
+            {node.op.ring for node in role.nested() if isinstance(node, Statement) and isinstance(node.op, ops.Take)}
+            for role in program.roles
+        ]
+
+    @property
+    def visits(self) -> int:
+        return sum(machine.visits for machine in self._machines.values())
+
+    def run(self, handler: Handler) -> None:
+        unfenced: dict[Access, None] = {}
+        known = -1
+        while known < len(unfenced):
+            known = len(unfenced)
+            for rules, taken in zip(self._rules, self._taken, strict=True):
+                key = rules, tuple(write for write in unfenced if write.root.owner.operands[0] in taken)
+                if key not in self._machines:
+                    self._machines[key] = Machine(*key)
+                unfenced |= dict.fromkeys(self._machines[key].run(handler))

@@ -4,19 +4,22 @@ Two accesses conflict if they overlap and one writes. The first must then, in th
 it is generic and the second is in the async proxy, and be followed by a barrier of the threads involved.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
-
-from mlir import ir
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilewright_dialect.effects import Completion
-from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.analysis.regions import Region
-from tilewright_lowering.sync.program import Access
+from tilewright_lowering.sync.accesses import Access
+
+if TYPE_CHECKING:
+    from tilewright_lowering.sync.program import Statement
 
 UNCOMMITTED, OLDEST, COMPLETE = -1, 63, 1000
+# A `tile.commit` closes the groups of the first two, and each product is a group of its own. Other work is not counted.
+COMMITTED_QUEUES = (Completion.COPY_GROUP, Completion.BULK_GROUP)
+COUNTED_QUEUES = (*COMMITTED_QUEUES, Completion.MMA_GROUP)
 
 
 class Reach(IntEnum):
@@ -35,101 +38,82 @@ class Status(NamedTuple):
     completed_for: Reach = Reach.NOBODY
     fenced_for: Reach = Reach.NOBODY
 
-
-DONE_BY_THREAD = Status(COMPLETE, Reach.THREAD)
-
-
-class Entry(NamedTuple):
-    access: Access
-    region: Region
-    awaits: tuple[ir.Operation, int] | None = None  # it happened only if this loop has that many more iterations
-    is_stale: bool = False  # its guard was tested in an earlier iteration, on other values
-
-
-State = dict[Entry, Status]
-
-
-def join(*states: State) -> State:
-    joined: State = {}
-    for state in states:
-        for entry, status in state.items():
-            known = joined.setdefault(entry, status)
-            if known != status:
-                joined[entry] = Status(*map(min, known, status))  # type: ignore[arg-type]
-    return joined
-
-
-def rekeyed(state: State, change: Callable[[Entry], Entry | None]) -> State:
-    return join(*({new: status} for entry, status in state.items() if (new := change(entry))))
-
-
-def updated(state: State, change: Callable[[Access, Status], Status]) -> State:
-    return {entry: change(entry.access, status) for entry, status in state.items()}
-
-
-def after_commit(state: State, queue: Completion) -> State:
-    def change(access: Access, status: Status) -> Status:
-        until = access.effect.until
-        return Status(status.age + 1) if until and until.queue is queue and status.age < OLDEST else status
-
-    return updated(state, change)
-
-
-def after_wait(state: State, until: Completion, pending: int) -> State:
-    covered = {until, Completion.BULK_READ} if until is Completion.BULK_GROUP else {until}
-
-    def change(access: Access, status: Status) -> Status:
-        return DONE_BY_THREAD if access.effect.until in covered and pending <= status.age < COMPLETE else status
-
-    return updated(state, change)
-
-
-def after_signal(state: State, mbarrier: ir.Value) -> State:
-    """Every thread waits on an mbarrier for itself."""
-    return updated(
-        state, lambda access, status: Status(COMPLETE, Reach.ROLE) if same(access.signal, mbarrier) else status
-    )
-
-
-def after_fence(state: State, space: str) -> State:
-    def change(access: Access, status: Status) -> Status:
-        if access.space != space or status.age != COMPLETE:
-            return status
-        reach = Reach.ROLE if access.is_inherited else Reach.THREAD
-        return status._replace(fenced_for=max(status.fenced_for, reach))
-
-    return updated(state, change)
-
-
-def after_barrier(state: State, reach: Reach) -> State:
-    def widen(known: Reach) -> Reach:
-        return known if known is Reach.NOBODY else max(known, reach)
-
-    return updated(state, lambda _, status: Status(status.age, widen(status.completed_for), widen(status.fenced_for)))
-
-
-@dataclass(frozen=True)
-class Hazard:
-    """What is missing between an earlier access and `later`."""
-
-    entry: Entry
-    status: Status
-    later: str
-    wait: bool
-    fence: bool
-    barrier: Reach | None
-    is_certain: bool = True  # the two are known to overlap, not just feared to
+    def committed(self) -> "Status":
+        return Status(self.age + 1) if self.age < OLDEST else self
 
     @staticmethod
-    def between(
-        entry: Entry, status: Status, later: Callable[[], str], reach: Reach, fenced: bool, is_certain: bool = True
-    ) -> "Hazard | None":
-        if (status.fenced_for if fenced else status.completed_for) >= reach:
-            return None
-        fence = fenced and status.fenced_for is Reach.NOBODY
-        barrier = reach if reach > Reach.THREAD and not entry.access.is_inherited else None
-        return Hazard(entry, status, later(), status.age != COMPLETE, fence, barrier, is_certain)
+    def started(until: Completion | None) -> "Status":
+        return DONE_BY_THREAD if until is None else STARTED if until.queue in COUNTED_QUEUES else Status(0)
 
-    @property
-    def reason(self) -> str:
-        return f"{self.entry.access}, then {self.later}"
+    def awaited(self, pending: int, reach: Reach) -> "Status":
+        return Status(COMPLETE, reach) if pending <= self.age < COMPLETE else self
+
+    def fenced(self, reach: Reach) -> "Status":
+        return self._replace(fenced_for=max(self.fenced_for, reach)) if self.age == COMPLETE else self
+
+    def widened(self, reach: Reach) -> "Status":
+        return Status(self.age, *(known if known is Reach.NOBODY else max(known, reach) for known in self[1:]))
+
+
+STARTED, DONE_BY_THREAD, DONE_BY_ALL = Status(UNCOMMITTED), Status(COMPLETE, Reach.THREAD), Status(COMPLETE, Reach.ROLE)
+
+
+def covers(wait: Completion, until: Completion | None) -> bool:
+    return until is wait or (until is not None and until.queue is wait)
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """An access, as seen from a later place. `States.entry` makes each only once."""
+
+    access: Access
+    region: Region
+    awaits: "tuple[Statement, int] | None"  # it happened only if this loop has that many more iterations
+    is_stale: bool  # its guard was tested in an earlier iteration, on other values
+
+
+Item = tuple[Entry, Status]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """`States.of` makes each only once, so that what a step does to a state is worked out only once."""
+
+    items: tuple[Item, ...]
+
+
+class States:
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, Entry] = {}
+        self._states: dict[frozenset[Item], State] = {}
+        self._joins: dict[tuple[State, State], State] = {}
+        self._mapped: dict[tuple[Hashable, State], State] = {}
+        self._changed: dict[tuple[Hashable, Entry], Entry | None] = {}
+
+    def entry(
+        self, access: Access, region: Region, awaits: "tuple[Statement, int] | None" = None, is_stale: bool = False
+    ) -> Entry:
+        return self._entries.setdefault((access, region, awaits, is_stale), Entry(access, region, awaits, is_stale))
+
+    def of(self, items: Iterable[Item]) -> State:
+        worst: dict[Entry, Status] = {}
+        for entry, status in items:
+            if (known := worst.setdefault(entry, status)) is not status and known != status:
+                worst[entry] = Status(*map(min, known, status))  # type: ignore[arg-type]
+        distinct = tuple(worst.items())
+        return self._states.setdefault(frozenset(distinct), State(distinct))
+
+    def join(self, first: State, second: State) -> State:
+        if (first, second) not in self._joins:
+            self._joins[first, second] = self.of(first.items + second.items)
+        return self._joins[first, second]
+
+    def mapped(self, state: State, change: Callable[[Entry], Entry | None]) -> State:
+        """With each entry replaced or dropped. `change` must always give the same answer."""
+        if (change, state) not in self._mapped:
+            for entry, _ in state.items:
+                if (change, entry) not in self._changed:
+                    self._changed[change, entry] = change(entry)
+            items = ((new, status) for entry, status in state.items if (new := self._changed[change, entry]))
+            self._mapped[change, state] = self.of(items)
+        return self._mapped[change, state]

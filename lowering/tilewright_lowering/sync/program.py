@@ -1,72 +1,36 @@
 """A kernel cut down to what synchronisation cares about: accesses, sync steps and the control flow around them."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import INDEX, MemoryUse, Op, as_tile_op, producer
-from tilewright_dialect.effects import Completion, Effect, Proxy, writes
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.definition import INDEX, Op, as_tile_op, producer
+from tilewright_dialect.effects import Completion, Proxy, writes
 from tilewright_dialect.structure import Branch, Kernel, Role, blocks_of
-from tilewright_lowering.analysis.facts import Facts
-from tilewright_lowering.analysis.footprint import size_of
+from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.linear import Linear
-from tilewright_lowering.analysis.placement import Placement, name_of, root_of, slot_of, tile_ops, written_roots
-from tilewright_lowering.analysis.regions import Region
-from tilewright_lowering.rewriting import users
-
-LEADER = "the elected thread"
-EVERYWHERE = Region(())
-
-
-@dataclass(eq=False)
-class Access:
-    """`root` is a tensor, a buffer, an mbarrier, or the result of an asynchronous product."""
-
-    statement: "Statement"
-    root: ir.Value
-    effect: Effect
-    region: Region = EVERYWHERE
-    space: str | None = None  # "shared" or "global"; None where no proxy is involved
-    byte_range: range = range(0)
-    slot: ir.Value | None = None
-    signal: ir.Value | None = None
-    owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
-    per_warp: bool = False
-    commutes: bool = False
-    guard: Linear | None = None  # it happens only if this is negative
-    follows_arrival: bool = False  # a `cp.async` that the slot's mbarrier waits for
-    is_inherited: bool = False  # such a copy, as a taker sees it: landed for every thread, but not fenced
-
-    @cached_property
-    def tied_to_slot(self) -> "Access":
-        return replace(self, follows_arrival=True)
-
-    @property
-    def line(self) -> str:
-        return str(source_lines(self.statement.operation.location)[0])
-
-    def __str__(self) -> str:
-        operation = self.statement.operation
-        if self.space is None:
-            return f"{operation.name} at {self.line}"
-        kind = "write" if self.effect.writes else "read"
-        return f"the {kind} of {name_of(self.root)} by {operation.name} at {self.line}"
+from tilewright_lowering.analysis.placement import root_of, tile_ops, written_roots
+from tilewright_lowering.sync.accesses import Access, may_meet
+from tilewright_lowering.sync.naming import CommonFacts, Condition, Names
+from tilewright_lowering.sync.products import Products
+from tilewright_lowering.sync.reasons import Reason
 
 
 @dataclass(eq=False)
 class Step:
-    """A barrier, fence, commit, wait or arrival. One that inference has yet to build has no `operation`."""
+    """A barrier, fence, commit, wait or arrival. One that inference has yet to build has a reason, but no op."""
 
     kind: type[ops.Sync]
     location: ir.Location
     attributes: dict[str, Any] = field(default_factory=dict)
     operand: ir.Value | None = None
     operation: ir.Operation | None = None
+    reason: Reason | None = None
 
 
 @dataclass(eq=False)
@@ -79,10 +43,23 @@ class Statement:
     products: list[ir.Value] = field(default_factory=list)  # asynchronous results that it uses
     bodies: list["Body"] = field(default_factory=list)
 
+    @property
+    def location(self) -> ir.Location:
+        return self.operation.location
+
+    @cached_property
+    def is_branch(self) -> bool:
+        return self.operation.name == Branch.OP_NAME
+
     @cached_property
     def is_guard(self) -> bool:
         """Whether it chooses between a fast and a slow way to do the same."""
-        return self.operation.name == Branch.OP_NAME and bool(Branch(self.operation).slow_else)
+        return self.is_branch and bool(Branch(self.operation).slow_else)
+
+    @cached_property
+    def loop(self) -> "Statement":
+        """The innermost loop around it, or else its role."""
+        return next(each for each in self.enclosing() if each is not self and not each.is_branch)
 
     def enclosing(self) -> Iterator["Statement"]:
         """Itself, then each statement around it."""
@@ -91,7 +68,7 @@ class Statement:
             yield statement
             statement = statement.parent
 
-    def nested(self) -> Iterator["Statement | Step"]:
+    def nested(self) -> Iterator["Node"]:
         for body in self.bodies:
             for node in body:
                 yield node
@@ -103,73 +80,75 @@ class Statement:
         return [access for node in self.nested() if isinstance(node, Statement) for access in node.accesses]
 
 
-Body = list[Statement | Step]
+Node = Statement | Step
+Body = list[Node]
 
 
 class Program:
     """One statement for each role. Reads of what the kernel never writes are left out."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.facts = Facts()
-        self._written = written_roots(kernel.body)
-        for op in tile_ops(kernel.body):
-            _check_scheduled(op)
-        self.roles = [self._statement(role.operation, None, []) for role in kernel.roles]
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.target = target
+        self.written = written_roots(kernel.body)
+        self.names = Names(self.written)
+        self.facts = CommonFacts(self.names)
+        self.products = Products()
+        self.acquires: dict[ir.Value, Statement] = {}
+        self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
         accesses = [access for role in self.roles for access in role.all_accesses]
-        self._asynchronous = [access for access in accesses if access.effect.proxy is Proxy.ASYNC]
-        self._meets_async: dict[tuple[ir.Value, bool], bool] = {}
+        self.asynchronous = [access for access in accesses if access.effect.proxy is Proxy.ASYNC]
 
-    def meets_async_proxy(self, access: Access, writes: bool) -> bool:
-        """Whether an access in the async proxy, anywhere, could conflict with a read or write of that memory."""
-        if (key := (access.root, writes)) not in self._meets_async:
-            self._meets_async[key] = any(
-                (writes or other.effect.writes) and shares_memory(access, other) for other in self._asynchronous
-            )
-        return self._meets_async[key]
+    @property
+    def shares_tensor_memory(self) -> bool:
+        """Whether two roles use the same tensor memory outside a ring."""
+        owned = [[a for a in role.all_accesses if a.space == "tensor" and a.slot is None] for role in self.roles]
+        return any(may_meet(a, b) for one, other in combinations(owned, 2) for a in one for b in other)
 
-    def _statement(self, operation: ir.Operation, parent: Statement | None, home: Body) -> Statement:
+    def needs_fence(self, access: Access) -> bool:
+        """Whether it is generic, and an access in the async proxy, anywhere, could conflict with it."""
+        return access.effect.proxy is Proxy.GENERIC and any(may_meet(access, other) for other in self.asynchronous)
+
+    def _statement(
+        self, operation: ir.Operation, parent: Statement | None, home: Body, conditions: frozenset[Condition]
+    ) -> Statement:
         statement = Statement(operation, op := as_tile_op(operation), parent, home)
-        for index, value in enumerate(operation.operands):
-            is_product = types.is_tile(value.type) and isinstance(producer(value), ops.Wgmma)
-            if is_product and not (isinstance(op, ops.Wgmma) and index == 2 and len(users(value)) == 1):
-                statement.products.append(value)
+        statement.products = self.products.needed_by(operation)
         if op:
-            uses = [
-                use for use in op.memory_uses() if types.is_shared(use.view.type) or root_of(use.view) in self._written
-            ]
-            statement.accesses = [self._access(statement, op, use) for use in uses]
-        if isinstance(op, ops.Wgmma):
-            statement.accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP)))
-        if isinstance(op, ops.SignallingLoad) and isinstance(producer(op.signal), ops.Mbarrier):
-            statement.accesses.append(Access(statement, op.signal, writes(until=Completion.MBARRIER), signal=op.signal))
-        for block in blocks_of(operation):
+            self._add_accesses(statement, op, conditions)
+            return statement
+        self.products.enter(operation)
+        for index, block in enumerate(blocks_of(operation)):
             body: Body = []
             statement.bodies.append(body)
-            body += filter(None, (self._node(view.operation, statement, body) for view in block))
+            inside = conditions.union(
+                self.names.conditions(operation.operands[0], not index) if statement.is_branch else ()
+            )
+            body += filter(None, (self._node(view.operation, statement, body, inside) for view in block))
         return statement
 
-    def _node(self, operation: ir.Operation, parent: Statement, home: Body) -> Statement | Step | None:
+    def _add_accesses(self, statement: Statement, op: Op, conditions: frozenset[Condition]) -> None:
+        accesses = statement.accesses
+        for use in op.memory_uses():
+            if types.is_shared(use.view.type) or root_of(use.view) in self.written:
+                accesses.append(access := Access.of(statement, op, use, self.facts))
+                access.guard, access.conditions = self._guard(op.operation), conditions
+        if isinstance(op, ops.Wgmma):
+            accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="wgmma ends"))
+        if isinstance(op, ops.SignallingLoad) and isinstance(producer(op.signal), ops.Mbarrier):
+            effect, what = writes(until=Completion.MBARRIER), "the load signals its mbarrier"
+            accesses.append(Access(statement, op.signal, effect, signal=op.signal, what=what))
+        if isinstance(op, ops.Acquire):
+            self.acquires[op.result] = statement
+
+    def _node(
+        self, operation: ir.Operation, parent: Statement, home: Body, conditions: frozenset[Condition]
+    ) -> Node | None:
         if isinstance(op := as_tile_op(operation), ops.Sync):
             attributes = {field.name: field.__get__(op) for field in op.attribute_fields}
             return Step(type(op), operation.location, attributes, next(iter(operation.operands), None), operation)
-        statement = self._statement(operation, parent, home)
+        statement = self._statement(operation, parent, home, conditions)
         is_landmark = op is None or op.ordered or isinstance(op, ops.Product)
         return statement if is_landmark or statement.accesses or statement.products else None
-
-    def _access(self, statement: Statement, op: Op, use: MemoryUse) -> Access:
-        root, region = root_of(use.view), Region.of(op, use, self.facts)
-        access = Access(statement, root, use.effect, region, "global", slot=slot_of(use.view))
-        if isinstance(buffer := producer(root), ops.Buffer):
-            access.space, access.per_warp = "shared", Placement.of(use.view).is_per_warp
-            if buffer.offset >= 0:
-                access.byte_range = range(buffer.offset, buffer.offset + size_of(buffer))
-        if isinstance(op, ops.SignallingLoad):
-            access.signal = op.signal
-        access.owner = _owner(op, use, access)
-        if use.effect.atomic and types.dtype_of(use.view.type).is_integer:
-            access.commutes = not any(users(result) for result in op.operation.results)
-        access.guard = self._guard(op.operation)
-        return access
 
     def _guard(self, operation: ir.Operation) -> Linear | None:
         """`a - b`, if the outermost of the branches directly around `operation` runs it only when `a < b`."""
@@ -184,35 +163,14 @@ class Program:
         return None
 
 
-def _check_scheduled(op: Op) -> None:
-    if (op.ordered or any(op.memory_uses())) and not isinstance(op, ops.Sync) and Role.around(op.operation) is None:
-        raise op.error(f"{op.name} stands outside the roles", remedy="run --tile-split-roles first")
-    role = Role.around(op.operation)
-    if role and role.operation.parent.name != Kernel.OP_NAME:
-        raise op.error("this role is not at the top of its kernel", remedy="run --tile-split-roles first")
-
-
-def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
-    if isinstance(op, ops.SignallingLoad | ops.GroupedStore):
-        is_one_thread = not Placement.of(op.tensor).gathers
-        return LEADER if is_one_thread and access.per_warp == Placement.of(op.buffer).is_per_warp else None
-    if not isinstance(op, ops.RegisterAccess) or access.space != "global":
-        return None
-    layout = types.layout_of(op.data.type)
-    if types.is_scalar(op.data.type):
-        return "the first thread" if use.effect.writes else None
-    return (layout, Placement.of(use.view).axes) if layout and (use.effect.writes or not layout.has_copies) else None
-
-
-def shares_memory(first: Access, second: Access) -> bool:
-    a, b = first.byte_range, second.byte_range
-    return first.root == second.root or (a.start < b.stop and b.start < a.stop)
-
-
-def conflict(first: Access, region: Region, second: Access) -> bool:
-    """Whether the order of two accesses matters. `region` is the first's, as seen from the second."""
-    if not (first.effect.writes or second.effect.writes) or (first.commutes and second.commutes):
-        return False
-    if first.root != second.root:
-        return shares_memory(first, second)
-    return EVERYWHERE in (region, second.region) or region.may_overlap(second.region)
+def check_scheduled(kernel: Kernel) -> None:
+    remedy = "run --tile-split-roles first"
+    for view in kernel.body:
+        operation = view.operation
+        if operation.name == Role.OP_NAME:
+            continue
+        for op in filter(None, [as_tile_op(operation), *(op for b in blocks_of(operation) for op in tile_ops(b))]):
+            if Role.around(op.operation):
+                raise op.error("this role is not at the top of its kernel", remedy=remedy)
+            if (op.ordered or any(op.memory_uses())) and not isinstance(op, ops.Sync):
+                raise op.error(f"{op.name} stands outside the roles", remedy=remedy)

@@ -1,53 +1,115 @@
 """Who uses each ring, and so how many arrivals its mbarriers count."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from mlir import ir
 
 from tilewright_dialect import ops
-from tilewright_dialect.definition import Op, producer
+from tilewright_dialect.definition import producer
+from tilewright_dialect.effects import Completion
 from tilewright_dialect.structure import Kernel, Role
-from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.analysis.placement import slot_of, tile_ops
+from tilewright_lowering.rewriting import users
+
+
+class Side(NamedTuple):
+    """One role's puts to a ring, or its takes."""
+
+    role: Role
+    acquires: list[ops.Acquire]
+    is_pair: bool  # the role makes the products of a pair of blocks
+
+    @property
+    def holds_one_at_a_time(self) -> bool:
+        own, held = {acquire.result for acquire in self.acquires}, set[ir.Value]()
+        for op in tile_ops(self.role.body):
+            if isinstance(op, ops.Acquire) and op.result in own:
+                if held:
+                    return False
+                held.add(op.result)
+            elif isinstance(op, ops.Release):
+                held.discard(op.slot)
+        return True
 
 
 @dataclass
 class RingUse:
     ring: ops.Ring
-    puts: list[tuple[Role, list[ops.Acquire]]]
-    takes: list[tuple[Role, list[ops.Acquire]]]
-    multicasts: list[ops.TmaLoad]
-    blocks: int  # that take each slot before it can be filled again
+    puts: list[Side]
+    takes: list[Side]
+    loads: list[ops.SignallingLoad]  # those that complete on its slots
+    cluster_size: int
+
+    @property
+    def multicasts(self) -> list[ops.TmaLoad]:
+        return [load for load in self.loads if isinstance(load, ops.TmaLoad) and load.multicast]
+
+    @property
+    def pair(self) -> str:
+        """The side on which a role makes the products of a pair of blocks."""
+        sides = {"puts": self.puts, "takes": self.takes}
+        return next((name for name, own in sides.items() if any(side.is_pair for side in own)), "none")
+
+    @property
+    def spans_cluster(self) -> bool:
+        return bool(self.multicasts) or self.pair != "none"
+
+    @property
+    def has_tensor_memory(self) -> bool:
+        return any(isinstance(user, ops.TensorBuffer) for user in users(self.ring.result))
+
+    @property
+    def blocks(self) -> int:
+        """Those that take each slot before it can be filled again."""
+        return self.cluster_size if self.multicasts or self.pair == "puts" else 1
 
     @property
     def putters(self) -> int:
-        return sum(role.warps for role, _ in self.puts)
+        return sum(side.role.warps for side in self.puts)
 
     @property
     def takers(self) -> int:
-        return sum(role.warps for role, _ in self.takes) * self.blocks
+        return sum(1 if side.is_pair else side.role.warps * self.blocks for side in self.takes)
+
+    @property
+    def acquires(self) -> list[ops.Acquire]:
+        return [acquire for side in self.puts + self.takes for acquire in side.acquires]
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The attributes of its `tile.init_ring`."""
+        counts = {"putters": max(self.putters, 1), "takers": max(self.takers, 1)}
+        return {**counts, "cluster_wide": bool(self.multicasts), "pair": self.pair}
 
     @property
     def name(self) -> str:
-        return f"ring '{self.ring.label}'" if self.ring.label else "the ring"
+        return f"'{self.ring.label}'" if self.ring.label else "the ring"
 
 
 def ring_uses(kernel: Kernel) -> list[RingUse]:
-    by_role = [(role, tile_ops(role.body)) for role in kernel.roles]
-    everything = tile_ops(kernel.body)
-    uses = []
-    for ring in (op for op in everything if isinstance(op, ops.Ring)):
-        puts, takes = (
-            [(role, own) for role, inside in by_role if (own := _acquires(inside, side, ring))]
-            for side in (ops.Put, ops.Take)
-        )
-        multicasts = [
-            op
-            for op in everything
-            if isinstance(op, ops.TmaLoad) and op.multicast
-            if isinstance(put := producer(op.signal), ops.Put) and put.ring == ring.result
-        ]
-        if puts or takes:
-            uses.append(RingUse(ring, puts, takes, multicasts, kernel.cluster_size if multicasts else 1))
-    return uses
+    uses: dict[ir.Value, RingUse] = {}
+    for role in kernel.roles:
+        operations = tile_ops(role.body)
+        is_pair = any(isinstance(op, ops.TensorProduct) and op.pair for op in operations)
+        for op in operations:
+            if isinstance(op, ops.Acquire):
+                use = uses.setdefault(
+                    op.ring, RingUse(ops.Ring(op.ring.owner.operation), [], [], [], kernel.cluster_size)
+                )
+                sides = use.puts if isinstance(op, ops.Put) else use.takes
+                if not sides or sides[-1].role is not role:
+                    sides.append(Side(role, [], is_pair))
+                sides[-1].acquires.append(op)
+            elif isinstance(op, ops.SignallingLoad) and isinstance(put := producer(op.signal), ops.Put):
+                uses[put.ring].loads.append(op)
+    return list(uses.values())
 
 
-def _acquires(operations: list[Op], side: type[ops.Acquire], ring: ops.Ring) -> list[ops.Acquire]:
-    return [op for op in operations if isinstance(op, side) and op.ring == ring.result]
+def completions_by_slot(block: ir.Block) -> dict[ir.Value, set[Completion | None]]:
+    """For each slot that is accessed, the ways in which those accesses end."""
+    found: dict[ir.Value, set[Completion | None]] = {}
+    for use in (use for op in tile_ops(block) for use in op.memory_uses()):
+        if slot := slot_of(use.view):
+            found.setdefault(slot, set()).add(use.effect.until)
+    return found

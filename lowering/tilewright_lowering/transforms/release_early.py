@@ -1,5 +1,7 @@
 """Hands slots over as soon as they have been used."""
 
+from itertools import takewhile
+
 from tilewright_dialect import ops
 from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.structure import Kernel
@@ -16,7 +18,8 @@ def release_early(kernel: Kernel, options: Options) -> None:
         if not isinstance(release, ops.Release):
             continue
         block, slot = statements(release.operation.block), release.slot
-        for statement in reversed(block[: block.index(release.operation)]):
+        earlier = block[: block.index(release.operation)]
+        for position, statement in reversed(list(enumerate(earlier))):
             nested = list(filter(None, map(as_tile_op, with_nested(statement))))
             accesses = any(same(slot_of(use.view), slot) for op in nested for use in op.memory_uses())
             if (
@@ -24,5 +27,7 @@ def release_early(kernel: Kernel, options: Options) -> None:
                 or slot in statement.results
                 or any(slot in op.operation.operands for op in nested if op.ordered)
             ):
-                release.operation.move_after(statement)
+                # Releases keep their order, so that the slots of a product's operands go before that of its result.
+                others = takewhile(lambda other: other.name == ops.Release.name, earlier[position + 1 :])
+                release.operation.move_after([statement, *others][-1])
                 break

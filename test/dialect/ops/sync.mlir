@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s | tilewright-opt | FileCheck %s
+// RUN: tilewright-opt %s --target sm_100a | tilewright-opt --target sm_100a | FileCheck %s
 
 // CHECK-LABEL: func.func @groups_and_fences(
 func.func @groups_and_fences() {
@@ -43,9 +43,42 @@ func.func @mbarriers() {
     %full = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
     // CHECK: "tile.release"({{.*}}) : (!tile.slot) -> ()
     "tile.release"(%full) : (!tile.slot) -> ()
+    %kept = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
+    // CHECK: "tile.keep"({{.*}}) : (!tile.slot) -> ()
+    "tile.keep"(%kept) : (!tile.slot) -> ()
+    "tile.release"(%kept) : (!tile.slot) -> ()
+    // CHECK: "tile.arrive_kept"({{.*}}) : (!tile.ring) -> ()
+    "tile.arrive_kept"(%ring) : (!tile.ring) -> ()
     // CHECK: "tile.rendezvous"() {id = 0 : i64} : () -> ()
     "tile.rendezvous"() {id = 0 : i64} : () -> ()
     scf.yield
   } {tile.warps = 4 : i64}
+  return
+}
+
+// CHECK-LABEL: func.func @tensor_memory(
+func.func @tensor_memory() attributes {tile.cluster = array<i64: 2, 1, 1>} {
+  %pool = "tile.tensor_pool"() {columns = 32, pair} : () -> !tile.tensor_pool
+  %ring = "tile.ring"() {stages = 2} : () -> !tile.ring
+  %done = "tile.mbarrier"() : () -> !tile.mbarrier
+  // CHECK: "tile.init_ring"({{.*}}) {pair = "takes", putters = 1 : i64, takers = 1 : i64}
+  "tile.init_ring"(%ring) {pair = "takes", putters = 1, takers = 1} : (!tile.ring) -> ()
+  // CHECK: "tile.init_tensor_pool"({{.*}}) : (!tile.tensor_pool) -> ()
+  "tile.init_tensor_pool"(%pool) : (!tile.tensor_pool) -> ()
+  // CHECK: "tile.barrier"() {scope = "cluster", tensor}
+  "tile.barrier"() {scope = "cluster", tensor} : () -> ()
+  scf.execute_region no_inline {
+    %slot = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
+    // CHECK: "tile.relay"({{.*}}) : (!tile.slot) -> ()
+    "tile.relay"(%slot) : (!tile.slot) -> ()
+    // CHECK: "tile.arrive"({{.*}}) {by_commit}
+    "tile.arrive"(%slot) {by_commit} : (!tile.slot) -> ()
+    "tile.release"(%slot) : (!tile.slot) -> ()
+    // CHECK: "tile.wait"({{.*}}) {pending = 0 : i64, until = "tensor_mma"} : (!tile.mbarrier) -> ()
+    "tile.wait"(%done) {pending = 0, until = "tensor_mma"} : (!tile.mbarrier) -> ()
+    scf.yield
+  } {tile.warps = 1}
+  // CHECK: "tile.free_tensor_pool"({{.*}}) : (!tile.tensor_pool) -> ()
+  "tile.free_tensor_pool"(%pool) : (!tile.tensor_pool) -> ()
   return
 }

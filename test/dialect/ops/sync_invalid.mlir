@@ -16,3 +16,11 @@ func.func @ring_that_nobody_takes() {
   "tile.init_ring"(%ring) {putters = 1 : i64, takers = 0 : i64} : (!tile.ring) -> ()
   return
 }
+
+// -----
+
+func.func @products_without_their_mbarrier() {
+  // expected-error @below {{only a wait for tensor products has an mbarrier}}
+  "tile.wait"() {pending = 0, until = "tensor_mma"} : () -> ()
+  return
+}

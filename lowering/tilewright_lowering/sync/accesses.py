@@ -1,0 +1,159 @@
+"""One op's use of one piece of memory, and when two such uses conflict."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import MemoryUse, Op, producer
+from tilewright_dialect.effects import Completion, Effect
+from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.analysis.footprint import size_of
+from tilewright_lowering.analysis.linear import Linear
+from tilewright_lowering.analysis.placement import Placement, name_of, root_of, slot_of
+from tilewright_lowering.analysis.regions import Region
+from tilewright_lowering.analysis.tensor_memory import columns_of
+from tilewright_lowering.rewriting import users
+from tilewright_lowering.sync.naming import Condition
+from tilewright_lowering.sync.reasons import Event
+
+if TYPE_CHECKING:
+    from tilewright_lowering.sync.program import Statement
+
+EVERYWHERE = Region(())
+
+
+class Elected(NamedTuple):
+    """The elected thread of the role, or of each warp for its copy of a per-warp `buffer`."""
+
+    buffer: int | None
+
+
+class Phase(Enum):
+    """What has become of an access to a slot."""
+
+    OWN = auto()
+    TIED = auto()  # it still runs, and the slot's mbarrier waits for it
+    HANDED_OVER = auto()  # a tied write whose slot has gone to the takers; only a note for them
+    INHERITED = auto()  # that write, as a taker sees it: landed for every thread, but not fenced
+    OWED = auto()  # no access: the role has kept a slot, and is yet to arrive for it
+
+
+@dataclass(eq=False)
+class Access:
+    """`root` is a tensor or a buffer; with no `space` it is an mbarrier, a slot or the registers of a product."""
+
+    statement: "Statement"
+    root: ir.Value
+    effect: Effect
+    region: Region = EVERYWHERE
+    space: str | None = None
+    byte_range: range = range(0)  # or columns, of tensor memory
+    slot: ir.Value | None = None  # or the ring, once the slot is kept
+    signal: ir.Value | None = None
+    owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
+    per_warp: bool = False
+    commutes: bool = False
+    guard: Linear | None = None  # it happens only if this is negative
+    conditions: frozenset[Condition] = frozenset()  # it happens only in a block in which these always hold
+    phase: Phase = Phase.OWN
+    is_merged: bool = False  # it stands for many accesses in the same loop
+    what: str = ""
+    _variants: dict[Hashable, "Access"] = field(default_factory=dict, init=False, repr=False)
+
+    @staticmethod
+    def of(statement: "Statement", op: Op, use: MemoryUse, facts: Facts) -> "Access":
+        access = Access(statement, root_of(use.view), use.effect, slot=slot_of(use.view))
+        if isinstance(buffer := producer(access.root), ops.TensorBuffer):
+            access.space, access.byte_range = "tensor", columns_of(buffer)
+        else:
+            access.space, access.region = "global", Region.of(op, use, facts)
+        if isinstance(buffer, ops.Buffer):
+            access.space, access.per_warp = "shared", Placement.of(use.view).is_per_warp
+            if buffer.offset >= 0:
+                access.byte_range = range(buffer.offset, buffer.offset + size_of(buffer))
+        if isinstance(op, ops.SignallingLoad):
+            access.signal = op.signal
+        access.owner = _owner(op, use, access)
+        if use.effect.atomic and types.dtype_of(use.view.type).is_integer:
+            access.commutes = not any(users(result) for result in op.operation.results)
+        return access
+
+    def variant(self, **changes: Any) -> "Access":
+        """The same object each time, since states are compared by identity."""
+        if (key := tuple(changes.items())) not in self._variants:
+            self._variants[key] = replace(self, **changes)
+        return self._variants[key]
+
+    @property
+    def is_note(self) -> bool:
+        return self.phase in (Phase.HANDED_OVER, Phase.OWED)
+
+    @property
+    def is_of_registers(self) -> bool:
+        return self.space is None and self.effect.until is Completion.MMA_GROUP
+
+    @property
+    def name(self) -> str:
+        if isinstance(buffer := producer(self.root), ops.TensorBuffer):
+            return f"'{buffer.label}'" if buffer.label else "tensor memory"
+        return name_of(self.root)
+
+    @property
+    def event(self) -> Event:
+        operation = self.statement.operation
+        verb = "adds to" if self.effect.atomic else "writes" if self.effect.writes else "reads"
+        what = self.what or f"{operation.name.removeprefix('tile.')} {verb} {self.name}"
+        return Event.at(what, operation.location)
+
+
+def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
+    if use.effect.until is Completion.TENSOR_MMA:
+        return Elected(None)
+    if access.space == "tensor":
+        return next(
+            types.layout_of(v.type) for v in (*op.operation.operands, *op.operation.results) if types.is_tile(v.type)
+        )
+    if isinstance(op, ops.SignallingLoad | ops.GroupedStore):
+        if Placement.of(op.tensor).gathers or access.per_warp != Placement.of(op.buffer).is_per_warp:
+            return None
+        return Elected(hash(access.root) if access.per_warp else None)
+    if not isinstance(op, ops.RegisterAccess) or access.space != "global":
+        return None
+    layout = types.layout_of(op.data.type)
+    if types.is_scalar(op.data.type):
+        return "the first thread" if use.effect.writes else None
+    return (layout, Placement.of(use.view).axes) if layout and (use.effect.writes or not layout.has_copies) else None
+
+
+def may_meet(first: Access, second: Access) -> bool:
+    """Whether both can happen in one block, to the same tensor or bytes, and one writes."""
+    a, b = first.byte_range, second.byte_range
+    return (
+        (first.effect.writes or second.effect.writes)
+        and (first.root == second.root or (first.space == second.space and a.start < b.stop and b.start < a.stop))
+        and not any((name, not holds) in second.conditions for name, holds in first.conditions)
+    )
+
+
+def run_in_order(first: Access, second: Access) -> bool:
+    """Whether both are products of one kind that add to the same accumulator, if one thread starts them."""
+    if not all(each.effect.until is Completion.TENSOR_MMA and each.effect.writes for each in (first, second)):
+        return False
+    kinds = {
+        (op.name, types.dtype_of(op.operands[0].type).bits)
+        for op in (first.statement.operation, second.statement.operation)
+    }
+    return first.root == second.root and len(kinds) == 1
+
+
+def conflict(first: Access, region: Region, second: Access) -> bool:
+    """Whether the order of two accesses matters. `region` is the first's, as seen from the second."""
+    if not may_meet(first, second) or (
+        first.commutes and second.commutes and first.effect.proxy is second.effect.proxy
+    ):
+        return False
+    return first.root != second.root or EVERYWHERE in (region, second.region) or region.may_overlap(second.region)

@@ -1,0 +1,148 @@
+"""What each statement and step needs of the accesses before it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from tilewright_dialect import ops
+from tilewright_dialect.definition import producer
+from tilewright_dialect.effects import Completion, Proxy
+from tilewright_dialect.structure import Role
+from tilewright_lowering.analysis.placement import same
+from tilewright_lowering.sync.accesses import Access, Elected, Phase, conflict, may_meet, run_in_order
+from tilewright_lowering.sync.pending import COMPLETE, Entry, Reach, Status
+from tilewright_lowering.sync.program import Node, Program, Statement, Step
+from tilewright_lowering.sync.reasons import Event, Reason
+
+ARRIVALS = (ops.Arrive, ops.ArriveKept)
+_AWAITED_BY_WARPS = (Completion.MMA_GROUP, Completion.TENSOR_LOAD, Completion.TENSOR_STORE)
+
+
+class Need(NamedTuple):
+    """An earlier access must be complete, and perhaps `fenced`, for the threads in `reach`."""
+
+    later: Access | str
+    reach: Reach
+    fenced: bool = False
+    is_certain: bool = True  # the two are known to overlap, not just feared to
+
+    def is_met_by(self, status: Status) -> bool:
+        return (status.fenced_for if self.fenced else status.completed_for) >= self.reach
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A need that is not met at `node`."""
+
+    entry: Entry
+    status: Status
+    need: Need
+    node: Node
+
+    @property
+    def access(self) -> Access:
+        return self.entry.access
+
+    @property
+    def wait(self) -> bool:
+        return self.status.age != COMPLETE
+
+    @property
+    def fence(self) -> bool:
+        return self.need.fenced and self.status.fenced_for is Reach.NOBODY
+
+    @property
+    def barrier(self) -> Reach | None:
+        """Every thread sees an inherited write for itself."""
+        reach = self.need.reach
+        return reach if reach > Reach.THREAD and self.access.phase is not Phase.INHERITED else None
+
+    @property
+    def reason(self) -> Reason:
+        later = self.need.later
+        return Reason(self.access.event, Event.at(later, self.node.location) if isinstance(later, str) else later.event)
+
+
+class Rules:
+    """For one role. No answer depends on the steps around, so each is worked out once."""
+
+    def __init__(self, program: Program, role: Statement) -> None:
+        self.program, self.role, self.warps = program, role, Role(role.operation).warps
+        self.needs = cache(self._needs)
+        self.needs_fence = cache(self._needs_fence)
+        self.concerns_other_roles = cache(self._concerns_other_roles)
+
+    def _needs(self, node: Node, entry: Entry) -> tuple[Need, ...]:
+        if entry.access.is_note:
+            return tuple(self._of_note(node, entry.access))
+        return tuple(self._of_step(node, entry.access) if isinstance(node, Step) else self._of_statement(node, entry))
+
+    def _of_note(self, node: Node, note: Access) -> Iterator[Need]:
+        if note.phase is not Phase.OWED:
+            return
+        kept = node.operand if isinstance(node, Step) and node.kind is ops.Keep else None
+        if node is self.role.bodies[0][-1]:
+            yield Need("the role ends", Reach.THREAD)
+        elif kept and same(kept.owner.operands[0], note.slot):
+            yield Need("the next slot is kept", Reach.THREAD)
+
+    def _of_statement(self, statement: Statement, entry: Entry) -> Iterator[Need]:
+        first = entry.access
+        if later := self._cannot_outlast(first, statement):
+            yield Need(later, Reach.THREAD)
+            return
+        for second in statement.accesses if not first.is_of_registers else ():
+            # Two slots that a role holds at once are different stages; an earlier one has been handed over.
+            is_other_stage = first.root == second.root and not same(first.slot, second.slot)
+            if conflict(first, entry.region, second) and not is_other_stage and not run_in_order(first, second):
+                yield self._between(entry, second)
+
+    def _cannot_outlast(self, access: Access, statement: Statement) -> str | None:
+        """What `statement` does, if `access` cannot be left running across it."""
+        if access.root in statement.products:
+            return "its result is used"
+        if statement.op is not None or access.effect.until is None:
+            return None
+        if access.effect.until is Completion.MMA_GROUP:  # registers in flight cannot be moved, as a join may move them
+            product = access.statement
+            is_carried = product.operation.result in self.program.products.carried and statement is product.home[-1]
+            return None if is_carried else "control flow moves its registers"
+        outlives_block = access.space != "global" and access.effect.proxy is not Proxy.GENERIC
+        return "the role ends" if outlives_block and statement is self.role.bodies[0][-1] else None
+
+    def _between(self, entry: Entry, second: Access) -> Need:
+        first = entry.access
+        is_same = first.root == second.root and entry.region == second.region and entry.region.is_known
+        reach = Reach.WARP if self.warps == 1 or (first.per_warp and first.root == second.root) else Reach.ROLE
+        if first.owner is not None and first.owner == second.owner and (is_same or isinstance(first.owner, Elected)):
+            reach = Reach.THREAD
+        fenced = first.effect.proxy is Proxy.GENERIC and second.effect.proxy is Proxy.ASYNC
+        return Need(second, reach, fenced, first.root != second.root or entry.region.surely_overlaps(second.region))
+
+    def _of_step(self, step: Step, access: Access) -> Iterator[Need]:
+        if step.kind in ARRIVALS and same(access.slot, step.operand):
+            is_committed = step.attributes.get("by_commit") and access.effect.until is Completion.TENSOR_MMA
+            if not (is_committed or access.phase is Phase.TIED or same(access.signal, step.operand)):
+                is_whole_warp = isinstance(access.owner, Elected) or access.effect.until in _AWAITED_BY_WARPS
+                reach = Reach.THREAD if is_whole_warp else Reach.WARP
+                yield Need("its slot is handed over", reach, self._is_fenced_at_release(access))
+        elif step.kind is ops.Relay and same(access.slot, step.operand) and access.phase is Phase.INHERITED:
+            yield Need("the other block is told", Reach.THREAD, fenced=True)
+        elif step.kind is ops.Rendezvous and self.concerns_other_roles(access):
+            yield Need("the roles meet", Reach.THREAD, self.needs_fence(access))
+
+    def _needs_fence(self, access: Access) -> bool:
+        return access.space is not None and self.program.needs_fence(access)
+
+    def _is_fenced_at_release(self, access: Access) -> bool:
+        if access.phase is not Phase.INHERITED:
+            return self.needs_fence(access)
+        # Takers inherit it anew with each slot, so only what the putters do next needs the fence here.
+        rivals = (other.slot for other in self.program.asynchronous if may_meet(access, other))
+        return any(slot is None or isinstance(producer(slot), ops.Put) for slot in rivals)
+
+    def _concerns_other_roles(self, access: Access) -> bool:
+        """A ring orders the accesses to its own slots."""
+        others = (other for role in self.program.roles if role is not self.role for other in role.all_accesses)
+        return access.slot is None and any(may_meet(access, other) for other in others)
