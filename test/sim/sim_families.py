@@ -397,6 +397,83 @@ def _copy_cases():
     yield "cluster", Case(body, data, row, 4096, launch={"grid": 2, "cluster": 2})
 
 
+def _signal_cases():
+    data, row = noise("signal", np.uint8, 65536), [("", "")]
+    on_barrier, meet = "mbarrier::complete_tx::bytes", "barrier.cluster.arrive; barrier.cluster.wait;"
+    start = f"@%first mbarrier.init.shared.b64 [%bar], 1; fence.mbarrier_init.release.cluster; {fill_tile(4096)}"
+    expect, pair = "@%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar],", {"grid": 2, "cluster": 2}
+
+    probe = "mbarrier.test_wait.parity.shared.b64 %p0, [%bar], 0; selp.b32 %r{}, 1, 2, %p0;"
+    body = f"""mbarrier.init.shared.b64 [%bar], 9; mbarrier.arrive.noComplete.shared.b64 %d0, [%bar], 2;
+        mbarrier.arrive_drop.noComplete.shared.b64 %d1, [%bar], 3; mbarrier.pending_count.b64 %r0, %d1;
+        mbarrier.expect_tx.shared.b64 [%bar], 48; mbarrier.arrive.shared.b64 %d0, [%bar], 4; {probe.format(1)}
+        mbarrier.complete_tx.shared.b64 [%bar], 48; mbarrier.test_wait.shared.b64 %p0, [%bar], %d0;
+        selp.b32 %r2, 1, 2, %p0; mbarrier.arrive.noComplete.shared.b64 %d0, [%bar], 1;
+        mbarrier.pending_count.b64 %r3, %d0; {_store(0, 4)}"""
+    yield "mbarrier", Case(body, data, row, 16, launch={"block": 1})
+
+    body = f"""@%first mbarrier.init.shared.b64 [%bar], 128; {fill_tile(2048)} and.b32 %r0, %t, 7;
+        setp.eq.u32 %p0, %r0, 3; cp.async.ca.shared.global [%mine], [%my_in+4096], 4, %p0;
+        cp.async.ca.shared.global [%mine+8], [%my_in+8], 8, %r0;
+        cp.async.mbarrier.arrive.noinc.shared.b64 [%bar]; {wait(0)} {_dump_tile(2048)}"""
+    yield "cp.async.narrow", Case(body, data, row, 2048)
+
+    for shape, box in [((4096,), (200,)), ((3, 5, 7, 24), (2, 3, 2, 16)), ((2, 3, 4, 5, 16), (2, 2, 3, 2, 16))]:
+
+        def over(source, out, shape=shape, box=box):
+            return TensorMap(source.view(np.uint32)[: np.prod(shape)].reshape(shape), box)
+
+        where = ", ".join(["12", "4", "-1", "2", "1"][: len(box)])
+        body = f"{start} {expect} {4 * np.prod(box)}; @%first cp.async.bulk.tensor.{len(box)}d.shared::cta.global."
+        body += f"{on_barrier} [%tile], [%map, {{{where}}}], [%bar]; {wait(0)} {_dump_tile(4096)}"
+        yield f"tma.load.rank{len(box)}", Case(body, data, row, 4096, make_map=over)
+
+    body = f"""{start} {meet} {expect} 2048; mad.lo.u32 %r4, %block, 1024, %tile; mul.lo.u32 %r5, %block, 20;
+        mov.b16 %h0, 3; @%first cp.async.bulk.tensor.2d.shared::cluster.global.{on_barrier}.multicast::cluster
+        [%r4], [%map, {{16, %r5}}], [%bar], %h0; {wait(0)} {_dump_tile(2048)} {meet}"""
+    make_map = lambda source, out: TensorMap(source[:6144].reshape(24, 256), (8, 128), 128)  # noqa: E731
+    yield "tma.multicast", Case(body, data, row, 4096, launch=pair, make_map=make_map)
+
+    body = f"""{start} {meet} {expect} 1536; xor.b32 %r5, %block, 1; mapa.shared::cluster.u32 %r6, %tile, %r5;
+        mapa.shared::cluster.u32 %r7, %bar, %r5; mapa.shared::cluster.u32 %r8, %mine, %r5;
+        @%first cp.async.bulk.shared::cluster.shared::cta.{on_barrier} [%r6], [%tile+1024], 1024, [%r7];
+        red.async.relaxed.cluster.shared::cluster.{on_barrier}.add.u32 [%r8+2048], %t, [%r7];
+        {wait(0, scope=".acquire.cluster")} ld.shared.v4.b32 {registers(0, 4)}, [%mine];
+        ld.shared.b32 %r3, [%mine+2048]; {_store(0, 4)} {meet}"""
+    yield "cluster.copies", Case(body, data, row, 4096, launch=pair)
+
+    fields = [
+        "global_address.b64 %in",
+        "rank.b32 1",
+        "elemtype.b32 6",
+        "swizzle_mode.b32 2",
+        "global_stride.b64 0, 256",
+    ]
+    extents = {"global_dim": (96, 12), "box_dim": (32, 16), "element_stride": (1, 1)}
+    fields += [f"{name}.b32 {axis}, {size}" for name, sizes in extents.items() for axis, size in enumerate(sizes)]
+    body = f"{start} st.shared.v4.b32 [%mine], {{0, 0, 0, 0}}; bar.sync 0; @!%warp0 bra WAIT;"
+    for name, value in (each.split(" ", 1) for each in fields):
+        body += f"@%first tensormap.replace.tile.{name.replace('.', '.shared::cta.b1024.')} [%tile], {value};"
+    body += f"""bar.warp.sync -1; add.u64 %d0, %in, 32768;
+        tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%d0], [%tile], 128;
+        fence.proxy.tensormap::generic.acquire.gpu [%d0], 128; {expect} 1024;
+        @%first cp.async.bulk.tensor.2d.shared::cta.global.{on_barrier} [%tile+2048], [%d0, {{80, 3}}], [%bar];
+        WAIT: {wait(0)} ld.shared.v4.b32 {registers(0, 4)}, [%mine+2048]; {_store(0, 4)}"""
+    yield "tensormap.replace", Case(body, data, row, 2048)
+
+    body = f"ld.global.v4.b32 {registers(0, 4)}, [%my_in];" + 2 * f"red.global.add.v4.f32 [%my_out], {registers(0, 4)};"
+    yield "atomics.vector", Case(body, data, [("", "f32")], 2048)
+    body = "ld.global.v2.b64 {%d0, %d1}, [%my_in]; mov.b64 %d2, %d0; mov.b64 %d3, %d1;"
+    body += "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d2, %d3}, {%d0}, {%d1}, {%d2, %d3};"
+    yield (
+        "mma.m8n8k4.f64",
+        Case(body + "st.global.v2.b64 [%my_out], {%d2, %d3};", small_integers("f64", 2048), row, 2048),
+    )
+    names = ("lanemask_gt", "lanemask_le", "cluster_ctarank", "nclusterid.x")
+    body = "".join(f"mov.u32 %r{i}, %{name};" for i, name in enumerate(names)) + _store(0, 4)
+    yield "special registers", Case(body, data, row, 4096, launch=pair)
+
+
 def _libdevice_shapes():
     """The control flow and storage that compilers use for library functions."""
     body = """ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%my_in];
@@ -446,7 +523,7 @@ def _approximate_case():
 
 CASES = {name: elementwise(specs) for name, specs in _elementwise_cases()}
 CASES |= {"approximate": _approximate_case(), "control": _libdevice_shapes()}
-CASES |= dict(_matrix_cases()) | dict(_copy_cases()) | dict(_warp_cases())
+CASES |= dict(_matrix_cases()) | dict(_copy_cases()) | dict(_warp_cases()) | dict(_signal_cases())
 
 if __name__ == "__main__":
     from tilewright.cli.check_gpu import run_on_gpu

@@ -146,6 +146,15 @@ PIPELINES = {
         ),
         grid=4,
     ),
+    "tables that each thread indexes by its data": program(
+        loop(
+            """mad.lo.u32 %r1, %r30, 128, %t; mul.lo.u32 %r1, %r1, %r1; mul.lo.u32 %r1, %r1, 2654435761;
+            shr.u32 %r1, %r1, 30; mad.lo.u32 %r1, %r1, 4, %mine; setp.eq.and.u32 %p0, %r30, 58, %first;
+            @%p0 add.u32 %r1, %r1, <<0~16|race>>; ld.shared.b32 %r2, [%r1]; st.shared.b32 [%r1], %r30;""",
+            laps=60,
+        )
+        + f"<<bar.sync 0;|race>> {neighbour(32)}"
+    ),
     "bytes expected too late": program(
         f"""{init(1)} bar.sync 0; <<@%first mbarrier.expect_tx.shared.b64 [%bar], 2048;|in-flight>>
         @%first mbarrier.arrive.shared.b64 _, [%bar];

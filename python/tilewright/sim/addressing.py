@@ -138,7 +138,8 @@ def touch(target: Target, size: int, mode: int, access: Access, align: int = 0) 
         validate(group, site, target, size, align or size, mode)
         is_per_lane = len(starts) == lanes.count and not access.is_collective
         threads = lanes.pick(group.threads) if is_per_lane else np.full(len(starts), group.base + lanes.first)
-        footprint = memory.log.add(key, Footprint(starts, size, threads, mode))
+        is_plain = access.row in (READ, WRITE) and not align
+        footprint = memory.log.add(key, Footprint(starts, size, threads, mode, is_plain))
     record(memory, footprint, access, lanes)
     return footprint
 

@@ -27,6 +27,7 @@ CONFLICTS = {
 _PAGE_BITS = 11
 _PAGE = 1 << _PAGE_BITS
 _FIRST_CAPACITY = 1 << 17
+_MANY_RIVALS = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -50,10 +51,22 @@ class Access:
 class Footprint:
     """Pieces of `size` bytes at `starts`, each accessed by the matching one of `threads`."""
 
-    __slots__ = ("is_initialized", "last", "mode", "overlaps_itself", "pages", "rivals", "size", "starts", "threads")
+    __slots__ = (
+        "is_initialized",
+        "is_plain",
+        "last",
+        "mode",
+        "overlaps_itself",
+        "pages",
+        "rivals",
+        "size",
+        "starts",
+        "threads",
+    )
 
-    def __init__(self, starts: Array, size: int, threads: Array, mode: int) -> None:
+    def __init__(self, starts: Array, size: int, threads: Array, mode: int, is_plain: bool = False) -> None:
         self.starts, self.size, self.threads, self.mode = starts, size, threads, mode
+        self.is_plain = is_plain  # a generic access that is complete at once, with pieces aligned to their size
         self.last: Access | None = None
         self.rivals: list[Overlap] = []
         self.pages: dict[int, int] = {}
@@ -109,6 +122,49 @@ class Overlap:
         return self._pieces
 
 
+class _Index:
+    """Footprints by the pages that they touch and their mode."""
+
+    def __init__(self) -> None:
+        self.members: list[Footprint] = []
+        self._users: dict[tuple[int, int], list[tuple[int, Footprint]]] = {}
+        self._used: dict[tuple[int, int], int] = {}
+
+    def add(self, footprint: Footprint) -> None:
+        self.members.append(footprint)
+        for page, bits in footprint.pages.items():
+            key = (page, footprint.mode)
+            self._used[key] = self._used.get(key, 0) | bits
+            self._users.setdefault(key, []).append((bits, footprint))
+
+    def rivals_of(self, footprint: Footprint) -> dict[Footprint, None]:
+        rivals: dict[Footprint, None] = {}
+        for page, bits in footprint.pages.items() if self.members else ():
+            for mode in CONFLICTS[footprint.mode]:
+                if bits & self._used.get((page, mode), 0):
+                    rivals.update((other, None) for theirs, other in self._users[page, mode] if theirs & bits)
+        return rivals
+
+
+class _Family(_Index):
+    """Footprints that agree on which thread owns each element, so that no two of them can race.
+
+    Tables that each thread indexes by its data make ever-new footprints, all overlapping. Kept here, they are never
+    compared with one another.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size = size
+        self._owners: dict[int, int] = {}
+
+    def admits(self, footprint: Footprint) -> bool:
+        if not footprint.is_plain or footprint.size != self._size:
+            return False
+        threads = footprint.threads.tolist()
+        return list(map(self._owners.setdefault, footprint.starts.tolist(), threads)) == threads
+
+
 class AccessLog:
     """The footprints seen in one memory."""
 
@@ -117,8 +173,7 @@ class AccessLog:
         self.capacity = _FIRST_CAPACITY
         self._weight = 0
         self._is_written = False
-        self._users: dict[tuple[int, int], list[tuple[int, Footprint]]] = {}
-        self._used: dict[tuple[int, int], int] = {}
+        self._index, self._family = _Index(), _Family(0)
 
     @property
     def is_full(self) -> bool:
@@ -147,7 +202,7 @@ class AccessLog:
     def compact(self) -> None:
         """Drops the footprints whose `last` is None, so that ever-new addresses cost linear time."""
         kept = {key: footprint for key, footprint in self.footprints.items() if footprint.last}
-        self.footprints, self._users, self._used, self._weight = {}, {}, {}, 0
+        self.footprints, self._index, self._family, self._weight = {}, _Index(), _Family(0), 0
         for key, footprint in kept.items():
             footprint.rivals = []
             self.add(key, footprint)
@@ -156,15 +211,16 @@ class AccessLog:
     def _link(self, footprint: Footprint) -> None:
         if not footprint.pages:
             footprint.map_pages()
-        rivals: dict[Footprint, None] = {}
-        used, users = self._used, self._users
-        for page, bits in footprint.pages.items():
-            for mode in CONFLICTS[footprint.mode]:
-                if bits & used.get((page, mode), 0):
-                    rivals.update((other, None) for theirs, other in users[page, mode] if theirs & bits)
-            key = (page, footprint.mode)
-            used[key] = used.get(key, 0) | bits
-            users.setdefault(key, []).append((bits, footprint))
+        rivals = self._index.rivals_of(footprint)
+        if self._family.admits(footprint):
+            self._family.add(footprint)
+        else:
+            rivals |= self._family.rivals_of(footprint)
+            self._index.add(footprint)
+            if len(rivals) > _MANY_RIVALS and footprint.is_plain:
+                for member in self._family.members:
+                    self._index.add(member)
+                self._family = _Family(footprint.size)
         for other in rivals:
             footprint.rivals.append(Overlap(footprint, other))
             other.rivals.append(Overlap(other, footprint))
