@@ -1,5 +1,6 @@
 """`tilewright compile`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -72,6 +73,26 @@ def test_a_byte_order_mark_and_crlf_change_nothing(run):
     assert run(f"k.py {ARGS} --emit tile").stdout == run("k.mlir --emit tile").stdout == clean
 
 
+def test_an_extension_in_capitals(run):
+    Path("K.PY").write_text(SOURCE)
+    assert ".entry scale" in run(f"K.PY {ARGS}").stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda *_: os._exit(134), "status 134"),
+        (lambda *_: os._exit(0), "status 0"),
+        (lambda *_: len(0), "TypeError at"),
+    ],
+)
+def test_a_fault_in_the_compiler_is_one_message_too(run, monkeypatch, fault, cause):
+    monkeypatch.setattr("tilewright_lowering.pipeline.compile_module", fault)
+    result = run(f"k.py {ARGS} -o k.ptx")
+    assert result.exit_code == 1 and not Path("k.ptx").exists()
+    assert "k.py: internal error in the compiler" in result.stderr and cause in result.stderr
+
+
 @pytest.mark.parametrize(
     ("line", "content", "message"),
     [
@@ -99,6 +120,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(run):
         ("k.py --arg x=f16[4,4]:[1]", None, "each with a stride"),
         (f"k.py {ARGS} --const SIZE=0", None, "k.py:12:12: error: a tile's extent is out of range"),
         (f"k.py {ARGS} --const SIZE=[8]", None, "argument 'SIZE' is or holds a list"),
+        (f"k.py {ARGS} --arg SIZE=f32[8]", None, "argument 'SIZE' is or holds a tensor"),
         (f"k.py {ARGS} -o absent/k.ptx", None, "cannot write absent/k.ptx"),
     ],
 )

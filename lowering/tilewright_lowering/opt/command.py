@@ -101,7 +101,7 @@ def main(
     except PipelineError as error:
         raise click.UsageError(str(error)) from None
     job = Job(
-        name="<stdin>" if path == "-" else path,
+        name="<stdin>" if path == "-" else click.format_filename(path),
         steps=tuple(steps),
         options=Options(TARGETS[target], check_hints=check_hints, wait_timeout=wait_timeout),
         verify_diagnostics=verify_diagnostics,

@@ -15,6 +15,8 @@ from typing import IO, TypeVar
 T = TypeVar("T")
 Announce = Callable[[str], None]
 
+_STDERR = 2
+
 
 class Crash(Exception):
     """The work ended with neither a result nor a diagnostic."""
@@ -23,12 +25,16 @@ class Crash(Exception):
         super().__init__(activity, reason)
         self.activity, self.reason = activity, reason
 
+    def describe(self, place: str, remedy: str) -> str:
+        cause = " ".join(self.reason.split())
+        return f"{place}: internal error in {self.activity}\n  cause:  {cause}\n  remedy: {remedy}"
+
 
 def isolated(work: Callable[[Announce], T]) -> T:
     """The result of `work`, which announces each activity as it starts so that a `Crash` can name it."""
     forking = multiprocessing.get_context("fork")
     receiver, sender = forking.Pipe(duplex=False)
-    with receiver, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with receiver, tempfile.TemporaryFile("w+", buffering=1, encoding="utf-8", errors="replace") as log:
         child = forking.Process(target=_serve, args=(work, sender, log), daemon=True)
         child.start()
         sender.close()
@@ -40,11 +46,11 @@ def isolated(work: Callable[[Announce], T]) -> T:
         log.seek(0)
         printed = log.read()
     activity = latest.get("activity", "starting")
-    if child.exitcode:
+    if child.exitcode or not latest.keys() & {"result", "exception"}:
         # What the child printed about its death ends in a stack dump, which tells a user nothing.
         fatal = next((line for line in printed.splitlines() if "LLVM ERROR" in line or "Assertion" in line), "")
-        ending = signal.strsignal(-child.exitcode) if child.exitcode < 0 else f"exit status {child.exitcode}"
-        raise Crash(activity, fatal or f"MLIR ended the process ({ending})")
+        ending = signal.strsignal(-status) if (status := child.exitcode or 0) < 0 else f"exit status {status}"
+        raise Crash(activity, fatal or f"the process was ended ({ending})")
     sys.stderr.write(printed)
     if "exception" in latest:
         raise Crash(activity, latest["exception"])
@@ -53,7 +59,8 @@ def isolated(work: Callable[[Announce], T]) -> T:
 
 def _serve(work: Callable[[Announce], object], sender: Connection, log: IO[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.dup2(log.fileno(), sys.stderr.fileno())
+    os.dup2(log.fileno(), _STDERR)
+    sys.stderr = log
     try:
         sender.send({"result": work(lambda activity: sender.send({"activity": activity}))})
     except Exception as error:

@@ -52,7 +52,8 @@ class Job:
             result = isolated(partial(self._output_or_error, text))
         except Crash as crash:  # never something that a test may expect
             first_line = len(text) - len(text.lstrip("\n")) + 1
-            return Outcome("", [_describe_crash(f"{self.name}:{first_line}", crash)])
+            remedy = "check that the IR is at the stage that it expects; if so, report this input as a bug"
+            return Outcome("", [crash.describe(f"{self.name}:{first_line}", remedy)])
         output, error = ("", result) if isinstance(result, CompileError) else (result, None)
         errors = mismatches(text, self.name, error) if self.verify_diagnostics else [error] if error else []
         return Outcome(output, [self._describe(error) for error in errors])
@@ -66,7 +67,8 @@ class Job:
     def _output(self, text: str, announce: Announce) -> str:
         announce("the parser")
         module = parse(text, self.name)
-        if self.steps[:1] != (VERIFY,) and any(as_tile_op(op) for op in walk(module.body)):
+        is_ours = any(step in PASSES for step in self.steps[:1]) or any(as_tile_op(op) for op in walk(module.body))
+        if is_ours and self.steps[:1] != (VERIFY,):
             self._run_pass(VERIFY, module, announce)
         for step in self.steps:
             if step == TO_PTX:
@@ -105,11 +107,3 @@ class Job:
         if error.where == UNKNOWN_LINE:
             return self.name + str(error).removeprefix(f"{UNKNOWN_LINE}:{UNKNOWN_LINE.column}")
         return str(error)
-
-
-def _describe_crash(place: str, crash: Crash) -> str:
-    return (
-        f"{place}: internal error in {crash.activity}\n"
-        f"  cause:  {' '.join(crash.reason.split())}\n"
-        "  remedy: check that the IR is at the stage that it expects; if so, report this input as a bug"
-    )

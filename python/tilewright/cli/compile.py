@@ -2,13 +2,14 @@
 
 import ast
 import contextlib
-import importlib.util
+import io
 import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 import click
 
@@ -16,6 +17,8 @@ import tilewright as tw
 from tilewright_dialect.dtypes import DTYPES, FLOAT8_E4M3, FLOAT8_E5M2
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.interface import STAGES
+
+T = TypeVar("T")
 
 _DTYPES = {
     **DTYPES,
@@ -68,21 +71,28 @@ def _named(option: str, pairs: Sequence[str], read: Callable[[str], object]) -> 
     return values
 
 
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}; give another file") from None
+
+
 def _load(path: Path) -> ModuleType:
     """Runs the file as a module that is not `__main__`, with its own directory on the path, as Python would."""
-    spec = importlib.util.spec_from_file_location(_MODULE_NAME, path)
-    assert spec and spec.loader
-    module = sys.modules[_MODULE_NAME] = importlib.util.module_from_spec(spec)
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module.__file__ = str(path)
+    source = _read(path)
     sys.path.insert(0, str(path.resolve().parent))
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            exec(compile(source, path, "exec"), vars(module))
     except tw.CompileError:
         raise
     except SyntaxError as error:
         where = f"{error.filename or path}:{error.lineno or 1}"
         raise click.ClickException(f"{where}: {error.msg}; correct the Python, saved as UTF-8") from None
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         raise click.ClickException(
             f"{path}:{lines[-1] if lines else 1}: running the file raised {error!r}; "
@@ -115,15 +125,44 @@ def _from_python(
     try:
         return (kernel.options(target=target) if target else kernel).compile(**arguments, **constants)
     except (TypeError, ValueError) as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals["__name__"].startswith("tilewright.runtime."):
+            raise  # no fault of the arguments
         raise click.ClickException(f"{error} (as in --arg a=f16[512,512] --const BM=64)") from None
 
 
 def _from_ir(path: Path, target: str | None) -> tw.Built:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(_read(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
-    return tw.compile_ir(text, target=target, name=str(path))
+    return tw.compile_ir(text, target=target, name=click.format_filename(path))
+
+
+def _apart(file: Path, work: Callable[[], T]) -> T:
+    """Runs `work` in a child process, so that even an abort inside MLIR or LLVM ends in one message."""
+    from tilewright_lowering.opt.isolation import Announce, Crash, isolated
+
+    def outcome(announce: Announce) -> T | Exception:
+        announce("the compiler")
+        try:
+            return work()
+        except (tw.CompileError, click.ClickException) as error:
+            return error
+        except RuntimeError as error:
+            return click.ClickException(str(error))
+
+    try:
+        result = isolated(outcome)
+    except Crash as crash:
+        click.echo(crash.describe(str(file), "report this input as a bug"), err=True)
+        sys.exit(1)
+    if isinstance(result, tw.CompileError):
+        click.echo(result, err=True)
+        sys.exit(1)
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
 def _write(output: str, result: bytes) -> None:
@@ -157,21 +196,20 @@ def compile_command(
     output: str,
 ) -> None:
     """Compiles a kernel in a .py file, or the tile IR in a .mlir file."""
-    if file.suffix not in (".py", ".mlir"):
+    if (suffix := file.suffix.lower()) not in (".py", ".mlir"):
         raise click.UsageError(f"{file} is neither a .py nor a .mlir file; give one of those")
-    if file.suffix == ".mlir" and (name or args or consts):
+    if suffix == ".mlir" and (name or args or consts):
         raise click.UsageError("tile IR fixes its kernel and its arguments; leave out --kernel, --arg and --const")
     if emit == "cubin" and output == "-" and sys.stdout.isatty():
         raise click.UsageError("a cubin is binary; give -o a path")
     writes_code = emit is not None or output != "-" or not explain
-    try:
-        built = _from_ir(file, target) if file.suffix == ".mlir" else _from_python(file, name, args, consts, target)
-        if writes_code:
-            _write(output, built.cubin if emit == "cubin" else built.ir(emit or "ptx").encode())
-    except tw.CompileError as error:
-        click.echo(error, err=True)
-        sys.exit(1)
-    except RuntimeError as error:
-        raise click.ClickException(str(error)) from None
+
+    def code_and_explanation() -> tuple[bytes, str]:
+        built = _from_ir(file, target) if suffix == ".mlir" else _from_python(file, name, args, consts, target)
+        return built.cubin if emit == "cubin" else built.ir(emit or "ptx").encode(), built.explain()
+
+    code, explanation = _apart(file, code_and_explanation)
+    if writes_code:
+        _write(output, code)
     if explain:
-        click.echo(built.explain(), err=writes_code and output == "-")
+        click.echo(explanation, err=writes_code and output == "-")

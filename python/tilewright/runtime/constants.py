@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from tilewright._dtypes import SUPPORTED, dtype_name
+from tilewright.runtime.arrays import Array
 from tilewright_dialect.dtypes import DTYPES, DType
 
 _SELF_EVIDENT = {int, str, type(None)}
@@ -30,7 +31,7 @@ def key_of(name: str, value: Any) -> Hashable:
         return value
     if kind is bool or kind is float:
         return kind, repr(value)
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and kind is not Array:
         return kind, *[key_of(name, item) for item in value]
     if kind is DType:
         return DType, value.name
@@ -49,7 +50,7 @@ def key_of(name: str, value: Any) -> Hashable:
     if isinstance(value, Hashable) and (isinstance(value, int | float | str | enum.Enum) or callable(value)):
         return kind, value
     raise TypeError(
-        f"{name} is or holds a {kind.__name__}, which cannot be a tw.Const; "
+        f"{name} is or holds a {'tensor' if kind is Array else kind.__name__}, which cannot be a tw.Const; "
         "pass a number, string, dtype, tuple, frozen dataclass or function"
     )
 

@@ -6,7 +6,7 @@
 // RUN: not %python %S/Inputs/with_probe_passes.py %s --probe-abort --verify-diagnostics 2>&1 \
 // RUN:   | FileCheck %s --check-prefixes=ABORT,CHECK
 //      ABORT: internal error in pass 'probe-abort'
-// ABORT-NEXT: cause: MLIR ended the process (Aborted)
+// ABORT-NEXT: cause: the process was ended (Aborted)
 
 // RUN: not %python %S/Inputs/with_probe_passes.py %s --probe-break 2>&1 | FileCheck %s --check-prefixes=BREAK,CHECK
 //      BREAK: internal error in pass 'probe-break'

@@ -60,6 +60,11 @@ def test_faulty_text(content, message):
     assert len(result.stderr.splitlines()) <= 5
 
 
+def test_our_passes_are_given_only_verified_ir():
+    result = opt("--tile-canonicalize", stdin=b"func.func @f(%a: i32) {\n%b = arith.addi %a, %a : i32\nreturn }")
+    assert result.returncode == 1 and b"arith.addi is not allowed in a kernel" in result.stderr
+
+
 def test_a_bom_and_crlf_read_as_clean_text(tmp_path):
     text = f"{VALID}// -----\n// expected-error @+2 {{{{no axis 3}}}}\n{FAULTY}"
     marked = text.replace("\n", "\r\n").encode("utf-8-sig")
