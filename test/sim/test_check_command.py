@@ -74,12 +74,13 @@ def test_report_names_both_accesses_and_what_is_missing():
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r") + "\0",
         lambda text: text.replace("ret;", "/* d\u00e9j\u00e0 vu; } */ ret; // }"),
+        lambda text: "// caf\udce9, in Latin-1\n" + text,
         lambda text: text + '.file 1 "C://a b.py"\n.section .debug_info { .b8 1, 2\n.b64 $L__x }\n',
         lambda text: re.sub(r"//.*", "", text).replace("\n", " ").replace(", ", ","),
     ],
 )
 def test_reads_ptx_as_people_save_it(rewrite, tmp_path):
-    (tmp_path / "k.ptx").write_bytes(rewrite(GOOD.read_text()).encode())
+    (tmp_path / "k.ptx").write_bytes(rewrite(GOOD.read_text()).encode(errors="surrogateescape"))
     assert invoke(tmp_path / "k.ptx", *options(GOOD), "--save", tmp_path).output == "no hazards\n"
     np.testing.assert_array_equal(np.load(tmp_path / "arg1.npy"), np.arange(128)[::-1])
 
@@ -125,7 +126,11 @@ def test_wrong_arguments_exit_2(specs, message, tmp_path):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(GOOD.read_bytes()[:900], "PTX line "), (b"", "does not start with a .version"), (b"\xff\xfe.\0", "not UTF-8")],
+    [
+        (GOOD.read_bytes()[:900], "PTX line "),
+        (b"", "starts with '', not .version"),
+        (GOOD.read_text().encode("utf-16"), "UTF-16"),
+    ],
 )
 def test_unreadable_files_exit_2(data, message, tmp_path):
     (tmp_path / "k.ptx").write_bytes(data)

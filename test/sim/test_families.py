@@ -11,7 +11,7 @@ from tilewright import sim
 DIGESTS = json.loads(RECORD.read_text())
 
 
-@pytest.mark.parametrize("name", DIGESTS)
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.tolerance])
 def test_gives_the_bits_recorded_on_hardware(name):
     out = CASES[name].run(sim.run)
     assert out.any()

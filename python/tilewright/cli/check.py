@@ -71,6 +71,8 @@ def check(
 
     with _refusing():
         args = check_arguments.parse(specs)
+        if save:
+            save.mkdir(parents=True, exist_ok=True)
         if gpu:
             from tilewright.cli.check_gpu import compare_runs
 
@@ -97,11 +99,9 @@ def check(
 
 
 def _read(path: Path) -> str:
-    try:
-        with click.open_file(str(path), encoding="utf-8-sig") as stream:
-            return str(stream.read())
-    except UnicodeDecodeError as error:
-        raise _CouldNotRun(f"{path} is not UTF-8 text (byte {error.start}); pass PTX saved as UTF-8") from None
+    """PTX is ASCII outside its comments and file names, so their encoding does not matter."""
+    with click.open_file(str(path), encoding="utf-8-sig", errors="replace") as stream:
+        return str(stream.read())
 
 
 @contextmanager
@@ -110,8 +110,10 @@ def _refusing() -> Iterator[None]:
 
     try:
         yield
-    except (SimulationError, OSError) as error:
+    except SimulationError as error:
         raise _CouldNotRun(str(error)) from None
+    except OSError as error:
+        raise _CouldNotRun(f"cannot use {error.filename}: {error.strerror}; give another path") from None
 
 
 @contextmanager

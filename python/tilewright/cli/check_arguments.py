@@ -28,7 +28,7 @@ def parse(specs: Sequence[str]) -> list[Any]:
     for position, spec in enumerate(specs):
         try:
             args.append(_argument(spec.strip(), args))
-        except (ValueError, OSError, EOFError) as error:
+        except ValueError as error:
             raise SimulationError(f"argument {position} ({spec}): {error}") from None
     return args
 
@@ -40,7 +40,6 @@ def buffers(args: Sequence[Any]) -> dict[int, NDArray[Any]]:
 
 def save(args: Sequence[Any], directory: Path) -> None:
     """Types that NumPy lacks are saved as their bits, which any NumPy can load."""
-    directory.mkdir(parents=True, exist_ok=True)
     for position, array in buffers(args).items():
         np.save(
             directory / f"arg{position}.npy", array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
@@ -89,7 +88,10 @@ def _buffer(spec: str, earlier: list[Any]) -> NDArray[Any]:
     if not spec.endswith(".npy"):
         raise ValueError("cannot read this spec; write T[n], T=value, FILE.npy, an earlier argN, null or map(...)")
     name, _, rest = spec.partition(":")
-    stored = np.lib.format.open_memmap(rest if name in _TYPES else spec, mode="r")
+    try:
+        stored = np.lib.format.open_memmap(rest if name in _TYPES else spec, mode="r")
+    except (ValueError, OSError, EOFError) as error:
+        raise ValueError(f"cannot load it ({error}); pass an array of numbers written by numpy.save") from None
     _check_size(stored.nbytes)
     array = np.array(stored, stored.dtype.newbyteorder("="), order="C", ndmin=1)
     return array.view(_TYPES[name]) if name in _TYPES else array

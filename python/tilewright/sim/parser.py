@@ -71,7 +71,9 @@ class _Parser:
     def module(self) -> Module:
         module = self._module
         if not (self._more() and self._take(_VERSION)):
-            raise refusal(self.line, "the text does not start with a .version directive", "pass a whole PTX file")
+            if "\0" in self.text:
+                raise refusal(self.line, "the file is binary or UTF-16", "pass PTX text saved as UTF-8")
+            raise refusal(self.line, f"the text starts with {self._excerpt()!r}, not .version", "pass a whole PTX file")
         while self._more():
             if found := self._take(_TARGET):
                 module.target = found[1]
@@ -104,9 +106,13 @@ class _Parser:
             self._at = found.end()
         return found
 
+    def _excerpt(self) -> str:
+        return self.text[self._at : self._at + 60].partition("\n")[0].strip()
+
     def _unreadable(self) -> SimulationError:
-        start = self.text[self._at : self._at + 60].partition("\n")[0].strip()
-        return refusal(self.line, f"cannot read the statement {start!r}", "check that the file is complete, valid PTX")
+        return refusal(
+            self.line, f"cannot read the statement {self._excerpt()!r}", "check that the file is complete, valid PTX"
+        )
 
     def _function(self, header: re.Match[str]) -> None:
         kind, results, name, parameters, tail, opener = header.groups()
