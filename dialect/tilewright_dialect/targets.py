@@ -48,6 +48,7 @@ _SINCE_HOPPER = (
     | Feature.DEPENDENT_LAUNCH
     | Feature.BF16_ATOMICS
 )
+_TCGEN05 = Feature.TENSOR_MEMORY | Feature.PACKED_FLOAT32
 
 TARGETS = {
     target.name: target
@@ -55,7 +56,7 @@ TARGETS = {
         Target("sm_80", (8, 0), 87, 166912, Feature.NONE),
         Target("sm_89", (8, 9), 87, 101376, Feature.FP8),
         Target("sm_90a", (9, 0), 87, 232448, _SINCE_HOPPER | Feature.MULTICAST | Feature.WGMMA),
-        Target("sm_100a", (10, 0), 87, 232448, _SINCE_HOPPER | Feature.MULTICAST | Feature.BULK_FILL),
+        Target("sm_100a", (10, 0), 87, 232448, _SINCE_HOPPER | Feature.MULTICAST | Feature.BULK_FILL | _TCGEN05),
         Target("sm_120a", (12, 0), 87, 101376, _SINCE_HOPPER | Feature.BULK_FILL),
     )
 }

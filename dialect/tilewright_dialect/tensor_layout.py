@@ -16,7 +16,7 @@ from tilewright_dialect.targets import TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS
 
 CELL_BYTES = 4
 _HALF = TENSOR_LANES // 2
-_MOST_REGISTERS = 64  # that one load or store moves
+_MOST_REGISTERS = 32  # in one load or store: `ptxas` wants each instruction to fit a thread's share at launch
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_dialect.tensor_layout import CELL_BYTES, Move, plan_moves
 from tilewright_lowering.patterns.addressing import shared_address
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
-from tilewright_lowering.patterns.integers import Int, Number, value_of
+from tilewright_lowering.patterns.integers import Int, Number, less, value_of
 from tilewright_lowering.patterns.words import from_words, to_words
 
 _LANE_SHIFT = 16
@@ -83,7 +83,15 @@ def lower_load(op: ops.TensorLoad, ctx: Context) -> list[ir.Value]:
 
 @pattern(ops.TensorStore)
 def lower_store(op: ops.TensorStore, ctx: Context) -> None:
-    words = to_words(ctx.e, ctx.registers(op.value), types.dtype_of(op.value.type))
-    for move, pointer in _moves(op, op.target, op.value, ctx):
-        part = words[move.first : move.first + move.count]
-        nvvm.tcgen05_st(_FORMS[move.form], pointer, ctx.e.vector(part) if move.count > 1 else part[0])
+    """Of the warps that hold the same elements, one for each quarter of the lanes stores them."""
+    e, layout = ctx.e, ctx.layout(op.value)
+    words = to_words(e, ctx.registers(op.value), types.dtype_of(op.value.type))
+    copies = layout.warps[-1].size if layout.warps and layout.warps[-1].axis is None else 1
+    first_copies = max(layout.warp_count // copies, WARPGROUP_WARPS)
+
+    def store() -> None:
+        for move, pointer in _moves(op, op.target, op.value, ctx):
+            part = words[move.first : move.first + move.count]
+            nvvm.tcgen05_st(_FORMS[move.form], pointer, e.vector(part) if move.count > 1 else part[0])
+
+    e.when(less(ctx.threads.warp, first_copies), store)

@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import producer
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES
-from tilewright_dialect.shared_layout import PATTERN_ROWS, SharedLayout
+from tilewright_dialect.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.placement import Placement
@@ -46,18 +46,20 @@ def described(dot: ops.Product, index: int, span: int, facts: Facts, target: Tar
     """Operand `index` as a view that descriptors of `span` rows or columns can address."""
     value, depth_axis = dot.operation.operands[index], 1 - index
     span_across = span if may_lie_either_way(dot, target) else 0
-    is_ready = types.is_shared(value.type) and _fit_descriptor(value, depth_axis, span_across, facts)
+    # No other compiler gives `tcgen05` an unswizzled operand, so there is nothing to check that form against.
+    least = 2 * CHUNK_BYTES if suits_tensor_memory(dot, target) else CHUNK_BYTES
+    is_ready = types.is_shared(value.type) and _fit_descriptor(value, depth_axis, span_across, least, facts)
     return value if is_ready else in_new_buffer(value, dot, depth_axis)
 
 
-def _fit_descriptor(view: ir.Value, depth_axis: int, span: int, facts: Facts) -> bool:
+def _fit_descriptor(view: ir.Value, depth_axis: int, span: int, least_panel: int, facts: Facts) -> bool:
     """May narrow the buffer's panels to that end. With no `span`, K must be contiguous."""
     place = Placement.of(view)
     if not all(place.covers(facts, types.shape_of(view.type))):
         return False
     buffer, start = place.buffer, place.start(facts)
     layout = buffer.layout
-    if not layout.panel or set(place.axes) != {layout.inner, layout.row_axis}:
+    if layout.panel < least_panel or set(place.axes) != {layout.inner, layout.row_axis}:
         return False
     along = start[layout.inner] * layout.itemsize
     if layout.row_axis is None or start[layout.row_axis].factor % PATTERN_ROWS:
@@ -66,7 +68,7 @@ def _fit_descriptor(view: ir.Value, depth_axis: int, span: int, facts: Facts) ->
         return along.factor % MMA_DEPTH_BYTES == 0
     limit = math.gcd(layout.panel, along.factor, layout.itemsize * span)
     narrowed = SharedLayout.widest(layout.shape, layout.itemsize, layout.inner, limit)
-    if not span or not narrowed.panel:
+    if not span or narrowed.panel < least_panel:
         return False
     buffer.panel = narrowed.panel
     return True

@@ -69,6 +69,8 @@ def _is_halvable(op: Op, view: ir.Value, axis: int) -> bool:
     if place.is_regrouped or len(shape) != 2 or shape[axis] % _COLUMN_STEP:
         return False
     if isinstance(op, ops.Copy):
+        if not _halved_layout(place.buffer, axis).swizzle:
+            return False
         return op.multicast and place.window is None and not Placement.of(op.source).gathers
     if not isinstance(op, ops.TensorMma) or root_of(op.lhs) == root_of(view) or place.axes[1] != axis:
         return False
@@ -80,10 +82,15 @@ def _halved(type_: ir.Type, axis: int) -> ir.Type:
     return types.shared_type(shape, types.dtype_of(type_))
 
 
+def _halved_layout(buffer: ops.Buffer, axis: int) -> SharedLayout:
+    old = buffer.layout
+    return SharedLayout.widest(types.shape_of(_halved(buffer.result.type, axis)), old.itemsize, old.inner, old.panel)
+
+
 def _halve(buffer: ops.RingBuffer, axis: int) -> None:
     old, type_ = buffer.layout, _halved(buffer.result.type, axis)
+    buffer.panel = _halved_layout(buffer, axis).panel
     buffer.result.set_type(type_)
-    buffer.panel = SharedLayout.widest(types.shape_of(type_), old.itemsize, old.inner, old.panel).panel
     for copy in (use.owner.result for use in buffer.result.uses):
         copy.set_type(type_)
         for window in users(copy):

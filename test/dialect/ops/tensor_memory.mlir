@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s | tilewright-opt | FileCheck %s
+// RUN: tilewright-opt %s --target=sm_100a | tilewright-opt --target=sm_100a | FileCheck %s
 !lhs = memref<128x128xf8E4M3FN, 3>
 !rhs = memref<128x64xf8E5M2, 3>
 !total = memref<128x64xf32, 6>
