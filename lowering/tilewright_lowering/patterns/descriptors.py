@@ -6,7 +6,8 @@ from mlir import ir
 
 from tilewright_dialect.definition import Op
 from tilewright_dialect.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
-from tilewright_lowering.analysis.placement import Placement
+from tilewright_lowering.analysis.footprint import copy_stride
+from tilewright_lowering.analysis.placement import Placement, slot_of
 from tilewright_lowering.patterns.addressing import SharedMemory, memory_of, shared_start
 from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emitter import Emitter
@@ -48,7 +49,10 @@ class Matrix:
         start = [narrow(position) for position in memory.in_base([0, own] if depth_axis == 0 else [own, 0])]
         # Steps along the inner axis are added apart, since they may cross into the next panel.
         inner, start[layout.inner] = start[layout.inner], 0
-        low = encoded + (memory.base.offset + layout.unswizzled(start)) // CHUNK_BYTES
+        offset, staged = memory.base.offset, 0
+        if (slot := slot_of(view)) is not None:  # counted in chunks, a stage costs one multiply-add
+            offset, staged = place.buffer.offset, ctx.lowered[slot].stage * (copy_stride(place.buffer) // CHUNK_BYTES)
+        low = encoded + (offset + layout.unswizzled(start)) // CHUNK_BYTES + staged
         return Matrix(e, layout, memory.axes, inner, is_transposed, low)
 
     def descriptor(self, *coords: int, version: int = 0) -> ir.Value:

@@ -71,7 +71,7 @@ class Route:
         products = ctx.role and any(isinstance(op, ops.TensorProduct) and op.pair for op in tile_ops(ctx.role.body))
         if init.pair == ("puts" if is_put else "takes") and products:
             return Route(ctx.kernel.cluster_size, is_pair=True)
-        return Route(ctx.kernel.cluster_size if init.cluster_wide and not is_put else 1, feeds_pair=init.pair == "puts")
+        return Route(ctx.kernel.cluster_size if init.cluster_wide else 1, feeds_pair=init.pair == "puts")
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,22 @@ class Slot:
     awaited: Mbarrier
     signalled: Mbarrier
     route: Route
+    is_ready: ir.Value  # an early test found that there is nothing to wait for
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """The registers in which a role keeps its next put or take. A putter starts on parity 1, which passes at once."""
+
+    stage: ir.Value
+    parity: ir.Value
+    is_ready: ir.Value
+
+    @staticmethod
+    def of(op: ops.Acquire, ctx: Context) -> "_Turn":
+        e, key = ctx.e, (op.ring, op.name, ctx.role and ctx.role.operation)
+        initial = e.constant(0), e.constant(isinstance(op, ops.Put), 1), e.constant(0, 1)
+        return _Turn(*(e.variable((key, index), value) for index, value in enumerate(initial)))
 
 
 @pattern(ops.Ring, ops.Mbarrier)
@@ -95,6 +111,8 @@ def lower_mbarriers(op: ops.Ring | ops.Mbarrier, ctx: Context) -> Mbarrier:
 def lower_initialisation(op: ops.InitRing | ops.InitMbarrier, ctx: Context) -> None:
     first: Mbarrier = ctx.lowered[op.operation.operands[0]]
     counts: list[Number] = [op.putters, op.takers] if isinstance(op, ops.InitRing) else [1]
+    if isinstance(op, ops.InitRing) and op.cluster_wide:
+        counts[0] *= ctx.kernel.cluster_size
     if isinstance(op, ops.InitRing) and op.pair == "takes":  # the first block also counts the second's relay
         counts[0] += 1 - cluster_rank(ctx)
 
@@ -107,21 +125,25 @@ def lower_initialisation(op: ops.InitRing | ops.InitMbarrier, ctx: Context) -> N
     ctx.as_leader(initialise)
 
 
+def _next_slot(op: ops.Acquire, turn: _Turn, route: Route, ctx: Context) -> Slot:
+    e, first = ctx.e, ctx.lowered[op.ring]
+    stages = first.count // 2
+    stage = Int(e, e.op("llvm.load", e.i32, turn.stage), 32, 0, stages - 1)
+    full, empty = replace(first, index=stage), replace(first, index=stage + stages)
+    awaited, signalled = (empty, full) if isinstance(op, ops.Put) else (full, empty)
+    parity, is_ready = (e.op("llvm.load", e.i1, cell) for cell in (turn.parity, turn.is_ready))
+    return Slot(stage, parity, awaited, signalled, route, is_ready)
+
+
 @pattern(ops.Acquire)
 def lower_acquire(op: ops.Acquire, ctx: Context) -> Slot:
-    """A putter starts on parity 1, which a fresh mbarrier passes at once."""
-    e, first, is_put = ctx.e, ctx.lowered[op.ring], isinstance(op, ops.Put)
-    stages, key = first.count // 2, (op.ring, op.name, ctx.role and ctx.role.operation)
-    stage_cell, parity_cell = (
-        e.variable((key, "stage"), e.constant(0)),
-        e.variable((key, "parity"), e.constant(is_put, 1)),
-    )
-    stage = Int(e, e.op("llvm.load", e.i32, stage_cell), 32, 0, stages - 1)
-    parity, wraps = e.op("llvm.load", e.i1, parity_cell), equal(stage, stages - 1)
-    e.statement("llvm.store", e.select(wraps, e.constant(0), (stage + 1).value), stage_cell)
-    e.statement("llvm.store", e.binary("xor", parity, e.flag(wraps)), parity_cell)
-    full, empty = replace(first, index=stage), replace(first, index=stage + stages)
-    return Slot(stage, parity, *((empty, full) if is_put else (full, empty)), Route.of(op.ring, is_put, ctx))
+    e, turn = ctx.e, _Turn.of(op, ctx)
+    slot = _next_slot(op, turn, Route.of(op.ring, isinstance(op, ops.Put), ctx), ctx)
+    wraps = equal(slot.stage, slot.awaited.count // 2 - 1)
+    e.statement("llvm.store", e.select(wraps, e.constant(0), value_of(e, slot.stage + 1)), turn.stage)
+    e.statement("llvm.store", e.binary("xor", slot.parity, e.flag(wraps)), turn.parity)
+    e.statement("llvm.store", e.flag(False), turn.is_ready)
+    return slot
 
 
 @pattern(ops.SlotBuffer)
@@ -135,8 +157,23 @@ def lower_slot_buffer(op: ops.SlotBuffer, ctx: Context) -> SharedMemory | Number
 
 @pattern(ops.Release)
 def lower_release(op: ops.Release, ctx: Context) -> None:
-    if not any(isinstance(user, ops.Arrive | ops.Keep) for user in users(op.slot)):
+    """Between two products, the next slot is tested now, so that the answer comes while the thread has other work."""
+    steps, take = users(op.slot), producer(op.slot)
+    if not any(isinstance(step, ops.Arrive | ops.Keep) for step in steps):
         raise op.error("this slot is never handed over", remedy="run --tile-infer-sync first")
+    is_awaited = any(isinstance(step, ops.MbarrierWait) for step in steps)
+    if is_awaited and isinstance(take, ops.Take) and _is_between_products(op):
+        e, turn = ctx.e, _Turn.of(take, ctx)
+        slot = _next_slot(take, turn, Route(), ctx)
+        passed = nvvm.mbarrier_test_wait(e.i1, slot.awaited.pointer(e), e.convert("zext", slot.parity, e.i32))
+        e.statement("llvm.store", passed, turn.is_ready)
+
+
+def _is_between_products(op: ops.Release) -> bool:
+    """Whether the matrix unit has nothing of this role's to do until the next slot has been taken."""
+    operations = tile_ops(op.operation.block)
+    is_drained = not any(isinstance(each, ops.Keep) for each in operations)
+    return is_drained and any(isinstance(each, ops.Wgmma) for each in operations)
 
 
 def _last_parity(mbarrier: ir.Value, ctx: Context) -> ir.Value:
@@ -151,10 +188,16 @@ def _begin_phase(mbarrier: ir.Value, ctx: Context) -> ir.Value:
     return parity
 
 
+def _has_multicast(slot: ir.Value, ctx: Context) -> ir.Value:
+    return ctx.e.variable((slot, "multicast"), ctx.e.flag(False))
+
+
 def signalled_by(load: ops.SignallingLoad, ctx: Context) -> tuple[Mbarrier, bool]:
     """The mbarrier that a load's bytes complete on, and whether the load must also arrive on it."""
     signal = ctx.lowered[load.signal]
     if isinstance(signal, Slot):
+        if isinstance(load, ops.TmaLoad) and load.multicast:
+            ctx.e.statement("llvm.store", ctx.e.flag(True), _has_multicast(load.signal, ctx))
         return signal.signalled, False
     _begin_phase(load.signal, ctx)
     return signal, True
@@ -174,7 +217,8 @@ def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
     if not isinstance(signal, Slot):
         _wait(op, signal, e.op("llvm.load", e.i1, _last_parity(op.signal, ctx)), ctx)
     elif not signal.route.is_pair:
-        _wait(op, signal.awaited, signal.parity, ctx)
+        must_wait = e.binary("xor", signal.is_ready, e.flag(True))
+        e.when(must_wait, lambda: _wait(op, signal.awaited, signal.parity, ctx))
     elif isinstance(producer(op.signal), ops.Take):
         _wait(op, signal.awaited, signal.parity, ctx, nvvm.MemScopeKind.CLUSTER)
     else:
@@ -233,13 +277,34 @@ def _arrive(barrier: Mbarrier, route: Route, ctx: Context) -> None:
     ctx.as_leader(arrive, per_warp=True)
 
 
+def _fill_in_cluster(value: ir.Value, ctx: Context) -> None:
+    """No block's slot may be full before every block has found its own free, or takers would arrive a phase early.
+
+    Waiting for each block's share of a multicast ensures that. A put that made none arrives in every block instead.
+    """
+    e, slot, cell = ctx.e, ctx.lowered[value], _has_multicast(value, ctx)
+
+    def for_all_blocks() -> None:
+        nvvm.mbarrier_arrive(e.i64, slot.signalled.pointer(e), count=e.constant(slot.route.blocks))
+
+    e.either(
+        e.op("llvm.load", e.i1, cell),
+        lambda: ctx.as_leader(for_all_blocks, per_warp=True),
+        lambda: _arrive(slot.signalled, slot.route, ctx),
+    )
+    e.statement("llvm.store", e.flag(False), cell)
+
+
 @pattern(ops.Arrive)
 def lower_arrive(op: ops.Arrive, ctx: Context) -> None:
     e, slot = ctx.e, ctx.lowered[op.slot]
     if not op.by_commit:
         if op.tensor:
             fence_before_sync()
-        _arrive(slot.signalled, slot.route, ctx)
+        if slot.route.blocks > 1 and isinstance(producer(op.slot), ops.Put):
+            _fill_in_cluster(op.slot, ctx)
+        else:
+            _arrive(slot.signalled, slot.route, ctx)
         return
 
     def commit() -> None:

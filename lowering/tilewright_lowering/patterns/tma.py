@@ -8,6 +8,8 @@ from mlir import ir
 from mlir.dialects import nvgpu, nvvm
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import as_tile_op, producer
+from tilewright_dialect.locations import source_lines
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.abi import tensor_map_of
 from tilewright_lowering.analysis.placement import Placement
@@ -19,7 +21,8 @@ from tilewright_lowering.patterns.addressing import SharedMemory, Window, memory
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.grid import cluster_rank
 from tilewright_lowering.patterns.integers import Number, clamped, narrow, value_of
-from tilewright_lowering.patterns.mbarriers import signalled_by
+from tilewright_lowering.patterns.mbarriers import Mbarrier, signalled_by
+from tilewright_lowering.rewriting import statements
 
 # A box that starts at either limit lies outside any tensor that has a map, as does one from further out.
 _COORDINATE_LIMITS = -(1 << 30), (1 << 31) - 512
@@ -67,36 +70,52 @@ def lower_tma_usable(op: ops.TmaUsable, ctx: Context) -> list[ir.Value]:
     return [e.compare("ne", bit, e.constant(0, 64))]
 
 
+def _neighbours(op: ops.SignallingLoad, step: int) -> list[ops.SignallingLoad]:
+    """The loads into the same slot that come straight before `op`, or after it, nearest first."""
+    block, found = statements(op.operation.block), []
+    for operation in block[block.index(op.operation) :: step][1:] if isinstance(producer(op.signal), ops.Put) else ():
+        if isinstance(other := as_tile_op(operation), ops.SignallingLoad) and other.signal == op.signal:
+            found.append(other)
+        elif other is None or not other.is_pure:
+            break
+    return found
+
+
 @pattern(ops.TmaLoad, ops.BulkLoad)
-def lower_load(op: ops.TmaLoad | ops.BulkLoad, ctx: Context) -> None:
-    """Every block expects all the bytes, also those that others multicast to it."""
-    e, (barrier, arrives) = ctx.e, signalled_by(op, ctx)
-    size = e.constant(_byte_count(op))
+def lower_load(op: ops.SignallingLoad, ctx: Context) -> None:
+    """The last of a run of loads issues them all. Every block expects all the bytes, also those multicast to it."""
+    if _neighbours(op, 1):
+        return
+    e, (barrier, arrives), loads = ctx.e, signalled_by(op, ctx), [*reversed(_neighbours(op, -1)), op]
 
     def issue() -> None:
-        nvvm.mbarrier_expect_tx(barrier.pointer(e), size)
-        if isinstance(op, ops.BulkLoad):
-            source = memory_of(op.source, ctx).address([ctx.integer(coord) for coord in op.coords]).pointer(e)
-            target = _start_of(memory_of(op.target, ctx), [0] * len(op.coords))
-            nvvm.cp_async_bulk_shared_cluster_global(target, source, barrier.pointer(e), size)
-        else:
-            shares = ctx.kernel.cluster_size if op.multicast else 1
-            for pointer, coords in _boxes(op, ctx, shares):
-                load_box(op, pointer, coords, e.constant((1 << shares) - 1, 16) if op.multicast else None)
+        nvvm.mbarrier_expect_tx(barrier.pointer(e), e.constant(sum(map(_byte_count, loads))))
+        for load in loads:
+            with ir.Location.file(*source_lines(load.operation.location)[0]):
+                _load_boxes(load, barrier, ctx) if isinstance(load, ops.TmaLoad) else _load_row(load, barrier, ctx)
         if arrives:
             barrier.arrive(e)
 
-    def load_box(op: ops.TmaLoad, pointer: ir.Value, coords: list[Number], mask: ir.Value | None) -> None:
+    ctx.as_leader(issue)
+
+
+def _load_row(op: ops.SignallingLoad, barrier: Mbarrier, ctx: Context) -> None:
+    e, target = ctx.e, _start_of(memory_of(op.target, ctx), [0] * len(op.coords))
+    source = memory_of(op.source, ctx).address([ctx.integer(coord) for coord in op.coords]).pointer(e)
+    nvvm.cp_async_bulk_shared_cluster_global(target, source, barrier.pointer(e), e.constant(_byte_count(op)))
+
+
+def _load_boxes(op: ops.TmaLoad, barrier: Mbarrier, ctx: Context) -> None:
+    e, shares = ctx.e, ctx.kernel.cluster_size if op.multicast else 1
+    mask = e.constant((1 << shares) - 1, 16) if op.multicast else None
+    for pointer, coords in _boxes(op, ctx, shares):
         if ctx.target.has(Feature.MULTICAST):
             (box, descriptor), (group, index) = _for_nvgpu(op, pointer, ctx), barrier.in_group(e)
-            nvgpu.tma_async_load(
-                box, group, descriptor, [nvgpu_values.index(e, c) for c in coords], index, multicast_mask=mask
-            )
+            at = [nvgpu_values.index(e, coord) for coord in coords]
+            nvgpu.tma_async_load(box, group, descriptor, at, index, multicast_mask=mask)
         else:  # NVGPU names only the cluster's memory, which is slow on such targets
             where = ctx.tensor_maps[tensor_map_of(op)], [value_of(e, coord) for coord in coords]
             nvvm.cp_async_bulk_tensor_shared_cluster_global(pointer, *where, barrier.pointer(e), [], is_cta_only=True)
-
-    ctx.as_leader(issue)
 
 
 @pattern(ops.TmaStore)
