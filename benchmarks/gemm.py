@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 
 import tilewright as tw
-from tilewright.ops.fp8_gemm import compile_for
+from tilewright.ops.gemm.dense import compile_for
 
 SHAPES = [(4096, 24576, 1536), (4096, 32768, 512), (4096, 7168, 16384), (4096, 4096, 7168), (4096, 7168, 2048)]
 TOLERANCE = 3e-3

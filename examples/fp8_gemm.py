@@ -5,7 +5,7 @@ import contextlib
 import torch
 
 import tilewright as tw
-from tilewright.ops.fp8_gemm import compile_for
+from tilewright.ops.gemm.dense import compile_for
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 m, n, k = (4096, 7168, 2048) if device == "cuda" else (300, 200, 400)

@@ -1,5 +1,7 @@
 """The kernel library. Every kernel in it is written in the public language."""
 
-from tilewright.ops.fp8_gemm import fp8_gemm_nt
+from tilewright.ops import gemm
+from tilewright.ops.gemm import *  # noqa: F403
 
-__all__ = ["fp8_gemm_nt"]
+__all__: list[str] = []
+__all__ += gemm.__all__

@@ -1,0 +1,1 @@
+"""Stand-ins for other kernel libraries, under their names and signatures."""

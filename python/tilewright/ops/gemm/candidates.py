@@ -1,0 +1,66 @@
+"""The tilings that a target's registers and shared memory allow."""
+
+import functools
+from dataclasses import replace
+
+from tilewright.language.host import cdiv
+from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
+from tilewright_dialect.targets import Feature, Target
+
+_MAX_STAGES = 16
+_STAGING_BYTES = 2 << 10  # for each warp's share of the output
+_RESERVED_BYTES = 2 << 10  # for mbarriers and padding
+_SCALES_ALIGNMENT = 128
+
+
+def _tile(rows: int, columns: int, warps: int = 8, bands: tuple[int, int] = (1, 1), depth: int = 1) -> Tiling:
+    return Tiling(rows, columns, 0, warps, bands, depth)
+
+
+def _swapped(rows: int, columns: int, depth: int) -> Tiling:
+    return Tiling(rows, columns, 0, min(columns // 16, 8), depth=depth, swapped=True)
+
+
+def _for_wgmma(span: int) -> list[Tiling]:
+    shapes = [_tile(128, columns) for columns in (128, 112, 96, 64)]
+    shapes += [_tile(64, columns, 4, depth=2) for columns in (64, 32, 16)] + [_tile(64, 128, 4), _tile(64, 112, 4)]
+    shapes += [_swapped(rows, columns, 2) for rows in (16, 32) for columns in (128, 64)]
+    if span == 0:
+        return [_tile(128, 256), _tile(128, 192), _tile(128, 144), *shapes]
+    if span == 1:
+        return shapes
+    return [_tile(256, 128, bands=(2, 1)), _tile(128, 256, bands=(1, 2)), _tile(128, 192), _tile(128, 144), *shapes]
+
+
+def _for_tensor_memory(span: int) -> list[Tiling]:
+    widest = [_tile(128, 256)] if span == 0 else []
+    return [*widest, _tile(128, 128), _tile(128, 64), _swapped(64, 128, 1), _swapped(16, 128, 1), _swapped(16, 64, 1)]
+
+
+def _for_mma_sync(span: int) -> list[Tiling]:
+    """Operands pass through registers, which leaves room for the scratch of only half a large tile."""
+    largest = _tile(128, 128, bands=(1, 2) if span else (1, 1))
+    return [largest, _tile(64, 128), _tile(64, 64, 4), _tile(16, 128, 4), _tile(16, 32, 4)]
+
+
+def with_most_stages(tiling: Tiling, span: int, target: Target) -> Tiling:
+    slot = (tiling.rows + tiling.columns) * BLOCK_BYTES * tiling.depth
+    for count in (tiling.rows, tiling.scales_of_b(span)) if span else ():
+        slot += cdiv(4 * count * tiling.depth, _SCALES_ALIGNMENT) * _SCALES_ALIGNMENT
+    is_staged = target.has(Feature.TMA) and not tiling.swapped
+    room = target.shared_bytes - _RESERVED_BYTES - is_staged * tiling.warps * _STAGING_BYTES
+    return replace(tiling, stages=min(room // slot, _MAX_STAGES))
+
+
+@functools.cache
+def candidates(span: int, target: Target) -> list[Tiling]:
+    """`span` is how many rows of B one scale serves, or 0 without scales."""
+    if target.has(Feature.TENSOR_MEMORY):
+        shapes = _for_tensor_memory(span)
+        shapes += [replace(each, cluster=(2, 1)) for each in shapes if each.rows == 128]  # these become block pairs
+    elif target.has(Feature.WGMMA):
+        shapes = _for_wgmma(span)
+        shapes += [replace(each, cluster=(1, 2), sweep=4) for each in shapes if each.rows >= 128]
+    else:
+        shapes = [replace(each, loaders=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span)]
+    return [with_most_stages(each, span, target) for each in shapes]

@@ -1,0 +1,71 @@
+"""What the GEMMs ask of their arguments. Nothing is written before all of it holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright.language.host import cdiv
+from tilewright.ops.gemm.tiling import SCALE_BLOCK
+from tilewright.runtime.arrays import Array, describe_array
+
+FP8 = ("float8_e4m3fn", "float8_e5m2")
+HALVES = ("bfloat16", "float16")
+OUTPUTS = (*HALVES, "float32")
+INDICES = ("int32", "int64")
+
+
+def pair(name: str, operand: Any) -> Any:
+    if not isinstance(operand, tuple | list) or len(operand) != 2:
+        raise TypeError(f"argument '{name}' is a {type(operand).__name__}; pass the pair ({name}, {name}_scales)")
+    return operand
+
+
+def span_of_b(recipe: Any, recipe_a: Any = None, recipe_b: Any = None) -> int:
+    """How many rows of B one of its scales serves."""
+    if recipe_a is None and recipe_b is None:
+        if recipe is None:
+            return SCALE_BLOCK
+        if isinstance(recipe, tuple | list) and tuple(recipe) in ((1, 1, SCALE_BLOCK), (1, SCALE_BLOCK, SCALE_BLOCK)):
+            return int(recipe[1])
+        raise ValueError(f"recipe={recipe!r} is not supported; pass (1, 128, 128) or (1, 1, 128)")
+    if recipe is not None or recipe_a is None or recipe_b is None:
+        raise ValueError("recipe_a and recipe_b go together and replace recipe; pass either both, or recipe alone")
+    if not isinstance(recipe_a, tuple | list) or tuple(recipe_a) != (1, SCALE_BLOCK):
+        raise ValueError(f"recipe_a={recipe_a!r} is not supported; pass (1, 128)")
+    if not isinstance(recipe_b, tuple | list) or tuple(recipe_b) not in ((1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)):
+        raise ValueError(f"recipe_b={recipe_b!r} is not supported; pass (128, 128) or (1, 128)")
+    return int(recipe_b[0])
+
+
+def check_hints(compiled_dims: Any, alpha: Any = None, epilogue: Any = None) -> None:
+    if not isinstance(compiled_dims, str) or compiled_dims.strip("mnk"):
+        raise ValueError(f"compiled_dims={compiled_dims!r} does not name sizes; pass letters from 'mnk'")
+    if alpha is not None:
+        raise ValueError("alpha is not supported; leave it out, and multiply the scales or the result by it")
+    if epilogue is not None:
+        raise ValueError("epilogue is not supported; leave it out, and apply it to the result")
+
+
+class Shapes:
+    """Checks arrays one after another against axes named by letters. The first to have an axis fixes its extent."""
+
+    def __init__(self, extents: Mapping[str, int] | None = None) -> None:
+        self.extents = dict(extents or {})
+        self.arrays: dict[str, Array] = {}  # by how errors refer to them
+
+    def check(self, name: str, value: object, dtypes: tuple[str, ...], axes: Sequence[str], **blocks: int) -> Array:
+        """`blocks` has, for some axes, how many elements share one of this array's."""
+        what = f"argument '{name}'"
+        array = self.arrays[what] = describe_array(what, value)
+        if array.dtype_name not in dtypes:
+            raise TypeError(f"{what} has dtype {array.dtype_name}; convert it to {' or '.join(dtypes)}")
+        steps = [blocks.get(axis, 1) for axis in axes]
+        form = ", ".join(axis if step == 1 else f"cdiv({axis}, {step})" for axis, step in zip(axes, steps, strict=True))
+        if len(array.shape) != len(axes):
+            raise ValueError(f"{what} has shape {array.shape}; pass one of rank {len(axes)}, as [{form}]")
+        known = ", ".join(f"{axis} = {self.extents[axis]}" for axis in axes if axis in self.extents)
+        for axis, extent in zip(axes, array.shape, strict=True):
+            self.extents.setdefault(axis, extent)
+        expected = tuple(cdiv(self.extents[axis], step) for axis, step in zip(axes, steps, strict=True))
+        if array.shape != expected:
+            raise ValueError(f"{what} has shape {array.shape}, but with {known} it must be {expected}; pass [{form}]")
+        return array

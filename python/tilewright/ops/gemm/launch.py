@@ -1,0 +1,143 @@
+"""From a call to a launch. The checks and the choice of tiles are made once for each form of arguments."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.gemm import checks, settings, walks
+from tilewright.ops.gemm.cost_model import Workload, choose_tiling
+from tilewright.ops.gemm.kernel import gemm_kernel
+from tilewright.ops.gemm.tiling import SCALE_BLOCK
+from tilewright.runtime.arrays import ALIGNMENT, Array
+from tilewright.runtime.devices import destination
+from tilewright.runtime.fingerprints import READERS
+from tilewright.runtime.launchable import Recent
+from tilewright.runtime.simulation import active
+from tilewright_dialect.targets import Feature, Target
+
+Tensors = Sequence[Any]  # the kernel's: a, a_scales, b, b_scales, c, d, layout
+_C, _D = 4, 5
+
+
+class Form(NamedTuple):
+    """All of a call but its tensors. Their axes are named by letters: G counts the groups, and S scales along K."""
+
+    walk: walks.Walk
+    a: str
+    b: str
+    d: str
+    span: int  # rows of B that one scale serves; 0 for operands without scales
+    layout: tuple[str, str] | None = None  # that argument's name, and its axis
+    expected_m: int | None = None  # in a group
+    extents: tuple[tuple[str, int], ...] = ()  # that other arguments have fixed
+
+
+class Plan(NamedTuple):
+    kernel: tw.Kernel
+    blocks: int
+    adapters: tuple[tuple[int, Callable[[Any], Any]], ...]  # positions, and what makes the kernel's argument of each
+
+    def arguments(self, tensors: Tensors) -> Tensors:
+        adapted = list(tensors)
+        for position, adapter in self.adapters:
+            adapted[position] = adapter(adapted[position])
+        return adapted
+
+
+_plans: Recent[Plan] = Recent()
+
+
+def run(form: Form, *tensors: Any) -> None:
+    simulated, c, d = active(), tensors[_C], tensors[_D]
+    try:
+        in_place = c is not None and (c is d or READERS[type(c)](c) == READERS[type(d)](d))
+        kinds = [None if each is None else READERS[type(each)](each)[1] for each in tensors]
+    except (TypeError, ValueError, RuntimeError):
+        _check(form, tensors)  # which says what is wrong with which
+        raise
+    key = form, in_place, settings.current, simulated and simulated.target.name, *kinds
+    kernel, blocks, adapters = plan = _plans.get(key) or _plans.remember(key, make_plan(form, tensors, in_place))
+    kernel[blocks](*(plan.arguments(tensors) if adapters else tensors))
+
+
+def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
+    shapes, now = _check(form, tensors), settings.current
+    _, target, sm_count = destination(shapes.arrays)
+    sm_count = min(now.sm_count or sm_count, sm_count)
+    work = _workload(form, shapes, now.alignment, in_place)
+    tiling = choose_tiling(work, target, sm_count)
+    kernel = gemm_kernel(form.walk, tiling, form.span, in_place)
+    adapters: list[tuple[int, Callable[[Any], Any]]] = [(_C, _nothing)] if in_place else []
+    for position, name, axes in ((0, "a", form.a), (2, "b", form.b)):
+        if axes[-1] != "K":
+            adapters += [(position, _transposed), (position + 1, _transposed)][: 1 + bool(form.span)]
+        if not _loads_quickly(shapes.arrays[f"argument '{name}'"], axes, target):
+            adapters.append((position, _repacked))
+    if form.walk is walks.dense:
+        sm_count = min(sm_count, work.clusters(tiling) * tiling.blocks)
+    blocks = 0 if shapes.arrays["argument 'd'"].is_empty else sm_count // tiling.blocks * tiling.blocks
+    return Plan(kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH)), blocks, tuple(adapters))
+
+
+def _check(form: Form, tensors: Tensors) -> checks.Shapes:
+    a, a_scales, b, b_scales, c, d, layout = tensors
+    shapes = checks.Shapes(dict(form.extents))
+    first = shapes.check("a", a, checks.FP8 if form.span else checks.HALVES, form.a)
+    shapes.check("b", b, checks.FP8 if form.span else (first.dtype_name,), form.b)
+    if form.span:
+        along_k = "S" if isinstance(form.walk, walks.AlongK) else "K"  # each such group rounds up for itself
+        shapes.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
+        shapes.check("b_scales", b_scales, ("float32",), form.b.replace("K", along_k), K=SCALE_BLOCK, N=form.span)
+    shapes.check("d", d, checks.OUTPUTS, form.d)
+    if c is not None:
+        shapes.check("c", c, checks.OUTPUTS, form.d)
+    if form.layout:
+        shapes.check(form.layout[0], layout, checks.INDICES, form.layout[1])
+    return shapes
+
+
+def _workload(form: Form, shapes: checks.Shapes, alignment: int, in_place: bool) -> Workload:
+    m, n, k = (shapes.extents[axis] for axis in "MNK")
+    groups = max(shapes.extents.get("G", 1), 1)
+    if isinstance(form.walk, walks.AlongK):
+        k = tw.cdiv(k, groups)
+    elif "G" in form.b:
+        most = m if "G" in form.a else tw.cdiv(m, groups)
+        m = min(form.expected_m or most, m)
+    a, d = (shapes.arrays[f"argument '{name}'"] for name in "ad")
+    return Workload(
+        m,
+        n,
+        k * a.dtype.itemsize,
+        form.span,
+        d.dtype.itemsize * (2 if in_place else 1),
+        groups,
+        alignment if form.walk is walks.contiguous else 0,
+        is_ragged="G" in form.b and form.walk is not walks.contiguous,
+    )
+
+
+def _loads_quickly(operand: Array, axes: str, target: Target) -> bool:
+    """Only the products of tensor memory take FP8 whose neighbours in memory are not neighbours along K."""
+    unit = operand.unit_axis
+    lies_either_way = operand.dtype.itemsize == 2 or target.has(Feature.TENSOR_MEMORY)
+    suits = unit is not None and (axes[unit] == "K" or (lies_either_way and axes[unit] != "G"))
+    return operand.is_empty or (suits and operand._replace(address=0).is_aligned(unit))
+
+
+def _nothing(tensor: Any) -> None:
+    return None
+
+
+def _transposed(tensor: Any) -> Any:
+    return tensor.mT
+
+
+def _repacked(operand: Any) -> Any:
+    """A copy with aligned rows along K, which repays its cost many times. NumPy's arrays are only ever simulated."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(operand, torch.Tensor)):
+        return operand
+    *outer, k = operand.shape
+    return operand.new_empty((*outer, tw.cdiv(k, ALIGNMENT) * ALIGNMENT))[..., :k].copy_(operand.detach())

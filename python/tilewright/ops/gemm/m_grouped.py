@@ -1,0 +1,132 @@
+"""GEMMs in which each group of A's rows has a B of its own, as the experts of a layer do."""
+
+from typing import Any
+
+from tilewright.ops.gemm import settings, walks
+from tilewright.ops.gemm.checks import check_hints, pair, span_of_b
+from tilewright.ops.gemm.dense import Scaled
+from tilewright.ops.gemm.launch import Form, run
+
+
+def _contiguous(b_axes: str, span: int, has_ends: bool, zeroes_gaps: bool, expected_m: int | None) -> Form:
+    if not has_ends:
+        if expected_m is not None:
+            raise ValueError("expected_m_for_psum_layout is given without use_psum_layout=True; pass both or neither")
+        return Form(walks.contiguous, "MK", b_axes, "MN", span, ("grouped_layout", "M"))
+    if expected_m is not None:
+        expected_m = settings.checked_integer("expected_m_for_psum_layout", expected_m)
+    walk = walks.RowEnds(settings.current.alignment, bool(zeroes_gaps))
+    return Form(walk, "MK", b_axes, "MN", span, ("grouped_layout", "G"), expected_m)
+
+
+def _masked(span: int, expected_m: int) -> Form:
+    rows = max(settings.checked_integer("expected_m", expected_m), 1)
+    return Form(walks.masked, "GMK", "GNK", "GMN", span, ("masked_m", "G"), rows)
+
+
+def m_grouped_fp8_gemm_nt_contiguous(
+    a: Scaled,
+    b: Scaled,
+    d: Any,
+    grouped_layout: Any,
+    recipe: tuple[int, int, int] | None = None,
+    recipe_a: tuple[int, int] | None = None,
+    recipe_b: tuple[int, int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+    use_psum_layout: bool = False,
+    ensure_zero_padding: bool = True,
+    expected_m_for_psum_layout: int | None = None,
+    epilogue: None = None,
+) -> None:
+    """Writes `d[r] = A[r] B[grouped_layout[r]]^T` for A as [M, K] and B as [G, N, K], and zeros where that is -1.
+
+    Each group starts on a multiple of `get_mk_alignment_for_contiguous_layout()`. With `use_psum_layout`,
+    `grouped_layout` has the row at which each group ends; the rows up to the next such multiple are zeroed if
+    `ensure_zero_padding`, and no others are written. Scales are as for `fp8_gemm_nt`.
+    """
+    check_hints(compiled_dims, None, epilogue)
+    span = span_of_b(recipe, recipe_a, recipe_b)
+    form = _contiguous("GNK", span, use_psum_layout, ensure_zero_padding, expected_m_for_psum_layout)
+    run(form, *pair("a", a), *pair("b", b), None, d, grouped_layout)
+
+
+def m_grouped_fp8_gemm_nn_contiguous(
+    a: Scaled,
+    b: Scaled,
+    d: Any,
+    grouped_layout: Any,
+    recipe: tuple[int, int, int] | None = None,
+    recipe_a: tuple[int, int] | None = None,
+    recipe_b: tuple[int, int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+    use_psum_layout: bool = False,
+    ensure_zero_padding: bool = True,
+    epilogue: None = None,
+) -> None:
+    """As `m_grouped_fp8_gemm_nt_contiguous`, for B as [G, K, N]."""
+    check_hints(compiled_dims, None, epilogue)
+    form = _contiguous("GKN", span_of_b(recipe, recipe_a, recipe_b), use_psum_layout, ensure_zero_padding, None)
+    run(form, *pair("a", a), *pair("b", b), None, d, grouped_layout)
+
+
+def m_grouped_fp8_gemm_nt_masked(
+    a: Scaled,
+    b: Scaled,
+    d: Any,
+    masked_m: Any,
+    expected_m: int,
+    recipe: tuple[int, int, int] | None = None,
+    recipe_a: tuple[int, int] | None = None,
+    recipe_b: tuple[int, int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+    epilogue: None = None,
+) -> None:
+    """Writes `d[g, r] = A[g, r] B[g]^T` for each r below `masked_m[g]`, and no other row.
+
+    A is [G, M, K] and B [G, N, K], with scales as for `fp8_gemm_nt`. `expected_m`, a typical count, only steers speed.
+    """
+    check_hints(compiled_dims, None, epilogue)
+    run(_masked(span_of_b(recipe, recipe_a, recipe_b), expected_m), *pair("a", a), *pair("b", b), None, d, masked_m)
+
+
+def m_grouped_bf16_gemm_nt_contiguous(
+    a: Any,
+    b: Any,
+    d: Any,
+    grouped_layout: Any,
+    compiled_dims: str = "nk",
+    use_psum_layout: bool = False,
+    ensure_zero_padding: bool = True,
+    expected_m_for_psum_layout: int | None = None,
+    epilogue: None = None,
+) -> None:
+    """As `m_grouped_fp8_gemm_nt_contiguous`, for bfloat16 or float16 operands without scales."""
+    check_hints(compiled_dims, None, epilogue)
+    form = _contiguous("GNK", 0, use_psum_layout, ensure_zero_padding, expected_m_for_psum_layout)
+    run(form, a, None, b, None, None, d, grouped_layout)
+
+
+def m_grouped_bf16_gemm_nn_contiguous(
+    a: Any,
+    b: Any,
+    d: Any,
+    grouped_layout: Any,
+    compiled_dims: str = "nk",
+    use_psum_layout: bool = False,
+    ensure_zero_padding: bool = True,
+    epilogue: None = None,
+) -> None:
+    """As `m_grouped_bf16_gemm_nt_contiguous`, for B as [G, K, N]."""
+    check_hints(compiled_dims, None, epilogue)
+    run(_contiguous("GKN", 0, use_psum_layout, ensure_zero_padding, None), a, None, b, None, None, d, grouped_layout)
+
+
+def m_grouped_bf16_gemm_nt_masked(
+    a: Any, b: Any, d: Any, masked_m: Any, expected_m: int, compiled_dims: str = "nk", epilogue: None = None
+) -> None:
+    """As `m_grouped_fp8_gemm_nt_masked`, for bfloat16 or float16 operands without scales."""
+    check_hints(compiled_dims, None, epilogue)
+    run(_masked(0, expected_m), a, None, b, None, None, d, masked_m)

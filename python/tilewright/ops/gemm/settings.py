@@ -1,0 +1,63 @@
+"""The process-wide switches of the GEMMs."""
+
+import operator
+from typing import Any, NamedTuple
+
+from tilewright.runtime.devices import destination
+
+DEFAULT_ALIGNMENT = 128
+_ALIGNMENT_STEP = 16
+
+
+class Settings(NamedTuple):
+    sm_count: int = 0  # 0: all
+    pdl: bool = False
+    alignment: int = DEFAULT_ALIGNMENT
+
+
+current = Settings()
+
+
+def _change(**changes: Any) -> None:
+    global current
+    current = current._replace(**changes)
+
+
+def checked_integer(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name}={value!r} is not an integer; pass one")
+    if (number := operator.index(value)) < least:
+        raise ValueError(f"{name}={number} is too small; pass at least {least}")
+    return number
+
+
+def set_num_sms(num_sms: int) -> None:
+    """Lets the GEMMs use only so many SMs, to leave the others to communication. 0 means all."""
+    if (count := checked_integer("num_sms", num_sms)) and count > (most := destination({}).sm_count):
+        raise ValueError(f"num_sms={count} is more than the device has; choose from 1 to {most}, or 0 for all")
+    _change(sm_count=count)
+
+
+def get_num_sms() -> int:
+    """How many SMs the GEMMs use on the current device."""
+    return current.sm_count or destination({}).sm_count
+
+
+def set_pdl(enable: bool) -> None:
+    """Lets each GEMM start while the kernel before it in the stream is finishing, on GPUs that can."""
+    _change(pdl=bool(enable))
+
+
+def get_pdl() -> bool:
+    return current.pdl
+
+
+def set_mk_alignment_for_contiguous_layout(alignment: int) -> None:
+    """Each group of a contiguous layout starts on a multiple of this."""
+    if (count := checked_integer("alignment", alignment, _ALIGNMENT_STEP)) % _ALIGNMENT_STEP:
+        raise ValueError(f"alignment={count} is not supported; pass a multiple of {_ALIGNMENT_STEP}")
+    _change(alignment=count)
+
+
+def get_mk_alignment_for_contiguous_layout() -> int:
+    return current.alignment

@@ -1,0 +1,27 @@
+"""Lets the GEMMs' tests import the module beside them, and undoes what they do to the settings."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tilewright.ops.gemm import launch, settings
+from tilewright.runtime.launchable import Recent
+
+sys.path.append(str(Path(__file__).parent))
+
+
+@pytest.fixture(autouse=True)
+def _default_settings(monkeypatch):
+    monkeypatch.setattr(settings, "current", settings.Settings())
+
+
+@pytest.fixture
+def use_tiling(monkeypatch):
+    """Overrules the cost model, which would give small problems only small tiles."""
+
+    def use(tiling):
+        monkeypatch.setattr(launch, "_plans", Recent())
+        monkeypatch.setattr(launch, "choose_tiling", lambda *_: tiling)
+
+    return use
