@@ -200,3 +200,20 @@ def test_a_multiply_and_an_add_give_the_same_bits_on_tiles_and_scalars(backend, 
     x, out = (1 + rng.uniform(0, 1e-3, 8)).astype(np.float32), np.zeros((2, 8), np.float32)
     backend.launch(both[1], x, out)
     np.testing.assert_array_equal(out, [(x.astype(np.float64) ** 2 - 1).astype(np.float32)] * 2)
+
+
+@pytest.mark.parametrize("name", ["uint32", "uint64"])
+def test_division_by_a_divisor_that_is_used_again_and_again(backend, name):
+    @tw.kernel
+    def divide(x, out, counted):
+        divisor = tw.load(x, (tw.block_id(0),))
+        for i in range(len(x)):
+            tw.store(counted, (tw.block_id(0), i), i.to(x.dtype) % (divisor | 1))
+        for which, result in enumerate(divmod(tw.load(x, (0,), (8,)), divisor)):
+            tw.store(out, (which, tw.block_id(0), 0), result)
+
+    most = np.iinfo(name).max
+    x = np.array([1, 2, 3, 641, most // 2, most // 2 + 1, most - 1, most], name)
+    backend.launch(divide[8], x, out := np.zeros((2, 8, 8), name), counted := np.zeros((8, 8), name))
+    np.testing.assert_array_equal(out, np.divmod(x, x[:, None]))
+    np.testing.assert_array_equal(counted, np.arange(8, dtype=name) % (x[:, None] | 1))

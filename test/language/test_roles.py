@@ -100,3 +100,22 @@ def test_a_multicast_copy_reaches_every_block_of_the_cluster(backend, rng):
     x, out = rng.normal(size=(100, 64)).astype(np.float16), np.zeros((2, 100, 64), np.float16)
     backend.launch(share, x, out)
     np.testing.assert_array_equal(out, [x, x])
+
+
+def test_code_before_inside_and_after_a_loop_around_the_roles(backend, rng):
+    @tw.kernel
+    def rounds(x, out):
+        first, buffer = tw.load(x, (0, 0), (64,)), tw.shared((64,), x.dtype)
+        for i in range(len(x)):
+            tw.store(buffer, (0,), row := tw.load(x, (i, 0), (64,)))
+            top = tw.max(row)
+            with tw.role(warps=1):
+                tw.store(out, (0, i, 0), tw.load(buffer, (0,), (64,)) + top)
+            with tw.role(warps=2):
+                tw.store(out, (1, i, 0), tw.load(buffer, (0,), (64,)) - top)
+        tw.store(out, (2, 0, 0), first + tw.load(out, (0, 0, 0), (3, 64)))
+
+    x, out = rng.integers(0, 99, (3, 64), np.int32), np.zeros((3, 3, 64), np.int32)
+    backend.launch(rounds[1], x, out)
+    top = x.max(1, keepdims=True)
+    np.testing.assert_array_equal(out, [x + top, x - top, x[0] + x + top])

@@ -129,3 +129,12 @@ def test_a_product_feeds_a_scale_a_reduction_and_another_product(backend, rng):
     backend.launch(chain[1], a.astype(np.float16), out)
     scores = 3 * a @ a.T
     np.testing.assert_array_equal(out, (scores - scores.max(1, keepdims=True)) @ a + 1)
+
+
+def test_a_reduction_over_three_warps_stays_inside_its_buffer(backend, rng):
+    @tw.kernel(warps=3)
+    def least(x, out):
+        tw.store(out, (0,), tw.min(tw.load(x, (0,), (96,))))
+
+    backend.launch(least[1], x := rng.random(96, np.float32), out := np.zeros(1, np.float32))
+    assert out[0] == x.min()

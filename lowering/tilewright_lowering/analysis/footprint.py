@@ -2,6 +2,7 @@
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import Op, producer
+from tilewright_dialect.shared_layout import CHUNK_BYTES
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.placement import tile_ops
@@ -37,7 +38,8 @@ def size_of(op: Op) -> int:
         case ops.RingBuffer():
             return copy_stride(op) * ring_of(op).stages
         case ops.Shared():
-            return copy_stride(op) * warps_at(op.operation) if op.per_warp else op.layout.size
+            whole_vectors = round_up(op.layout.size, CHUNK_BYTES)  # LLVM may widen a load of three words to four
+            return copy_stride(op) * warps_at(op.operation) if op.per_warp else whole_vectors
         case ops.Ring():
             return 2 * op.stages * MBARRIER_BYTES
     return MBARRIER_BYTES if isinstance(op, ops.Mbarrier | ops.TensorPool) else 0

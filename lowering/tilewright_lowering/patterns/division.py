@@ -39,8 +39,8 @@ def _by_reciprocal(e: Emitter, x: ir.Value, y: ir.Value, wants_quotient: bool) -
     """Only the reciprocal takes a division, and LLVM hoists it. The estimate falls short by at most one."""
     bits = ir.IntegerType(x.type).width
     reciprocal = e.binary("udiv", e.constant(-1, bits), e.binary("intr.umax", y, e.constant(1, bits)))
-    product = e.binary("mul", *(e.convert("zext", factor, e.integer_type(2 * bits)) for factor in (x, reciprocal)))
-    estimate = e.convert("trunc", e.binary("lshr", product, e.constant(bits, 2 * bits)), x.type)
+    # Not as a wider product: loop optimisation turns that into a 128-bit division, which the back end lacks.
+    estimate = e.intrinsic(f"llvm.nvvm.mulhi.{'ull' if bits == 64 else 'ui'}", x.type, x, reciprocal)
     rest = e.binary("sub", x, e.binary("mul", estimate, y))
     is_short = e.compare("uge", rest, y)
     if wants_quotient:

@@ -86,7 +86,8 @@ def _check_outside(private: list[Op], roles: list[Role]) -> None:
                 cause="in a kernel with roles, this code would wait for a role that shares its warps",
                 remedy="give it a role of its own, with `with tw.role(warps=...)`",
             )
-        statement = next((o for o in (op.operation, *ancestors(op.operation)) if o.block == first.block), None)
+        around = (op.operation, *ancestors(op.operation))
+        statement = next((o for o in around if o.parent and o.block == first.block), None)
         is_between = statement and first.is_before_in_block(statement) and statement.is_before_in_block(last)
         if is_between and any(op.memory_uses()) and not op.is_removable:
             raise op.error(
