@@ -155,6 +155,23 @@ PIPELINES = {
         )
         + f"<<bar.sync 0;|race>> {neighbour(32)}"
     ),
+    "a count that is too low": program(
+        f"""{init("<<4~3|race>>")} {PUT} bar.sync 0; {GET} {PROXY} bar.warp.sync -1; elect.sync _|%p0, -1;
+        @%p0 mbarrier.arrive.shared.b64 _, [%bar]; @%first bra REFILL; ret;
+        REFILL: {wait(0)} st.shared.b32 [%tile+2032], 0;"""
+    ),
+    "lanes extend a phase that one of them ends": program(
+        f"""{init(4)} bar.sync 0; cp.async.cg.shared.global [%mine], [%my_in], 16;
+        cp.async.mbarrier.arrive.shared.b64 [%bar]; <<bar.warp.sync -1;|race>> elect.sync _|%p0, -1;
+        @%p0 mbarrier.arrive.shared.b64 _, [%bar]; {wait(0)} {neighbour(64)}"""
+    ),
+    "a second commit is never awaited": program(
+        f"""{allocate()} @!%warp0 ret; @%first mbarrier.init.shared.b64 [%bar+8], 1; bar.warp.sync -1;
+        @%first tcgen05.mma.cta_group::1.kind::f16 [%r20], %d0, %d0, 0x08040010, %p7; {COMMIT}
+        {COMMIT.replace("%bar", "%bar+8")} {wait(0)} <<{wait(0, "%bar+8")}|in-flight?>> bar.warp.sync -1;
+        @%first mbarrier.inval.shared.b64 [%bar+8]; {AFTER} tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r20, 32;""",
+        target="sm_100a",
+    ),
     "bytes expected too late": program(
         f"""{init(1)} bar.sync 0; <<@%first mbarrier.expect_tx.shared.b64 [%bar], 2048;|in-flight>>
         @%first mbarrier.arrive.shared.b64 _, [%bar];

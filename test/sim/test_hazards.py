@@ -270,6 +270,11 @@ TENSOR_STORE = f"{FILL} {PROXY} bar.sync 0; @%first cp.async.bulk.tensor.2d.glob
         (f"cvt.u64.u32 %d0, %mine; wgmma.fence.sync.aligned; {WGMMA}", "invalid", "all 128 must agree"),
         (f"{init(2)} bar.sync 0; {wait(0)}", "deadlock", "phase 0 still needs 2 of 2 arrivals and 0 bytes"),
         ("@%warp0 bar.sync 1; bar.sync 0;", "deadlock", "warp 0 of block (0, 0, 0), at bar.sync at PTX line 21: waits"),
+        (
+            f"{init(1)} @!%first ret; " + 3 * "mbarrier.arrive.expect_tx.shared.b64 %d0, [%bar], 16;",
+            "race",
+            "too many arrivals",
+        ),
         ("LOOP: bra LOOP;", "deadlock", "still running after 5000 steps"),
     ],
 )
@@ -297,9 +302,9 @@ def test_padded_four_bit_elements_take_half_of_each_16_bytes():
 
 def test_trap_names_the_source_line_through_inlining():
     body = ".loc 1 40 2\n.loc 2 7 1, function_name $L__info0, inlined_at 1 40 2\n@!%warp0 trap;"
-    (hazard,) = run(body, before='.file 1 "model.py"\n.file 2 "lib" "util.py"').hazards
+    (hazard,) = run(body, before='.file 1 "mod\\303\\250le\\".py"\n.file 2 "lib" "util.py"').hazards
     assert hazard.kind == "trap"
-    assert "(lib/util.py:7, called from model.py:40), warp 1 lane 0" in hazard.message
+    assert '(lib/util.py:7, called from mod\u00e8le".py:40), warp 1 lane 0' in hazard.message
 
 
 def test_a_hazard_in_a_loop_is_reported_once():

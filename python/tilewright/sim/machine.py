@@ -48,6 +48,7 @@ class Signal:
     barrier: "MBarrier"
     land: Callable[[], None]
     queue: Hashable = None
+    is_done_in: Callable[[Array], bool] = lambda clock: False  # whether a clock shows that only the signal is left
 
 
 class Extensible:

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.sim.clocks import FENCED_SHARED, ORDER, SIGNAL, WRITE
 from tilewright.sim.footprints import Footprint
 from tilewright.sim.lanes import WIDTH, Array, Lanes
-from tilewright.sim.machine import Block, Warpgroup
+from tilewright.sim.machine import Block, Signal, Warpgroup
 from tilewright.sim.report import Halt, Site, refusal, two_sided
 
 MAX_COUNT = (1 << 20) - 1
@@ -30,6 +30,8 @@ class MBarrier:
         self._remote_gathered: Array | None = None
         self._completed_at = [0, 0]  # the times at which the last two phases ended, latest first
         self._arrivals: list[list[tuple[Array, int]] | None] = [[], [], []]  # this phase and those two; None if async
+        self._extensions: list[tuple[Site, Array, int]] = []  # those that no due arrival is known to follow
+        self._landed: dict[Site, tuple[Signal, int]] = {}  # the latest of each instruction
         self._waiters: dict[tuple[Warpgroup, Lanes], tuple[Site, int]] = {}
 
     def __str__(self) -> str:
@@ -43,8 +45,11 @@ class MBarrier:
         if footprint.touches(self.offset, 8):
             self.overwriter = site
 
-    def gather(self, clock: Array, source: Block, has_cluster_scope: bool = False) -> None:
-        """Adds a release to the current phase. It takes ownership of `clock`."""
+    def gather(self, clock: Array, source: Block, has_cluster_scope: bool = False, is_due: bool = True) -> None:
+        """Adds a release to the current phase, which has to wait for it if `is_due`. It takes ownership of `clock`."""
+        if is_due and self._extensions:
+            left = ((site, threads[clock[ORDER, threads] < time], time) for site, threads, time in self._extensions)
+            self._extensions = [extension for extension in left if len(extension[1])]
         if source is not self.block:
             if has_cluster_scope:
                 remote = self._remote_gathered
@@ -52,22 +57,36 @@ class MBarrier:
             np.minimum(clock[WRITE], clock[FENCED_SHARED], out=clock[WRITE])
         self._gathered = np.maximum(clock, self._gathered, out=clock)
 
+    def extend(self, site: Site, threads: Array) -> None:
+        """Makes the phase wait for one more arrival from each thread. Some arrival that is due must follow this."""
+        self.pending += len(threads)
+        self._extensions.append((site, threads, self.block.cluster.time))
+
+    def receive(self, signal: Signal) -> None:
+        self.block.cluster.signals.remove(signal)
+        self._landed[signal.site] = signal, self.block.cluster.tick()
+        signal.land()
+
+    def unawaited(self, known: Array) -> list[Signal]:
+        """The signals that could still be on their way, for all that a thread with this clock knows."""
+        landed = [signal for signal, time in self._landed.values() if known[self.row, self.column] < time]
+        return landed + [signal for signal in self.block.cluster.signals if signal.barrier is self]
+
     def make_room(self, site: Site) -> None:
         """An arrival at a phase that only awaits bytes is a fault. Landing them first lets its consequences show."""
         signals = self.block.cluster.signals
         while not self.pending and (signal := next((each for each in signals if each.barrier is self), None)):
             self._report_surplus(site)
-            signals.remove(signal)
-            signal.land()
+            self.receive(signal)
 
     def arrive(self, site: Site, count: int, by: tuple[Warpgroup, Lanes] | None) -> None:
         """Counts arrivals made by some lanes, or by asynchronous work."""
-        if count > self.pending and (self.bytes_pending or self.pending <= 0):
-            self._report_surplus(site)  # the count goes below zero, and the phase never ends
-        elif count > self.pending:
-            first = self.pending
-            self.arrive(site, first, by)
-            return self.arrive(site, count - first, by)
+        if count > self.pending:
+            self._report_surplus(site)
+        while count > self.pending > 0 and not self.bytes_pending:  # otherwise it goes below zero, and the phase hangs
+            share = self.pending
+            self.arrive(site, share, None)
+            count = (count - share - 1) % (2 * max(self.expected, 1)) + 1  # only the phase's parity shows
         arrivals = self._arrivals[0]
         if by is None:
             self._arrivals[0] = None
@@ -76,7 +95,7 @@ class MBarrier:
             if arrivals is not None:
                 arrivals.append((by[1].pick(by[0].threads), self.block.cluster.time))
         self.pending -= count
-        return self._settle(site)
+        self._settle(site)
 
     def expect(self, site: Site, count: int) -> None:
         """Changes the bytes that the phase waits for; a finished copy passes a negative count."""
@@ -136,6 +155,7 @@ class MBarrier:
         self._released[self.row, self.column] = now
         self._remote_released = self._remote_gathered
         self._check_nobody_is_overtaken(site)
+        self._report_loose_extensions()
         self._completed_at = [now, self._completed_at[0]]
         self._arrivals = [[], *self._arrivals[:2]]
         self._waiters = {}
@@ -159,6 +179,17 @@ class MBarrier:
             has_met = group.last_wgmma_time > time and known.any()
             findings = group.cluster.findings
             (findings.warning if has_met else findings.hazard)("race", message, wait, site)
+
+    def _report_loose_extensions(self) -> None:
+        cluster = self.block.cluster
+        for site, threads, _ in self._extensions:
+            who = cluster.groups[threads[0] // WIDTH].who(threads[0] % WIDTH)
+            problem = (
+                f"phase {self.phase} of {self} can end before this adds to its count, and then not await the copies"
+            )
+            remedy = "follow it with the thread's own arrival, or with a barrier and then another's"
+            cluster.findings.hazard("race", f"{site}, {who}: {problem}; {remedy}", site)
+        self._extensions = []
 
     def _report_surplus(self, site: Site) -> None:
         remedy = "check the count in mbarrier.init, and wait for the phase to end before arriving for the next"

@@ -17,12 +17,14 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(text, re.ASCII | re.DOTALL)
 
 
-_STRING_OR_COMMENT = _pattern(r'"[^"\n]*+"|//[^\n]*+|/\*.*?(?:\*/|\Z)')
+_CHARACTERS = r'(?:[^"\\\n]|\\[^\n])*+'
+_ESCAPE = re.compile(rb'\\(?:([23][0-7]{2})|([\\"]))')  # control characters stay as they are written
+_STRING_OR_COMMENT = _pattern(rf'"{_CHARACTERS}"|//[^\n]*+|/\*.*?(?:\*/|\Z)')
 _SPACE = _pattern(r"[\s;]*+")
 _VERSION = _pattern(r"\.version\s+\d+\.\d+")
 _TARGET = _pattern(r"\.target\s+(sm_\d{2,3}[af]?)\b(?:\s*,\s*\w+)*+")
 _ADDRESS_SIZE = _pattern(r"\.address_size\s+(\d+)")
-_FILE = _pattern(r'\.file\s+(\d{1,9})\s+"([^"\n]*)"(?:[ \t]+"([^"\n]*)")?(?:\s*,\s*\w+)*+')
+_FILE = _pattern(rf'\.file\s+(\d{{1,9}})\s+"({_CHARACTERS})"(?:[ \t]+"({_CHARACTERS})")?(?:\s*,\s*\w+)*+')
 _LOC = _pattern(
     r"\.loc\s+(\d{1,9})\s+(\d{1,9})\s+(\d+)"
     r"(?:\s*,\s*function_name\s+[^,\n]++,\s*inlined_at\s+(\d{1,9})\s+(\d{1,9})\s+(\d+))?"
@@ -60,6 +62,11 @@ def _blank_comment(found: re.Match[str]) -> str:
     return found[0] if found[0][0] == '"' else " " + "\n" * found[0].count("\n")
 
 
+def _unescaped(text: str) -> str:
+    raw = _ESCAPE.sub(lambda found: found[2] or bytes([int(found[1], 8)]), text.encode(errors="replace"))
+    return raw.decode(errors="replace")
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
@@ -81,7 +88,7 @@ class _Parser:
                 if found[1] != "64":
                     raise refusal(self.line, f".address_size is {found[1]}", "compile for 64-bit addresses")
             elif found := self._take(_FILE):
-                module.files[int(found[1])] = "/".join(filter(None, found.groups()[1:]))
+                module.files[int(found[1])] = _unescaped("/".join(filter(None, found.groups()[1:])))
             elif found := self._take(_FUNCTION):
                 self._function(found)
             elif found := self._take(_DECLARATION):

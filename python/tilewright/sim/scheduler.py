@@ -91,8 +91,7 @@ def _wake(group: Warpgroup, timing_out: bool = False) -> bool:
 def _land(cluster: Cluster, signal: Signal) -> None:
     if signal.queue is not None:
         signal = next(earlier for earlier in cluster.signals if earlier.queue == signal.queue)
-    cluster.signals.remove(signal)
-    signal.land()
+    signal.barrier.receive(signal)
 
 
 def _run(group: Warpgroup, turn: int) -> None:

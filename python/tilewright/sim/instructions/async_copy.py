@@ -84,11 +84,12 @@ def _arrive_when_done(ins: Decoder) -> Step:
         barrier, now = use(group, site, lanes, *place_of(group, site, space, where, lanes)), group.cluster.tick()
         clock = group.knowledge.release_async(lanes, now)
         clock[COPY, lanes.pick(group.threads)] = now
-        barrier.pending += 0 if is_counted_by_init else lanes.count
+        if not is_counted_by_init:
+            barrier.extend(site, lanes.pick(group.threads))
 
         def land() -> None:
             group.state(_Copies).writes.perform(lanes.bits, now)
-            barrier.gather(clock, group.block)
+            barrier.gather(clock, group.block, is_due=is_counted_by_init)
             barrier.arrive(site, lanes.count, None)
 
         group.cluster.signals.append(Signal(site, barrier, land, queue=(group, lanes)))

@@ -88,12 +88,14 @@ def _invalidate(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         for lanes, block, offset, _ in each(group):
             _log(group, site, lanes, block, offset, STORE)
-            barrier = block.mbarriers.pop(offset, None)
-            for signal in group.cluster.signals:
-                if signal.barrier is barrier:
-                    headline = f"{barrier} is invalidated while an asynchronous operation has yet to signal it"
-                    message = two_sided(headline, str(signal.site), str(site), "a wait for that phase")
-                    group.cluster.findings.hazard("in-flight", message, signal.site, site)
+            barrier, known = block.mbarriers.pop(offset, None), group.knowledge.views.floor(lanes.bits)
+            for signal in barrier.unawaited(known) if barrier else ():
+                headline = f"{barrier} is invalidated while an asynchronous operation may have yet to signal it"
+                message = two_sided(headline, str(signal.site), str(site), "a wait for that phase")
+                findings = group.cluster.findings
+                (findings.warning if signal.is_done_in(known) else findings.hazard)(
+                    "in-flight", message, signal.site, site
+                )
 
     return step
 
@@ -113,7 +115,7 @@ def _arrive(ins: Decoder) -> Step:
             phase, count = barrier.phase, lanes.count * (1 if expects_bytes else value)
             if not 1 <= count <= MAX_COUNT:
                 group.fault("invalid", site, f"its count is {count}; use 1 to {MAX_COUNT}", lanes.first)
-            states[lanes.index] = phase << 32 | barrier.pending
+            states[lanes.index] = phase << 32 | barrier.pending & MAX_COUNT
             clock = (knowledge.release_relaxed if is_relaxed else knowledge.release)(lanes, group.cluster.tick())
             barrier.gather(clock, group.block, has_cluster_scope)
             if expects_bytes:

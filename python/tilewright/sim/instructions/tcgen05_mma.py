@@ -50,6 +50,11 @@ def _queue(cluster: Cluster) -> Deferred:
     return Deferred()
 
 
+def _last_issued(cluster: Cluster) -> dict[int, int]:
+    """When each thread issued its latest operation."""
+    return {}
+
+
 @dataclass(frozen=True)
 class _Shape:
     """A decoded instruction descriptor."""
@@ -100,7 +105,7 @@ class _Issue:
 
     def __post_init__(self) -> None:
         group = self.group
-        self.time = group.cluster.tick()
+        self.time = group.cluster.state(_last_issued)[group.base + self.lane.first] = group.cluster.tick()
         first = group.block.rank - group.block.rank % self.block_count
         self.blocks = [peer(group, self.site, first + i, self.lane) for i in range(self.block_count)]
 
@@ -305,7 +310,10 @@ def _commit(ins: Decoder) -> Step:
             barrier.gather(clock, group.block)
             barrier.arrive(site, 1, None)
 
-        cluster.signals.append(Signal(site, barrier, land, queue=(thread, barrier)))
+        last = cluster.state(_last_issued).get(thread, 0)
+        cluster.signals.append(
+            Signal(site, barrier, land, (thread, barrier), lambda known: known[TMEM_MMA, thread] >= last)
+        )
 
     def step(group: Warpgroup) -> None:
         for lane in group.lanes.singles():
