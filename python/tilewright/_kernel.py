@@ -3,7 +3,7 @@
 import functools
 import inspect
 import linecache
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Any, Self, overload
 
@@ -11,15 +11,15 @@ from tilewright.language.host import Const
 from tilewright.runtime import aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.built import Built
-from tilewright.runtime.calls import Plan, arrays_among, label
+from tilewright.runtime.calls import Call, arrays_among, label, parameter_for
 from tilewright.runtime.constants import key_of, normalised
-from tilewright.runtime.launchable import Launchable, Recent
+from tilewright.runtime.launchable import Checked, Launchable
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
 from tilewright_dialect.errors import CompileError, SourceLine
 from tilewright_dialect.targets import Target
-from tilewright_lowering.interface import Options, Parameter
+from tilewright_lowering.interface import Options
 
 
 def _lowering_options(options: KernelOptions, default: Callable[[], Target]) -> Options:
@@ -35,20 +35,14 @@ def _is_const(annotation: object, namespace: Mapping[str, object]) -> bool:
     return annotation is Const
 
 
-def _parameter(name: str, argument: Argument) -> Parameter:
-    assert argument is not None
-    if not isinstance(argument, Array):
-        return Parameter(name, argument.dtype)
-    unit_axis = argument.unit_axis
-    return Parameter(name, argument.dtype, len(argument.shape), unit_axis, argument.is_aligned(unit_axis))
-
-
 def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:
     return aliasing.identical_to_earlier({name: each for name, each in arguments.items() if isinstance(each, Array)})
 
 
 class Kernel(Launchable):
     """A function in the tile language. `kernel[grid](...)` launches it; one with a `tw.tiles` loop needs no grid."""
+
+    _chooses_code = True
 
     def __init__(self, function: Callable[..., object], options: KernelOptions) -> None:
         if not isinstance(function, FunctionType):
@@ -77,7 +71,6 @@ class Kernel(Launchable):
         self._lines = linecache.getlines(code.co_filename, function.__globals__)
         self._programs: dict[Hashable, Program] = {}
         self._built: dict[Hashable, Built] = {}
-        self._by_kinds: Recent[Program] = Recent()  # a short cut past `_program`, for calls that differ in size
 
     def options(self, **changes: Any) -> Self:
         """This kernel with other options: `target`, `warps`, `cluster`, `pdl`, `stream` and `debug`."""
@@ -94,18 +87,15 @@ class Kernel(Launchable):
     def __repr__(self) -> str:
         return f"<tw.kernel {self._signature.kernel}>"
 
-    def _plan(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Plan, Sequence[str]]:
+    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         bound = self._signature.bind(args, kwargs)
         arguments = {name: describe(what, bound[name]) for name, what in self._run_time}
-        destination, identical = devices.destination(arrays_among(arguments)), _identical(arguments)
-        setting = self._options.code_key, self._constants_key(bound), destination.device, destination.target.name
-        kinds = (setting, *[each and each.kind for each in arguments.values()], *identical.items())
-        if (program := self._by_kinds.get(kinds)) is None:
-            program = self._by_kinds.remember(kinds, self._program(bound, arguments, lambda: destination.target))
+        destination = devices.destination(arrays_among(arguments))
+        program = self._program(bound, arguments, lambda: destination.target)
         for name, other in program.aliases.items():
             if isinstance(array := arguments[name], Array) and array.writable:
                 arguments[other] = array  # a read-only view of a writable array is no obstacle
-        return Plan(program, arguments, destination.device), self._signature.names
+        return Checked(Call(program, arguments, destination.device), self._signature.names, bound)
 
     def _constants_key(self, bound: Mapping[str, object]) -> Hashable:
         return tuple([key_of(what, bound[name]) for name, what in self._constant])
@@ -126,7 +116,7 @@ class Kernel(Launchable):
     ) -> Program:
         absent = {name: None for name, argument in arguments.items() if argument is None}
         parameters = tuple(
-            _parameter(name, a) for name, a in arguments.items() if a is not None and name not in aliases
+            parameter_for(name, a) for name, a in arguments.items() if a is not None and name not in aliases
         )
         key = (options, self._options.code_key[1:], self._constants_key(bound), parameters, *aliases.items())
         if key not in self._programs:

@@ -1,76 +1,12 @@
-"""What the runtime asks of the driver, against a stand-in with two GPUs. `test_gpu.py` tries a real one."""
+"""What the runtime asks of the driver. `test_gpu.py` tries a real one."""
 
-import ctypes
-import functools
 import struct
-from types import SimpleNamespace
 
 import pytest
 from cuda.bindings import driver as cu
 
 import tilewright as tw
-from tilewright.runtime import devices, driver
 from tilewright.runtime.arrays import Array
-
-OK = cu.CUresult.CUDA_SUCCESS
-SMS, BLOCKS_PER_SM, CLUSTERS = 132, 3, 60
-ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": SMS, "OPTIN": 232448}
-
-
-class FakeDriver:
-    """The context of GPU n is the number n + 1, and so is each module and function loaded in it."""
-
-    def __init__(self):
-        self.contexts, self.launches, self.maps = [0], [], []
-        self.launch_status = self.map_status = OK
-        self.parameter_sizes = []
-
-    def __getattr__(self, name):
-        answers = {
-            "cuInit": lambda flags: (OK,),
-            "cuDeviceGetCount": lambda: (OK, 2),
-            "cuDeviceGet": lambda ordinal: (OK, ordinal),
-            "cuDeviceGetAttribute": lambda attribute, device: (OK, ATTRIBUTES[attribute.name.rpartition("_")[2]]),
-            "cuDevicePrimaryCtxRetain": lambda device: (OK, device + 1),
-            "cuCtxGetCurrent": lambda: (OK, self.contexts[-1]),
-            "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
-            "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
-            "cuModuleLoadData": lambda cubin: (OK, self.contexts[-1]),
-            "cuModuleGetFunction": lambda module, name: (OK, module),
-            "cuFuncSetAttribute": lambda function, attribute, value: (OK,),
-            "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda function, threads, shared: (OK, BLOCKS_PER_SM),
-            "cuOccupancyMaxActiveClusters": lambda function, configuration: (OK, CLUSTERS),
-            "cuGetErrorString": lambda status: (OK, b"as the driver puts it"),
-        }
-        return answers.get(name) or getattr(cu, name)
-
-    def cuTensorMapEncodeTiled(self, dtype, rank, address, extents, strides, box, *rest):
-        self.maps.append((address, *([int(n) for n in numbers] for numbers in (extents, strides, box))))
-        encoded = cu.CUtensorMap()
-        ctypes.memmove(encoded.getPtr(), struct.pack("<Q", address), 8)
-        return self.map_status, encoded
-
-    def cuLaunchKernelEx(self, configuration, function, parameters, extra):
-        pointers = (ctypes.c_void_p * len(self.parameter_sizes)).from_address(parameters)
-        self.launches.append(
-            SimpleNamespace(
-                grid=(configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ),
-                stream=int(configuration.hStream),
-                attributes={attribute.id.name: attribute.value for attribute in configuration.attrs},
-                places=(function - 1, self.contexts[-1] - 1),
-                values=[ctypes.string_at(*pair) for pair in zip(pointers, self.parameter_sizes, strict=True)],
-            )
-        )
-        return (self.launch_status,)
-
-
-@pytest.fixture
-def fake(monkeypatch):
-    monkeypatch.setattr(driver, "cu", fake := FakeDriver())
-    for module, name in (driver, "device_count"), (driver, "device"), (driver, "map_encoder"), (devices, "_gpu"):
-        monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
-    monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)
-    return fake
 
 
 def fill(x, value):
@@ -110,7 +46,7 @@ def test_tensors_on_two_gpus_are_refused(fake):
 
 
 def test_each_launch_packs_its_own_address_and_number(fake):
-    kernel, fake.parameter_sizes = tw.kernel(fill), [8, 8, 8, 4]
+    kernel = tw.kernel(fill)
     calls = [(0x1000, 0.0), (0x1000, -0.0), (0x2000, 2.5), (0x1000, 0.0)]
     for address, number in calls:
         kernel[1](vector(address), number)
@@ -122,14 +58,14 @@ def test_grids(fake):
     plain, clustered = tw.kernel(fill), tw.kernel(fill, cluster=2, pdl=True)
     for launch in plain[0], plain[3, 0], plain[4, 5], plain, clustered[0], clustered:
         launch(vector(), 1.0)
-    assert [each.grid for each in fake.launches] == [(4, 5, 1), (SMS * BLOCKS_PER_SM, 1, 1), (2 * CLUSTERS, 1, 1)]
+    assert [each.grid for each in fake.launches] == [(4, 5, 1), (132 * 3, 1, 1), (2 * 60, 1, 1)]
     cluster, early = fake.launches[-1].attributes.values()
     assert (cluster.clusterDim.x, cluster.clusterDim.y, cluster.clusterDim.z) == (2, 1, 1)
     assert early.programmaticStreamSerializationAllowed == 1 and not fake.launches[0].attributes
 
 
 def test_a_tensor_map_is_made_once_and_only_where_tma_can_serve(fake):
-    kernel, fake.parameter_sizes = tw.kernel(relay), [128] * 2 + [8] * 11
+    kernel = tw.kernel(relay)
     for source in matrix(0x1000), matrix(0x1000), matrix(0x5000), matrix(0x1000, rows=0):
         kernel[1](source, matrix(0x9000))
     assert fake.maps == [(address, [72, 20], [160], [64, 16]) for address in (0x1000, 0x9000, 0x5000)]
@@ -139,7 +75,7 @@ def test_a_tensor_map_is_made_once_and_only_where_tma_can_serve(fake):
 
 
 def test_a_map_that_the_driver_refuses_is_a_slow_path_with_a_warning(fake):
-    fake.map_status, fake.parameter_sizes = cu.CUresult.CUDA_ERROR_INVALID_VALUE, [128] * 2 + [8] * 11
+    fake.map_status = cu.CUresult.CUDA_ERROR_INVALID_VALUE
     with pytest.warns(RuntimeWarning, match="the driver makes no tensor map for a float16 array of shape"):
         tw.kernel(relay)[1](matrix(0x1000), matrix(0x9000))
     assert words(fake.launches[0].values)[-1] == 0

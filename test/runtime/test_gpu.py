@@ -81,6 +81,19 @@ def test_a_repeated_call_follows_the_current_stream():
     assert (x == 2).all()
 
 
+def test_sizes_addresses_and_numbers_may_change_from_call_to_call():
+    @tw.kernel
+    def shift(x, out, by):
+        for i in tw.tiles(tw.cdiv(len(x), 256)):
+            tw.store(out, (i * 256,), tw.load(x, (i * 256,), (256,)) + by)
+
+    x = torch.arange(5000, device="cuda")
+    for start, stop in (0, 4096), (16, 1000), (3, 777), (5, 5), (1, 2), (32, 5000):
+        out = torch.zeros_like(x)
+        shift(x[start:stop], out[start:stop], stop)
+        assert out.tolist() == [n + stop if start <= n < stop else 0 for n in range(5000)]
+
+
 @pytest.mark.filterwarnings("error:the driver makes no tensor map")
 def test_tensor_maps_follow_their_tensors():
     @tw.kernel

@@ -72,6 +72,12 @@ def windows(x):
     return np.lib.stride_tricks.as_strided(x, (8, 4), (8, 4))
 
 
+def freed():
+    tensor = torch.zeros(40, 4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 def read_only(x):
     x.flags.writeable = False
     return x
@@ -97,6 +103,13 @@ BAD_LAUNCHES = [
     (lambda x, y, out: add[2](x, y, windows(out)), ValueError, r"'out' is written, and its strides \(2, 1\) repeat"),
     (lambda x, y, out: add[2](x, y, torch.zeros(4).expand(3, 4)), ValueError, "'out' is written, and its strides"),
     (lambda x, y, out: add[2](x, y, read_only(out)), ValueError, "argument 'out' is read-only"),
+    (
+        lambda x, y, out: add[2](x, freed(), out),
+        ValueError,
+        "argument 'y' has no memory, as after its storage was freed",
+    ),
+    (lambda x, y, out: add[2](x, (1j * torch.ones(4, 4)).conj().imag, out), ValueError, "'y' is a negated view"),
+    (lambda x, y, out: add[2](x, y, out, 10**5000), ValueError, "argument 'scale' is a number of over 128 bits"),
     (lambda x, y, out: add(x, y, out), TypeError, r"add needs a grid.*add\[blocks\]"),
     (lambda x, y, out: add[1.5](x, y, out), TypeError, "the grid is 1.5"),
     (lambda x, y, out: add[-1](x, y, out), ValueError, r"the grid is \(-1, 1, 1\)"),

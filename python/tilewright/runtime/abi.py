@@ -11,7 +11,7 @@ from tilewright_dialect.dtypes import FLOAT32, DType
 from tilewright_lowering.interface import Compiled, TensorMap
 
 MAP_BYTES = 128
-_NO_MAP = bytes(MAP_BYTES)
+NO_MAP = bytes(MAP_BYTES)
 _LARGEST_EXTENT = (1 << 31) - 1024
 _STRIDE_LIMIT = 1 << 40
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
@@ -27,7 +27,7 @@ class MapRequest(NamedTuple):
     typed: bool
 
 
-def _map_request(wanted: TensorMap, array: Array) -> MapRequest | None:
+def map_request(wanted: TensorMap, array: Array) -> MapRequest | None:
     """None if TMA cannot address `array`."""
     size = array.dtype.itemsize
     shape = tuple([array.shape[axis] for axis in wanted.order])
@@ -63,47 +63,35 @@ def scalar_packer(dtype: DType) -> Callable[[Any], bytes]:
     return _float32_bytes if dtype == FLOAT32 else functools.partial(_narrow_float_bytes, dtype)
 
 
-def device_pointer(array: Array) -> Callable[[int], bytes]:
-    return _uint64
+def pointer_bytes(array: Array) -> bytes:
+    return _uint64(array.address)
 
 
-class Packer:
-    """Packs arguments that are like the given ones in all but their places: their addresses and numbers.
+def all_usable(parameters: int) -> int:
+    return (1 << min(parameters, 64)) - 1
 
-    An address must keep its remainder by `ALIGNMENT`. `mapper` and `pointer` give the functions from an address to
-    a tensor map, or to None for a map that cannot be made, and to a pointer.
-    """
 
-    def __init__(
-        self,
-        compiled: Compiled,
-        arguments: Sequence[Array | Scalar],
-        mapper: Callable[[MapRequest], Callable[[int], object]],
-        pointer: Callable[[Array], Callable[[int], object]],
-    ) -> None:
-        self._items: list[Any] = [_NO_MAP] * len(compiled.tensor_maps)
-        self._usable = (1 << min(len(arguments), 64)) - 1 if compiled.tensor_maps else None
-        self._holes: list[tuple[int, int, Callable[[Any], object]]] = []  # the item, its argument, and its maker
-        for position, wanted in enumerate(compiled.tensor_maps):
-            array = arguments[wanted.parameter]
-            assert isinstance(array, Array)
-            request = _map_request(wanted, array)
-            self._holes.append((position, wanted.parameter, mapper(request) if request else lambda address: None))
-        for index, (parameter, argument) in enumerate(zip(compiled.parameters, arguments, strict=True)):
-            make = pointer(argument) if isinstance(argument, Array) else scalar_packer(parameter.dtype)
-            self._holes.append((len(self._items), index, make))
-            self._items.append(None)
-            if isinstance(argument, Array):
-                self._items += map(_int64, argument.shape + argument.launch_strides(parameter.unit_axis))
-
-    def pack(self, places: Sequence[Any]) -> list[Any]:
-        """One item for each `.param`, given one place for each argument."""
-        items, usable = self._items.copy(), self._usable
-        for position, index, make in self._holes:
-            if (item := make(places[index])) is not None:
-                items[position] = item
-            elif usable:
-                usable &= ~(1 << index)
-        if usable is not None:
-            items.append(_uint64(usable))
-        return items
+def entry_arguments(
+    compiled: Compiled,
+    arguments: Sequence[Array | Scalar],
+    make_map: Callable[[MapRequest, int], object],
+    pointer: Callable[[Array], object],
+) -> list[Any]:
+    """One item for each `.param`. `make_map` is also given the address, and answers None if it can make no map."""
+    items: list[Any] = []
+    usable = all_usable(len(arguments))
+    for wanted in compiled.tensor_maps:
+        array = arguments[wanted.parameter]
+        assert isinstance(array, Array)
+        made = make_map(request, array.address) if (request := map_request(wanted, array)) else None
+        if made is None:
+            usable &= ~(1 << wanted.parameter)
+        items.append(NO_MAP if made is None else made)
+    for parameter, argument in zip(compiled.parameters, arguments, strict=True):
+        if isinstance(argument, Scalar):
+            items.append(scalar_packer(parameter.dtype)(argument.number))
+        else:
+            items += [pointer(argument), *map(_int64, argument.shape + argument.launch_strides(parameter.unit_axis))]
+    if compiled.tensor_maps:
+        items.append(_uint64(usable))
+    return items

@@ -30,13 +30,9 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     return sum(n for n in reaches if n < 0), sum(n for n in reaches if n > 0) + 1
 
 
-def near_distances(a: Array, b: Array) -> range:
-    """The differences of their addresses at which the first and last bytes of two such arrays would interleave."""
-    if a.is_empty or b.is_empty:
-        return range(0)
-    (a_low, a_high), (b_low, b_high) = _reach(a.shape, a.strides), _reach(b.shape, b.strides)
-    a_size, b_size = a.dtype.itemsize, b.dtype.itemsize
-    return range(b_low * b_size - a_high * a_size + 1, b_high * b_size - a_low * a_size)
+def _span(array: Array) -> tuple[int, int]:
+    size, (low, high) = array.dtype.itemsize, _reach(array.shape, array.strides)
+    return array.address + low * size, array.address + high * size
 
 
 def _may_share(a: Any, b: Any) -> bool:
@@ -49,7 +45,10 @@ def _may_share(a: Any, b: Any) -> bool:
 
 
 def share_elements(a: Array, b: Array) -> bool:
-    return _may_share(a.as_numpy(), b.as_numpy())
+    if a.is_empty or b.is_empty:
+        return False
+    (a_low, a_high), (b_low, b_high) = _span(a), _span(b)
+    return a_low < b_high and b_low < a_high and _may_share(a.as_numpy(), b.as_numpy())
 
 
 def _first_and_rest(array: Array) -> Iterator[tuple[Any, Any]]:

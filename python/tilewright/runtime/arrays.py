@@ -48,12 +48,6 @@ class Array(NamedTuple):
                 return axis
         return ones[0] if ones else axes[0] if not self.is_stepped(axes[0]) else None
 
-    @property
-    def kind(self) -> tuple[object, ...]:
-        """All that compiled code can depend on."""
-        unit_axis = self.unit_axis
-        return self.dtype_name, len(self.shape), unit_axis, self.is_aligned(unit_axis)
-
     def is_stepped(self, axis: int) -> bool:
         """Whether the stride of `axis` matters."""
         return self.shape[axis] > 1 and not self.is_empty
@@ -96,10 +90,6 @@ class Scalar(NamedTuple):
     @property
     def dtype(self) -> DType:
         return BOOL if isinstance(self.number, bool) else INT64 if isinstance(self.number, int) else FLOAT32
-
-    @property
-    def kind(self) -> type:
-        return type(self.number)
 
     def __str__(self) -> str:
         is_long = isinstance(self.number, int) and self.number.bit_length() > 128  # Python may refuse to print it

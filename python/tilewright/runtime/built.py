@@ -1,13 +1,13 @@
 """`tw.Built`: what compiling gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 from tilewright.runtime import aliasing, devices
 from tilewright.runtime.arrays import Argument, Array, describe
-from tilewright.runtime.calls import Plan, arrays_among, label
+from tilewright.runtime.calls import Call, arrays_among, broken_promise, label
 from tilewright.runtime.constants import key_of
-from tilewright.runtime.launchable import Launchable
+from tilewright.runtime.launchable import Checked, Launchable
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
@@ -15,23 +15,18 @@ from tilewright_lowering.interface import STAGES, Parameter
 
 
 def _check_tensor(parameter: Parameter, array: Argument) -> None:
-    name, unit = label(parameter.name), parameter.unit_axis
+    name = label(parameter.name)
     if not isinstance(array, Array) or (array.dtype, len(array.shape)) != (parameter.dtype, parameter.rank):
         wanted = f"a {parameter.dtype} tensor of rank {parameter.rank}"
         raise TypeError(f"{name} is {array}, but the kernel was built for {wanted}; pass one, or compile it for this")
-    promise = None
-    if any(wanted not in (None, extent) for wanted, extent in zip(parameter.extents, array.shape, strict=False)):
-        promise = f"of shape {parameter.extents}"
-    elif unit is not None and array.launch_strides(unit)[unit] != 1:
-        promise = f"with stride 1 along axis {unit}"
-    elif parameter.aligned and not array.is_aligned(unit):
-        promise = "whose address and outer strides are multiples of 16 bytes"
-    if promise:
+    if promise := broken_promise(parameter, array):
         raise ValueError(f"{name} is {array}, but the kernel was built for one {promise}; compile it for this array")
 
 
 class Built(Launchable):
     """One compiled variant of a kernel. It launches as the kernel does, on any arguments of the same kinds."""
+
+    _chooses_code = False
 
     def __init__(self, program: Program, signature: Signature, options: KernelOptions) -> None:
         super().__init__(options)
@@ -102,7 +97,7 @@ class Built(Launchable):
                 raise
             return self._short_signature, self._short_signature.bind(args, kwargs)
 
-    def _plan(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Plan, Sequence[str]]:
+    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         signature, bound = self._bind(args, kwargs)
         for name, fixed in self._fixed.items():
             given, what = bound[name], label(name)
@@ -110,7 +105,8 @@ class Built(Launchable):
                 raise ValueError(f"{what} was {fixed!r} when the kernel was compiled; pass that, or compile it again")
         arguments = {name: describe(label(name), bound[name]) for name in self._run_time}
         self._check_arrays(arguments)
-        return Plan(self._program, arguments, devices.destination(arrays_among(arguments)).device), signature.names
+        device = devices.destination(arrays_among(arguments)).device
+        return Checked(Call(self._program, arguments, device), signature.names, bound)
 
     def _check_arrays(self, arguments: Mapping[str, Argument]) -> None:
         for parameter in self._program.compiled.parameters:

@@ -62,13 +62,13 @@ class Device:
         return _checked(cu.cuDeviceGetAttribute, attribute, self._handle)
 
     @functools.cached_property
-    def _context(self) -> tuple[Any, int]:
+    def context(self) -> tuple[Any, int]:
         context = _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
         return context, int(context)
 
     def within(self, action: Callable[..., T], *arguments: object) -> T:
         """Calls `action` in this device's context, and leaves the thread's own as it was."""
-        context, address = self._context
+        context, address = self.context
         status, current = cu.cuCtxGetCurrent()
         if status == _SUCCESS and int(current) == address:
             return action(*arguments)
@@ -113,15 +113,17 @@ def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
     return encode
 
 
+def tensor_map(request: MapRequest, address: int) -> bytes | None:
+    return map_encoder(request)(address)
+
+
 class ParameterBlock:
     """The values of a launch's parameters, and the array of pointers to them that the driver takes."""
 
-    __slots__ = "_pointers", "_values", "address"
-
     def __init__(self, items: Sequence[bytes]) -> None:
-        self._values = array.array("B", b"".join(items))
+        self.values = array.array("B", b"".join(items))
         self._pointers = array.array(
-            "Q", [*itertools.accumulate(map(len, items), initial=self._values.buffer_info()[0])]
+            "Q", [*itertools.accumulate(map(len, items), initial=self.values.buffer_info()[0])]
         )
         self.address = self._pointers.buffer_info()[0]
 
@@ -133,7 +135,6 @@ class Function:
         self._device, self._compiled = on, compiled
         self._handle = on.within(self._load, cubin)
         self._is_clustered = compiled.cluster != (1, 1, 1)
-        self.configuration = functools.lru_cache(maxsize=256)(self._configuration)
 
     def _load(self, cubin: bytes) -> Any:
         module = _checked(cu.cuModuleLoadData, cubin)
@@ -142,7 +143,7 @@ class Function:
         _checked(cu.cuFuncSetAttribute, function, limit, self._compiled.shared_bytes)
         return function
 
-    def _configuration(self, grid: Triple, stream: int) -> Any:
+    def _configuration(self, grid: Triple) -> Any:
         compiled, attributes = self._compiled, []
         if self._is_clustered:
             attributes.append(attribute := cu.CUlaunchAttribute())
@@ -157,7 +158,6 @@ class Function:
         configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = grid
         configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = compiled.threads, 1, 1
         configuration.sharedMemBytes = compiled.shared_bytes
-        configuration.hStream = cu.CUstream(stream)
         if attributes:
             configuration.attrs = attributes
         configuration.numAttrs = len(attributes)
@@ -169,16 +169,38 @@ class Function:
         compiled, within = self._compiled, self._device.within
         if self._is_clustered:
             x, y, z = compiled.cluster
-            probe = self._configuration((x * self._device.sm_count, y, z), 0)
+            probe = self._configuration((x * self._device.sm_count, y, z))
             return max(within(_checked, cu.cuOccupancyMaxActiveClusters, self._handle, probe), 1)
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         per_sm = within(_checked, query, self._handle, compiled.threads, compiled.shared_bytes)
         return max(per_sm, 1) * self._device.sm_count
 
-    def launch(self, grid: Triple, stream: int, parameters: ParameterBlock) -> None:
-        configuration = self.configuration(grid, stream)
-        (status,) = self._device.within(cu.cuLaunchKernelEx, configuration, self._handle, parameters.address, 0)
-        if status == _SUCCESS:
+    def new_launch(self, parameters: Sequence[bytes]) -> "Launch":
+        return Launch(self._device, self._handle, self._configuration((0, 0, 0)), parameters)
+
+
+class Launch(ParameterBlock):
+    """All that the driver reads during a launch. One thread at a time may change its `values` and run it again."""
+
+    def __init__(self, on: Device, function: Any, configuration: Any, parameters: Sequence[bytes]) -> None:
+        super().__init__(parameters)
+        self._device, self._context, self._function, self._configuration = on, on.context[1], function, configuration
+        self._grid, self._stream = (0, 0, 0), 0
+
+    def run(self, grid: Triple, stream: int) -> None:
+        configuration = self._configuration
+        if 0 in grid:
+            return
+        if grid != self._grid:
+            configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = self._grid = grid
+        if stream != self._stream:
+            configuration.hStream, self._stream = cu.CUstream(stream), stream
+        status, current = cu.cuCtxGetCurrent()
+        if not status and int(current) == self._context:
+            (status,) = cu.cuLaunchKernelEx(configuration, self._function, self.address, 0)
+        else:
+            (status,) = self._device.within(cu.cuLaunchKernelEx, configuration, self._function, self.address, 0)
+        if not status:
             return
         if status == cu.CUresult.CUDA_ERROR_INVALID_HANDLE:
             ordinal = self._device.ordinal

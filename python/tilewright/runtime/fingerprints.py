@@ -1,7 +1,6 @@
-"""The quickest reading of an argument that tells it from any other, for finding a launch that was made before.
+"""The quickest reading of an argument that tells it from any other, for caches of what was worked out from it.
 
-A fingerprint is a pair. Its place is an array's address or a number's value, which a launch can change at little cost.
-Its form is all the rest.
+A fingerprint is a pair: an array's address or a number's value, and its form, which is all the rest.
 """
 
 import math

@@ -8,6 +8,8 @@ from typing import Any
 
 from tilewright.runtime.options import Triple, triple
 
+NO_GRID: Any = object()
+
 _LIMITS = ((1 << 31) - 1, 65535, 65535)
 
 
@@ -37,7 +39,7 @@ def _parameters(function: Callable[..., object]) -> tuple[tuple[str, ...], bool]
     return named, any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def resolve(grid: Any, constants: Mapping[str, object]) -> Triple:
+def _resolve(grid: Any, constants: Mapping[str, object]) -> Triple:
     """A function is given the constants that its parameters name, or else all of them as one mapping."""
     if callable(grid):
         names, takes_all = _parameters(grid)
@@ -50,8 +52,44 @@ def resolve(grid: Any, constants: Mapping[str, object]) -> Triple:
     return triple("the grid", grid)
 
 
-def check(grid: Triple, cluster: tuple[int, ...]) -> None:
-    if not all(0 <= extent <= limit for extent, limit in zip(grid, _LIMITS, strict=True)):
-        raise ValueError(f"the grid is {grid}, and its extents run from 0 to {_LIMITS}; put the longest axis first")
-    if 0 not in grid and any(extent % blocks for extent, blocks in zip(grid, cluster, strict=True)):
-        raise ValueError(f"the grid {grid} is not a whole number of clusters of {cluster}; round it up")
+class Grids:
+    """Those of one kernel on one device. `resident_clusters` is None for a kernel that needs to be given a grid."""
+
+    def __init__(
+        self,
+        name: str,
+        constants: Mapping[str, object],
+        cluster: tuple[int, ...],
+        resident_clusters: Callable[[], int] | None,
+    ) -> None:
+        self._name, self._constants, self._cluster, self._resident_clusters = (
+            name,
+            constants,
+            cluster,
+            resident_clusters,
+        )
+        self._last_checked: Triple | None = None
+
+    def extents(self, grid: Any) -> Triple:
+        if grid is NO_GRID:
+            return self._persistent
+        extents = (grid, 1, 1) if type(grid) is int else _resolve(grid, self._constants)
+        if extents != self._last_checked:
+            self._check(extents)
+            self._last_checked = extents
+        return extents
+
+    def _check(self, grid: Triple) -> None:
+        (x, y, z), cluster = grid, self._cluster
+        if not (0 <= x <= _LIMITS[0] and 0 <= y <= _LIMITS[1] and 0 <= z <= _LIMITS[2]):
+            raise ValueError(f"the grid is {grid}, and its extents run from 0 to {_LIMITS}; put the longest axis first")
+        if (x % cluster[0] or y % cluster[1] or z % cluster[2]) and 0 not in grid:
+            raise ValueError(f"the grid {grid} is not a whole number of clusters of {cluster}; round it up")
+
+    @functools.cached_property
+    def _persistent(self) -> Triple:
+        if self._resident_clusters is None:
+            name = self._name
+            raise TypeError(f"{name} needs a grid, as it has no tw.tiles loop; launch it as {name}[blocks](...)")
+        x, y, z = self._cluster
+        return x * self._resident_clusters(), y, z

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.runtime import devices
+from tilewright.runtime import devices, simulation
+from tilewright.runtime.grids import Grids
 from tilewright_dialect.errors import SourceLine
 from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled
@@ -25,6 +26,14 @@ class Program:
     def __post_init__(self) -> None:
         self.assembled_for = functools.cache(self._assemble)
         self.loaded_on = functools.cache(self._load)
+        self.grids_on = functools.cache(self._grids)
+
+    def _grids(self, device: int) -> Grids:
+        def resident_clusters() -> int:
+            return simulation.RESIDENT_CLUSTERS if device < 0 else self.loaded_on(device).resident_clusters
+
+        compiled = self.compiled
+        return Grids(self.name, self.constants, compiled.cluster, resident_clusters if compiled.persistent else None)
 
     def _assemble(self, architecture: str) -> Any:
         from tilewright.runtime.assembler import assemble

@@ -1,7 +1,7 @@
 """`tw.simulate`: launches that run on the CPU."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Self
 
@@ -47,23 +47,17 @@ class Simulation:
     def __exit__(self, *exception: object) -> None:
         _active.reset(self._tokens.pop())
 
-    def launch(
-        self, name: str, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar], places: Sequence[Any]
-    ) -> None:
+    def launch(self, name: str, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar]) -> None:
         from tilewright import sim
 
-        def mapper(request: abi.MapRequest) -> Callable[[int], sim.TensorMap]:
-            array, box, swizzle, _ = request
-            return lambda address: sim.TensorMap(_typed(array._replace(address=address)), box, swizzle)
-
-        def pointer(array: Array) -> Callable[[int], object]:
-            return lambda address: array._replace(address=address).as_numpy()
+        def tensor_map(request: abi.MapRequest, address: int) -> sim.TensorMap:
+            return sim.TensorMap(_typed(request.array._replace(address=address)), request.box, request.swizzle)
 
         report = sim.run(
             compiled.ptx,
             grid=grid,
             block=compiled.threads,
-            args=abi.Packer(compiled, arguments, mapper, pointer).pack(places),
+            args=abi.entry_arguments(compiled, arguments, tensor_map, Array.as_numpy),
             shared=compiled.shared_bytes,
             cluster=compiled.cluster,
             kernel=compiled.entry,

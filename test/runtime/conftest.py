@@ -1,0 +1,75 @@
+"""A stand-in for the driver, with two GPUs, which notes each launch and runs none."""
+
+import ctypes
+import functools
+import re
+import struct
+from types import SimpleNamespace
+
+import pytest
+from cuda.bindings import driver as cu
+
+from tilewright.runtime import assembler, devices, driver
+
+OK = cu.CUresult.CUDA_SUCCESS
+ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448}
+
+
+class FakeDriver:
+    """The context of GPU n is the number n + 1. A module, and its function, is that of its context and its PTX."""
+
+    def __init__(self):
+        self.contexts, self.launches, self.maps = [0], [], []
+        self.launch_status = self.map_status = OK
+
+    def __getattr__(self, name):
+        answers = {
+            "cuInit": lambda flags: (OK,),
+            "cuDeviceGetCount": lambda: (OK, 2),
+            "cuDeviceGet": lambda ordinal: (OK, ordinal),
+            "cuDeviceGetAttribute": lambda attribute, device: (OK, ATTRIBUTES[attribute.name.rpartition("_")[2]]),
+            "cuDevicePrimaryCtxRetain": lambda device: (OK, device + 1),
+            "cuCtxGetCurrent": lambda: (OK, self.contexts[-1]),
+            "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
+            "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
+            "cuModuleLoadData": lambda ptx: (OK, (self.contexts[-1], ptx.decode())),
+            "cuModuleGetFunction": lambda module, name: (OK, module),
+            "cuFuncSetAttribute": lambda function, attribute, value: (OK,),
+            "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda function, threads, shared: (OK, 3),
+            "cuOccupancyMaxActiveClusters": lambda function, configuration: (OK, 60),
+            "cuGetErrorString": lambda status: (OK, b"as the driver puts it"),
+        }
+        return answers.get(name) or getattr(cu, name)
+
+    def cuTensorMapEncodeTiled(self, dtype, rank, address, extents, strides, box, *rest):
+        self.maps.append((address, *([int(n) for n in numbers] for numbers in (extents, strides, box))))
+        encoded, summary = cu.CUtensorMap(), [int(n) for n in (*extents, *strides, *box)]
+        ctypes.memmove(encoded.getPtr(), struct.pack("<16Q", address, *summary, *[0] * (15 - len(summary))), 128)
+        return self.map_status, encoded
+
+    def cuLaunchKernelEx(self, configuration, function, parameters, extra):
+        context, ptx = function
+        declared = re.findall(r"^\s*\.param .*?\.[a-z](\d+) .*_param_\d+(?:\[(\d+)\])?", ptx, re.MULTILINE)
+        sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
+        pointers = (ctypes.c_void_p * len(sizes)).from_address(parameters)
+        self.launches.append(
+            SimpleNamespace(
+                grid=(configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ),
+                stream=int(configuration.hStream),
+                attributes={attribute.id.name: attribute.value for attribute in configuration.attrs},
+                ptx=ptx,
+                places=(context - 1, self.contexts[-1] - 1),
+                values=[ctypes.string_at(*pair) for pair in zip(pointers, sizes, strict=True)],
+            )
+        )
+        return (self.launch_status,)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    monkeypatch.setattr(driver, "cu", fake := FakeDriver())
+    for module, name in (driver, "device_count"), (driver, "device"), (driver, "map_encoder"), (devices, "_gpu"):
+        monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
+    monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)
+    monkeypatch.setattr(assembler, "assemble", lambda ptx, *_, **__: assembler.Assembly(ptx.encode(), 0, 0))
+    return fake
