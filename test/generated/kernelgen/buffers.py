@@ -71,7 +71,7 @@ def new_workspace(d):
 def write(d, memory):
     space = "shared" if memory.is_shared else "global"
     weights = {"store": 6, "clear": 2, "scalar": 1, "copy": 3 * memory.is_shared, "add": 3 * (memory.dtype in ATOMIC)}
-    kind = d.weighted(weights)
+    kind = d.favoured(weights)
     view = tensors.view_of(d, memory, static=kind == "copy")
     if kind == "copy" and view.is_static:
         copy_into(d, view)
@@ -121,6 +121,15 @@ def access(d):
         if d.chance(0.4):
             return
     read(d, memory)
+
+
+def draw_a_ticket(d):
+    """Counts in a tensor of this block's own, and uses the old count."""
+    dtype, at = d.pick(*ATOMIC), tensors.scalar(d)
+    tensor = tensors.new_tensor(d, dtype, (d.owner.most + 1, 2), "small")
+    d.line(f"{(name := d.name('s'))} = tw.atomic_add({tensor}, ({d.owner}, {at} % 2), 1).to(tw.int64) % 3")
+    d.scope.scalars.append(tensors.Scalar(name, 2, is_uniform=False))
+    d.uses("scalar atomic_add")
 
 
 def add_across_blocks(d):

@@ -90,7 +90,8 @@ class Draft:
         self.lines, self.arguments, self.features = [], {}, set()
         self.scope, self.depth, self.owner = Scope(), 1, None
         self.largest_tile = rng.choice((256, 1024, 2048, 4096))
-        self.tidiness = rng.choice((0.5, 0.8, 0.97))  # how often things are aligned and regular
+        self.tidiness = rng.choice((0.5, 0.8, 0.95, 1))  # how often things are aligned and regular
+        self._emphasis = {}
         self._numbers = itertools.count()
 
     def chance(self, probability):
@@ -104,6 +105,11 @@ class Draft:
 
     def weighted(self, weights):
         return self.rng.choices(list(weights), list(weights.values()))[0]
+
+    def favoured(self, weights):
+        """As `weighted`, but each kernel has tastes of its own, so that rare things meet."""
+        tastes = {kind: self._emphasis.setdefault(kind, self.pick(0.1, 0.1, 1, 1, 5)) for kind in weights}
+        return self.weighted({kind: weight * tastes[kind] for kind, weight in weights.items()})
 
     def uses(self, *features):
         self.features.update(features)
@@ -158,8 +164,8 @@ class Draft:
 
     def shape(self, rank=None):
         rank = rank or self.weighted({1: 5, 2: 12, 3: 3, 4: 1, 5: 1})
+        tidy = not self.is_odd()
         while True:
-            tidy = not self.is_odd()
             shape = [self.pick(*_EXTENTS[: 8 if rank - axis > 2 else None]) for axis in range(rank)]
             if math.prod(shape) <= self.largest_tile and not (tidy and shape[-1] % 8):
                 return tuple(shape)

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from kernelgen import roles, statements, tensors
 from kernelgen.case import Case
@@ -28,15 +28,18 @@ def generate(seed, target):
 def _write(seed, d):
     cluster = d.pick(2, 2, 4) if d.target in TARGETS[2:] and d.chance(0.2) else 1
     warps = d.pick(None, None, None, None, 1, 2, 3, 4, 8, 12)
+    pdl = d.target in TARGETS[2:] and d.chance(0.05)
     style = d.weighted({"values": 10, "roles": 4 if cluster == 1 else 16, "ring": 1})
     rings = [roles.new_ring(d) for _ in range({"values": 0, "roles": d.pick(0, 1, 1, 1, 1, 2), "ring": 1}[style])]
     with ExitStack() as stack:
         blocks = None if d.chance(0.3) else cluster * d.pick(1, 1 + (cluster == 1))
         is_uniform = _share_work(d, stack, blocks, cluster)
         with statements.observed(d):
-            statements.statements(d, d.rng.randint(2, 5) if style == "values" else d.pick(0, 0, 1, 2))
+            statements.statements(d, d.rng.randint(2, 5) if style == "values" else d.pick(0, 0, 1))
             if style == "roles":
-                roles.roles(d, rings, can_multicast=cluster > 1 and is_uniform)
+                with _around_roles(d):
+                    roles.roles(d, rings, can_multicast=cluster > 1 and is_uniform)
+                    statements.statements(d, d.pick(0, 0, 1))
             elif style == "ring":
                 roles.ring_without_roles(d, rings[0], can_multicast=cluster > 1 and is_uniform)
             elif blocks and d.chance(0.1):
@@ -45,9 +48,23 @@ def _write(seed, d):
                 d.uses("return")
             statements.statements(d, d.pick(0, 0, 1))
     d.uses(f"target {d.target}", *["cluster"] * (cluster > 1))
-    header = f"@tw.kernel(warps={warps}, cluster={cluster})\ndef generated({', '.join(d.arguments)}):"
+    header = f"@tw.kernel(warps={warps}, cluster={cluster}, pdl={pdl})\ndef generated({', '.join(d.arguments)}):"
     source = "\n".join(["import tilewright as tw\n", header, *d.lines, ""])
     return Case(seed, d.target, source, d.arguments, blocks, cluster, d.features)
+
+
+@contextmanager
+def _around_roles(d):
+    with ExitStack() as stack:
+        if d.chance(0.1):
+            stack.enter_context(d.block(f"if {tensors.condition(d, uniform=True)}:"))
+            d.uses("roles under an if")
+        elif d.chance(0.15):
+            stack.enter_context(statements.counted_loop(d, Scalar(d.hidden(2), 2), statements.stage_count(d)))
+            d.uses("roles in a loop")
+        with statements.observed(d):
+            statements.statements(d, d.pick(0, 0, 1))
+            yield
 
 
 def _share_work(d, stack, blocks, cluster):

@@ -125,3 +125,7 @@ class Block:
 
     def dot(self, a, b, acc=None, *, precision=None):
         return product(memory.contents(a), memory.contents(b), acc)
+
+    def dot_scaled(self, a, a_scales, b, b_scales, acc=None):
+        scales = (2.0 ** (each.data.repeat(32, axis) - 127.0) for each, axis in ((a_scales, 1), (b_scales, 0)))
+        return product(memory.contents(a), memory.contents(b), acc, *scales)

@@ -125,11 +125,12 @@ def summed(function, tile, **arguments):
     return Value(converted(function(widened(tile.data), **arguments), tile.dtype))
 
 
-def product(a, b, acc):
+def product(a, b, acc, a_scales=1, b_scales=1):
     """Hopper adds FP8 products with 13 bits after the leading one, and tf32 has 10."""
     total = np.dtype(np.int32 if a.dtype == np.int8 else np.float32)
     limit = 1 << 13 if a.dtype.itemsize == 1 and is_float(a.dtype) else EXACT_IN_FLOAT32
     a, b, start = (x.astype(np.float64) for x in (a, b, np.asarray(0) if acc is None else acc.data))
+    a, b = a * a_scales, b * b_scales
     require_exact(np.abs(a) @ np.abs(b) + np.abs(start), limit)
     require_exact(max(np.abs(a).max(), np.abs(b).max()), 1 << 10)
     return Value((a @ b + start).astype(total))

@@ -11,17 +11,30 @@ def operand_types(d):
 
 
 def sizes(d, dtype):
-    m, n = d.pick(16, 32, 48, 64, 64, 64, 64, 128), d.pick(8, 16, 24, 32, 32, 40, 64, 64, 112)
-    return m, n if m * n <= 4096 else 32, d.pick(1, 1, 2, 2, 3, 4) * 32 // itemsize(dtype)
+    has_tall_instructions = d.target in ("sm_90a", "sm_100a")
+    m = d.pick(16, 32, 48, 192, 256, *[64, 128] * (6 if has_tall_instructions else 1))
+    n = d.pick(*(n for n in (8, 16, 24, 32, 32, 32, 40, 64, 64, 64, 112) if m * n <= 8192))
+    return m, n, d.pick(1, 1, 2, 2, 3, 4) * 32 // itemsize(dtype)
 
 
 def total_type(dtype):
     return "int32" if dtype == "int8" else "float32"
 
 
-def call(dtype, *operands):
-    precision = ', precision="tf32"' if dtype == "float32" else ""
-    return f"tw.dot({', '.join(map(str, operands))}{precision})"
+def new_total(d, shape, operand_type):
+    dtype = total_type(operand_type)
+    start = tiles.tile_like(d, shape, dtype, SMALL) if d.chance(0.25) else f"tw.zeros({shape}, tw.{dtype})"
+    return d.define(start, shape, dtype, 1 << 20)
+
+
+def call(d, sizes, dtype, lhs, rhs, *acc):
+    (m, n, k), function, operands = sizes, "dot", [lhs, rhs, *acc]
+    if dtype in d.fp8 and d.chance(0.3):
+        a, b = (f"{tiles.tile_like(d, shape, 'uint8')} % 2 + 127" for shape in ((m, k // 32), (k // 32, n)))
+        function, operands = "dot_scaled", [lhs, a, rhs, b, *acc]
+        d.uses("dot_scaled")
+    precision = ['precision="tf32"'] * (dtype == "float32")
+    return f"tw.{function}({', '.join(map(str, operands + precision))})"
 
 
 def operand(d, shape, dtype, depth_axis, kinds=("loaded",) * 4 + ("computed", "computed", "shared", "shared part")):
@@ -62,16 +75,28 @@ def product(d):
     rhs = operand(d, (k, n), right, 0)
     if d.chance(0.3):
         acc = [tiles.tile_like(d, (m, n), total_type(left), SMALL)]
-    d.define(call(left, lhs, rhs, *acc), (m, n), total_type(left), k * SMALL**2)
+    total = d.define(call(d, (m, n, k), left, lhs, rhs, *acc), (m, n), total_type(left), k * SMALL**2)
     if d.chance(0.25):
         product(d)
+    else:
+        finish(d, total)
 
 
-def accumulate(d, total, dtype, lhs, rhs):
+def accumulate(d, total, k, dtype, lhs, rhs):
     if d.chance(0.7):
-        d.line(f"{total} = {call(dtype, lhs, rhs, total)}")
+        d.line(f"{total} = {call(d, (*total.shape, k), dtype, lhs, rhs, total)}")
     else:
         shape = d.pick((total.shape[0], 1), (total.shape[1],))
-        d.line(f"{total} += {call(dtype, lhs, rhs)} * {tiles.tile_like(d, shape, total.dtype, SMALL)}")
-        d.uses("dot scaled")
+        scale = tiles.tile_like(d, shape, total.dtype, SMALL)
+        d.line(f"{total} += {call(d, (*total.shape, k), dtype, lhs, rhs)} * {scale}")
+        d.uses("dot times a scale")
     total.is_used = False
+
+
+def finish(d, total):
+    """Sends a product to memory in the way of a GEMM, or leaves it to later statements."""
+    if d.chance(0.5):
+        value = tiles.converted(total, d.pick(total.dtype, "float16", "bfloat16"), limit=total.bound)
+        adds = value.dtype == total.dtype and d.chance(0.4)
+        tensor, coords = tensors.new_destination(d, value.dtype, value.shape, "small" if adds else "poison")
+        d.line(f"tw.{'atomic_add' if adds else 'store'}({tensor}, {coords}, {value})")

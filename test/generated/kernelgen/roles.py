@@ -18,7 +18,7 @@ class Ring:
 
 
 def new_ring(d):
-    if holds_operands := d.chance(0.35):
+    if holds_operands := d.chance(0.45):
         left, right = products.operand_types(d)
         m, n, k = products.sizes(d, left)
         forms = {"a": ((m, k), left), "b": ((n, k), right)}
@@ -33,7 +33,7 @@ def new_ring(d):
 def _put(d, ring, multicasts):
     with d.block(f"with {ring.name}.put() as {(slot := d.name('slot'))}:"), statements.observed(d):
         for buffer in ring.in_slot(slot):
-            if multicasts and d.chance(0.8):
+            if multicasts and d.chance(0.9 if buffer.text.endswith("b") else 0.5):
                 buffers.copy_into(d, buffer, multicast=True)
             else:
                 buffers.fill(d, buffer)
@@ -45,8 +45,7 @@ def _new_total(d, ring):
     if not ring.holds_operands:
         return None
     ((m, _), dtype), ((n, _), _) = ring.buffers.values()
-    dtype = products.total_type(dtype)
-    return d.define(f"tw.zeros({(m, n)}, tw.{dtype})", (m, n), dtype, 1 << 20)
+    return products.new_total(d, (m, n), dtype)
 
 
 def _take(d, ring, total, stack, is_only_taker):
@@ -55,7 +54,7 @@ def _take(d, ring, total, stack, is_only_taker):
     d.scope.memories += taken
     stack.enter_context(statements.observed(d))
     if total:
-        products.accumulate(d, total, taken[0].dtype, taken[0], f"{taken[1]}.T")
+        products.accumulate(d, total, taken[0].shape[1], taken[0].dtype, taken[0], f"{taken[1]}.T")
     else:
         for buffer in taken:
             buffers.read(d, buffer)
@@ -99,6 +98,8 @@ def _exchange(d, trips, skipped, put, taken, multicasts, is_only_taker):
                 tiles.update(d, total)
         for ring in put:
             _put(d, ring, multicasts)
+    for total in filter(None, totals):
+        products.finish(d, total)
 
 
 def ring_without_roles(d, ring, can_multicast):

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager, nullcontext
 
-from kernelgen import buffers, products, tensors, tiles
+from kernelgen import buffers, integers, products, tensors, tiles
 from kernelgen.draft import Scalar
 
 _MOST_RUNS = 12  # of a scope that may still get a loop
@@ -25,15 +25,18 @@ def statements(d, count):
             buffers.new_buffer: 2,
             buffers.new_workspace: 1,
             buffers.add_across_blocks: 1,
-            products.product: 2 * has_room,
+            products.product: 3 * has_room,
             branch: 3 * nests,
             loop: 6 * nests,
             product_loop: 2.5 * nests,
-            jump: 3 * d.scope.can_jump,
-            stored_again: 1,
+            stored_again: 2,
+            integers.scalar_arithmetic: 2,
+            tiles.masking: 2,
+            tiles.through_a_scalar: 2,
+            buffers.draw_a_ticket: 1,
         }
         if has_room or d.chance(0.3):
-            d.weighted(weights)(d)
+            d.favoured(weights)(d)
 
 
 @contextmanager
@@ -50,7 +53,7 @@ def observed(d):
 
 
 def stored_again(d):
-    tile = tiles.load_new(d)
+    tile = tiles.load_new(d, d.pick(None, (512,), (1, 1024), (16, 64), (6, 320), (2, 8, 64)))
     for _ in range(d.pick(1, 2)):
         tiles.observe(d, tile)
     d.uses("tile only stored")
@@ -59,6 +62,8 @@ def stored_again(d):
 def _body(d, total):
     with observed(d):
         statements(d, d.pick(0, 1, 1, 2))
+        if d.scope.can_jump and d.chance(0.6):
+            jump(d)
         if d.scope.totals:
             tiles.update(d, total or d.pick(*d.scope.totals))
         elif d.chance(0.7):
@@ -91,9 +96,9 @@ def trip_count(d):
 @contextmanager
 def counted_loop(d, trips, stages=1, can_jump=False):
     """A loop of `trips` iterations, in one of the ways to write it."""
-    name, outer_stages = d.name("i"), "stages" in d.scope.kinds
+    name, outer_stages, in_role = d.name("i"), "stages" in d.scope.kinds, "a role" in d.scope.kinds
     step = d.pick(3, -1, -2, 64) if d.chance(0.3) else 1
-    start, given = d.pick(0, 0, 5, -7) if step != 1 else 0, d.hidden(step) if d.chance(0.1) else step
+    start, given = d.pick(0, 0, 5, -7) if step != 1 else 0, d.hidden(step) if d.chance(0.1) and not in_role else step
     bounds = str(trips) if given == 1 else f"{start}, {start} + {trips} * {step}, {given}"
     if stages > 1:
         d.uses(
@@ -101,6 +106,9 @@ def counted_loop(d, trips, stages=1, can_jump=False):
         )
         d.uses(*[f"stages with {trips.most} trips"] * (trips.most < 2), *["stages above trips"] * (trips.most < stages))
         header = f"for {name} in tw.range({bounds}, stages={stages}):"
+    elif trips.text in ("1", "2") and given == step and not can_jump and not in_role:
+        header = f"for {name} in tw.static_range({bounds}):"
+        d.uses("static_range")
     elif d.chance(0.3):
         d.line(f"{name} = {start - step}")
         header = f"while ({name} - {start}) // {step} + 1 < {trips}:"
@@ -147,11 +155,14 @@ def _sometimes_guarded(d):
 
 def product_loop(d):
     left, right = products.operand_types(d)
-    (m, n, k), dtype = products.sizes(d, left), products.total_type(left)
-    total = d.define(f"tw.zeros({(m, n)}, tw.{dtype})", (m, n), dtype, 1 << 20)
-    with observed(d) if d.chance(0.5) else nullcontext():
-        fixed = products.operand(d, (m, k), left, 1) if d.chance(0.2) else None
-        with counted_loop(d, trip_count(d), stage_count(d)), _sometimes_guarded(d), observed(d):
+    m, n, k = products.sizes(d, left)
+    total = products.new_total(d, (m, n), left)
+    fixed = products.operand(d, (m, k), left, 1) if d.chance(0.2) else None
+    for _ in range(d.pick(1, 1, 1, 2)):
+        with counted_loop(d, trip_count(d), stage_count(d), d.chance(0.15)), _sometimes_guarded(d), observed(d):
             lhs = fixed or products.operand(d, (m, k), left, 1)
-            products.accumulate(d, total, left, lhs, products.operand(d, (k, n), right, 0))
+            products.accumulate(d, total, k, left, lhs, products.operand(d, (k, n), right, 0))
+            if d.scope.can_jump:
+                jump(d)
             statements(d, d.pick(0, 0, 0, 1))
+    products.finish(d, total)

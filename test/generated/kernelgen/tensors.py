@@ -48,7 +48,7 @@ def new_array(d, dtype, shape, contents, inner=None):
 
 def new_tensor(d, dtype, shape, contents, inner=None):
     """An argument, or a view of one, that has `shape`."""
-    kind = d.weighted({"": 12, "index": 2, "slice": 3, "permute": 2, "reshape": 1})
+    kind = d.weighted({"": 20 * d.tidiness, "index": 2, "slice": 3, "permute": 2, "reshape": 5 - 4.7 * d.tidiness})
     axis, rank = d.rng.randrange(len(shape)), len(shape)
     if kind == "index" and rank < MAX_RANK and math.prod(shape) < 1 << 16:
         count, axis = d.pick(1, 2, 3), axis if d.is_odd() else 0
@@ -127,6 +127,9 @@ def coordinate(d, extent, moves, uniform=False):
     shift = d.pick(1, 2, 3, 4, 8, -1, -3, -8) if d.is_odd() else 0
     if shift:
         d.uses("coordinate negative" if shift < 0 else "coordinate unaligned")
+    if shift and d.chance(0.04):
+        d.uses("coordinate beyond 32 bits")
+        return Scalar(d.hidden(d.pick(1 << 32, -1 << 32, 1 << 31, (1 << 62) + 8)), 0)
     if not moves:
         return Scalar(str(d.hidden(shift) if d.chance(0.15) else shift), shift)
     x = scalar(d, uniform)
@@ -140,7 +143,7 @@ def coordinate(d, extent, moves, uniform=False):
 
 def fitting_size(d, reach):
     """An extent for a tensor that accesses reach this far into: they may overhang it."""
-    return max(reach + d.pick(0, 0, 16, -8, -1, -3, 5), 1) if d.chance(0.6) else max(reach, 1)
+    return max(reach + (d.pick(16, -8, -1, -3, 5) if d.chance(0.5) else 0), 1)
 
 
 def index_tile(d, count, size, unique):
@@ -167,14 +170,14 @@ def _with_indices(d, coords, shape, sizes, writes, probability):
     return coords
 
 
-def new_source(d, dtype, shape, inner=None, uniform=False, gathers=0.15):
+def new_source(d, dtype, shape, inner=None, uniform=False):
     """A new input, and the coordinates of a box of `shape` in it."""
     moving = {d.rng.randrange(len(shape)) for _ in range(d.pick(1, 1, 2))}
     starts = [coordinate(d, extent, axis in moving, uniform) for axis, extent in enumerate(shape)]
     sizes = [fitting_size(d, start.most + extent) for start, extent in zip(starts, shape, strict=True)]
     is_wide = dtype in INTEGERS and inner is None and d.chance(0.4)
     tensor = new_tensor(d, dtype, sizes, "wide" if is_wide else "read-only", inner)
-    return tensor, as_tuple(_with_indices(d, starts, shape, sizes, False, 0 if uniform else gathers))
+    return tensor, as_tuple(_with_indices(d, starts, shape, sizes, False, 0 if uniform else 0.12))
 
 
 def new_destination(d, dtype, shape, contents="poison"):

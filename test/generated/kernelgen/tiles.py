@@ -106,6 +106,29 @@ def conversion(d):
     return d.define(y.text, y.shape, y.dtype, y.bound)
 
 
+def masking(d):
+    x = number_tile(d)
+    masks = [f"({x} {d.pick('<', '>=', '==', '!=')} {_partner(d, x)})" for _ in range(2)]
+    mask = d.define(d.pick("{} & ~{}", "{} | {}", "{} ^ {}").format(*masks), x.shape, "bool")
+    d.uses("mask")
+    if d.chance(0.6):
+        d.define(f"tw.where({mask}, {x}, 1)", x.shape, x.dtype, x.bound)
+
+
+def through_a_scalar(d):
+    """A scalar of a tile's own type, which then meets another tile."""
+    x = number_tile(d)
+    x = converted(x, x.dtype, 50)
+    element = f"{x}[{', '.join(str(d.rng.randrange(extent)) for extent in x.shape)}]"
+    d.line(f"{(name := d.name('s'))} = {d.pick(element, f'tw.max({x})', f'tw.min({x})')}")
+    if d.chance(0.3):
+        with d.block(f"if {name} > 2:"):
+            d.line(f"{name} = {name} - 3")
+    y = tile_like(d, d.shape(), x.dtype, 50)
+    d.define(f"{y} + {name}", y.shape, y.dtype, y.bound + x.bound)
+    d.uses("scalar of any type")
+
+
 def _sliced(d, x):
     items, shape = [], []
     for axis, extent in enumerate(x.shape):
