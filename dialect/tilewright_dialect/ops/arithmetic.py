@@ -209,7 +209,7 @@ class Exp(FloatFunction, name="exp"):
 
 
 class Exp2(FloatFunction, name="exp2"):
-    """2 to the power of `source`, to 2 ulp."""
+    """2 to the power of `source`, to 2 ulp. Results below 2 ^ -126 become zero."""
 
 
 class Log(FloatFunction, name="log"):

@@ -28,6 +28,7 @@ _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
     ops.Ceil: ("intr.ceil", "", ""),
     ops.Sqrt: ("intr.sqrt", "", ""),
 }
+_EXP2 = "llvm.nvvm.ex2.approx.ftz.f32"
 _PACKED = (
     ops.Add | ops.Sub | ops.Mul | ops.Fma
 )  # `f32x2` has these, and neighbours in an accumulator are aligned for it
@@ -85,6 +86,13 @@ def lower_library_function(op: ops.FloatFunction, ctx: Context) -> list[ir.Value
     e, name = ctx.e, f"__nv_{op.name.removeprefix('tile.')}f"
     call = partial(in_float32, e, types.dtype_of(op.result.type), lambda x: ctx.call(name, e.f32, x).result)
     return for_each_element(op, ctx, call)
+
+
+@pattern(ops.Exp2)
+def lower_exp2(op: ops.Exp2, ctx: Context) -> list[ir.Value]:
+    """One instruction. Keeping subnormal results would take four."""
+    e, dtype = ctx.e, types.dtype_of(op.result.type)
+    return for_each_element(op, ctx, partial(in_float32, e, dtype, partial(e.intrinsic, _EXP2, e.f32)))
 
 
 @pattern(ops.Neg, ops.Abs, ops.Not)

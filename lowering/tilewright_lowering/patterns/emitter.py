@@ -166,6 +166,16 @@ class Emitter:
             self._constants[key] = cell
         return self._constants[key]
 
+    def local_bytes(self, purpose: Hashable, size: int, alignment: int) -> ir.Value:
+        """A pointer to memory of the thread's own, which all uses with the same purpose and size share."""
+
+        def allocate() -> ir.Value:
+            count = self.op("llvm.mlir.constant", self.i32, value=ir.IntegerAttr.get(self.i32, size))
+            form = {"elem_type": ir.TypeAttr.get(self.i8), "alignment": self.attribute(str(alignment))}
+            return self.op("llvm.alloca", self.type("!llvm.ptr"), count, **form)
+
+        return self.at_entry(("local", purpose, size), allocate)
+
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:
         known = len(self._known)

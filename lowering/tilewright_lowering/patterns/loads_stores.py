@@ -1,19 +1,26 @@
 """Loads, stores and atomics of tiles and scalars: vectors where that is right, single elements where not."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import DType
 from tilewright_lowering.analysis.placement import Placement, name_of, root_of
 from tilewright_lowering.analysis.shared_access import SharedAccess, plan_of
 from tilewright_lowering.patterns import accesses
 from tilewright_lowering.patterns.accesses import Elements
 from tilewright_lowering.patterns.addressing import Address, Memory, memory_of
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.emitter import Flag
+from tilewright_lowering.patterns.emitter import Emitter, Flag
+from tilewright_lowering.patterns.rolled_accesses import move_elements
 from tilewright_lowering.patterns.shared_tiles import load_matrices, planned_addresses, store_matrices
+from tilewright_lowering.patterns.words import from_words, to_words, word_shape
+
+_MOST_UNROLLED = 8
+_Side = Callable[[], list[ir.Value]]
 
 
 class _Piece(NamedTuple):
@@ -55,11 +62,37 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
         start, extent = elements.start[inner], elements.shape[inner]
         width = accesses.widest_vector(dtype, view.origin[view.axes[inner]] + start, layout.run_along(inner), extent)
         is_fast, fast_view = accesses.whole_vectors(view, inner, start, extent, width)
-    if not isinstance(is_fast, bool):
-        cause = f"a {width * dtype.itemsize}-byte vector is unaligned or crosses the view's edge"
-        ctx.note_slow_path(op, f"tested at run time, for {name_of(root_of(op.tensor))}: {cause}")
-    result_types = [e.register_type(dtype)] * layout.register_count * len(op.operation.results)
-    return e.either(is_fast, lambda: run(checked(fast_view, width)), lambda: run(checked(view, 1)), types=result_types)
+    if isinstance(is_fast, bool):
+        return run(checked(fast_view, width) if is_fast else checked(view, 1))
+    cause = f"a {width * dtype.itemsize}-byte vector is unaligned or crosses the view's edge"
+    ctx.note_slow_path(op, f"tested at run time, for {name_of(root_of(op.tensor))}: {cause}")
+    groups = layout.runs(inner or 0, width)
+
+    def slowly() -> list[ir.Value]:
+        if layout.register_count <= _MOST_UNROLLED:
+            return run(checked(view, 1))
+        return move_elements(op, elements, view, groups, takes_part, ctx)
+
+    return _joined(
+        e, is_fast, lambda: run(checked(fast_view, width)), slowly, groups if isinstance(op, ops.Load) else [], dtype
+    )
+
+
+def _joined(
+    e: Emitter, is_fast: Flag, fast: _Side, slow: _Side, groups: list[list[int]], dtype: DType
+) -> list[ir.Value]:
+    """The sides meet as whole words. Unpacking them first would make the thread wait for each load at once."""
+    bits, count = word_shape(dtype, len(groups[0])) if groups else (32, 0)
+
+    def packed(side: _Side) -> list[ir.Value]:
+        registers = side()
+        return [word for group in groups for word in to_words(e, [registers[r] for r in group], dtype)]
+
+    word_types = [e.integer_type(bits)] * count * len(groups)
+    words = e.either(is_fast, partial(packed, fast), partial(packed, slow), types=word_types)
+    order = [register for group in groups for register in group]
+    registers = dict(zip(order, from_words(e, words, dtype) if words else [], strict=True))
+    return [registers[register] for register in sorted(registers)]
 
 
 @pattern(ops.Load)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import INDEX, producer
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.fragments import VECTOR_BYTES
 from tilewright_lowering import scalars
@@ -68,6 +69,31 @@ class Router:
         start = Scalar(self.op.coords[axis])
         return start >= 0, start <= self.box.sizes[axis] - self.shape[axis]
 
+    def _size_unless_missed(self, axis: int) -> Scalar:
+        """An index outside the tensor empties a view. TMA needs no telling: the whole box then lies outside too."""
+        size = self.box.sizes[axis].value
+        while isinstance(choice := producer(size), ops.Select) and self.facts.constant(choice.if_false) == 0:
+            if not self._fails_only_outside(choice.condition):
+                break
+            size = choice.if_true
+        return Scalar(size)
+
+    def _fails_only_outside(self, condition: ir.Value) -> bool:
+        test, form = producer(condition), self.facts.form
+        if isinstance(test, ops.And):
+            return self._fails_only_outside(test.lhs) and self._fails_only_outside(test.rhs)
+        if not isinstance(test, ops.Compare) or not INDEX.accepts(test.lhs.type):
+            return False
+        for axis, origin in enumerate(self.box.origin):
+            if axis not in self.tensor.axes and form(origin.value) == form(test.lhs):
+                is_end, is_start = self._is_extent(test.rhs, axis), self.facts.constant(test.rhs) == 0
+                if (test.predicate == "lt" and is_end) or (test.predicate == "ge" and is_start):
+                    return True
+        return False
+
+    def _is_extent(self, value: ir.Value, axis: int) -> bool:
+        return isinstance(dim := producer(value), ops.Dim) and dim.source == self.tensor.base and dim.axis == axis
+
     def tma(self, signal: Callable[[], ir.Value], shares: int) -> Route | None:
         op, is_load = self.op, isinstance(self.op, ops.Copy)
         if self.obstacle or self.tensor.gathers or (self._accumulates and self.dtype == INT64):
@@ -81,7 +107,9 @@ class Router:
         for axis, along in enumerate(self.tensor.axes) if self.tensor.window else ():
             # TMA clips at the tensor's edges, which serves wherever they are also the view's.
             origin, (above, below) = self.box.origin[along], self._inside(axis)
-            reaches_end = (origin + self.box.sizes[axis]).equals(scalars.extent(self.tensor.base, along))
+            size = self._size_unless_missed(axis)
+            end = size if self._is_extent(size.value, along) else scalars.extent(self.tensor.base, along)
+            reaches_end = (origin + size).equals(end)
             within &= (origin.equals(0) | above) & (reaches_end | below)
         conditions["the tile crosses the view's edge"] = within
         if is_load:
