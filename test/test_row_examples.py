@@ -1,0 +1,72 @@
+"""The examples that are no GEMM, against float64 references, with poisoned outputs inside guard bands."""
+
+import runpy
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+
+
+def poisoned(shape, dtype):
+    guarded = np.full([extent + 16 for extent in shape], np.nan, dtype)
+    return guarded[tuple(slice(8, -8) for _ in shape)]
+
+
+def check(out, expected, tolerance):
+    assert np.linalg.norm(out.astype(np.float64) - expected) <= tolerance * np.linalg.norm(expected)
+    assert np.isnan(out.base.astype(np.float32)).sum() == out.base.size - out.size
+
+
+def softmax_of(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("width", [1096, 1099])
+def test_softmax(backend, rng, width):
+    x, out = 10 * rng.standard_normal((3, 1100), np.float32), poisoned((3, width), np.float32)
+    backend.launch(example("softmax"), x[:, :width], out)
+    check(out, softmax_of(x[:, :width].astype(np.float64)), 1e-6)
+
+
+def test_rms_norm(backend, rng):
+    x, weight = (rng.standard_normal(shape).astype(np.float16) for shape in ((3, 2504), (2504,)))
+    out, wide = poisoned(x.shape, np.float16), x.astype(np.float64)
+    backend.launch(example("rms_norm"), x, weight, out)
+    check(out, wide * weight / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-6), 5e-4)
+
+
+def test_transpose(backend, rng):
+    x, out = rng.standard_normal((136, 72)).astype(np.float16), poisoned((72, 136), np.float16)
+    backend.launch(example("transpose"), x, out)
+    check(out, x.T, 0)
+
+
+def attention_problem(rng):
+    q, k, v = rng.standard_normal((3, 2, 200, 64)).astype(ml_dtypes.bfloat16)
+    scores = q.astype(np.float64) @ k.astype(np.float64).swapaxes(1, 2) / 8
+    expected = softmax_of(np.where(np.tri(200, dtype=bool), scores, -np.inf)) @ v.astype(np.float64)
+    return q, k, v, poisoned(q.shape, q.dtype), expected
+
+
+def test_attention(backend, rng):
+    *arguments, expected = attention_problem(rng)
+    backend.launch(example("attention"), *arguments)
+    check(arguments[-1], expected, 4e-3)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_100a", "sm_120a"])
+def test_attention_on_other_targets(rng, target):
+    *arguments, expected = attention_problem(rng)
+    with tw.simulate(target=target):
+        example("attention")(*arguments)
+    check(arguments[-1], expected, 4e-3)
