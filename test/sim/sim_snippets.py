@@ -1,7 +1,10 @@
 """Pieces of PTX that the hazard programs share."""
 
+import re
+
 from sim_kernels import registers
 
+HOLE = re.compile(r"<<(.*?)(?:~(.*?))?\|([a-z-]+)(\??)>>", re.DOTALL)
 PUT, GET = "st.shared.b32 [%mine], %t;", "ld.shared.b32 %r1, [%mine];"
 PROXY = "fence.proxy.async.shared::cta;"
 ON_BARRIER = "mbarrier::complete_tx::bytes"
@@ -39,6 +42,10 @@ def write_map(where):
     fields = ("global_address.global.b1024.b64 {}, %in", "global_dim.global.b1024.b32 {}, 0, 64")
     fields += ("box_dim.global.b1024.b32 {}, 0, 64", "element_stride.global.b1024.b32 {}, 0, 1")
     return "".join(f"@%first tensormap.replace.tile.{field.format(where)};" for field in fields)
+
+
+def intact(body):
+    return HOLE.sub(r"\1", body)
 
 
 def program(body, **launch):

@@ -3,11 +3,9 @@
 `<<right~wrong|kind>>` swaps in a weaker form instead, and a kind that ends in `?` must be only a warning.
 """
 
-import re
-
 import numpy as np
 import pytest
-from sim_kernels import kinds, run, wait
+from sim_kernels import kinds, registers, run, wait
 from sim_pipelines import PIPELINES
 from sim_snippets import (
     AFTER,
@@ -17,6 +15,7 @@ from sim_snippets import (
     DESCRIPTOR,
     FILL,
     GET,
+    HOLE,
     MEET,
     ON_BARRIER,
     PROXY,
@@ -25,6 +24,7 @@ from sim_snippets import (
     WGMMA,
     allocate,
     init,
+    intact,
     load_tile,
     neighbour,
     program,
@@ -45,6 +45,10 @@ PROGRAMS = {
     "one store, two values": program("st.shared.b32 [%tile], <<7~%t|race>>;", block=256),
     "bytes of one word": program(
         "add.u32 %r1, %tile, %t; st.shared.u8 [%r1], %t; ld.shared.u8 %r2, [<<%r1~%tile|race>>];"
+    ),
+    "a load widened over unused bytes": program(
+        f"""st.shared.b32 [%mine+12], %t; xor.b32 %r1, %mine, 512;
+        .pragma "used_bytes_mask <<0xfff~0x1fff|race>>"; ld.shared.v4.b32 {registers(4, 4)}, [%r1];"""
     ),
     "named barrier": program(
         f"""setp.ge.u32 %p0, %t, 64; @%p0 ret; @!%warp0 bra TAKE; {PUT} <<bar.arrive 3, 64;|deadlock>> ret;
@@ -219,12 +223,7 @@ PROGRAMS = {
         cluster=2,
     ),
 } | PIPELINES
-HOLE = re.compile(r"<<(.*?)(?:~(.*?))?\|([a-z-]+)(\??)>>", re.DOTALL)
 MUTANTS = [(name, i) for name, (body, _) in PROGRAMS.items() for i in range(len(HOLE.findall(body)))]
-
-
-def intact(body):
-    return HOLE.sub(r"\1", body)
 
 
 @pytest.mark.parametrize("seed", [0, 3])

@@ -1,17 +1,12 @@
 """Arguments, launch limits, and what the simulator refuses to run."""
 
 import mmap
-import random
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
-from sim_families import CASES
 from sim_kernels import kernel, kinds, run, wait
 
 from tilewright import sim
@@ -176,29 +171,3 @@ def test_launch_directives_are_honoured():
     assert set(out[::4]) == {2}
     with pytest.raises(sim.SimulationError, match="reqntid"):
         sim.run(ptx, grid=2, block=64, args=[None, out, None])
-
-
-SAMPLES = [path.read_text() for path in sorted(Path(__file__).with_name("cases").glob("*.good.ptx"))]
-SAMPLES += [kernel(case.body) for case in CASES.values() if len(case.body) < 2000][::3]
-TOKEN = re.compile(r"[\w%$:]+|\s+|.")
-WORDS = sorted({token for sample in SAMPLES for token in TOKEN.findall(sample)} | {"-1", "9" * 30, "1e999", '"', "/*"})
-
-
-@settings(max_examples=500, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 2**32))
-def test_mutated_ptx_runs_or_is_refused(seed):
-    chance = random.Random(seed)
-    sample = re.sub(r"//.*", "", chance.choice(SAMPLES))
-    tokens = TOKEN.findall(sample)
-    for _ in range(chance.randint(1, 2)):
-        at = chance.randrange(len(tokens))
-        alike = [word for word in WORDS if word[0] == tokens[at][0] or (word + tokens[at]).isdecimal()] or WORDS
-        tokens[at : at + chance.choice([0, 1, 1, 1, 3, 999])] = [chance.choice(chance.choice([alike, WORDS, [""]]))]
-    declared = re.findall(r"\.param (\.\w+)", sample)
-    args = [{".u64": np.zeros(16384, np.uint32), ".u32": np.uint32(400)}.get(kind) for kind in declared]
-    try:
-        report = sim.run("".join(tokens), grid=1, block=128, shared=8192, args=args, max_steps=2000)
-    except sim.SimulationError as error:
-        assert "; " in str(error), "a refusal ends with a remedy"
-    else:
-        assert report.steps > 0

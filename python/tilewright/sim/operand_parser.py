@@ -12,6 +12,7 @@ IDENTIFIER = r"[A-Za-z_$%][\w$]*+"
 _NAME = re.compile(rf"(!?)\s*({IDENTIFIER}(?:\.[a-z]+)?)\s*(?:([+-].*)|\[([^\]]*)\])?", re.ASCII | re.DOTALL)
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")
 _INTEGER = re.compile(r"\b(0[xX][0-9a-fA-F]+|0[bB][01]+|(?<![.\d])\d+(?![.\d]))U?\b", re.ASCII)
+_ARITHMETIC = re.compile(r"[-+*/<>&|^~() .eE0-9]+")
 _PUNCTUATION = re.compile(r"[][{}(),]")
 _BRACKET = re.compile(r"[][{}()]")
 _LONGEST_CONSTANT = 200
@@ -84,6 +85,8 @@ def parse_constant(text: str) -> int | float | FloatBits:
         if text.isdecimal() and (text[0] != "0" or text == "0"):
             return int(text)
         python = _INTEGER.sub(lambda found: str(_literal(found[1])), " ".join(text.replace("WARP_SZ", "32").split()))
+        if not _ARITHMETIC.fullmatch(python):
+            raise SyntaxError
         return _evaluate(ast.parse(python, mode="eval").body)
     except (SyntaxError, ArithmeticError, KeyError, TypeError, ValueError):
         raise ValueError(f"cannot read {text[:40]!r} as an operand") from None

@@ -30,6 +30,7 @@ _LOC = _pattern(
     r"(?:\s*,\s*function_name\s+[^,\n]++,\s*inlined_at\s+(\d{1,9})\s+(\d{1,9})\s+(\d+))?"
 )
 _SECTION = _pattern(r"\.section\s+[.\w]+\s*\{[^}]*+\}")
+_USED_BYTES = _pattern(r'\.pragma\s+"used_bytes_mask\s+(\w+)"\s*;')
 _IGNORED = _pattern(r'\.pragma\s+(?:"[^"\n]*"[\s,]*)++;|\.alias\b[^;]*+;')
 _FUNCTION = _pattern(
     r"(?:\.(?:visible|extern|weak)\s+)*+\.(entry|func)\b\s*(?:\(([^)]*+)\))?\s*"
@@ -140,7 +141,7 @@ class _Parser:
         self._body(function)
 
     def _body(self, function: Function) -> None:
-        scopes = [function.scope]
+        scopes, used_bytes = [function.scope], -1
         source: SourceLine | None = None
         seen: dict[tuple[str, ...], SourceLine] = {}
         while self._more():
@@ -160,6 +161,8 @@ class _Parser:
                     source = seen[found.groups()[:3]] = SourceLine(int(found[1]), int(found[2]), caller or None)
                 elif found := self._take(_DECLARATION):
                     self._declare(found[1], scope)
+                elif found := self._take(_USED_BYTES):
+                    used_bytes = parse_integer(found[1])
                 elif not self._take(_IGNORED):
                     raise self._unreadable()
             elif found := self._take(_LABEL):
@@ -170,7 +173,9 @@ class _Parser:
                     scope.branch_tables[found[1]] = split_commas(found[3])
             elif found := self._take(_INSTRUCTION):
                 guard = Name(found[2], bool(found[1])) if found[2] else None
-                function.body.append(Instruction(self.line, found[3], parse_operands(found[4]), guard, scope, source))
+                operands = parse_operands(found[4])
+                function.body.append(Instruction(self.line, found[3], operands, guard, scope, source, used_bytes))
+                used_bytes = -1
             else:
                 raise self._unreadable()
         raise refusal(self.line, f"the text ends inside {function.name}", "check that the file is not truncated")

@@ -91,6 +91,7 @@ class Instruction:
     guard: Name | None
     scope: Scope
     source: SourceLine | None
+    used_bytes: int = -1  # a bit for each byte of a load that matters, from a `used_bytes_mask` pragma
 
 
 @dataclass(eq=False)

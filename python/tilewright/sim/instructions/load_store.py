@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.sim.addressing import Target, load, resolve, store, touch
+from tilewright.sim.addressing import Target, load, resolve, store, touch, validate
 from tilewright.sim.clocks import WRITE
 from tilewright.sim.decoder import SPACES, Decoder, instruction
 from tilewright.sim.footprints import ATOMIC, ATOMIC_LOAD, LOAD, STORE, Access
@@ -26,13 +26,23 @@ def _load(ins: Decoder) -> Step:
     ins.flag("nc")
     destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
     (address, space), write = ins.address(source, ins.take(*SPACES)), ins.write_bytes(destination, kind, count)
-    size = count * DTYPES[kind].itemsize
+    size, used = count * DTYPES[kind].itemsize, ins.parsed.used_bytes
     if (start := _parameter_offset(ins, source, size)) is not None:
         span = slice(start, start + size)
         return lambda group: write(group, group.cluster.launch.parameters[None, span].repeat(WIDTH, axis=0))
 
     def weak(group: Warpgroup) -> None:
         write(group, load(group, site, resolve(group, site, space, address(group), group.lanes), size, LOAD))
+
+    def partly(group: Warpgroup) -> None:
+        """A compiler may widen a load over bytes that it ignores. Those are not accesses."""
+        rows, width = np.zeros((WIDTH, size), np.uint8), size // count
+        for target in resolve(group, site, space, address(group), group.lanes):
+            validate(group, site, target, 1, size, LOAD)
+            for at in range(0, size, width):
+                if used >> at & (1 << width) - 1:
+                    rows[:, at : at + width] |= load(group, site, [target._replace(starts=target.starts + at)], width)
+        write(group, rows)
 
     def strong(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), group.lanes)
@@ -43,7 +53,7 @@ def _load(ins: Decoder) -> Step:
         semantics.yield_if_polling(group, targets, rows)
 
     ins.ends_segment = semantics.is_strong
-    return strong if semantics.is_strong else weak
+    return strong if semantics.is_strong else weak if used < 0 else partly
 
 
 def _parameter_offset(ins: Decoder, source: Operand, size: int) -> int | None:
