@@ -42,8 +42,6 @@ def commit_to(mbarrier: ir.Value, blocks: int, ctx: Context) -> None:
 @pattern(ops.InitTensorPool, ops.FreeTensorPool)
 def lower_pool_lifetime(op: ops.InitTensorPool | ops.FreeTensorPool, ctx: Context) -> None:
     e, pool = ctx.e, ops.TensorPool(op.pool.owner.operation)
-    if pool.offset < 0:
-        raise pool.error("the pool's address has no place in shared memory", remedy="run --tile-allocate first")
 
     def by_one_warp() -> None:
         word, columns = shared_address(e, pool.offset).pointer(e), e.constant(pool.columns)

@@ -10,7 +10,7 @@ from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before
 from tilewright_lowering.sync.handover import hand_over
-from tilewright_lowering.sync.lifetime import set_up_and_give_back
+from tilewright_lowering.sync.lifetime import drop_idle_mbarriers, set_up_and_give_back
 from tilewright_lowering.sync.machine import Machines
 from tilewright_lowering.sync.products import continues_a_product
 from tilewright_lowering.sync.program import Body, Program, Statement, Step, check_scheduled
@@ -43,6 +43,7 @@ def infer_sync(kernel: Kernel, options: Options) -> None:
         for node in role.nested():
             if isinstance(node, Statement) and isinstance(node.op, ops.Wgmma) and not continues_a_product(node.op):
                 node.op.fence = True
+    drop_idle_mbarriers(kernel)
 
 
 def _fence_meetings(program: Program) -> None:

@@ -37,6 +37,8 @@ def set_up_and_give_back(kernel: Kernel, rings: list[RingUse]) -> None:
                 ops.InitRing.create(op.result, **used[op.result].settings)
             elif isinstance(op, ops.Mbarrier):
                 ops.InitMbarrier.create(op.result)
+    if len(kernel.roles) == 1 and all(isinstance(op, ops.Mbarrier) for op in objects):
+        return  # the role will have a barrier of its own before their first use, and may have needed one there anyway
     pool = next((op for op in objects if isinstance(op, ops.TensorPool)), None)
     shared = next((used[op.result] for op in objects if op.result in used and used[op.result].spans_cluster), None)
     scope = "cluster" if shared or (pool and pool.pair) else "block"
@@ -45,7 +47,7 @@ def set_up_and_give_back(kernel: Kernel, rings: list[RingUse]) -> None:
         if pool:
             _allocate(pool, kernel)
         what = "tensor memory and mbarriers are set up" if pool else "the mbarriers are initialised"
-        _barrier(scope, pool is not None, Event.at(what, where), Event.at("they are used", _first_use(kernel, objects)))
+        _barrier(scope, False, Event.at(what, where), Event.at("they are used", _first_use(kernel, objects)))
     with before(terminator(kernel.body), where):
         if pool:
             _barrier(
@@ -55,6 +57,15 @@ def set_up_and_give_back(kernel: Kernel, rings: list[RingUse]) -> None:
         elif shared:
             freed = Event.at("other blocks free their last slots", shared.acquires[-1].operation.location)
             _barrier(scope, False, freed, Event.at("this block ends", kernel.operation.location))
+
+
+def drop_idle_mbarriers(kernel: Kernel) -> None:
+    """Products name an mbarrier for the waits that they may need, and those that end in rings need none."""
+    for op in tile_ops(kernel.body):
+        if isinstance(op, ops.InitMbarrier) and all(
+            isinstance(user, _SET_UP | ops.TensorProduct) for user in users(op.barrier)
+        ):
+            op.operation.erase()
 
 
 def _allocate(pool: ops.TensorPool, kernel: Kernel) -> None:

@@ -56,7 +56,8 @@ class Machine:
 
     def run(self, handler: Handler) -> list[Access]:
         """Gives the writes that the role leaves for its takers to fence."""
-        end = self._body(self.role.bodies[0], self._states.of(()), handler)
+        start = self._states.of(self._everywhere(access, DONE_BY_THREAD) for access in self.program.set_up)
+        end = self._body(self.role.bodies[0], start, handler)
         return [entry.access for entry, _ in end.items if entry.access.phase is Phase.HANDED_OVER]
 
     def _body(self, body: Body, state: State, handler: Handler) -> State:

@@ -15,6 +15,8 @@ from tilewright_lowering.analysis.placement import root_of
 Path = list[tuple[ir.Operation, ir.Block]]
 Condition = tuple[int, bool]
 
+_MOST_TRIPS = 1 << 56
+
 
 def path_to(operation: ir.Operation) -> Path:
     """The loops and branches around `operation` in its role, outermost first, each with the block that leads to it."""
@@ -107,3 +109,11 @@ class CommonFacts(Facts):
 
     def form(self, value: ir.Value) -> Linear:
         return super().form(self._alike(value))
+
+    def _loop_variable(self, variable: ir.Value, body: ir.Block) -> Linear:
+        """No loop really runs 2^56 times, so a stage such as `(i + 2) % 3` does not wrap, whatever the loop's bound."""
+        form = super()._loop_variable(variable, body)
+        if self.constant(body.owner.operands[2]):
+            trips = self._counters[variable]
+            trips.high = min(trips.high, _MOST_TRIPS)
+        return form

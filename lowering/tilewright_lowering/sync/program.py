@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, takewhile
 from typing import Any
 
 from mlir import ir
@@ -14,7 +14,9 @@ from tilewright_dialect.effects import Completion, Proxy, writes
 from tilewright_dialect.structure import Branch, Kernel, Role, blocks_of
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.linear import Linear
-from tilewright_lowering.analysis.placement import root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.uniformity import differs_between_warps
+from tilewright_lowering.rewriting import statements
 from tilewright_lowering.sync.accesses import Access, may_meet
 from tilewright_lowering.sync.naming import CommonFacts, Condition, Names
 from tilewright_lowering.sync.products import Products
@@ -57,6 +59,11 @@ class Statement:
         return self.is_branch and bool(Branch(self.operation).slow_else)
 
     @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all warps of the role run it alike, so that a role barrier may stand inside."""
+        return not differs_between_warps(kernel_of(self.operation), self.operation)
+
+    @cached_property
     def loop(self) -> "Statement":
         """The innermost loop around it, or else its role."""
         return next(each for each in self.enclosing() if each is not self and not each.is_branch)
@@ -95,6 +102,7 @@ class Program:
         self.products = Products()
         self.acquires: dict[ir.Value, Statement] = {}
         self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
+        self.set_up = list(_unannounced_mbarriers(kernel))
         accesses = [access for role in self.roles for access in role.all_accesses]
         self.asynchronous = [access for access in accesses if access.effect.proxy is Proxy.ASYNC]
 
@@ -161,6 +169,15 @@ class Program:
         if isinstance(test, ops.Compare) and test.predicate == "lt" and INDEX.accepts(test.lhs.type):
             return self.facts.form(test.lhs) - self.facts.form(test.rhs)
         return None
+
+
+def _unannounced_mbarriers(kernel: Kernel) -> Iterator[Access]:
+    """The initialisations that no barrier follows. In a kernel of one role, a barrier of that role may."""
+    for operation in reversed(list(takewhile(lambda each: each.name != Role.OP_NAME, statements(kernel.body)))):
+        if isinstance(op := as_tile_op(operation), ops.Barrier):
+            return
+        if isinstance(op, ops.InitMbarrier):
+            yield Access(Statement(operation, op, None, []), op.barrier, writes(), what="an mbarrier is initialised")
 
 
 def check_scheduled(kernel: Kernel) -> None:

@@ -63,20 +63,20 @@ class _Frame:
         places = [index for index, operation in enumerate(top) if operation.name == Role.OP_NAME] or [len(top)]
         self.kernel, self.prologue, self.epilogue = kernel, top[: places[0]], top[places[-1] + 1 :]
 
-    def check_set_up(self, source: Op, kind: type[Op], scope: str, tensor: bool = False) -> Op:
+    def check_set_up(self, source: Op, kind: type[Op], scope: str) -> Op:
         init = _only(source.operation.result, kind)
-        if init is None or not _has_barrier(_split(self.prologue, init)[1], scope, tensor):
+        if init is None or not _has_barrier(_split(self.prologue, init)[1], scope):
+            what = "tensor memory" if kind is ops.InitTensorPool else "an mbarrier"
             raise source.error(
-                f"refuted: {'tensor memory' if tensor else 'an mbarrier'} may be used before it is set up",
-                cause=f"the roles must be preceded by one {kind.name}, "
-                f"then a {scope} barrier{' marked tensor' * tensor}",
+                f"refuted: {what} may be used before it is set up",
+                cause=f"the roles must be preceded by one {kind.name}, then a {scope} barrier",
                 remedy=INFER,
             )
         return init
 
     def check_pool(self, pool: ops.TensorPool) -> None:
         scope = "cluster" if pool.pair else "block"
-        init = self.check_set_up(pool, ops.InitTensorPool, scope, tensor=True)
+        init = self.check_set_up(pool, ops.InitTensorPool, scope)
         if pool.pair and not _has_barrier(_split(self.prologue, init)[0], scope):
             raise _missing(init, "a cluster barrier", "the other block of the pair may not have started")
         if not _has_barrier(_split(self.epilogue, _only(pool.result, ops.FreeTensorPool))[0], scope, tensor=True):
@@ -130,7 +130,9 @@ def _check_mbarrier(frame: _Frame, mbarrier: ops.Mbarrier) -> None:
     inside = [(user, role) for user in users(mbarrier.result) if user and (role := Role.around(user.operation))]
     if not any(isinstance(user, ops.SignallingLoad | ops.Sync) for user, _ in inside):
         return
-    frame.check_set_up(mbarrier, ops.InitMbarrier, "block")
+    init = _only(mbarrier.result, ops.InitMbarrier)
+    if not (len(frame.kernel.roles) == 1 and init and init.operation in frame.prologue):  # else the role's proof tells
+        frame.check_set_up(mbarrier, ops.InitMbarrier, "block")
     purposes = {(role.operation, isinstance(user, ops.Wait | ops.TensorProduct)) for user, role in inside}
     if len(purposes) > 1 or any(isinstance(user, ops.TmaLoad) and user.multicast for user, _ in inside):
         summary = "refuted: this mbarrier serves the loads, or else the products, of one role of one block"

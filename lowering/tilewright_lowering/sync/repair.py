@@ -81,7 +81,7 @@ class Repairer:
         is_patient = self._attempts[node, hazards[0].access] <= _PATIENCE
         slot = node.operand if isinstance(node, Step) and node.kind in ARRIVALS else None
         if is_patient:
-            _settle_slow_path(hazards, body, is_handover=slot is not None)
+            _settle_slow_path(hazards, body)
         if is_patient and isinstance(node, Statement) and node.op and moves_data_only(node):
             outermost = [_with_its_branches(node, hazard.access.statement) for hazard in hazards]
             place = next(statement for statement in node.enclosing() if statement in outermost)
@@ -94,15 +94,17 @@ class Repairer:
         raise Resume(body, index)
 
 
-def _settle_slow_path(hazards: list[Hazard], body: Body, is_handover: bool) -> None:
+def _settle_slow_path(hazards: list[Hazard], body: Body) -> None:
     """A slow path settles its own debts, so that the fast one pays nothing for it."""
     end = body[-1]
     assert isinstance(end, Statement)
     around = list(end.enclosing())
     for hazard in hazards:
         guard = _slow_path_of(hazard.access)
-        if guard and (hazard.wait or hazard.fence or is_handover) and guard not in around:
-            guard.bodies[1][-1:-1] = _steps([hazard], barriers=is_handover, from_start=True)
+        if guard is None or guard in around:
+            continue
+        if steps := _steps([hazard], barriers=hazard.barrier is Reach.WARP or guard.is_uniform, from_start=True):
+            guard.bodies[1][-1:-1] = steps
             top, places = around[-1].bodies[0], (around[-2], list(guard.enclosing())[-2])
             raise Resume(top, min(top.index(place) for place in places))
 

@@ -127,6 +127,8 @@ class Rules:
                 is_whole_warp = isinstance(access.owner, Elected) or access.effect.until in _AWAITED_BY_WARPS
                 reach = Reach.THREAD if is_whole_warp else Reach.WARP
                 yield Need("its slot is handed over", reach, self._is_fenced_at_release(access))
+        elif access in self.program.set_up and same(access.root, step.operand):
+            yield Need("it is waited on", Reach.WARP if self.warps == 1 else Reach.ROLE)
         elif step.kind is ops.Relay and same(access.slot, step.operand) and access.phase is Phase.INHERITED:
             yield Need("the other block is told", Reach.THREAD, fenced=True)
         elif step.kind is ops.Rendezvous and self.concerns_other_roles(access):

@@ -13,6 +13,7 @@ from tilewright_lowering.sync.program import Body, Node, Program, Statement, Ste
 from tilewright_lowering.sync.repair import moves_data_only
 from tilewright_lowering.sync.rules import Hazard
 
+_MOVABLE = (ops.Wait, ops.MbarrierWait, ops.ProxyFence, ops.Barrier)
 _MOST_VISITS = 200_000  # bounds the time spent on a very large kernel; what is left is still right
 
 
@@ -24,7 +25,7 @@ def _refuse(hazards: list[Hazard], body: Body, index: int) -> None:
     raise _UnsafeError(hazards[0])
 
 
-def weaker_forms(kind: type[ops.Sync], attributes: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _weaker_forms(kind: type[ops.Sync], attributes: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The smallest changes to a step's attributes that make it promise less."""
     if attributes.get("scope") == "role":
         yield {"scope": "warp"}
@@ -46,6 +47,7 @@ class Trimmer:
         nodes = [node for role in program.roles for node in (role, *role.nested())]
         statements = [node for node in nodes if isinstance(node, Statement)]
         self._bodies = [body for statement in statements for body in statement.bodies]
+        self._guards = [statement for statement in statements if statement.is_guard and len(statement.bodies) > 1]
         self._loops = [each for each in reversed(statements) if each.bodies and each.parent and not each.is_branch]
 
     def trim(self) -> None:
@@ -57,6 +59,8 @@ class Trimmer:
                     self._adopt([(body, trial)])
         for loop in self._loops:
             self._hoist(loop)
+        for guard in self._guards:
+            self._sink(guard)
         # A wait on an mbarrier itself calls for a barrier, and a commit must not go at the cost of a wait's count.
         for kinds in ((ops.MbarrierWait,), (ops.Barrier, ops.ProxyFence, ops.Wait, ops.CopyArrive), (ops.Commit,)):
             for body in self._bodies:
@@ -65,7 +69,7 @@ class Trimmer:
                         self._weaken(body, step)
 
     def _weaken(self, body: Body, step: Step) -> None:
-        for change in weaker_forms(step.kind, step.attributes):
+        for change in _weaker_forms(step.kind, step.attributes):
             weaker = replace(step, attributes=step.attributes | change)
             if self._adopt([(body, [weaker if node is step else node for node in body])], step):
                 return self._weaken(body, weaker)
@@ -74,11 +78,20 @@ class Trimmer:
     def _hoist(self, loop: Statement) -> None:
         """What only orders the code before a loop against the loop runs once, before it."""
         for body in loop.bodies:
-            for step in _new_steps(body, ops.Wait, ops.MbarrierWait, ops.ProxyFence, ops.Barrier):
+            for step in _new_steps(body, *_MOVABLE):
                 index = loop.home.index(loop)
                 outside = [*loop.home[:index], step, *loop.home[index:]]
                 inside = [node for node in body if node is not step]
                 self._adopt([(body, inside), (loop.home, outside)])
+
+    def _sink(self, guard: Statement) -> None:
+        """What only the slow side of a guard needs goes in there."""
+        home, slow = guard.home, guard.bodies[1]
+        for step in reversed(home[: home.index(guard)]):
+            if not isinstance(step, Step) or not _is_new(step, *_MOVABLE):
+                return
+            if step.attributes.get("scope") != "role" or guard.is_uniform:
+                self._adopt([(home, [node for node in home if node is not step]), (slow, [step, *slow])])
 
     def _adopt(self, trials: list[tuple[Body, Body]], changed: Step | None = None) -> bool:
         """Gives each body the new contents, if no hazard comes of it."""

@@ -9,7 +9,7 @@ from tilewright_lowering.sync.accesses import Phase
 from tilewright_lowering.sync.between_roles import check_between_roles
 from tilewright_lowering.sync.deadlocks import check_for_deadlock
 from tilewright_lowering.sync.machine import Machines
-from tilewright_lowering.sync.pending import UNCOMMITTED, Reach
+from tilewright_lowering.sync.pending import COUNTED_QUEUES, UNCOMMITTED, Reach
 from tilewright_lowering.sync.program import Body, Program, check_scheduled
 from tilewright_lowering.sync.protocol import INFER, check_protocol
 from tilewright_lowering.sync.ring_counts import check_counts
@@ -41,12 +41,13 @@ def _missing(hazard: Hazard) -> list[str]:
     if hazard.wait and access.effect.until is Completion.MBARRIER:
         return ["a wait on its mbarrier"]
     if hazard.wait and access.effect.until:
-        wait = f"a {access.effect.until.value} wait with at most {max(age, 0)} pending"
+        count = f" with at most {max(age, 0)} pending" if access.effect.until.queue in COUNTED_QUEUES else ""
+        wait = f"a {access.effect.until.value} wait{count}"
         missing += ["a commit", wait] if age == UNCOMMITTED else [wait]
     if hazard.fence:
         missing.append(f"a proxy fence on {access.space} memory")
     if hazard.barrier:
-        missing.append(f"a {hazard.barrier.name.lower()} barrier")
+        missing.append(f"a {hazard.barrier.name.lower()} barrier{' marked tensor' * (access.space == 'tensor')}")
     return missing
 
 

@@ -1,0 +1,115 @@
+"""What an author is told about rings that are not used alike, when compiling and when running."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+X, OUT = tw.spec((64, 64), tw.float32), tw.spec((64,), tw.float32)
+
+
+def test_unequal_counts_name_both_loops_and_a_size_that_shows_it(refusal):
+    @tw.kernel
+    def faulty(x, out, K):
+        stages = tw.ring(2, {"row": ((1, 64), x.dtype)})
+        with tw.role(warps=1):
+            for k in range(K // 64):
+                with stages.put() as slot:
+                    tw.copy(x, (k, 0), slot.row)
+        with tw.role(warps=1):
+            for _ in range(tw.cdiv(K, 64)):
+                with stages.take() as slot:  # here
+                    tw.store(out, (0,), tw.load(slot.row, (0, 0), (64,)))
+
+    first = faulty.__wrapped__.__code__.co_firstlineno
+    assert refusal(faulty, X, OUT, 5) == (
+        "the roles do not use 'stages' equally often | "
+        f"with K = 1000, line {first + 5} puts 15 slots (in the loop on line {first + 4}), "
+        f"but line {first + 9} takes 16 slots (in the loop on line {first + 8}) | "
+        "use the same bounds and conditions on both sides; tw.cdiv also covers a last, partial tile"
+    )
+
+
+def test_roles_that_wait_for_each_other(refusal):
+    @tw.kernel
+    def faulty(x):
+        there, back = tw.ring(2, {"n": ((1,), x.dtype)}), tw.ring(2, {"n": ((1,), x.dtype)})
+        with tw.role(warps=1), back.take() as old, there.put() as new:  # here
+            tw.store(new.n, (0,), tw.load(old.n, (0,)))
+        with tw.role(warps=1), there.take() as old, back.put() as new:
+            tw.store(new.n, (0,), tw.load(old.n, (0,)))
+
+    assert "these roles would wait for each other" in (text := refusal(faulty, X))
+    assert "waits for a full slot of 'back', while line" in text
+
+
+@tw.kernel
+def counted(a, out, puts, takes):
+    ring = tw.ring(3, {"x": ((64, 64), a.dtype)})
+    with tw.role(warps=1):
+        for _ in range(tw.load(puts, (0,))):
+            with ring.put() as slot:
+                tw.copy(a, (0, 0), slot.x)
+    with tw.role(warps=4):
+        acc = tw.zeros((64, 64), tw.float32)
+        for _ in range(tw.load(takes, (0,))):
+            with ring.take() as slot:
+                acc = tw.dot(slot.x, slot.x.T, acc)
+        tw.store(out, (0, 0), acc)
+
+
+TAKE_LINE = counted.__wrapped__.__code__.co_firstlineno + 10
+
+
+def arguments(puts, takes):
+    return np.ones((64, 64), np.float16), np.zeros((64, 64), np.float32), np.array([puts]), np.array([takes])
+
+
+def test_counts_from_the_same_data_are_proved_equal():
+    @tw.kernel
+    def alike(x, count):
+        ring = tw.ring(2, {"row": ((1, 64), x.dtype)})
+        with tw.role(warps=1):
+            for _ in range(tw.load(count, (tw.block_id(0),))):
+                with ring.put():
+                    pass
+        with tw.role(warps=1):
+            for _ in range(tw.load(count, (tw.block_id(0),))):
+                with ring.take():
+                    pass
+
+    assert "proved equal" in alike.options(target="sm_90a").compile(X, tw.spec((4,), tw.int64)).explain()
+
+
+def test_undecided_counts_are_accepted_and_the_simulator_names_the_wait():
+    with tw.simulate():
+        assert "undecided whether puts and takes are equal" in counted.compile(*arguments(2, 2)).explain()
+        with pytest.raises(tw.HazardError, match=rf"(?s)deadlock.*test_rings.py:{TAKE_LINE}\b"):
+            counted[1](*arguments(2, 3))
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_a_debug_build_assembles_and_carries_its_message(target):
+    built = counted.options(target=target, debug=True).compile(*arguments(2, 2))
+    assert b"this wait never ended: after a slot of 'ring' is filled (test_rings.py:" in built.cubin
+
+
+HANG = """
+import runpy, sys, torch
+test = runpy.run_path(sys.argv[1])
+test["counted"].options(debug=True)[1](*(torch.from_numpy(each).cuda() for each in test["arguments"](2, 3)))
+torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.gpu
+def test_a_debug_build_turns_a_hang_into_a_message():
+    """In a process of its own, since a failed assertion ends the CUDA context."""
+    run = subprocess.run([sys.executable, "-c", HANG, __file__], capture_output=True, text=True, timeout=120)
+    assert run.returncode
+    assert f"{Path(__file__).name}:{TAKE_LINE}" in run.stderr + run.stdout
+    assert "this wait never ended" in run.stderr + run.stdout
