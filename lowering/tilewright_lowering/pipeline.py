@@ -40,6 +40,7 @@ from tilewright_lowering.transforms import (  # noqa: F401
     select_mma,
     select_tensor_mma,
     select_transfers,
+    split_products,
     split_roles,
     stage_stores,
 )
@@ -63,6 +64,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-offload-products",
         "tile-pair-products",
         "tile-expand-scaled-dots",
+        "tile-split-products",
         "tile-select-mma",
         "tile-stage-stores",
         "tile-select-transfers",

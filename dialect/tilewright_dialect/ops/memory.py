@@ -21,6 +21,7 @@ from tilewright_dialect.definition import (
     MemoryUse,
     Op,
     Result,
+    one_of,
     operand,
     producer,
     variadic,
@@ -31,6 +32,9 @@ from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_same_dtype
 from tilewright_dialect.ops.views import Gather
 from tilewright_dialect.shared_layout import SharedLayout
+
+EVICTIONS = ("normal", "first", "last")
+EVICTION = one_of(*EVICTIONS)
 
 
 def check_buffer_type(op: Op, type_: ir.Type) -> None:
@@ -227,12 +231,14 @@ class Copy(Transfer, name="copy"):
     """Fills `target` from the box of `source` at `coords`. Elements outside `source` are zero.
 
     `multicast` promises that every block of the cluster makes the same copy, so that each may fetch a share for all.
+    `evict` is a hint: how soon the L2 cache should give up what TMA reads.
     """
 
     source = operand(GLOBAL, reads(), at="coords")
     target = operand(SHARED, writes())
     coords = variadic(INDEX)
     multicast = Attribute(MARK, False)
+    evict = Attribute(EVICTION, "normal")
 
 
 class StoreBuffer(OutwardTransfer, name="store_buffer"):

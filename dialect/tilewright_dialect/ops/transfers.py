@@ -20,7 +20,7 @@ from tilewright_dialect.definition import (
 )
 from tilewright_dialect.dtypes import BOOL
 from tilewright_dialect.effects import NO_ACCESS, Completion, Proxy, reads, writes
-from tilewright_dialect.ops.memory import OutwardTransfer, Transfer
+from tilewright_dialect.ops.memory import EVICTION, OutwardTransfer, Transfer
 from tilewright_dialect.targets import Feature
 
 
@@ -89,6 +89,7 @@ class TmaLoad(SignallingLoad, name="tma_load"):
 
     box = Attribute(INTS)
     multicast = Attribute(MARK, False)
+    evict = Attribute(EVICTION, "normal")
 
     def verify(self) -> None:
         super().verify()

@@ -47,6 +47,11 @@ def opaque(e: Emitter, value: ir.Value) -> ir.Value:
     return _asm(e, "mov.b32 $0, $1;", [e.undefined(e.i32)], [value], memory=False)[0]
 
 
+def eviction_policy(e: Emitter, priority: str) -> ir.Value:
+    text = ir.StringAttr.get(f"createpolicy.fractional.L2::evict_{priority}.b64 $0, 1.0;")
+    return e.pure("llvm.inline_asm", e.i64, asm_string=text, constraints=ir.StringAttr.get("=l"))
+
+
 def _access(space: str, words: Sequence[ir.Value]) -> str:
     vector = f".v{len(words)}" if len(words) > 1 else ""
     return f"{space}{vector}.b{ir.IntegerType(words[0].type).width}"

@@ -15,7 +15,7 @@ from tilewright_lowering.abi import tensor_map_of
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.analysis.registers import transfer_layout
 from tilewright_lowering.analysis.tma_boxes import box_starts, split_axis
-from tilewright_lowering.patterns import nvgpu_values
+from tilewright_lowering.patterns import inline_ptx, nvgpu_values
 from tilewright_lowering.patterns.accesses import Elements
 from tilewright_lowering.patterns.addressing import SharedMemory, Window, memory_of, shared_address
 from tilewright_lowering.patterns.context import Context, pattern
@@ -108,14 +108,17 @@ def _load_row(op: ops.SignallingLoad, barrier: Mbarrier, ctx: Context) -> None:
 def _load_boxes(op: ops.TmaLoad, barrier: Mbarrier, ctx: Context) -> None:
     e, shares = ctx.e, ctx.kernel.cluster_size if op.multicast else 1
     mask = e.constant((1 << shares) - 1, 16) if op.multicast else None
+    policy = None if op.evict == "normal" else inline_ptx.eviction_policy(e, op.evict)
     for pointer, coords in _boxes(op, ctx, shares):
-        if ctx.target.has(Feature.MULTICAST):
+        if ctx.target.has(Feature.MULTICAST) and policy is None:
             (box, descriptor), (group, index) = _for_nvgpu(op, pointer, ctx), barrier.in_group(e)
             at = [nvgpu_values.index(e, coord) for coord in coords]
             nvgpu.tma_async_load(box, group, descriptor, at, index, multicast_mask=mask)
-        else:  # NVGPU names only the cluster's memory, which is slow on such targets
+        else:  # NVGPU takes no hint, and names only the cluster's memory, which is slow without multicast
+            pointer = pointer if mask is None else e.convert("addrspacecast", pointer, e.type("!llvm.ptr<7>"))
+            form = {"multicast_mask": mask, "l2_cache_hint": policy, "is_cta_only": mask is None}
             where = ctx.tensor_maps[tensor_map_of(op)], [value_of(e, coord) for coord in coords]
-            nvvm.cp_async_bulk_tensor_shared_cluster_global(pointer, *where, barrier.pointer(e), [], is_cta_only=True)
+            nvvm.cp_async_bulk_tensor_shared_cluster_global(pointer, *where, barrier.pointer(e), [], **form)
 
 
 @pattern(ops.TmaStore)

@@ -5,6 +5,7 @@ from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, Role, walk
 from tilewright_dialect.targets import MAX_WARPS, REGISTERS_PER_BLOCK, WARP_SIZE, WARPGROUP_WARPS, Feature
 from tilewright_lowering.analysis.footprint import round_up
+from tilewright_lowering.analysis.pressure import peak_registers
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
@@ -12,6 +13,8 @@ MAX_ROLES = 14  # of the 16 named barriers, one is the block's and one is for re
 _MOST_REGISTERS = 240
 _FOR_SCALARS, _FOR_SMALL_TILES = 40, 72
 _SMALL_TILE = 16
+_FOR_COMFORT = 32  # more for a role that moves data, if the others' tiles and `_BESIDE_TILES` leave room
+_BESIDE_TILES = 56
 
 
 @kernel_pass("tile-assign-warps")
@@ -55,7 +58,16 @@ def _split_registers(roles: list[Role], padded: list[int]) -> list[int] | None:
         return None
     needs = [need if (need := _modest_need(role)) and need < start else None for role in roles]
     hungry = sum(warps for warps, need in zip(padded, needs, strict=True) if need is None)
-    left = start * sum(padded) - sum(warps * need for warps, need in zip(padded, needs, strict=True) if need)
-    if not hungry or (share := min(left // hungry // 8 * 8, _MOST_REGISTERS)) <= start:
+    if not hungry:
         return None
-    return [need or share for need in needs]
+
+    def split(extra: int) -> tuple[list[int], int]:
+        modest = [min(need + extra, start) if need else 0 for need in needs]
+        left = start * sum(padded) - sum(warps * count for warps, count in zip(padded, modest, strict=True))
+        return modest, min(left // hungry // 8 * 8, _MOST_REGISTERS)
+
+    wanted = max(peak_registers(role) for role, need in zip(roles, needs, strict=True) if need is None)
+    modest, share = split(_FOR_COMFORT)
+    if share <= start or wanted + _BESIDE_TILES > share:
+        modest, share = split(0)
+    return [count or share for count in modest] if share > start else None

@@ -7,6 +7,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op
+from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, ancestors, blocks_of, walk
 from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature
 from tilewright_lowering import scalars
@@ -61,12 +62,17 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
     remove_dead_code(kernel.operation)
 
 
+def _is_scale(load: ops.Load) -> bool:
+    """Other scalars mostly steer the loop, and are needed before any slot."""
+    return types.dtype_of(load.result.type) == FLOAT32 and fills_with_zero(load)
+
+
 def _direct_loads(block: ir.Block) -> Iterator[ops.Load]:
     for operation in statements(block):
         if operation.name == Branch.OP_NAME:
             for nested in blocks_of(operation):
                 yield from _direct_loads(nested)
-        elif isinstance(op := as_tile_op(operation), ops.Load) and types.is_tile(op.result.type):
+        elif isinstance(op := as_tile_op(operation), ops.Load) and (types.is_tile(op.result.type) or _is_scale(op)):
             knows_its_edges = fills_with_zero(op) or not Placement.of(op.source).is_regrouped
             if types.is_global(op.source.type) and knows_its_edges:
                 yield op

@@ -1,5 +1,6 @@
 """Sends accumulators to global memory through small buffers, one for each warp."""
 
+import math
 from itertools import cycle
 
 from mlir import ir
@@ -21,7 +22,7 @@ from tilewright_lowering.rewriting import before, erase, users
 from tilewright_lowering.scalars import Scalar
 from tilewright_lowering.windows import new_buffer, store_whole
 
-_MAX_BUFFERS = 2
+_MAX_BUFFERS = 4
 _WIDEST_ROW = 512
 _ONE_WARP = WarpGrid(1, 1, 1)
 
@@ -39,12 +40,13 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
     spare, replaced = spare_bytes(kernel, options.target), []
     for role in kernel.roles:
         pools: dict[tuple[int, DType], cycle[ir.Value]] = {}
-        for op in tile_ops(role.body):
-            if not isinstance(op, Write) or not _is_worth_staging(op):
-                continue
-            key = (_warp_width(op), types.dtype_of(op.value.type))
+        writes = [op for op in tile_ops(role.body) if isinstance(op, Write) and _is_worth_staging(op)]
+        keys = [(_warp_width(op), types.dtype_of(op.value.type)) for op in writes]
+        for op, key in zip(writes, keys, strict=True):
             if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
-                count = min(_MAX_BUFFERS, spare // role.warps // layout.size)
+                alike = [other for other, its in zip(writes, keys, strict=True) if its == key]
+                parts = sum(math.prod(other.access_shape()) for other in alike) // role.warps // math.prod(layout.shape)
+                count = min(parts, _MAX_BUFFERS, spare // role.warps // layout.size)
                 spare -= count * role.warps * layout.size
                 pools[key] = _new_pool(role, op, layout, count)
             if key in pools:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from mlir import ir
 
@@ -95,7 +96,7 @@ class Router:
         return isinstance(dim := producer(value), ops.Dim) and dim.source == self.tensor.base and dim.axis == axis
 
     def tma(self, signal: Callable[[], ir.Value], shares: int) -> Route | None:
-        op, is_load = self.op, isinstance(self.op, ops.Copy)
+        op = self.op
         if self.obstacle or self.tensor.gathers or (self._accumulates and self.dtype == INT64):
             return None
         box = choose_box(op, self.facts, shares) if shares > 1 else None
@@ -112,11 +113,9 @@ class Router:
             reaches_end = (origin + size).equals(end)
             within &= (origin.equals(0) | above) & (reaches_end | below)
         conditions["the tile crosses the view's edge"] = within
-        if is_load:
-            return Route(
-                lambda: ops.TmaLoad.create(op.tensor, op.buffer, signal(), op.coords, box=box, multicast=multicast),
-                conditions,
-            )
+        if isinstance(op, ops.Copy):
+            form: dict[str, Any] = {"box": box, "multicast": multicast, "evict": op.evict}
+            return Route(lambda: ops.TmaLoad.create(op.tensor, op.buffer, signal(), op.coords, **form), conditions)
         positive = Scalar(True)
         for along, origin in enumerate(self.box.origin):
             positive &= (self._position(self.tensor.axes.index(along)) if along in self.tensor.axes else origin) >= 0

@@ -11,6 +11,7 @@ from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value, operand
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.ops.memory import EVICTIONS
 
 
 def _tensor(thing: object, what: str) -> Tensor:
@@ -134,11 +135,14 @@ def atomic_add(tensor: Any, coords: Any, value: Any) -> Any:
 
 
 @builtin
-def copy(tensor: Any, coords: Any, buffer: Any, *, multicast: Any = False) -> None:
+def copy(tensor: Any, coords: Any, buffer: Any, *, multicast: Any = False, evict: Any = "normal") -> None:
     """Fills a shared `buffer` from the box of `tensor` at `coords`, with zeros for what lies outside.
 
-    `multicast` promises that every block of the cluster makes the same copy.
+    `multicast` promises that every block of the cluster makes the same copy. `evict` hints that the L2 cache should
+    give these bytes up "first", as suits what is read only once, or "last".
     """
+    if not isinstance(evict, str) or evict not in EVICTIONS:
+        raise error("there is no such eviction", cause=f"it is {evict!r}", remedy='pass "first", "last" or none')
     source, target = _tensor(tensor, "the source of tw.copy"), _tensor(buffer, "the target of tw.copy")
     if source.is_shared or not target.is_shared:
         raise error(
@@ -147,7 +151,7 @@ def copy(tensor: Any, coords: Any, buffer: Any, *, multicast: Any = False) -> No
             remedy="use tw.store(t, coords, buffer) for the other way, or tw.load and tw.store",
         )
     view, places = _address(source, coords, target.ndim)
-    ops.Copy.create(view, target.handle, places, multicast=static.flag(multicast, "multicast"))
+    ops.Copy.create(view, target.handle, places, multicast=static.flag(multicast, "multicast"), evict=evict)
 
 
 @builtin
