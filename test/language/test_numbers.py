@@ -217,3 +217,17 @@ def test_division_by_a_divisor_that_is_used_again_and_again(backend, name):
     backend.launch(divide[8], x, out := np.zeros((2, 8, 8), name), counted := np.zeros((8, 8), name))
     np.testing.assert_array_equal(out, np.divmod(x, x[:, None]))
     np.testing.assert_array_equal(counted, np.arange(8, dtype=name) % (x[:, None] | 1))
+
+
+def test_the_remainder_of_an_inner_loop_counter(backend):
+    @tw.kernel
+    def cycle(periods, done, out, n):
+        period = tw.load(periods, (0, 0)).to(tw.int64)
+        for row in tw.tiles(len(done)):
+            for i in range(n):
+                tw.store(done, (row, 0), 1)
+                tw.store(out, (row * 7 + i,), tw.full((1,), i % max(period, 1)))
+
+    out = np.zeros(21, np.int64)
+    backend.launch(cycle, np.full((8, 8), 3, np.float16), np.zeros((3, 4), np.int32), out, 7)
+    np.testing.assert_array_equal(out, np.tile(np.arange(7) % 3, 3))

@@ -138,3 +138,15 @@ def test_a_reduction_over_three_warps_stays_inside_its_buffer(backend, rng):
 
     backend.launch(least[1], x := rng.random(96, np.float32), out := np.zeros(1, np.float32))
     assert out[0] == x.min()
+
+
+@pytest.mark.parametrize(("target", "m", "n"), [("sm_90a", 256, 192), ("sm_100a", 192, 192)])
+def test_the_largest_accumulators_assemble_without_spills(target, m, n):
+    @tw.kernel(target=target)
+    def large(a, c):
+        acc = tw.zeros((m, n))
+        for k in tw.range(0, a.shape[1], 16, stages=2):
+            acc = tw.dot(tw.load(a, (0, k), (m, 16)), tw.load(a, (m, k), (n, 16)).T, acc)
+        tw.store(c, (0, 0), acc)
+
+    assert not large.compile(tw.spec((512, 64), tw.float16), tw.spec((m, n), tw.float32)).spill_bytes

@@ -5,7 +5,7 @@ from tilewright_dialect.definition import producer
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.fragments import SCALED_DEPTH
 from tilewright_dialect.ops.tensor_memory import cells_of
-from tilewright_dialect.targets import TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
+from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_dialect.tensor_layout import CELL_BYTES, AccumulatorCells
 from tilewright_lowering.analysis.registers import warps_at
 
@@ -16,6 +16,8 @@ def suits_tensor_memory(dot: ops.Product, target: Target) -> bool:
     if not target.has(Feature.TENSOR_MEMORY) or warps_at(dot.operation) % WARPGROUP_WARPS:
         return False
     if types.dtype_of(dot.result.type) != FLOAT32 or not AccumulatorCells.covers(m, n):
+        return False
+    if AccumulatorCells((m, n)).columns > TENSOR_COLUMNS:
         return False
     if not isinstance(dot, ops.DotScaled):
         return True

@@ -148,7 +148,8 @@ def default_warps(operations: list[Op]) -> int:
     results = [(op, math.prod(types.shape_of(r.type))) for op in operations for r in op.operation.results]
     tiles = [(op, size) for op, size in results if types.is_tile(op.operation.result.type)]
     products = [size for op, size in tiles if isinstance(op, ops.Product)]
-    largest, fair = (max(products), 64) if products else (max((size for _, size in tiles), default=1), 32)
+    # Two warpgroups that take a producer's registers hold a larger accumulator than four.
+    largest, fair, most = (max(products), 64, 192) if products else (max((n for _, n in tiles), default=1), 32, 64)
     if largest <= 4 * WARP_SIZE * fair:
         return 4
-    return 8 if largest <= 8 * WARP_SIZE * 2 * fair else 16
+    return 8 if largest <= 8 * WARP_SIZE * most else 16

@@ -144,7 +144,9 @@ def _check_features(op: Op, target: Target) -> None:
         _require(op.operation, target, Feature.FP8, "FP8 conversions")
     if isinstance(op, ops.Commit | ops.Wait):
         queue = op.queue if isinstance(op, ops.Commit) else op.until
-        feature = {"copy": Feature.NONE, "mma": Feature.WGMMA}.get(queue, Feature.TMA)
+        feature = {"copy": Feature.NONE, "mma": Feature.WGMMA, "tensor": Feature.TENSOR_MEMORY}.get(
+            queue.partition("_")[0], Feature.TMA
+        )
         _require(op.operation, target, feature, f"{queue} groups")
     if isinstance(op, ops.TmaLoad) and op.multicast:
         _require(op.operation, target, Feature.MULTICAST, "multicast")
