@@ -150,3 +150,13 @@ def test_the_largest_accumulators_assemble_without_spills(target, m, n):
         tw.store(c, (0, 0), acc)
 
     assert not large.compile(tw.spec((512, 64), tw.float16), tw.spec((m, n), tw.float32)).spill_bytes
+
+
+def test_a_long_scan_exchanges_only_the_totals_of_its_warps(launch, rng):
+    @tw.kernel
+    def scan(x, out):
+        tw.store(out, (0,), tw.cumsum(tw.load(x, (0,), (4096,)), dtype=tw.int32))
+
+    x, out = rng.integers(-9, 10, 4000, np.int32), np.zeros(4000, np.int32)
+    assert launch("sm_80", scan, 1, x, out).shared_bytes == 16
+    np.testing.assert_array_equal(out, x.cumsum())

@@ -19,6 +19,7 @@ from tilewright_lowering.analysis.registers import (
     renaming,
     transfer_layout,
     warps_at,
+    with_warps_outermost,
 )
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -109,9 +110,13 @@ def _choose(
     spread(given + [(dot.result, rules.accumulator_layout(dot, target, whole_rows)) for dot in dots])
     seeds: list[tuple[ir.Value, ops.RegisterAccess | None]] = [(op.data, op) for op in indexed if op.data in owners]
     seeds += [(value, None) for value in owners]
+    scanned = {types.shape_of(op.source.type): op.axis for op in tile_ops if isinstance(op, ops.Cumsum)}
     for value, origin in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
         if value not in chosen and not rules.is_derived(value):
-            spread([(value, rules.natural_layout(value, warps_at(owners[value]), origin))])
+            natural = rules.natural_layout(value, warps_at(owners[value]), origin)
+            # What a scan needs serves memory as well, and saves a conversion.
+            along = scanned.get(types.shape_of(value.type))
+            spread([(value, natural if along is None else with_warps_outermost(natural, along))])
     return chosen
 
 
