@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= auto
+BENCH ?= gemm grouped_gemm moe memory_bound examples launch
 
 ifeq ($(VENV),)
   PY := $(PYTHON)
@@ -18,7 +19,7 @@ POISON := GLIBC_TUNABLES=glibc.malloc.tcache_count=0 MALLOC_PERTURB_=165
 LIT := $(POISON) $(PY) -c 'import lit.main; lit.main.main()' --verbose --succinct --no-progress-bar
 PYTEST := $(POISON) $(PY) -m pytest -q
 
-.PHONY: test lint lit pytest test-gpu demo bench docs format
+.PHONY: test lint lit pytest test-gpu demo bench on-gpu docs format
 .NOTPARALLEL:
 
 test: lint lit pytest
@@ -43,8 +44,12 @@ test-gpu: $(INSTALLED)
 demo: $(INSTALLED)
 	$(PY) examples/fp8_gemm.py $(ARGS)
 
+# BENCH names files of benchmarks/. All but `simulator` need a GPU.
 bench: $(INSTALLED)
-	$(PY) benchmarks/gemm.py $(ARGS)
+	set -e; for name in $(BENCH); do $(PY) benchmarks/$$name.py $(ARGS); echo; done
+
+# Everything that needs a GPU, on whatever card is present.
+on-gpu: test-gpu bench
 
 docs: $(INSTALLED)
 	$(PY) -m tilewright_dialect.reference > docs/dialect.md

@@ -33,16 +33,48 @@ def run(kernel, grid, *args, seed=0):
     return built
 
 
-@pytest.mark.parametrize(("name", "grid"), [("matmul", None), ("matmul_roles", (2, 2))])
-def test_the_examples_give_the_same_bits_under_ten_schedules(rng, name, grid):
+def check_ten_schedules(name, inputs, expected, *constants):
     kernel = runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
-    a, b = (rng.standard_normal((rows, 200)).astype(np.float16) for rows in (200, 136))
-    results = np.full((10, 200, 136), np.nan, np.float16)
-    for seed, c in enumerate(results):
-        built = run(kernel, grid, a, b, c, seed=seed)
-    np.testing.assert_allclose(results[0], a.astype(np.float64) @ b.astype(np.float64).T, rtol=1e-3, atol=1e-3)
+    results = np.full((10, *expected.shape), np.nan, np.float16)
+    for seed, out in enumerate(results):
+        built = run(kernel, None, *inputs, out, *constants, seed=seed)
+    assert np.linalg.norm(results[0] - expected) < 5e-4 * np.linalg.norm(expected)
     assert (results.view(np.uint16) == results[0].view(np.uint16)).all()
     assert "mma.sync" not in built.ptx
+
+
+@pytest.mark.parametrize("name", ["matmul", "matmul_roles"])
+def test_the_matmuls_give_the_same_bits_under_ten_schedules(rng, name):
+    a, b = (rng.standard_normal((rows, 200)).astype(np.float16) for rows in (300, 128))
+    check_ten_schedules(name, (a, b), a.astype(np.float64) @ b.astype(np.float64).T)
+
+
+def quantised(rng, shape, scale_rows):
+    """FP8 data, its scales for blocks of `scale_rows` x 128, and the values that they stand for."""
+    data = rng.standard_normal(shape).astype(E4M3)
+    scales = rng.random((*shape[:-2], shape[-2] // scale_rows, shape[-1] // 128), np.float32) + 0.5
+    return data, scales, data.astype(np.float64) * scales.repeat(scale_rows, -2).repeat(128, -1)
+
+
+def test_the_fp8_gemm_gives_the_same_bits_under_ten_schedules(rng):
+    (*a, lhs), (*b, rhs) = quantised(rng, (140, 384), 1), quantised(rng, (128, 384), 128)
+    results = np.full((10, 140, 128), np.nan, np.float32)
+    for seed, out in enumerate(results):
+        with tw.simulate(target="sm_100a", seed=seed) as simulation:
+            tw.ops.fp8_gemm_nt(tuple(a), tuple(b), out)
+        assert not any(report.warnings for report in simulation.reports)
+    np.testing.assert_allclose(results[0], lhs @ rhs.T, atol=1e-4)
+    assert (results.view(np.uint32) == results[0].view(np.uint32)).all()
+
+
+def test_the_gathering_gemm_gives_the_same_bits_under_ten_schedules(rng):
+    (*a, lhs), (*b, rhs) = quantised(rng, (40, 384), 1), quantised(rng, (2, 128, 384), 128)
+    blocks, experts = np.split(rng.permutation(80), [37, 66]), np.int32([1, 0, -1])
+    routes, expected = np.full((3, 64), 80, np.int32), np.zeros((80, 128))
+    for padded, block, expert in zip(routes, blocks, experts, strict=True):
+        padded[: len(block)] = block
+        expected[block] = lhs[block // 2] @ rhs[expert].T * (expert >= 0)
+    check_ten_schedules("moe_gemm", (*a, *b, routes.ravel(), experts), expected, 2)
 
 
 @tw.kernel
