@@ -37,6 +37,14 @@ func.func @narrow_floats_round_once(%x: bf16) attributes {tile.warps = 1} {
   return
 }
 
+// CHECK-LABEL: llvm.func @exp2_is_one_instruction
+// CHECK: llvm.call_intrinsic "llvm.nvvm.ex2.approx.ftz
+// CHECK-NEXT: llvm.return
+func.func @exp2_is_one_instruction(%x: f32) attributes {tile.warps = 1} {
+  %a = "tile.exp2"(%x) : (f32) -> f32
+  return
+}
+
 // CHECK-LABEL: llvm.func @equal_registers_are_computed_once
 // CHECK: llvm.fneg
 // CHECK-NOT: llvm.fneg
