@@ -1,0 +1,116 @@
+"""One GPU's experts: their weights, checked, and the launches that run tokens through them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops.moe.activations import Activation, activation_named
+from tilewright.ops.moe.arguments import FLOAT32, FLOATS, FP8, Arguments, empty, with_early_start
+from tilewright.ops.moe.layer_kernels import down_projection, plan_blocks, up_projection
+from tilewright.ops.moe.quantisation import EPSILON, launch_quantise
+from tilewright.ops.moe.routing import MAX_EXPERTS, launch_sort
+from tilewright.ops.moe.row_kernels import launch_sum
+from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, tiling_of
+from tilewright.runtime.devices import Destination
+from tilewright_dialect.dtypes import DTYPES
+
+_UNSUPPORTED = (
+    "use_int8_w8a8", "use_int8_w8a16", "use_int4_w4a16", "use_fp8_w8a16", "ocp_mx_scheme", "per_act_token_quant",
+    "per_out_ch_quant", "a1_scale", "a2_scale", "w1_zp", "w2_zp", "g1_alphas", "g2_alphas", "gemm1_clamp_limit",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    w1: Any
+    w2: Any
+    w1_scale: Any
+    w2_scale: Any
+    w1_bias: Any
+    w2_bias: Any
+    dtype: str  # of the tokens
+    activation: Activation
+    weights_on_input: bool
+    use_ue8m0: bool
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.w1_scale is not None
+
+    def prepare(self, where: Destination, tokens: Any) -> tuple[Any, Any]:
+        """The tokens as the first product takes them, and their scales or None."""
+        if not self.is_fp8:
+            return tokens, None
+        x = empty(tokens, tuple(tokens.shape), FP8[0])
+        scales = empty(tokens, (len(tokens), tw.cdiv(tokens.shape[1], PANEL)), "float32")
+        launch_quantise(where, tokens, x, scales, PANEL, EPSILON, self.use_ue8m0)
+        return x, scales
+
+    def run(self, where: Destination, x: Any, scales: Any, weights: Any, ids: Any, expert_map: Any, total: int) -> Any:
+        """Each token's weighted sum over the experts that are here. The routes are spread over `total` experts."""
+        (tokens, top_k), (experts, hidden_size, width), target = ids.shape, self.w2.shape, where.target
+        routes, out = tokens * top_k, empty(x, (tokens, hidden_size), self.dtype)
+        straddles = self.is_fp8 and self.activation.is_gated and width % PANEL != 0
+        rows = choose_rows(0 if straddles else routes / total, target)
+        most_blocks = (routes + min(experts, routes) * (rows - 1)) // rows
+        order, slots, length = (empty(x, (size,), "int32") for size in (routes, routes, 1))
+        table = empty(x, (most_blocks, 4), "int32")
+        launch_sort(plan_blocks, where, ids, expert_map, experts, order, slots, table, length, rows)
+
+        middle = empty(x, (routes, width), FP8[0] if self.is_fp8 else self.dtype)
+        middle_scales = empty(x, (routes, tw.cdiv(width, PANEL)), "float32") if self.is_fp8 else None
+        with_early_start(up_projection, where)(
+            x, scales, self.w1, self.w1_scale, self.w1_bias, weights.reshape(routes) if self.weights_on_input else None,
+            middle, middle_scales, order, table, length, top_k, self.activation, DTYPES[self.dtype], self.use_ue8m0,
+            straddles, tiling_of(rows, 1 + self.activation.is_gated, target),
+        )  # fmt: skip
+
+        results = empty(x, (routes, hidden_size), self.dtype)
+        likely_blocks = max(routes // rows, min(routes, total)) * experts // total
+        tiling = tiling_of(rows, choose_panels(likely_blocks, hidden_size, target, where.sm_count), target)
+        with_early_start(down_projection, where)(
+            middle, middle_scales, self.w2, self.w2_scale, self.w2_bias, results, table, length, tiling
+        )
+        launch_sum(where, results, slots.reshape(tokens, top_k), None if self.weights_on_input else weights, out)
+        return out
+
+
+def checked_experts(
+    call: Arguments, w1: Any, w2: Any, activation: object, weights_on_input: bool, use_ue8m0: bool,
+    quant_config: object, **keywords: Any,
+) -> Experts:  # fmt: skip
+    """`call` has checked `hidden_states`. The `keywords` stand in for the attributes of `quant_config`."""
+    settings, function = _settings(quant_config, keywords), activation_named(activation)
+    dtype, block_shape = call.dtype_of("hidden_states"), settings.pop("block_shape")
+    is_fp8 = call.check("w2", w2, (dtype, *FP8), "E", "H", "I").dtype_name in FP8
+    experts, hidden_size, width = w2.shape
+    if not 1 <= experts <= MAX_EXPERTS:
+        raise ValueError(f"argument 'w2' has {experts} experts; pass from 1 to {MAX_EXPERTS}")
+    first_width = 2 * width if function.is_gated else width
+    call.check("w1", w1, FP8 if is_fp8 else [dtype], "E", first_width, "H")
+    for name, (n, k) in {"w1": (first_width, hidden_size), "w2": (hidden_size, width)}.items():
+        call.optional(f"{name}_bias", settings[f"{name}_bias"], FLOATS, "E", n)
+        if is_fp8:
+            call.check(f"{name}_scale", settings[f"{name}_scale"], FLOAT32, "E", tw.cdiv(n, PANEL), tw.cdiv(k, PANEL))
+        elif settings[f"{name}_scale"] is not None:
+            raise TypeError(f"argument '{name}_scale' is given for {dtype} weights; pass FP8 weights, or no scales")
+    if block_shape is not None and not (isinstance(block_shape, list | tuple) and list(block_shape) == [PANEL, PANEL]):
+        raise ValueError(f"argument 'block_shape' is {block_shape!r}, which is not supported; pass [{PANEL}, {PANEL}]")
+    return Experts(
+        w1, w2, **settings, dtype=dtype, activation=function,
+        weights_on_input=bool(weights_on_input), use_ue8m0=bool(use_ue8m0) and is_fp8,
+    )  # fmt: skip
+
+
+def _settings(config: object, keywords: dict[str, Any]) -> dict[str, Any]:
+    if config is None:
+        return keywords
+    if not hasattr(config, "w1_scale"):
+        raise TypeError(f"argument 'quant_config' is a {type(config).__name__}; pass a FusedMoEQuantConfig or None")
+    for name, value in keywords.items():
+        if value is not None:
+            raise TypeError(f"argument '{name}' is given together with quant_config; pass one or the other")
+    for name in _UNSUPPORTED:
+        if (value := getattr(config, name, None)) is not None and value is not False:
+            raise ValueError(f"quant_config.{name} is not supported; use plain weights, or FP8 with 128 x 128 scales")
+    return {name: getattr(config, name, None) for name in keywords}

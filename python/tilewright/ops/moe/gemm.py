@@ -1,0 +1,92 @@
+"""The gathering GEMM of vLLM's `fused_moe_kernel`, for use on its own."""
+
+import math
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops.moe.arguments import (
+    FLOAT32,
+    FLOATS,
+    FP8,
+    INT32,
+    Arguments,
+    as_output_rows,
+    integer,
+    with_early_start,
+    with_scales,
+)
+from tilewright.ops.moe.main_loop import BAND, main_loop, with_bias
+from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, tiling_of
+
+
+@tw.kernel
+def gathering_gemm(
+    a: Any, a_scales: Any, b: Any, b_scales: Any, bias: Any, weights: Any, out: Any,
+    order: Any, experts: Any, length: Any, top_k: tw.Const, block_size: tw.Const, tiling: tw.Const,
+) -> None:  # fmt: skip
+    loop = main_loop(a, a_scales, b, b_scales, tiling)
+    parts, width = tw.cdiv(block_size, tiling.rows), tiling.panels * PANEL
+    blocks = min(tw.cdiv(tw.load(length, (0,)), block_size), len(experts))
+    for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=BAND):
+        expert = tw.load(experts, (i // parts,))
+        block, first = order[: (i // parts + 1) * block_size], i // parts * block_size + i % parts * tiling.rows
+        columns = [j * width + panel * PANEL for panel in tw.static_range(tiling.panels)]
+        is_here = 0 <= expert < len(b)
+        steps = loop.steps if is_here else 0
+        with tw.role(warps=4):
+            loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, expert, columns, steps)
+        with tw.role(warps=tiling.warps):
+            totals = loop.multiply(steps)
+            routes = tw.load(block, (first,), (tiling.rows,), fill=-1)
+            for total, column in zip(totals, columns, strict=True):
+                total = with_bias(total, bias, expert, column)
+                if weights is not None:
+                    total *= tw.where(is_here, tw.load(weights, (routes,)), 0)[:, None]
+                tw.store(out, (routes, column), total.to(out.dtype))
+
+
+def moe_gemm(
+    a: Any,
+    b: Any,
+    out: Any,
+    sorted_token_ids: Any,
+    expert_ids: Any,
+    num_tokens_post_padded: Any,
+    *,
+    top_k: int,
+    block_size: int,
+    topk_weights: Any = None,
+    bias: Any = None,
+) -> None:
+    """Writes `out[r] = (A[r // top_k] @ B[e].T + bias[e]) * topk_weights[r]` for each route r of each expert e.
+
+    The three index arrays are what `moe_align_block_size` gave for `block_size`. `a` is `[M, K]`, `b` is `[E, N, K]`
+    and `out` is `[T, k, N]` or `[T * k, N]`, where `T * k = M * top_k`. For FP8, `a` and `b` are pairs with float32
+    scales `[M, cdiv(K, 128)]` and `[E, cdiv(N, 128), cdiv(K, 128)]`. Routes in a block of expert -1 get zeros.
+    """
+    (a, a_scales), (b, b_scales), call = with_scales("a", a), with_scales("b", b), Arguments()
+    top_k, block_size = integer("top_k", top_k), integer("block_size", block_size)
+    is_scaled = a_scales is not None or b_scales is not None
+    lhs = call.check("a", a, FP8 if is_scaled else FLOATS, "M", "K")
+    experts, n, k = call.check("b", b, FP8 if is_scaled else [lhs.dtype_name], "E", "N", "K").shape
+    if is_scaled:
+        call.check("a_scales", a_scales, FLOAT32, "M", tw.cdiv(k, PANEL))
+        call.check("b_scales", b_scales, FLOAT32, "E", tw.cdiv(n, PANEL), tw.cdiv(k, PANEL))
+    routes = lhs.shape[0] * top_k
+    result = call.check("out", out, FLOATS)
+    *leading, _ = result.shape
+    if len(leading) not in (1, 2) or (math.prod(leading), result.shape[-1]) != (routes, n):
+        raise ValueError(f"argument 'out' has shape {result.shape}; pass [T, k, {n}] with T * k = {routes}")
+    call.optional("topk_weights", topk_weights, FLOATS, *leading)
+    call.optional("bias", bias, FLOATS, "E", "N")
+    (slots,) = call.check("sorted_token_ids", sorted_token_ids, INT32, "slots").shape
+    call.check("expert_ids", expert_ids, INT32, tw.cdiv(slots, block_size))
+    call.check("num_tokens_post_padded", num_tokens_post_padded, INT32, 1)
+    where, out = call.destination(is_scaled), as_output_rows("out", out, result)
+    rows = min(choose_rows(block_size, where.target), tw.cdiv(block_size, 64) * 64)
+    panels = choose_panels(max(routes // rows, min(routes, experts)), n, where.target, where.sm_count)
+    weights = None if topk_weights is None else topk_weights.reshape(routes)
+    with_early_start(gathering_gemm, where)(
+        a, a_scales, b, b_scales, bias, weights, out, sorted_token_ids, expert_ids, num_tokens_post_padded,
+        top_k, block_size, tiling_of(rows, panels, where.target),
+    )  # fmt: skip

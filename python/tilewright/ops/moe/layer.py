@@ -1,0 +1,54 @@
+"""vLLM's `fused_experts`."""
+
+from typing import Any
+
+from tilewright.ops.moe.arguments import FLOATS, SIGNED, Arguments, integer
+from tilewright.ops.moe.experts import checked_experts
+from tilewright.ops.moe.routing import check_routes
+
+
+def fused_experts(
+    hidden_states: Any,
+    w1: Any,
+    w2: Any,
+    topk_weights: Any,
+    topk_ids: Any,
+    activation: Any = "silu",
+    apply_router_weight_on_input: bool = False,
+    global_num_experts: int = -1,
+    expert_map: Any = None,
+    quant_config: Any = None,
+    *,
+    w1_scale: Any = None,
+    w2_scale: Any = None,
+    block_shape: Any = None,
+    w1_bias: Any = None,
+    w2_bias: Any = None,
+    use_ue8m0: bool = False,
+) -> Any:
+    """Gives `out[t] = sum over j of topk_weights[t, j] * W2[e] @ (silu(gate) * up)`, where `e = topk_ids[t, j]`.
+
+    `gate` and `up` are the halves of `W1[e] @ hidden_states[t]`. `hidden_states` is `[T, H]`, `w1` is `[E, 2 * I, H]`
+    and `w2` is `[E, H, I]`. FP8 weights need a float32 scale for each 128 x 128 block, as keywords or in vLLM's
+    `quant_config`. `expert_map` turns global ids into local ones. A route that has no expert here adds nothing.
+    """
+    call = Arguments()
+    check_tokens(call, hidden_states, topk_weights, topk_ids)
+    experts = checked_experts(
+        call, w1, w2, activation, apply_router_weight_on_input, use_ue8m0, quant_config,
+        w1_scale=w1_scale, w2_scale=w2_scale, block_shape=block_shape, w1_bias=w1_bias, w2_bias=w2_bias,
+    )  # fmt: skip
+    total = integer("global_num_experts", global_num_experts, -1)
+    if expert_map is not None:
+        (total,) = call.check("expert_map", expert_map, SIGNED, "global_num_experts" if total == -1 else total).shape
+    elif total not in (-1, len(w1)):
+        raise ValueError(f"argument 'global_num_experts' is {total}, and w1 has {len(w1)}; pass an expert_map too")
+    where = call.destination(experts.is_fp8)
+    x, scales = experts.prepare(where, hidden_states)
+    return experts.run(where, x, scales, topk_weights, topk_ids, expert_map, max(total, len(w1)))
+
+
+def check_tokens(call: Arguments, hidden_states: object, topk_weights: object, topk_ids: object) -> None:
+    call.check("hidden_states", hidden_states, FLOATS, "T", "H")
+    check_routes(call, "topk_ids", topk_ids)
+    call.check("topk_weights", topk_weights, FLOATS, "T", "k")

@@ -1,0 +1,63 @@
+"""The loop along K that the expert GEMMs share: one role feeds a ring, and another multiplies what it holds."""
+
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.ops.moe.tiling import PANEL, STEP_BYTES, Tiling
+
+BAND = 16  # blocks of rows that sweep the weights together, so that L2 serves all but the first
+
+
+class MainLoop(NamedTuple):
+    """Multiplies rows of `a` by `tiling.panels` panels of one expert's `b`. The scales are None for plain weights."""
+
+    a: Any
+    a_scales: Any
+    b: Any
+    b_scales: Any
+    tiling: Tiling
+    depth: int  # of a step along K
+    steps: Any
+    scale_rows: int  # for each panel
+    ring: Any
+
+    def feed(self, rows: Any, expert: Any, columns: list[Any], steps: Any) -> None:
+        """`rows` is the first row of A, or a tile of rows to gather. `columns` has the first of each panel."""
+        for k in range(steps):
+            with self.ring.put() as slot:
+                for panel, column in enumerate(columns):
+                    tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel])
+                tw.copy(self.a, (rows, k * self.depth), slot.a)
+                if self.a_scales is not None:
+                    tw.copy(self.a_scales, (rows, k), slot.a_scales)
+                    for panel, column in enumerate(columns):
+                        each = column + tw.arange(PANEL) if self.scale_rows > 1 else column
+                        tw.copy(self.b_scales[expert], (each // PANEL, k), slot.b_scales[panel])
+
+    def multiply(self, steps: Any) -> list[Any]:
+        """The float32 product for each panel."""
+        totals = [tw.zeros((self.tiling.rows, PANEL)) for _ in tw.static_range(self.tiling.panels)]
+        precision = "tf32" if self.a.dtype == tw.float32 else None
+        for _ in range(steps):
+            with self.ring.take() as slot:
+                if self.a_scales is None:
+                    totals = [tw.dot(slot.a, slot.b[p].T, total, precision=precision) for p, total in enumerate(totals)]
+                else:
+                    a_scales = tw.load(slot.a_scales, (0, 0), (self.tiling.rows, 1))
+                    for p in tw.static_range(self.tiling.panels):
+                        scales = a_scales * tw.load(slot.b_scales[p].T, (0, 0), (1, self.scale_rows))
+                        totals[p] += tw.dot(slot.a, slot.b[p].T) * scales
+        return totals
+
+
+def main_loop(a: Any, a_scales: Any, b: Any, b_scales: Any, tiling: Tiling, straddles: bool = False) -> MainLoop:
+    """With `straddles`, a panel may start inside a block of `b_scales`, so each column gets a scale of its own."""
+    depth, scale_rows = STEP_BYTES // a.dtype.itemsize, PANEL if straddles else 1
+    fields = {"a": ((tiling.rows, depth), a.dtype), "b": ((tiling.panels, PANEL, depth), b.dtype)}
+    scales = {"a_scales": ((tiling.rows, 1), tw.float32), "b_scales": ((tiling.panels, scale_rows, 1), tw.float32)}
+    ring = tw.ring(tiling.stages, fields if a_scales is None else fields | scales)
+    return MainLoop(a, a_scales, b, b_scales, tiling, depth, tw.cdiv(a.shape[1], depth), scale_rows, ring)
+
+
+def with_bias(total: Any, bias: Any, expert: Any, column: Any) -> Any:
+    return total if bias is None else total + tw.load(bias, (expert, column), (1, PANEL)).to(tw.float32)

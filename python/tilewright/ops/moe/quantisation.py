@@ -1,0 +1,89 @@
+"""vLLM's `per_token_group_quant_fp8`, and the rule that the layer's epilogue shares with it."""
+
+import math
+import numbers
+from typing import Any
+
+import tilewright as tw
+from tilewright._dtypes import dtype_name
+from tilewright.ops.moe.arguments import (
+    FLOATS,
+    FP8,
+    Arguments,
+    as_output_rows,
+    as_rows,
+    column_major,
+    empty,
+    integer,
+    with_early_start,
+)
+from tilewright.ops.moe.row_tiles import tile_count, tile_origin, tile_shape
+from tilewright.runtime.devices import Destination
+
+EPSILON = 1e-10
+
+_LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
+_LARGEST_GROUP = 16384
+_MANTISSA, _EXPONENT = 0x007FFFFF, 0x7F800000
+
+
+def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, Any]:
+    """A tile in the FP8 `dtype`, and one scale for each run along its last axis."""
+    x = x.to(tw.float32)
+    scales = tw.maximum(tw.max(tw.abs(x), -1, keepdims=True), eps) / _LARGEST[dtype.name]
+    if power_of_two:
+        scales = ((tw.maximum(scales, EPSILON).bitcast(tw.int32) + _MANTISSA) & _EXPONENT).bitcast(tw.float32)
+    # One correction by the exact remainder rounds as `x / scales` does, with one division for the whole run.
+    inverses = 1 / scales
+    quotients = x * inverses
+    return (quotients - (quotients * scales - x) * inverses).to(dtype), scales
+
+
+@tw.kernel(warps=4)
+def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const, power_of_two: tw.Const) -> None:
+    rows, columns = shape = tile_shape(group)
+    row, column = tile_origin(x, shape)
+    groups = tw.load(x, (row, column), shape).reshape(rows, columns // group, group)
+    values, scales = quantised(groups, out.dtype, eps, power_of_two)
+    tw.store(out, (row, column), values.reshape(rows, columns))
+    tw.store(out_scales, (row, column // group), scales.reshape(rows, columns // group))
+
+
+def launch_quantise(where: Destination, x: Any, out: Any, scales: Any, group: int, eps: float, ue8m0: bool) -> None:
+    with_early_start(quantise_groups, where)[tile_count(len(x), x.shape[1], group)](x, out, scales, eps, group, ue8m0)
+
+
+def per_token_group_quant_fp8(
+    x: Any,
+    group_size: int,
+    eps: float = EPSILON,
+    dtype: Any = None,
+    column_major_scales: bool = False,
+    tma_aligned_scales: bool = False,
+    out_q: Any = None,
+    use_ue8m0: bool | None = None,
+) -> tuple[Any, Any]:
+    """Gives `q = x / s` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
+
+    The last group may be short. `use_ue8m0` rounds the scales up to powers of two, and None leaves it off.
+    `column_major_scales` is for matrices; `tma_aligned_scales` then starts each column on 16 bytes.
+    """
+    call, group_size = Arguments(), integer("group_size", group_size, 1, _LARGEST_GROUP)
+    shape = call.check("x", x, FLOATS).shape
+    name = FP8[0] if dtype is None else dtype_name(dtype)
+    if name is None or name not in FP8:
+        raise TypeError(f"argument 'dtype' is {dtype!r}; pass {' or '.join(FP8)}")
+    if not isinstance(eps, numbers.Real) or not 1e-30 <= float(eps) <= 1e30:
+        raise ValueError(f"argument 'eps' is {eps!r}; pass a number from 1e-30 to 1e30")
+    if column_major_scales and len(shape) != 2:
+        raise ValueError(f"argument 'x' has shape {shape}, and column_major_scales is for matrices; reshape it")
+    given = None if out_q is None else call.check("out_q", out_q, [name], *shape)
+    where, groups = call.destination(needs_fp8=True), tw.cdiv(shape[-1], group_size)
+    q = empty(x, shape, name) if given is None else out_q
+    if column_major_scales:
+        scales = column_major(x, math.prod(shape[:-1]), groups, 4 if tma_aligned_scales else 1)
+    else:
+        scales = empty(x, (*shape[:-1], groups), "float32")
+    rows = as_rows(q) if given is None else as_output_rows("out_q", q, given)
+    launch_quantise(where, as_rows(x), rows, as_rows(scales), group_size, float(eps), bool(use_ue8m0))
+    return q, scales
