@@ -17,7 +17,7 @@ import ml_dtypes
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops.fp8_gemm import compile_for
+from tilewright.ops.gemm.dense import compile_for
 
 CUBE = (512, 512, 512)
 DEEPER = [(256, 256, k) for k in (2048, 4096, 8192, 16384)]

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sim_families import CASES
@@ -39,3 +40,13 @@ def test_mutated_ptx_runs_or_is_refused(seed):
         assert "; " in str(error), "a refusal ends with a remedy"
     else:
         assert report.steps > 0
+
+
+@pytest.mark.parametrize("filler", [" ", "1", "[9]", '"\\', "(", ".a"])
+@pytest.mark.parametrize(
+    "where", [".entry", ".entry k()", ".entry k() { @", ".entry k() { .reg .b32 a", ".entry k() { mov.b32 r"]
+)
+def test_a_long_run_of_one_thing_is_refused_briefly(where, filler):
+    with pytest.raises(sim.SimulationError) as caught:
+        sim.run(f".version 8.0 .target sm_90 {where}{filler * 100_000}?, 1; {{", grid=1, block=1, args=[])
+    assert len(str(caught.value)) < 500

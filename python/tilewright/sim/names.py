@@ -50,9 +50,9 @@ class Frame:
         names = self.names
         if name in scope.registers:
             return names.new_register(scope.registers[name])
-        for cut in range(len(name.rstrip("0123456789")), len(name)):
+        for cut in range(max(len(name.rstrip("0123456789")), len(name) - 9), len(name)):
             count, type_name = scope.register_ranges.get(name[:cut], (0, ""))
-            if len(name) - cut < 10 and int(name[cut:]) < count:
+            if int(name[cut:]) < count:
                 return names.new_register(type_name)
         variable = scope.variables.get(name)
         if variable is None:

@@ -14,12 +14,13 @@ _MAX_DEPTH = 200
 
 
 def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(text, re.ASCII | re.DOTALL)
+    """White space never gives back what it has matched, so a long run of it costs linear time."""
+    return re.compile(re.sub(r"\\s[*+]", r"\g<0>+", text), re.ASCII | re.DOTALL)
 
 
 _CHARACTERS = r'(?:[^"\\\n]|\\[^\n])*+'
 _ESCAPE = re.compile(rb'\\(?:([23][0-7]{2})|([\\"]))')  # control characters stay as they are written
-_STRING_OR_COMMENT = _pattern(rf'"{_CHARACTERS}"|//[^\n]*+|/\*.*?(?:\*/|\Z)')
+_STRING_OR_COMMENT = _pattern(rf'"{_CHARACTERS}"?|//[^\n]*+|/\*.*?(?:\*/|\Z)')
 _SPACE = _pattern(r"[\s;]*+")
 _VERSION = _pattern(r"\.version\s+\d+\.\d+")
 _TARGET = _pattern(r"\.target\s+(sm_\d{2,3}[af]?)\b(?:\s*,\s*\w+)*+")
@@ -36,7 +37,7 @@ _FUNCTION = _pattern(
     r"(?:\.(?:visible|extern|weak)\s+)*+\.(entry|func)\b\s*(?:\(([^)]*+)\))?\s*"
     rf"({IDENTIFIER})\s*(?:\(([^)]*+)\))?([^{{;]*+)([{{;])"
 )
-_DIRECTIVE = _pattern(r"\s*\.([a-z_]+)((?:\s*,?\s*\d\w*)*+)")
+_DIRECTIVE = _pattern(r"\.([a-z_]+)((?:\s*,?\s*\d\w*)*+)")
 _DECLARATION = _pattern(
     r"(?:\.(?:visible|extern|weak|common)\s+)*+(\.(?:reg|shared|global|const|local|param)\b[^;]*+);"
 )
@@ -200,6 +201,8 @@ class _Parser:
                 raise ValueError(f"cannot read {part[:40]!r} as a name to declare")
             name, count, dimensions, initializer = found.groups()
             extents = [parse_integer(extent.strip() or "0") for extent in re.findall(r"\[([^\]]*)\]", dimensions)]
+            if len(extents) > _MAX_DEPTH:
+                raise ValueError(f"{name} has more than {_MAX_DEPTH} dimensions")
             total = size * math.prod(extents)
             if not 0 <= total <= _MAX_VARIABLE:
                 raise refusal(self.line, f"{name} takes {total} bytes", f"keep it within {_MAX_VARIABLE}")

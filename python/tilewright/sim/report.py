@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 
+_LONGEST_CAUSE = 400
+
 
 class SimulationError(ValueError):
     """The PTX or the launch cannot be run. The message gives the line or argument, the cause and a remedy."""
 
 
 def refusal(line: int, cause: str, remedy: str) -> SimulationError:
+    cause = (
+        cause if len(cause) <= _LONGEST_CAUSE else f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
+    )
     return SimulationError(f"PTX line {line}: {cause}; {remedy}")
 
 
