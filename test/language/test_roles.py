@@ -119,3 +119,21 @@ def test_code_before_inside_and_after_a_loop_around_the_roles(backend, rng):
     backend.launch(rounds[1], x, out)
     top = x.max(1, keepdims=True)
     np.testing.assert_array_equal(out, [x + top, x - top, x[0] + x + top])
+
+
+def test_multicast_in_clusters_with_two_axes(backend, rng):
+    @tw.kernel(cluster=(2, 2))
+    def share(x, out):
+        ring, column, row = tw.ring(2, {"tile": ((32, 64), x.dtype)}), tw.block_id(0), tw.block_id(1)
+        with tw.role(warps=1):
+            for i in range(3):
+                with ring.put() as slot:
+                    tw.copy(x, (row // 2, i * 32, 0), slot.tile, multicast=True)
+        with tw.role(warps=1):
+            for i in range(3):
+                with ring.take() as slot:
+                    tw.store(out, (row, column, i * 32, 0), tw.load(slot.tile, (0, 0), (32, 64)) + tw.cluster_rank())
+
+    x, out = rng.integers(0, 99, (2, 96, 64), np.int16), np.zeros((4, 2, 96, 64), np.int16)
+    backend.launch(share[2, 4], x, out)
+    np.testing.assert_array_equal(out, x.repeat(2, 0)[:, None] + np.tile([[0, 1], [2, 3]], (2, 1))[..., None, None])

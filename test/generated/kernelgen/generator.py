@@ -26,8 +26,8 @@ def generate(seed, target):
 
 
 def _write(seed, d):
-    cluster = d.pick(2, 2, 4) if d.target in TARGETS[2:] and d.chance(0.2) else 1
-    warps = d.pick(None, None, None, None, 1, 2, 3, 4, 8, 12)
+    cluster = d.pick(2, 2, 2, 3, 4) if d.target in TARGETS[2:] and d.chance(0.2) else 1
+    warps = d.pick(*[None] * 8, 1, 1, 2, 2, 3, 4, 4, 5, 6, 8, 8, 12, 16)
     pdl = d.target in TARGETS[2:] and d.chance(0.05)
     style = d.weighted({"values": 10, "roles": 4 if cluster == 1 else 16, "ring": 1})
     rings = [roles.new_ring(d) for _ in range({"values": 0, "roles": d.pick(0, 1, 1, 1, 1, 2), "ring": 1}[style])]

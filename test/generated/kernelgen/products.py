@@ -37,7 +37,9 @@ def call(d, sizes, dtype, lhs, rhs, *acc):
     return f"tw.{function}({', '.join(map(str, operands + precision))})"
 
 
-def operand(d, shape, dtype, depth_axis, kinds=("loaded",) * 4 + ("computed", "computed", "shared", "shared part")):
+def operand(
+    d, shape, dtype, depth_axis, kinds=("loaded",) * 4 + ("computed", "computed", "shared", "shared part", "reloaded")
+):
     kind, is_turned = d.pick(*kinds), d.chance(0.5)
     inner = depth_axis if d.chance(0.7) else 1 - depth_axis
     d.uses(f"dot operand {kind}", f"dot operand {'K' if inner == depth_axis else 'M or N'}-major")
@@ -50,6 +52,12 @@ def operand(d, shape, dtype, depth_axis, kinds=("loaded",) * 4 + ("computed", "c
         return f"{tiles.tile_like(d, shape, dtype, SMALL)}{suffix}"
     if kind == "shared":
         return f"{buffers.new_buffer(d, shape, dtype, inner)}{suffix}"
+    if kind == "reloaded":  # the tile must keep its value when the buffer changes
+        buffer = buffers.new_buffer(d, shape, dtype, inner)
+        tile = d.define(f"tw.load({buffer}, (0, 0), {shape})", shape, dtype)
+        if d.chance(0.6):
+            buffers.write(d, buffer)
+        return f"{tile}{suffix}"
     (rows, columns), start = shape, d.pick(1, 4) if d.is_odd() else d.pick(8, 16, 32)
     whole, part = d.pick(
         ((2, rows, columns), f"[{tensors.scalar(d)} % 2]"),
@@ -87,7 +95,7 @@ def accumulate(d, total, k, dtype, lhs, rhs):
         d.line(f"{total} = {call(d, (*total.shape, k), dtype, lhs, rhs, total)}")
     else:
         shape = d.pick((total.shape[0], 1), (total.shape[1],))
-        scale = tiles.tile_like(d, shape, total.dtype, SMALL)
+        scale = tiles.loaded_scalar(d, total.dtype) if d.chance(0.4) else tiles.tile_like(d, shape, total.dtype, SMALL)
         d.line(f"{total} += {call(d, (*total.shape, k), dtype, lhs, rhs)} * {scale}")
         d.uses("dot times a scale")
     total.is_used = False

@@ -156,13 +156,15 @@ def _sometimes_guarded(d):
 def product_loop(d):
     left, right = products.operand_types(d)
     m, n, k = products.sizes(d, left)
-    total = products.new_total(d, (m, n), left)
+    totals = [products.new_total(d, (m, n), left) for _ in range(d.pick(1, 1, 1, 1 + (m * n <= 4096)))]
     fixed = products.operand(d, (m, k), left, 1) if d.chance(0.2) else None
     for _ in range(d.pick(1, 1, 1, 2)):
         with counted_loop(d, trip_count(d), stage_count(d), d.chance(0.15)), _sometimes_guarded(d), observed(d):
             lhs = fixed or products.operand(d, (m, k), left, 1)
-            products.accumulate(d, total, k, left, lhs, products.operand(d, (k, n), right, 0))
+            for total in totals:
+                products.accumulate(d, total, k, left, lhs, products.operand(d, (k, n), right, 0))
             if d.scope.can_jump:
                 jump(d)
             statements(d, d.pick(0, 0, 0, 1))
-    products.finish(d, total)
+    for total in totals:
+        products.finish(d, total)

@@ -153,7 +153,10 @@ def index_tile(d, count, size, unique):
         return f"{d.pick(*integers)} % {size + 1}"
     if d.chance(0.25):
         return d.pick(f"{size - 1} - tw.arange({count})", f"tw.arange({count}) * 2 - {scalar(d)}")
-    dtype, x = d.pick(*INTEGERS[:2] * 3, "int16", "uint16", "uint32", "uint64"), scalar(d)
+    dtype, x = (
+        d.pick(*INTEGERS[:2] * 3, "int16", "uint16", "uint32", "uint64", *["int8", "uint8"] * (size < 120)),
+        scalar(d),
+    )
     length, places = (x.most + 1) * count, range(-2 * (dtype[0] == "i"), size + 2)
     values = d.rng.sample(places, min(len(places), length)) if unique else d.rng.choices(places, k=length)
     name = new_array(d, dtype, (len(values),), values)
@@ -170,14 +173,14 @@ def _with_indices(d, coords, shape, sizes, writes, probability):
     return coords
 
 
-def new_source(d, dtype, shape, inner=None, uniform=False):
+def new_source(d, dtype, shape, inner=None, uniform=False, gathers=True):
     """A new input, and the coordinates of a box of `shape` in it."""
     moving = {d.rng.randrange(len(shape)) for _ in range(d.pick(1, 1, 2))}
     starts = [coordinate(d, extent, axis in moving, uniform) for axis, extent in enumerate(shape)]
     sizes = [fitting_size(d, start.most + extent) for start, extent in zip(starts, shape, strict=True)]
     is_wide = dtype in INTEGERS and inner is None and d.chance(0.4)
     tensor = new_tensor(d, dtype, sizes, "wide" if is_wide else "read-only", inner)
-    return tensor, as_tuple(_with_indices(d, starts, shape, sizes, False, 0 if uniform else 0.12))
+    return tensor, as_tuple(_with_indices(d, starts, shape, sizes, False, 0.12 if gathers and not uniform else 0))
 
 
 def new_destination(d, dtype, shape, contents="poison"):

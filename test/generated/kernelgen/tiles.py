@@ -62,10 +62,18 @@ def tile_like(d, shape, dtype, limit=None, other_than=None):
     return converted(load_new(d, shape, dtype), dtype, limit)
 
 
+def loaded_scalar(d, dtype):
+    tensor, coords = tensors.new_source(d, dtype, (1,) * d.pick(1, 2), inner=0, gathers=False)
+    d.uses("scalar of any type")
+    return Tile(f"tw.load({tensor}, {coords}{', fill=1' * d.chance(0.2)})", (), dtype)
+
+
 def _partner(d, tile, limit=None):
     """A second operand that broadcasts against `tile`."""
     if d.chance(0.15):
         return Tile(d.pick("2", "3", f"({tensors.scalar(d)} % 5)"), (), tile.dtype)
+    if d.chance(0.12):
+        return loaded_scalar(d, tile.dtype)
     shape = tile.shape
     if d.chance(0.35):
         shape = tuple(extent if d.chance(0.5) else 1 for extent in shape)[d.pick(0, len(shape) - 1) :]
@@ -215,11 +223,18 @@ def new_total(d):
     dtype = d.pick("float32", "float32", "int32", "float16", "int64", "uint8")
     start = tile_like(d, shape, dtype, SMALL) if d.chance(0.4) else f"tw.zeros({shape}, tw.{dtype})"
     d.scope.totals.append(total := d.define(start, shape, dtype, UNBOUNDED))
+    if d.chance(0.15):
+        d.scope.totals.append(d.define(tile_like(d, shape, dtype, SMALL, other_than=total), shape, dtype, UNBOUNDED))
     return total
 
 
 def update(d, total):
     was_used, change = total.is_used, tile_like(d, total.shape, total.dtype, 50, other_than=total)
-    d.line(d.pick(f"{total} += {change}", f"{total} = {change} - {total}"))
+    twins = [t for t in d.scope.totals if t is not total and (t.shape, t.dtype) == (total.shape, total.dtype)]
+    if twins and d.chance(0.7):
+        d.line(f"{total}, {twins[0].text} = {twins[0].text} + {change}, {total}")
+        d.uses("carried tiles swapped")
+    else:
+        d.line(d.pick(f"{total} += {change}", f"{total} = {change} - {total}"))
     total.is_used = was_used
     d.uses("carried tile")
