@@ -1,24 +1,19 @@
-"""Times `fp8_gemm_nt` beside DeepGEMM and cuBLAS on the GPU at hand.
+"""Times the dense GEMMs beside DeepGEMM and cuBLAS on the GPU at hand, on DeepSeek-V3's shapes.
 
 All contestants run interleaved on the same random data, each call after the L2 cache has been flushed. Every result
 is checked first, and the medians of device time are reported. A peer that is not available is left out.
 """
 
-import argparse
-import importlib.util
-import statistics
+import functools
 import subprocess
 import sys
-from collections.abc import Callable
+import time
 
 import torch
-
-import tilewright as tw
-from tilewright.ops.gemm.dense import compile_for
+from gemm_cases import Case, exact, main, operand, runs_of
 
 SHAPES = [(4096, 24576, 1536), (4096, 32768, 512), (4096, 7168, 16384), (4096, 4096, 7168), (4096, 7168, 2048)]
-TOLERANCE = 3e-3
-OURS = "Tilewright"
+WEIGHTS = [(2112, 7168), (576, 7168), *(shape[1:] for shape in SHAPES)]
 
 FIRST_CALL = """
 import time, torch
@@ -33,70 +28,59 @@ torch.cuda.synchronize()
 print(time.perf_counter() - start)
 """
 
-Runs = dict[str, Callable[[], object]]
 
-
-def median_seconds(runs: Runs, rounds: int) -> dict[str, float]:
-    flush = torch.empty(512 << 20, dtype=torch.uint8, device="cuda")
-    events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in runs}
-    names = list(runs)
-    for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:  # no one always follows the same rival
-            start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            flush.zero_()
-            start.record()
-            runs[name]()
-            stop.record()
-            events[name].append((start, stop))
-    torch.cuda.synchronize()
-    return {name: statistics.median(a.elapsed_time(b) for a, b in pairs) / 1e3 for name, pairs in events.items()}
-
-
-def measure(m: int, n: int, k: int, rounds: int) -> str:
-    a, b = (torch.randn(rows, k, device="cuda").to(torch.float8_e4m3fn) for rows in (m, n))
-    blocks = tw.cdiv(k, 128)
-    a_scales = (torch.rand(blocks, tw.cdiv(m, 4) * 4, device="cuda") + 0.5).t()[:m]
-    b_scales = torch.rand(tw.cdiv(n, 128), blocks, device="cuda") + 0.5
-    out = torch.empty(m, n, dtype=torch.bfloat16, device="cuda")
-    lhs = a.float() * a_scales.repeat_interleave(128, 1)[:, :k]
-    expected = lhs @ (b.float() * b_scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:n, :k]).t()
-    arguments = (a, a_scales), (b, b_scales), out
-    runs: Runs = {OURS: lambda: tw.ops.fp8_gemm_nt(*arguments)}
-    if importlib.util.find_spec("deep_gemm"):
-        runs["DeepGEMM"] = lambda: importlib.import_module("deep_gemm").fp8_gemm_nt(*arguments, compiled_dims="nk")
+def fp8(m: int, n: int, k: int, row_major: bool = False) -> Case:
+    a, b, d = operand((m, k), 1), operand((n, k), 128), torch.empty(m, n, dtype=torch.bfloat16, device="cuda")
+    runs = runs_of("fp8_gemm_nt", (a[0], a[1].contiguous()) if row_major else a, b, d, compiled_dims="nk")
     if torch.cuda.get_device_capability() == (9, 0) and m % 4 == 0 and n % 128 == 0 and k % 512 == 0:
-        runs["cuBLAS"] = lambda: torch._scaled_mm(a, b.t(), a_scales, b_scales.t(), out_dtype=out.dtype, out=out)
-    errors = {}
-    for name, run in runs.items():
-        out.fill_(float("nan"))
-        run()
-        errors[name] = ((out.float() - expected).norm() / expected.norm()).item()
-        if not errors[name] < TOLERANCE:
-            raise SystemExit(f"{name} is wrong at {m} x {n} x {k}: its relative error is {errors[name]:.2e}")
-    seconds = median_seconds(runs, rounds)
-    rates = [
-        f"{2e-12 * m * n * k / seconds[name]:.0f}" if name in runs else "-" for name in (OURS, "DeepGEMM", "cuBLAS")
-    ]
-    ratio = f"{seconds['DeepGEMM'] / seconds[OURS]:.2f}" if "DeepGEMM" in runs else "-"
-    cells = [f"{m}, {n}, {k}", *rates, ratio, f"{errors[OURS]:.1e}", str(compile_for(*arguments).spill_bytes)]
-    return f"| {' | '.join(cells)} |"
+        runs["cuBLAS"] = lambda: torch._scaled_mm(a[0], b[0].t(), a[1], b[1].t(), out_dtype=d.dtype, out=d)
+    return Case(f"FP8{', row-major scales' * row_major}", 2 * m * n * k, runs, d, lambda: exact(a) @ exact(b).T)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", nargs=3, type=int, action="append", metavar=("M", "N", "K"))
-    parser.add_argument("--rounds", type=int, default=60)
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU, and a build of torch with CUDA")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; TFLOP/s, medians of {options.rounds}\n")
-    print(f"| M, N, K | {OURS} | DeepGEMM | cuBLAS | Ratio to DeepGEMM | Relative error | Spilled bytes |")
-    print("|---" * 7 + "|")
-    for shape in options.shape or SHAPES:
-        print(measure(*shape, options.rounds), flush=True)
-    firsts = [float(subprocess.check_output([sys.executable, "-c", FIRST_CALL])) for _ in range(3)]
-    print(f"\nFirst call in a new process, with imports and compilation: {', '.join(f'{t:.2f}' for t in firsts)} s")
+def weight_gradient(m: int, n: int, k: int) -> Case:
+    a, b, d = operand((m, k), 1), operand((n, k), 1), torch.empty(m, n, device="cuda")
+    runs = runs_of("fp8_gemm_nt", a, b, d, c=d, recipe=(1, 1, 128), compiled_dims="mn")
+    return Case("FP8, (1, 1, 128), adding", 2 * m * n * k, runs, d, lambda: exact(a) @ exact(b).T + 1, initial=1)
 
+
+def bf16(m: int, n: int, k: int, sides: str = "nt") -> Case:
+    a, b = operand((m, k) if sides[0] == "n" else (k, m), 0), operand((k, n) if sides[1] == "n" else (n, k), 0)
+    left, right, d = a if sides[0] == "n" else a.T, b if sides[1] == "n" else b.T, a.new_empty(m, n)
+    runs = runs_of(f"bf16_gemm_{sides}", a, b, d, compiled_dims="nk")
+    runs["cuBLAS"] = lambda: torch.mm(left, right, out=d)
+    return Case(f"bf16 {sides}", 2 * m * n * k, runs, d, lambda: left.float() @ right.float())
+
+
+def first_call() -> None:
+    seconds = [float(subprocess.check_output([sys.executable, "-c", FIRST_CALL])) for _ in range(3)]
+    print(f"First call in a new process, with imports and compilation: {', '.join(f'{t:.2f}' for t in seconds)} s")
+
+
+def host_time(calls: int = 500) -> None:
+    for name, run in fp8(128, 7168, 2048).runs.items():
+        samples = []
+        for _ in range(9):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(calls):
+                run()
+            samples.append((time.perf_counter() - start) / calls)
+        print(f"Host time for a repeated call of {name}: {1e6 * sorted(samples)[4]:.1f} us")
+
+
+SUITES = {
+    "large": [(fp8, shape) for shape in SHAPES],
+    "waves": [(fp8, (4096, n, k)) for n, k in WEIGHTS[:2]],
+    "small": [(fp8, (m, n, k)) for m in (1, 16, 64, 128) for n, k in WEIGHTS],
+    "scales": [
+        *((functools.partial(fp8, row_major=True), (m, 4096, 7168)) for m in (128, 4096)),
+        *((weight_gradient, shape) for shape in [(7168, 4096, 2048), (4096, 4096, 7168)]),
+    ],
+    "bf16": [
+        *((bf16, shape) for shape in [(4096,) * 3, (8192,) * 3, (1, 4096, 7168), (128, 4096, 7168)]),
+        *((functools.partial(bf16, sides=sides), (4096,) * 3) for sides in ("nn", "tn", "tt")),
+    ],
+}
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, "M, N, K", SUITES, {"host": host_time, "first": first_call})

@@ -22,14 +22,16 @@ def _swapped(rows: int, columns: int, depth: int) -> Tiling:
 
 
 def _for_wgmma(span: int) -> list[Tiling]:
-    shapes = [_tile(128, columns) for columns in (128, 112, 96, 64)]
-    shapes += [_tile(64, columns, 4, depth=2) for columns in (64, 32, 16)] + [_tile(64, 128, 4), _tile(64, 112, 4)]
-    shapes += [_swapped(rows, columns, 2) for rows in (16, 32) for columns in (128, 64)]
-    if span == 0:
-        return [_tile(128, 256), _tile(128, 192), _tile(128, 144), *shapes]
-    if span == 1:
+    shapes = [_tile(128, 128), _tile(128, 112), _tile(128, 64, depth=2), _tile(128, 32, depth=2)]
+    shapes += [_tile(64, columns, 4, depth=depth) for columns, depth in ((64, 2), (48, 3), (32, 4), (16, 4))]
+    shapes += [_tile(64, 128, 4, depth=1 if span == 1 else 2)]
+    shapes += [_swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 4)]
+    if span == 1:  # a scale for each column takes registers too
         return shapes
-    return [_tile(256, 128, bands=(2, 1)), _tile(128, 256, bands=(1, 2)), _tile(128, 192), _tile(128, 144), *shapes]
+    wide = _tile(128, 256, bands=(1, 2) if span else (1, 1))
+    tall = [_tile(256, 128, bands=(2, 1) if span else (1, 1)), _tile(192, 128, 12)]
+    pairs = [replace(wide, cluster=(2, 1)), *(replace(each, cluster=(1, 2), sweep=4) for each in tall)]
+    return [wide, *tall, *pairs, _tile(128, 192), _tile(128, 144), *shapes]
 
 
 def _for_tensor_memory(span: int) -> list[Tiling]:
@@ -37,10 +39,12 @@ def _for_tensor_memory(span: int) -> list[Tiling]:
     return [*widest, _tile(128, 128), _tile(128, 64), _swapped(64, 128, 1), _swapped(16, 128, 1), _swapped(16, 64, 1)]
 
 
-def _for_mma_sync(span: int) -> list[Tiling]:
-    """Operands pass through registers, which leaves room for the scratch of only half a large tile."""
-    largest = _tile(128, 128, bands=(1, 2) if span else (1, 1))
-    return [largest, _tile(64, 128), _tile(64, 64, 4), _tile(16, 128, 4), _tile(16, 32, 4)]
+def _for_mma_sync(span: int, target: Target) -> list[Tiling]:
+    """Operands pass through registers too, so a large scaled tile needs those that the loaders can give up."""
+    shapes = [_tile(128, 64), _tile(64, 64, 4), _tile(16, 128, 4), _tile(16, 32, 4)]
+    if span == 0:
+        return [_tile(128, 128), *shapes]
+    return [_tile(128, 128, bands=(1, 2)), *shapes] if target.has(Feature.SETMAXNREG) else shapes
 
 
 def with_most_stages(tiling: Tiling, span: int, target: Target) -> Tiling:
@@ -60,7 +64,6 @@ def candidates(span: int, target: Target) -> list[Tiling]:
         shapes += [replace(each, cluster=(2, 1)) for each in shapes if each.rows == 128]  # these become block pairs
     elif target.has(Feature.WGMMA):
         shapes = _for_wgmma(span)
-        shapes += [replace(each, cluster=(1, 2), sweep=4) for each in shapes if each.rows >= 128]
     else:
-        shapes = [replace(each, loaders=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span)]
+        shapes = [replace(each, loaders=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span, target)]
     return [with_most_stages(each, span, target) for each in shapes]

@@ -6,6 +6,7 @@ from typing import Any
 from tilewright.language.host import cdiv
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
 from tilewright.runtime.arrays import Array, describe_array
+from tilewright.runtime.calls import label
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 HALVES = ("bfloat16", "float16")
@@ -52,9 +53,12 @@ class Shapes:
         self.extents = dict(extents or {})
         self.arrays: dict[str, Array] = {}  # by how errors refer to them
 
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[label(name)]
+
     def check(self, name: str, value: object, dtypes: tuple[str, ...], axes: Sequence[str], **blocks: int) -> Array:
         """`blocks` has, for some axes, how many elements share one of this array's."""
-        what = f"argument '{name}'"
+        what = label(name)
         array = self.arrays[what] = describe_array(what, value)
         if array.dtype_name not in dtypes:
             raise TypeError(f"{what} has dtype {array.dtype_name}; convert it to {' or '.join(dtypes)}")

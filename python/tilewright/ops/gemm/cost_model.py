@@ -1,12 +1,27 @@
 """Chooses a tiling by estimating each candidate's time. Nothing is ever timed on the user's GPU."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from tilewright.language.host import cdiv
 from tilewright.ops.gemm.candidates import candidates
 from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
-from tilewright_dialect.targets import Target
+from tilewright_dialect.targets import WARPGROUP_WARPS, Target
+
+# Cycles at 1.75 GHz, fitted to cold-cache timings on an H100. Other GPUs use them too, for want of timings.
+_PRODUCT, _COLUMN = 43, 1.66  # a product of 64 rows and one block of K, and each of its columns
+_EXTRA_SCALE = 1.6  # for each further scale of B that its columns need
+_ALONE, _SCALED_COLUMNS = 0.36, 2.8  # a warpgroup's own work, as a share of its products' time
+_SLOT, _SCALED_SLOT = 80, 250  # taking a slot and freeing it
+_FETCHED_ROW, _MISSING_ROW = 1.5, 2.6  # TMA is slower to make up a row of zeros than to fetch one
+_TILE, _OUTPUT_BYTE, _NARROW_BYTE = 50, 0.21, 0.47  # an epilogue, and each byte that one warp writes in it
+_FIRST_ROW, _CLUSTER_START = 1.5, 3200
+_MEMORY_BYTES_PER_CYCLE = 1480
+_SCATTERED_SHARE, _REPACKING = 0.06, 5000  # what scattered scales add to a tall tile, and the launch of a copy
+
+_UNIT_ROWS = 64
+_SPREAD = (0.7, 0.85, 1.0, 1.2)  # of ragged groups' rows, about the number that the caller expects
 
 
 class Workload(NamedTuple):
@@ -22,22 +37,58 @@ class Workload(NamedTuple):
     is_ragged: bool = False  # the groups' rows vary about `m`
 
     def clusters(self, tiling: Tiling) -> int:
-        down, across = tiling.cluster
-        return self.groups * cdiv(self.m, tiling.rows * down) * cdiv(self.n, tiling.columns * across)
+        """How many of a cluster's tiles there are likely to be."""
+        height, width = tiling.rows * tiling.cluster[0], tiling.columns * tiling.cluster[1]
+        if self.alignment:  # `m` is then the mean of counts that are all whole tiles
+            return cdiv(self.groups * self.m, height) * cdiv(self.n, width)
+        counts = [math.ceil(self.m * share / height) for share in (_SPREAD if self.is_ragged else (1,))]
+        return cdiv(self.groups * sum(counts), len(counts)) * cdiv(self.n, width)
+
+    @property
+    def spanned_rows(self) -> float:
+        """Those of a tile that can lie inside A. Past a group's rows there are always others."""
+        return math.inf if self.is_ragged or self.alignment else self.m
 
     def allows(self, tiling: Tiling) -> bool:
         return not self.alignment or (self.alignment % tiling.rows == 0 and tiling.cluster[0] == 1)
 
 
 def cycles(work: Workload, tiling: Tiling, sm_count: int) -> float:
-    waves = cdiv(work.clusters(tiling), sm_count // tiling.blocks)
-    down, across = tiling.cluster
-    fetched = (tiling.rows / across + tiling.columns / down) * BLOCK_BYTES
-    step = max(tiling.rows * tiling.columns / 32, fetched / 40) + 30 / tiling.depth
-    return waves * (cdiv(work.k_bytes, BLOCK_BYTES) * step + 500) + 1000 * (tiling.blocks - 1)
+    """Of the busiest SM, less what every launch costs. Work that overlaps is added as a norm, not as a maximum."""
+    clusters, places = work.clusters(tiling), sm_count // tiling.blocks
+    waves = max(cdiv(clusters, places), 1)
+    k_blocks = cdiv(work.k_bytes, BLOCK_BYTES * tiling.depth) * tiling.depth
+    tile = k_blocks * _block_cycles(work, tiling, clusters / (waves * places)) + _epilogue_cycles(work, tiling)
+    traffic = work.groups * (work.k_bytes * (work.m + work.n) + work.m * work.n * work.output_bytes)
+    start = _FIRST_ROW * (tiling.rows + tiling.columns) * tiling.depth + _CLUSTER_START * (tiling.blocks > 1)
+    return start + math.cbrt((waves * tile) ** 3 + (traffic / _MEMORY_BYTES_PER_CYCLE) ** 3)
+
+
+def _block_cycles(work: Workload, tiling: Tiling, occupancy: float) -> float:
+    """For one block of K. `occupancy` is the share of the SMs that compete for the L2 cache."""
+    width = tiling.band[0 if tiling.swapped else 1]
+    products = tiling.rows * tiling.columns / (_UNIT_ROWS * width)
+    extra_scales = width // math.gcd(width, work.span) - 1 if work.span > 1 and not tiling.swapped else 0
+    unit = products * (_PRODUCT + _COLUMN * max(width, _UNIT_ROWS // 2 + width / 2) + _EXTRA_SCALE * extra_scales)
+    warpgroup = unit * WARPGROUP_WARPS / tiling.warps * (_SCALED_COLUMNS if work.span == 1 else _ALONE)
+    fetched = tiling.rows / tiling.cluster[1] + tiling.columns / tiling.cluster[0]
+    fetching = _FETCHED_ROW * fetched * occupancy + _MISSING_ROW * max(tiling.rows - work.spanned_rows, 0)
+    return math.hypot(unit, warpgroup + (_SCALED_SLOT if work.span else _SLOT) / tiling.depth, fetching)
+
+
+def _epilogue_cycles(work: Workload, tiling: Tiling) -> float:
+    is_narrow = tiling.columns % 32 != 0  # then it is stored in narrow strips
+    written = min(tiling.rows, work.spanned_rows) * tiling.columns * work.output_bytes
+    return _TILE + written / tiling.warps * (_NARROW_BYTE if is_narrow else _OUTPUT_BYTE)
 
 
 @functools.lru_cache(maxsize=4096)
 def choose_tiling(work: Workload, target: Target, sm_count: int) -> Tiling:
     usable = [each for each in candidates(work.span, target) if work.allows(each) and each.blocks <= sm_count]
     return min(usable, key=lambda tiling: cycles(work, tiling, sm_count))
+
+
+def repacking_scales_pays(work: Workload, tiling: Tiling, sm_count: int, count: int) -> bool:
+    """Whether to copy `count` scales into columns first. Fetched one by one, they hold up only tall tiles."""
+    loss = _SCATTERED_SHARE * cycles(work, tiling, sm_count) if tiling.rows >= 128 else 0
+    return loss > _REPACKING + 8 * count / _MEMORY_BYTES_PER_CYCLE

@@ -12,6 +12,8 @@ from tilewright.ops.gemm.walks import Matrix, Product, Walk
 @functools.cache
 def gemm_kernel(walk: Walk, tiling: Tiling, span: int, in_place: bool) -> tw.Kernel:
     """D = C + A B^T. One of B's scales serves `span` rows; with `in_place`, D is also C."""
+    shares_b, shares_a = (blocks > 1 for blocks in tiling.cluster)
+    evict_b = "first" if tiling.streams_b else "normal"
 
     @tw.kernel(cluster=tiling.blocks)
     def gemm(a: Any, a_scales: Any, b: Any, b_scales: Any, c: Any, d: Any, layout: Any) -> None:
@@ -27,8 +29,8 @@ def gemm_kernel(walk: Walk, tiling: Tiling, span: int, in_place: bool) -> tw.Ker
             with tw.role(warps=tiling.loaders):
                 for step in range(steps):
                     with ring.put() as slot:
-                        tw.copy(product.a.data, (row, step * depth), slot.a, multicast=tiling.cluster[1] > 1)
-                        tw.copy(product.b.data, (column, step * depth), slot.b, multicast=tiling.cluster[0] > 1)
+                        tw.copy(product.a.data, (row, step * depth), slot.a, multicast=shares_a)
+                        tw.copy(product.b.data, (column, step * depth), slot.b, multicast=shares_b, evict=evict_b)
                         if a_scales is not None:
                             tw.copy(product.a.scales, (row, step * tiling.depth), slot.a_scales)
                             tw.copy(product.b.scales, (column // span, step * tiling.depth), slot.b_scales)

@@ -1,20 +1,21 @@
 """From a call to a launch. The checks and the choice of tiles are made once for each form of arguments."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.ops.gemm import checks, settings, walks
-from tilewright.ops.gemm.cost_model import Workload, choose_tiling
+from tilewright.ops.gemm.cost_model import Workload, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.kernel import gemm_kernel
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
-from tilewright.runtime.arrays import ALIGNMENT, Array
+from tilewright.runtime.arrays import ALIGNMENT, Array, describe_array
+from tilewright.runtime.calls import label
 from tilewright.runtime.devices import destination
-from tilewright.runtime.fingerprints import READERS
 from tilewright.runtime.launchable import Recent
 from tilewright.runtime.simulation import active
-from tilewright_dialect.targets import Feature, Target
+from tilewright_dialect.targets import Feature
 
 Tensors = Sequence[Any]  # the kernel's: a, a_scales, b, b_scales, c, d, layout
 _C, _D = 4, 5
@@ -35,7 +36,7 @@ class Form(NamedTuple):
 
 class Plan(NamedTuple):
     kernel: tw.Kernel
-    blocks: int
+    launch: Callable[..., None]  # the kernel on its grid
     adapters: tuple[tuple[int, Callable[[Any], Any]], ...]  # positions, and what makes the kernel's argument of each
 
     def arguments(self, tensors: Tensors) -> Tensors:
@@ -50,15 +51,15 @@ _plans: Recent[Plan] = Recent()
 
 def run(form: Form, *tensors: Any) -> None:
     simulated, c, d = active(), tensors[_C], tensors[_D]
-    try:
-        in_place = c is not None and (c is d or READERS[type(c)](c) == READERS[type(d)](d))
-        kinds = [None if each is None else READERS[type(each)](each)[1] for each in tensors]
-    except (TypeError, ValueError, RuntimeError):
-        _check(form, tensors)  # which says what is wrong with which
-        raise
-    key = form, in_place, settings.current, simulated and simulated.target.name, *kinds
-    kernel, blocks, adapters = plan = _plans.get(key) or _plans.remember(key, make_plan(form, tensors, in_place))
-    kernel[blocks](*(plan.arguments(tensors) if adapters else tensors))
+    in_place = c is not None and (c is d or describe_array(label("c"), c) == describe_array(label("d"), d))
+    try:  # the launch itself checks the rest of each tensor
+        kinds = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
+        key = form, in_place, settings.current, simulated and simulated.target.name, d.get_device(), *kinds
+    except (AttributeError, RuntimeError):  # not all are plain torch tensors
+        plan = make_plan(form, tensors, in_place)
+    else:
+        plan = _plans.get(key) or _plans.remember(key, make_plan(form, tensors, in_place))
+    plan.launch(*(plan.arguments(tensors) if plan.adapters else tensors))
 
 
 def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
@@ -67,17 +68,23 @@ def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
     sm_count = min(now.sm_count or sm_count, sm_count)
     work = _workload(form, shapes, now.alignment, in_place)
     tiling = choose_tiling(work, target, sm_count)
-    kernel = gemm_kernel(form.walk, tiling, form.span, in_place)
     adapters: list[tuple[int, Callable[[Any], Any]]] = [(_C, _nothing)] if in_place else []
-    for position, name, axes in ((0, "a", form.a), (2, "b", form.b)):
+    for position, name, axes, span in ((0, "a", form.a, min(form.span, 1)), (2, "b", form.b, form.span)):
         if axes[-1] != "K":
-            adapters += [(position, _transposed), (position + 1, _transposed)][: 1 + bool(form.span)]
-        if not _loads_quickly(shapes.arrays[f"argument '{name}'"], axes, target):
-            adapters.append((position, _repacked))
+            adapters += [(position, _transposed), (position + 1, _transposed)][: 1 + bool(span)]
+        data = shapes[name]
+        # Only the products of tensor memory take FP8 whose neighbours in memory are not neighbours along K.
+        if not _lies_along(data, axes, "KMN" if not span or target.has(Feature.TENSOR_MEMORY) else "K"):
+            adapters.append((position, _in_rows))
+        is_scattered = span == 1 and not _lies_along(shapes[f"{name}_scales"], axes, "MN")
+        if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(data.shape) // SCALE_BLOCK):
+            adapters.append((position + 1, _in_columns))
     if form.walk is walks.dense:
         sm_count = min(sm_count, work.clusters(tiling) * tiling.blocks)
-    blocks = 0 if shapes.arrays["argument 'd'"].is_empty else sm_count // tiling.blocks * tiling.blocks
-    return Plan(kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH)), blocks, tuple(adapters))
+    blocks = 0 if shapes["d"].is_empty else sm_count // tiling.blocks * tiling.blocks
+    kernel = gemm_kernel(form.walk, tiling, form.span, in_place)
+    kernel = kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH))
+    return Plan(kernel, kernel[blocks], tuple(adapters))
 
 
 def _check(form: Form, tensors: Tensors) -> checks.Shapes:
@@ -105,7 +112,7 @@ def _workload(form: Form, shapes: checks.Shapes, alignment: int, in_place: bool)
     elif "G" in form.b:
         most = m if "G" in form.a else tw.cdiv(m, groups)
         m = min(form.expected_m or most, m)
-    a, d = (shapes.arrays[f"argument '{name}'"] for name in "ad")
+    a, d = shapes["a"], shapes["d"]
     return Workload(
         m,
         n,
@@ -118,12 +125,10 @@ def _workload(form: Form, shapes: checks.Shapes, alignment: int, in_place: bool)
     )
 
 
-def _loads_quickly(operand: Array, axes: str, target: Target) -> bool:
-    """Only the products of tensor memory take FP8 whose neighbours in memory are not neighbours along K."""
-    unit = operand.unit_axis
-    lies_either_way = operand.dtype.itemsize == 2 or target.has(Feature.TENSOR_MEMORY)
-    suits = unit is not None and (axes[unit] == "K" or (lies_either_way and axes[unit] != "G"))
-    return operand.is_empty or (suits and operand._replace(address=0).is_aligned(unit))
+def _lies_along(array: Array, axes: str, wanted: str) -> bool:
+    """Whether neighbours in memory are neighbours along one of the `wanted` axes, in runs that start on a vector."""
+    unit = array.unit_axis
+    return array.is_empty or (unit is not None and axes[unit] in wanted and array._replace(address=0).is_aligned(unit))
 
 
 def _nothing(tensor: Any) -> None:
@@ -134,10 +139,14 @@ def _transposed(tensor: Any) -> Any:
     return tensor.mT
 
 
-def _repacked(operand: Any) -> Any:
-    """A copy with aligned rows along K, which repays its cost many times. NumPy's arrays are only ever simulated."""
+def _in_rows(tensor: Any) -> Any:
+    """A copy with aligned rows. NumPy's arrays are only ever simulated, so they are left to the slow path."""
     torch = sys.modules.get("torch")
-    if not (torch and isinstance(operand, torch.Tensor)):
-        return operand
-    *outer, k = operand.shape
-    return operand.new_empty((*outer, tw.cdiv(k, ALIGNMENT) * ALIGNMENT))[..., :k].copy_(operand.detach())
+    if not (torch and isinstance(tensor, torch.Tensor)):
+        return tensor
+    (*outer, length), vector = tensor.shape, ALIGNMENT // tensor.itemsize
+    return tensor.new_empty((*outer, tw.cdiv(length, vector) * vector))[..., :length].copy_(tensor.detach())
+
+
+def _in_columns(tensor: Any) -> Any:
+    return _in_rows(tensor.mT).mT

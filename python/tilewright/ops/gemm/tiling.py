@@ -21,6 +21,7 @@ class Tiling:
     swapped: bool = False  # B is the matrix unit's left operand, whose right one may be as narrow as 8
     loaders: int = 1  # warps that copy
     sweep: int = 8  # tiles along N that are finished, from top to bottom, before the next ones
+    streams_b: bool = False  # B is needed only once, so it is the first to leave the L2 cache
 
     @property
     def band(self) -> tuple[int, int]:

@@ -84,11 +84,11 @@ class _Dealer:
 
     def deal(self, product: Product, top: Any, m: Any) -> None:
         """The `m` rows from `top` on, in the order of `tw.tiles`."""
-        tiling = self.tiling
+        tiling = self.tiling  # the divisions are in 32 bits, which is far quicker
         down, across = _counts(m, product.d.shape[1], tiling)
         while self.turn < down * across:
             sweep, within = divmod(self.turn.to(tw.uint32), (down * tiling.sweep).to(tw.uint32))
-            i, j = divmod(within, min(across - sweep * tiling.sweep, tiling.sweep).to(tw.uint32))
+            i, j = divmod(within, tw.minimum(across - sweep * tiling.sweep, tiling.sweep).to(tw.uint32))
             row, column = _origin(i.to(tw.int64), sweep.to(tw.int64) * tiling.sweep + j, tiling)
             self.compute(product, top + row, column)
             self.turn += tw.num_blocks(0) // tiling.blocks
