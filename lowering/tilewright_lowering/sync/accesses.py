@@ -114,18 +114,22 @@ def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
     if use.effect.until is Completion.TENSOR_MMA:
         return Elected(None)
     if access.space == "tensor":
-        return next(
-            types.layout_of(v.type) for v in (*op.operation.operands, *op.operation.results) if types.is_tile(v.type)
-        )
+        values = (*op.operation.operands, *op.operation.results)
+        return _holders(next(value for value in values if types.is_tile(value.type)), use)
     if isinstance(op, ops.SignallingLoad | ops.GroupedStore):
         if Placement.of(op.tensor).gathers or access.per_warp != Placement.of(op.buffer).is_per_warp:
             return None
         return Elected(hash(access.root) if access.per_warp else None)
     if not isinstance(op, ops.RegisterAccess) or access.space != "global":
         return None
-    layout = types.layout_of(op.data.type)
     if types.is_scalar(op.data.type):
         return "the first thread" if use.effect.writes else None
+    return _holders(op.data, use)
+
+
+def _holders(tile: ir.Value, use: MemoryUse) -> Hashable:
+    """Of several threads that hold an element, all read it but only the first writes it."""
+    layout = types.layout_of(tile.type)
     return (layout, Placement.of(use.view).axes) if layout and (use.effect.writes or not layout.has_copies) else None
 
 

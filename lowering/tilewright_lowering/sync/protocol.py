@@ -62,6 +62,7 @@ class _Frame:
         top = statements(kernel.body)
         places = [index for index, operation in enumerate(top) if operation.name == Role.OP_NAME] or [len(top)]
         self.kernel, self.prologue, self.epilogue = kernel, top[: places[0]], top[places[-1] + 1 :]
+        self.has_one_role = len(places) == 1
 
     def check_set_up(self, source: Op, kind: type[Op], scope: str) -> Op:
         init = _only(source.operation.result, kind)
@@ -131,7 +132,7 @@ def _check_mbarrier(frame: _Frame, mbarrier: ops.Mbarrier) -> None:
     if not any(isinstance(user, ops.SignallingLoad | ops.Sync) for user, _ in inside):
         return
     init = _only(mbarrier.result, ops.InitMbarrier)
-    if not (len(frame.kernel.roles) == 1 and init and init.operation in frame.prologue):  # else the role's proof tells
+    if not (frame.has_one_role and init and init.operation in frame.prologue):  # else the role's proof tells
         frame.check_set_up(mbarrier, ops.InitMbarrier, "block")
     purposes = {(role.operation, isinstance(user, ops.Wait | ops.TensorProduct)) for user, role in inside}
     if len(purposes) > 1 or any(isinstance(user, ops.TmaLoad) and user.multicast for user, _ in inside):

@@ -147,4 +147,4 @@ class Rules:
     def _concerns_other_roles(self, access: Access) -> bool:
         """A ring orders the accesses to its own slots."""
         others = (other for role in self.program.roles if role is not self.role for other in role.all_accesses)
-        return access.slot is None and any(may_meet(access, other) for other in others)
+        return access.slot is None and not access.is_note and any(may_meet(access, other) for other in others)

@@ -122,6 +122,49 @@ func.func @cp_async_for_a_tma_store(%x: !tensor, %y: !tensor, %n: i64) {
   return
 }
 
+// The takers still learn of such copies when the roles meet afterwards.
+// CHECK-LABEL: @cp_async_before_a_meeting
+// CHECK: "tile.barrier"
+// CHECK: "tile.mbarrier_wait"
+// CHECK: "tile.copy_arrive"
+// CHECK-NEXT: "tile.barrier"
+// CHECK-NEXT: "tile.arrive"
+// CHECK: "tile.mbarrier_wait"
+// CHECK: "tile.proxy_fence"
+// CHECK-NEXT: "tile.tma_store"
+// CHECK-NEXT: "tile.commit"
+// CHECK-NEXT: "tile.wait"
+// CHECK-NEXT: "tile.arrive"
+func.func @cp_async_before_a_meeting(%x: !tensor, %y: !tensor, %n: i64) {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %one = "tile.constant"() {value = 1} : () -> i64
+  %width = "tile.constant"() {value = 64} : () -> i64
+  %ring = "tile.ring"() {stages = 2} : () -> !tile.ring
+  %all = "tile.ring_buffer"(%ring) : (!tile.ring) -> !buffer
+  scf.execute_region no_inline {
+    scf.for %i = %zero to %n step %one : i64 {
+      %s = "tile.put"(%ring) : (!tile.ring) -> !tile.slot
+      %b = "tile.slot_buffer"(%s, %all) : (!tile.slot, !buffer) -> !buffer
+      "tile.async_copy"(%x, %b, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
+      "tile.release"(%s) : (!tile.slot) -> ()
+    }
+    "tile.rendezvous"() {id = 0} : () -> ()
+    scf.yield
+  } {tile.warps = 1}
+  scf.execute_region no_inline {
+    scf.for %i = %zero to %n step %one : i64 {
+      %s = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
+      %b = "tile.slot_buffer"(%s, %all) : (!tile.slot, !buffer) -> !buffer
+      %at = "tile.mul"(%i, %width) : (i64, i64) -> i64
+      "tile.tma_store"(%b, %y, %at) {box = array<i64: 64>} : (!buffer, !tensor, i64) -> ()
+      "tile.release"(%s) : (!tile.slot) -> ()
+    }
+    "tile.rendezvous"() {id = 0} : () -> ()
+    scf.yield
+  } {tile.warps = 4}
+  return
+}
+
 // CHECK-LABEL: @written_for_a_tma_store
 // CHECK: "tile.barrier"
 // CHECK: "tile.mbarrier_wait"
