@@ -1,0 +1,15 @@
+"""Each kernel that invites a fault gives the exact result, on every target."""
+
+import pytest
+from workloads import FAULTS, GPU_TARGETS, check_in_simulator, on_targets
+
+
+@pytest.mark.parametrize(("name", "target"), on_targets(FAULTS))
+def test_in_the_simulator(name, target):
+    check_in_simulator(name, target)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize(("name", "target"), on_targets(FAULTS, GPU_TARGETS))
+def test_on_the_gpu(backend, name, target):
+    FAULTS[name].check(FAULTS[name].compile(target), backend.launch)

@@ -1,0 +1,43 @@
+"""The same source gives the same bytes, whatever the process, its hash seed and what it compiled before."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+PAIRS = [
+    ("matmul", "sm_80"),
+    ("matmul", "sm_90a"),
+    ("matmul_roles", "sm_100a"),
+    ("gather_rows", "sm_120a"),
+    ("fp8_gemm_cluster", "sm_90a"),
+    ("two_groups", "sm_89"),
+    ("uneven_slots", "sm_90a"),
+    ("around_the_roles", "sm_80"),
+    ("paired_product", "sm_100a"),
+]
+
+# The ballast moves every later object, and so changes the order of any set that is hashed by address.
+SCRIPT = """
+import json, sys
+ballast = [[None] * (size % 97) for size in range(int(sys.argv[3]))][::3]
+sys.path.append(sys.argv[1])
+from workloads import WORKLOADS
+built = {f"{name} {target}": WORKLOADS[name].compile(target) for name, target in json.loads(sys.argv[2])}
+json.dump({key: [each.ptx, each.explain()] for key, each in built.items()}, sys.stdout)
+"""
+
+
+def compiled(pairs, seed):
+    command = [sys.executable, "-c", SCRIPT, str(Path(__file__).parent / "faults"), json.dumps(pairs), str(seed * 1009)]
+    environment = os.environ | {"PYTHONHASHSEED": str(seed)}
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_ptx_and_explanations_are_byte_identical():
+    first = compiled(PAIRS, 0)
+    assert len({ptx for ptx, _ in first.values()}) == len(PAIRS)
+    for seed, pairs in ((1, PAIRS[::-1]), (42, PAIRS[1::2] + PAIRS[::2])):
+        again = compiled(pairs, seed)
+        assert [key for key in first if again[key] != first[key]] == []

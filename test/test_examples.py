@@ -1,0 +1,54 @@
+"""The examples and the FP8 GEMM, on every target that has their types."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+sys.path.append(str(Path(__file__).parent / "faults"))
+
+from workloads import EXAMPLES, GPU_TARGETS, check_in_simulator, on_targets
+
+AS_PRINTED = {
+    name: replace(workload, constants={}, grid=(1, 1) if name == "gather_rows" else None)
+    for name, workload in EXAMPLES.items()
+    if workload.constants
+}
+
+
+@pytest.mark.parametrize(("name", "target"), on_targets(EXAMPLES))
+def test_with_small_tiles(name, target):
+    check_in_simulator(name, target)
+
+
+@pytest.mark.parametrize(("name", "target"), on_targets(AS_PRINTED))
+def test_with_their_own_tiles(name, target):
+    with tw.simulate(target):
+        built = AS_PRINTED[name].compile(target)
+        AS_PRINTED[name].check(built, lambda launcher, *arguments: launcher(*arguments))
+    assert built.cubin
+
+
+@pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize(("name", "target"), on_targets(EXAMPLES, GPU_TARGETS))
+def test_on_the_gpu(backend, name, target):
+    """The PTX of an older target is assembled for the card."""
+    for workload in dict.fromkeys([EXAMPLES[name], AS_PRINTED.get(name, EXAMPLES[name])]):
+        built = workload.compile(target)
+        assert f".target {target}" in built.ptx
+        workload.check(built, backend.launch)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2, 7])
+def test_a_product_in_flight_is_drained_after_any_number_of_steps(backend, rng, steps):
+    matmul = EXAMPLES["matmul"].kernel.options(target="sm_90a")
+    a, b = (rng.integers(-3, 4, (rows, 256)).astype(np.float16)[:, : 32 * steps] for rows in (200, 16))
+    c = np.full((200, 16), np.nan, np.float32)
+    built = matmul.compile(np.ones((200, 256), np.float16), np.ones((16, 256), np.float16), c, 64, 16, 32)
+    assert "wgmma.wait_group.sync.aligned \t1;" in built.ptx
+    backend.launch(built[1], a, b, c)
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32).T)
