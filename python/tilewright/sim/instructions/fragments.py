@@ -49,6 +49,11 @@ def accumulator_registers(matrix: Array, kind: str) -> Array:
     return np.ascontiguousarray(values.transpose(3, 1, 5, 0, 2, 4)).reshape(-1, WIDTH)
 
 
+def row_products(a: Array, b: Array) -> Array:
+    """`a @ b.T`, in slabs too small for BLAS to start its threads, which stall for milliseconds on a busy machine."""
+    return (a.reshape(-1, 8, a.shape[1]) @ b.T).reshape(len(a), len(b))
+
+
 def accumulated(total: Array, kind: str, saturates: bool = False) -> Array:
     """Rounds a float64 sum once into the accumulator's type."""
     if kind != "s32":

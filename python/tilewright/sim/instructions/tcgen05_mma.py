@@ -12,7 +12,7 @@ from tilewright.sim.footprints import LOAD, STORE, Access, Footprint
 from tilewright.sim.formats import FORMATS, decode_operand
 from tilewright.sim.instructions.commit_groups import Deferred
 from tilewright.sim.instructions.descriptors import MatrixDescriptor, SharedOperand, k_major_chunks
-from tilewright.sim.instructions.fragments import accumulated
+from tilewright.sim.instructions.fragments import accumulated, row_products
 from tilewright.sim.instructions.mbarriers import place_of, use
 from tilewright.sim.instructions.tcgen05_memory import block_count, cell_runs, read_address, split_address
 from tilewright.sim.instructions.transfers import Transfer
@@ -243,7 +243,7 @@ class _Multiply:
             factors = [left(), np.concatenate([half() for half in halves])]
             for side, scale in enumerate(scales):
                 factors[side] = factors[side] * scale().repeat(factors[side].shape[1] // self.scale_count, axis=1)
-            total = factors[1] @ factors[0].T * (-1 if shape.negates else 1)
+            total = row_products(factors[1], factors[0]) * (-1 if shape.negates else 1)
             total = np.hstack(np.split(total, 2)) if is_folded else total
             cells = block.tensor.cells[index]
             if adds:

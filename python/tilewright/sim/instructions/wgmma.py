@@ -215,7 +215,7 @@ def _multiply(ins: Decoder) -> Step:
         right = from_shared(group, time, read_b, n, b_kind, transposes_b)
 
         def product() -> Array:
-            result: Array = (left() @ right().T).reshape(4, 16, n)
+            result: Array = fragments.row_products(left(), right()).reshape(4, 16, n)
             return -result if sign < 0 else result
 
         pipeline.issue(multiply, time, bool(_uniform(group, site, read_scale, "scale-d operand")), product)
