@@ -1,0 +1,166 @@
+"""Times the gathering GEMM and the whole MoE layer beside vLLM's Triton path, on a GPU, and checks each result.
+
+python benchmarks/moe.py [--vllm FOLDER] [--only WORD ...] [--rounds N]
+
+vLLM is timed with its own choice of tiles and with each of TRITON_TILES, and the fastest is shown.
+"""
+
+import argparse
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from timing import median_seconds
+
+from tilewright import ops
+
+E4M3, BF16 = torch.float8_e4m3fn, torch.bfloat16
+BANDWIDTH, RATES = 3.0e12, {E4M3: 1490e12, BF16: 790e12}  # measured ceilings of an H100
+
+MODELS = {  # experts, top k, hidden size, expert width
+    "qwen3": (128, 8, 2048, 768),
+    "mixtral": (8, 2, 4096, 14336),
+    "deepseek/8": (32, 8, 7168, 2048),
+}
+TOKENS = {E4M3: (1, 16, 128, 1024, 4096), BF16: (16, 4096)}
+TRITON_TILES = [  # rows, columns, warps, stages, band
+    (16, 128, 4, 4, 1),
+    (32, 128, 4, 4, 1),
+    (64, 128, 4, 3, 32),
+    (64, 128, 4, 4, 1),
+    (64, 256, 8, 4, 16),
+    (128, 128, 8, 4, 16),
+    (128, 256, 8, 4, 16),
+]
+
+
+def vllm(module: str) -> Any:
+    return importlib.import_module(f"vllm.model_executor.layers.{module}")
+
+
+def triton_configs(rows_per_expert: float, dtype: torch.dtype) -> dict[str, dict[str, int]]:
+    """Those whose height is near enough to the experts' to have a chance."""
+    return {
+        f"{rows}x{columns}, {stages} stages": {
+            "BLOCK_SIZE_M": rows,
+            "BLOCK_SIZE_N": columns,
+            "BLOCK_SIZE_K": 128 // dtype.itemsize,
+            "GROUP_SIZE_M": band,
+            "num_warps": warps,
+            "num_stages": stages,
+        }
+        for rows, columns, warps, stages, band in TRITON_TILES
+        if min(rows_per_expert, 64) <= rows <= max(2 * rows_per_expert, 16)
+    }
+
+
+def random_weights(experts: int, n: int, k: int, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor | None]:
+    weights = torch.randn(experts, n, k, dtype=BF16)
+    if dtype == BF16:
+        return weights.mul_(k**-0.5), None
+    return weights.to(dtype), (torch.rand(experts, n // 128, k // 128) + 0.5) * k**-0.5
+
+
+def random_routing(kind: str, tokens: int, top_k: int, experts: int) -> torch.Tensor:
+    odds = {
+        "hot": torch.arange(experts) < top_k,
+        "uniform": torch.ones(experts),
+        "skewed": 1 / torch.arange(1, experts + 1),
+    }
+    return odds[kind].float().expand(tokens, -1).multinomial(top_k).int()
+
+
+def difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    return ((ours.float() - theirs.float()).norm() / theirs.float().norm()).item()
+
+
+def report(name: str, seconds: dict[str, float], floor: float, error: float, tolerance: float) -> None:
+    if not error < tolerance:
+        raise SystemExit(f"{name}: the result differs from vLLM's by {error:.1e}")
+    ours, (tiles, theirs) = seconds.pop("ours"), min(seconds.items(), key=lambda item: item[1])
+    times = f"{ours * 1e6:9.1f} {theirs * 1e6:9.1f}"
+    print(f"{name:28} {times} {theirs / ours:6.2f} {floor / ours:8.2f} {error:10.1e}  {tiles}")
+
+
+def gemm(kind: str, rounds: int) -> None:
+    """Qwen3's first product alone. Each side's routes are aligned beforehand, to its own block size."""
+    from triton import language
+
+    (experts, top_k, k, width), tokens = MODELS["qwen3"], 1958
+    a, a_scales = torch.randn(tokens, k).to(E4M3), torch.rand(tokens, k // 128) + 0.5
+    (b, b_scales), ids = random_weights(experts, 2 * width, k, E4M3), random_routing(kind, tokens, top_k, experts)
+    ours, theirs = torch.full((2, tokens, top_k, 2 * width), torch.nan, dtype=BF16)
+    aligned = ops.moe_align_block_size(ids, 128, experts)
+    runs = {"ours": lambda: ops.moe_gemm((a, a_scales), (b, b_scales), ours, *aligned, top_k=top_k, block_size=128)}
+    for name, config in triton_configs(tokens * top_k / experts, E4M3).items():
+        runs[name] = functools.partial(
+            vllm("fused_moe.fused_moe").invoke_fused_moe_triton_kernel,
+            a, b, theirs, a_scales, b_scales, None,
+            *vllm("fused_moe.moe_align_block_size").moe_align_block_size(ids, config["BLOCK_SIZE_M"], experts),
+            False, top_k, config, language.bfloat16, True, False, False, False, False, [128, 128],
+        )  # fmt: skip
+    seconds = median_seconds(runs, rounds)
+    moved = len(ids.unique()) * b[0].nbytes + a.nbytes + ours.nbytes
+    floor = max(2 * ours.numel() * k / RATES[E4M3], moved / BANDWIDTH)
+    report(f"gemm fp8 {kind}", seconds, floor, difference(ours, theirs), 4e-3)
+
+
+def layer(name: str, model: str, dtype: torch.dtype, tokens: int, rounds: int) -> None:
+    experts, top_k, hidden, width = MODELS[model]
+    w1, w1_scale = random_weights(experts, 2 * width, hidden, dtype)
+    w2, w2_scale = random_weights(experts, hidden, width, dtype)
+    ids = random_routing("uniform", tokens, top_k, experts)
+    arguments = torch.randn(tokens, hidden, dtype=BF16), w1, w2, torch.rand(tokens, top_k), ids
+    scales = {"w1_scale": w1_scale, "w2_scale": w2_scale, "block_shape": [128, 128]} if dtype == E4M3 else {}
+
+    def theirs(config: dict[str, int] | None) -> torch.Tensor:
+        with vllm("fused_moe").override_config(config):
+            return vllm("fused_moe.fused_moe").fused_experts_impl(*arguments, use_fp8_w8a8=dtype == E4M3, **scales)
+
+    configs = {"its own": None} | triton_configs(tokens * top_k / experts, dtype)
+    runs = {tiles: functools.partial(theirs, config) for tiles, config in configs.items()}
+    runs["ours"] = lambda: ops.fused_experts(*arguments, **scales)
+    seconds, per_expert = median_seconds(runs, rounds), 3 * hidden * width
+    moved = len(ids.unique()) * per_expert * dtype.itemsize + 2 * arguments[0].nbytes
+    floor = max(2 * ids.numel() * per_expert / RATES[dtype], moved / BANDWIDTH)
+    report(name, seconds, floor, difference(runs["ours"](), theirs(None)), 2e-2 if dtype == E4M3 else 6e-3)
+
+
+def cases() -> dict[str, Callable[[int], None]]:
+    found = {f"gemm fp8 {kind}": functools.partial(gemm, kind) for kind in ("hot", "uniform", "skewed")}
+    for dtype, label in ((E4M3, "fp8"), (BF16, "bf16")):
+        for model in MODELS:
+            for tokens in TOKENS[dtype]:
+                name = f"layer {label} {model} {tokens}"
+                found[name] = functools.partial(layer, name, model, dtype, tokens)
+    return found
+
+
+def main(description: str, heading: str, everything: dict[str, Callable[[int], None]]) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--vllm", help="a folder that holds the vllm package, if it is not installed")
+    parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must have")
+    parser.add_argument("--rounds", type=int, default=20)
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    sys.path[:0] = [options.vllm] if options.vllm else []
+    os.environ["VLLM_USE_DEEP_GEMM_E8M0"] = "0"  # plain float32 scales on both sides
+    try:
+        vllm("fused_moe.fused_moe")
+    except ImportError as failure:
+        parser.error(f"vLLM cannot be imported ({failure}); install it, or pass --vllm")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n{heading}")
+    with torch.device("cuda"):
+        for name, case in everything.items():
+            if set(options.only) <= set(name.split()):
+                torch.manual_seed(0)
+                case(options.rounds)
+
+
+if __name__ == "__main__":
+    main(__doc__, f"{'':28} {'ours, us':>9} {'vLLM, us':>9}  speed of floor difference  vLLM's tiles", cases())
