@@ -73,28 +73,28 @@ func.func @not_above_a_step_for_the_slot(%x: !tensor, %fill: f32) {
   return
 }
 
-// CHECK-LABEL: @releases_keep_their_order
-// CHECK: %[[OUTER:.*]] = "tile.put"
-// CHECK: %[[INNER:.*]] = "tile.take"
-// CHECK: "tile.release"(%[[INNER]])
-// CHECK-NEXT: "tile.release"(%[[OUTER]])
+// CHECK-LABEL: @what_was_taken_goes_first
+// CHECK: %[[RESULT:.*]] = "tile.put"
+// CHECK: %[[OPERAND:.*]] = "tile.take"
+// CHECK: "tile.release"(%[[OPERAND]])
+// CHECK-NEXT: "tile.release"(%[[RESULT]])
 // CHECK-NEXT: "tile.store"
-func.func @releases_keep_their_order(%x: !tensor, %flag: i1, %fill: f32) {
+func.func @what_was_taken_goes_first(%x: !tensor, %flag: i1, %fill: f32) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %ring = "tile.ring"() {stages = 2} : () -> !tile.ring
   %all = "tile.ring_buffer"(%ring) : (!tile.ring) -> !buffer
   scf.execute_region no_inline {
-    %outer = "tile.put"(%ring) : (!tile.ring) -> !tile.slot
-    %inner = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
-    %to = "tile.slot_buffer"(%outer, %all) : (!tile.slot, !buffer) -> !buffer
-    %from = "tile.slot_buffer"(%inner, %all) : (!tile.slot, !buffer) -> !buffer
+    %result = "tile.put"(%ring) : (!tile.ring) -> !tile.slot
+    %operand = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
+    %to = "tile.slot_buffer"(%result, %all) : (!tile.slot, !buffer) -> !buffer
+    %from = "tile.slot_buffer"(%operand, %all) : (!tile.slot, !buffer) -> !buffer
     scf.if %flag {
       %r = "tile.load"(%from, %fill, %zero) : (!buffer, f32, i64) -> f32
       "tile.clear"(%to) : (!buffer) -> ()
     }
     "tile.store"(%fill, %x, %zero) : (f32, !tensor, i64) -> ()
-    "tile.release"(%inner) : (!tile.slot) -> ()
-    "tile.release"(%outer) : (!tile.slot) -> ()
+    "tile.release"(%result) : (!tile.slot) -> ()
+    "tile.release"(%operand) : (!tile.slot) -> ()
     scf.yield
   } {tile.warps = 4}
   return
