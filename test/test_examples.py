@@ -14,9 +14,8 @@ sys.path.append(str(Path(__file__).parent / "faults"))
 from workloads import EXAMPLES, GPU_TARGETS, check_in_simulator, on_targets
 
 AS_PRINTED = {
-    name: replace(workload, constants={}, grid=(1, 1) if name == "gather_rows" else None)
-    for name, workload in EXAMPLES.items()
-    if workload.constants
+    name: replace(EXAMPLES[name], constants={}, grid=grid)
+    for name, grid in (("matmul", None), ("matmul_roles", None), ("gather_rows", 1))
 }
 
 

@@ -35,6 +35,7 @@ class Workload:
     grid: object = 1
     constants: dict = field(default_factory=dict)
     needs: Feature = Feature.NONE
+    tolerance: float = 0  # for the few whose results are not whole numbers
     variants: tuple = ({},)  # keywords for `inputs`; the later ones lead down rarer paths
     short: dict = field(default_factory=dict)  # keywords for a run without TMA, which is slow to simulate
 
@@ -56,7 +57,7 @@ class Workload:
             arguments, expected = self.arguments(**variant)
             launch(built[self.grid] if self.grid else built, *arguments)
             result = next(each for each in reversed(arguments) if isinstance(each, np.ndarray))
-            np.testing.assert_array_equal(result.astype(np.float64), expected)
+            np.testing.assert_allclose(result.astype(np.float64), expected, rtol=0, atol=self.tolerance)
 
 
 EXAMPLES, FAULTS = {}, {}
@@ -70,7 +71,10 @@ def _fault(**settings):
 
 
 def _example(name, inputs, kernel=None, **settings):
-    kernel = kernel or runpy.run_path(str(_HERE.parents[1] / "examples" / f"{name}.py"))[name]
+    """By default, the one kernel of the example with that name."""
+    if kernel is None:
+        script = runpy.run_path(str(_HERE.parents[1] / "examples" / f"{name}.py"))
+        [kernel] = [each for each in script.values() if isinstance(each, tw.Kernel)]
     EXAMPLES[name] = Workload(name, kernel, inputs, **settings)
 
 
@@ -105,6 +109,47 @@ def _fp8_gemm(array, m=132, n=32, k=400):
     return (a, a_scales, b, b_scales, None, _stale(m, n), None), expected
 
 
+def _fp8_gemm_short(array, m=132, k=400):
+    (*operands, _, out, _), expected = _fp8_gemm(array, m, 32, k)
+    return (*operands, out), expected
+
+
+def _moe_gemm(array, blocks=2):
+    a, b = array(20, 400, dtype=_FP8), array(2, 32, 400, dtype=_FP8)
+    a_scales, b_scales, routes = array(20, 4), array(2, 1, 4), np.arange(128) * 3 % 128
+    rows = (a * a_scales.repeat(128, 1)[:, :400])[np.arange(40) // 2]
+    by_expert = [_product(rows, each) for each in b * b_scales.repeat(128, 2)[..., :400]]
+    experts = np.argsort(routes)[:40, None] // 64
+    expected = np.where(experts < blocks, np.where(experts, *by_expert[::-1]), 77)
+    return (a, a_scales, b, b_scales, routes, np.arange(blocks), _stale(40, 32)), expected
+
+
+def _normalised(scores):
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def _attention(array, length=176):
+    q, k, v = (array(1, length, 16, dtype=np.float16) for _ in range(3))
+    scores = np.where(np.tri(length), _product(q[0], k[0]) / 4, -np.inf)
+    return (q, k, v, _stale(1, length, 16)), _normalised(scores) @ v
+
+
+def _softmax(array):
+    x = array(2, 1000)
+    return (x, _stale(2, 1000)), _normalised(x.astype(np.float64))
+
+
+def _rms_norm(array):
+    x, weight = array(2, 1000), array(1000)
+    return (x, weight, _stale(2, 1000), 0.5), x * weight / np.sqrt((x * x).mean(1, np.float64, keepdims=True) + 0.5)
+
+
+def _transpose(array):
+    x = array(40, 60)
+    return (x, _stale(60, 40)), x.T
+
+
 def _fp8_kernel(blocks):
     return gemm_kernel(dense, Tiling(64, 32, 3, warps=4, cluster=(1, blocks)), 128, False)
 
@@ -116,6 +161,12 @@ _example("matmul_roles", _matmul, constants=_SMALL_TILES, short={"m": 68, "k": 4
 _example("gather_rows", _gather_rows, grid=(2, 1), constants={"ROWS": 8, "COLS": 64})
 _example("fp8_gemm", _fp8_gemm, _fp8_kernel(1), short=_ONE_TILE, needs=Feature.FP8)
 _example("fp8_gemm_cluster", partial(_fp8_gemm, n=64), _fp8_kernel(2), grid=2, short=_ONE_TILE, needs=Feature.MULTICAST)
+_example("fp8_gemm_short", _fp8_gemm_short, constants={"BM": 64, "STAGES": 3}, short=_ONE_TILE, needs=Feature.FP8)
+_example("moe_gemm", _moe_gemm, constants={"TOP_K": 2}, short={"blocks": 1}, needs=Feature.FP8)
+_example("attention", _attention, grid=3, constants={"D": 16, "BM": 64, "BN": 32}, tolerance=4e-3)  # float16 weights
+_example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
+_example("rms_norm", _rms_norm, grid=2, constants={"WIDTH": 1024}, tolerance=2e-6)
+_example("transpose", _transpose)
 
 
 @_fault(variants=({}, {"width": 508}))

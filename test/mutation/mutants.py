@@ -11,14 +11,15 @@ from workloads import WORKLOADS
 import tilewright as tw
 from tilewright import sim
 from tilewright_dialect import ops
-from tilewright_dialect.definition import MARK
+from tilewright_dialect.definition import MARK, producer
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering import pipeline
-from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.analysis.placement import kernel_of, tile_ops
 from tilewright_lowering.interface import Options
 from tilewright_lowering.rewriting import users
 from tilewright_lowering.sync.reasons import line_of
+from tilewright_lowering.sync.rings import ring_uses
 
 SEEDS = (0, 1)
 
@@ -66,6 +67,7 @@ class Outcome:
 # The faults that the simulator only warns of, by a phrase of its warning.
 WARNINGS = {
     "without their fences": "the tcgen05 fences are a precaution, which other compilers omit",
+    "does not list as in order": "one warp's loads and stores of tensor memory are said to run in order",
     "only some warps of a warpgroup": "other compilers take one warp's wait for a wgmma to cover its warpgroup",
 }
 
@@ -78,7 +80,21 @@ def _accepted_by(op):
     is_tied = role and any(isinstance(other, ops.CopyArrive) for other in tile_ops(role.body))
     if isinstance(op, ops.ProxyFence) and is_tied:
         return "the fence that takers make for a slot's cp.async copies also covers its putter's stores"
+    take = producer(op.operation.operands[0]) if isinstance(op, ops.MbarrierWait | ops.Arrive) else None
+    if isinstance(take, ops.Take) and _feeds_a_fellow_taker(take):
+        return "one taker of a slot waits for the other's product, so the order also follows through that ring"
     return None
+
+
+def _feeds_a_fellow_taker(take):
+    """Whether two roles take from its ring, and one of them also takes from the other."""
+    rings = ring_uses(kernel_of(take.operation))
+    takers = next({side.role.operation for side in use.takes} for use in rings if use.ring.result == take.ring)
+    return any(
+        {side.role.operation for side in use.puts + use.takes} <= takers
+        for use in rings
+        if use.ring.result != take.ring
+    )
 
 
 class Subject:

@@ -41,7 +41,10 @@ def main(jobs, only):
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
         for (name, target), own in zip(pairs, pool.map(_judge_all, *zip(*pairs, strict=True)), strict=True):
             outcomes += own
-            print(f"{name} {target}: {sum(outcome.is_caught for outcome in own)} of {len(own)}", file=sys.stderr)
+            verdicts = Counter(outcome.simulator for outcome in own)
+            print(
+                f"{name} {target}: {len(own)} mutants", *(f"{n} {v}" for v, n in verdicts.items()), sep=", ", flush=True
+            )
             for outcome in (outcome for outcome in own if not outcome.is_caught):
                 verifier = "rejected" if outcome.is_rejected else "PASSED the verifier"
                 print(f"  {outcome.mutant}: {verifier}; simulator: {outcome.simulator}, {outcome.details}", flush=True)
