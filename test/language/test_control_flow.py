@@ -262,6 +262,27 @@ def records(a, b):
     return span.width() + 10 * tally.count
 
 
+class Extent:
+    def __init__(self, size):
+        self.size = size if size > 0 else 0
+
+    @property
+    def half(self):
+        return self.size // 2 if self.size > 1 else self.size
+
+
+class Padded(Extent):
+    def __init__(self, size, margin=1):
+        super().__init__(size + margin)
+        self.rest = divmod(7, max(margin, 1))[1]
+
+
+@program
+def initialisers_and_properties(a, b):
+    padded = Padded(a, margin=b)
+    return padded.half + 10 * padded.rest + 100 * Extent(b).size + 1000 * Padded(2).half
+
+
 @program
 def python_builtins(a, b):
     first, *rest = a, b, 4

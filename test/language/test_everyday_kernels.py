@@ -1,5 +1,7 @@
 """Kernels as people write them. Each is right, and spills no register, on every target."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -79,7 +81,9 @@ def test_causal_attention(launch, rng, target):
     scores = np.where(np.tri(150, dtype=bool), q[0].astype(np.float64) @ k[0].T / 8, -np.inf)
     np.testing.assert_allclose(out[0], softmax_of(scores) @ v[0], atol=2e-3, rtol=1e-3)
     assert not built.spill_bytes
-    assert 'label = "exchange"' not in (ir := built.ir("scheduled")) and 'label = "operand"' not in ir
+    # The weights stay in registers, except that tcgen05 takes no operand from there.
+    buffers = set(re.findall(r'label = "(exchange|operand)"', built.ir("scheduled")))
+    assert buffers == ({"operand"} if target == "sm_100a" else set())
 
 
 @tw.kernel

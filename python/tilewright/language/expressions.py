@@ -13,6 +13,7 @@ from tilewright.language import branches, python_builtins, ranges, tiles, values
 from tilewright.language.promotion import as_number
 from tilewright.language.rings import Slot
 from tilewright.language.scopes import Frame, Scope, Unusable
+from tilewright.language.state import reachable
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, describe, error
 from tilewright.language.values import Value
@@ -235,6 +236,13 @@ class Evaluator:
             kwargs = dict(**kwargs, **(given if keyword.arg is None else {keyword.arg: given}))
         return self.call(function, args, kwargs)
 
+    def _attribute(self, node: ast.Attribute) -> object:
+        owner = self.evaluate(node.value)
+        member = None if isinstance(owner, Traced) else getattr(type(owner), node.attr, None)
+        if isinstance(member, property) and any(isinstance(thing, Traced) for thing in reachable([owner])):
+            return self.call(member.fget, [owner], {})
+        return attribute(owner, node.attr)
+
     def _subscript(self, node: ast.Subscript) -> object:
         container, key = self.evaluate(node.value), self.evaluate(node.slice)
         check_key(container, key)
@@ -312,7 +320,7 @@ def check_key(container: object, key: object) -> None:
 _HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
     ast.Constant: lambda self, node: node.value,
     ast.Name: lambda self, node: self.frame.scope.read(node.id),
-    ast.Attribute: lambda self, node: attribute(self.evaluate(node.value), node.attr),
+    ast.Attribute: Evaluator._attribute,
     ast.Subscript: Evaluator._subscript,
     ast.Slice: Evaluator._slice,
     ast.Tuple: lambda self, node: tuple(self.spread(node.elts)),

@@ -61,6 +61,14 @@ def _holds_traced(arguments: Sequence[object]) -> bool:
     return any(isinstance(thing, Traced | Inlinable) for thing in reachable(arguments))
 
 
+def _has_plain_initialiser(thing: Any) -> bool:
+    """Whether `thing` is a class of the author's whose objects are made by `__init__` alone."""
+    is_plain_class = isinstance(thing, type) and type(thing).__call__ is type.__call__
+    if not is_plain_class or not source.belongs_to_author(thing):
+        return False
+    return thing.__new__ is object.__new__ and isinstance(thing.__init__, FunctionType)
+
+
 class Interpreter(Executor):
     def inline(self, function: Inlinable, arguments: Mapping[str, object]) -> object:
         if len(self.frames) > MAX_CALL_DEPTH:
@@ -122,6 +130,11 @@ class Interpreter(Executor):
                 return self._call_language(function, args, kwargs)
         elif source.belongs_to_author(type(function)):
             return self.call(type(function).__call__, [function, *args], kwargs)
+        elif _has_plain_initialiser(function):
+            self.call(function.__init__, [instance := object.__new__(function), *args], kwargs)
+            return instance
+        elif function is super and not args:  # Python would look for these in a frame of its own
+            return super(self.frame.scope.read("__class__"), next(iter(self.frame.scope.variables.values())))
         elif function is reversed and len(args) == 1 and isinstance(args[0], range):
             return args[0][::-1]  # still a range, and so still a loop at run time
         elif (replacement := python_builtins.ON_TRACED.get(function)) and _holds_traced(args):

@@ -70,6 +70,5 @@ ON_TRACED: dict[object, Callable[..., Any]] = {
     int: lambda x: as_value(x).to(INT64),
     float: lambda x: as_value(x).to(FLOAT32),
     bool: values.truth,
-    divmod: lambda a, b: (a // b, a % b),
     print: _print,
 }

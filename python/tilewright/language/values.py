@@ -173,6 +173,12 @@ class Value(Traced):
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
     __hash__ = object.__hash__
 
+    def __divmod__(self, other: object) -> tuple["Value", "Value"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: object) -> tuple["Value", "Value"]:
+        return other // self, other % self
+
     def __pow__(self, exponent: object) -> "Value":
         from tilewright.language.power import power  # which is written in terms of this class
 
