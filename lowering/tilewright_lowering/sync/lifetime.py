@@ -47,7 +47,8 @@ def set_up_and_give_back(kernel: Kernel, rings: list[RingUse]) -> None:
         if pool:
             _allocate(pool, kernel)
         what = "tensor memory and mbarriers are set up" if pool else "the mbarriers are initialised"
-        _barrier(scope, False, Event.at(what, where), Event.at("they are used", _first_use(kernel, objects)))
+        after_set_up = "block" if pool and pool.pair else scope  # a pair has just met, to allocate
+        _barrier(after_set_up, False, Event.at(what, where), Event.at("they are used", _first_use(kernel, objects)))
     with before(terminator(kernel.body), where):
         if pool:
             _barrier(

@@ -77,7 +77,7 @@ class _Frame:
 
     def check_pool(self, pool: ops.TensorPool) -> None:
         scope = "cluster" if pool.pair else "block"
-        init = self.check_set_up(pool, ops.InitTensorPool, scope)
+        init = self.check_set_up(pool, ops.InitTensorPool, "block")
         if pool.pair and not _has_barrier(_split(self.prologue, init)[0], scope):
             raise _missing(init, "a cluster barrier", "the other block of the pair may not have started")
         if not _has_barrier(_split(self.epilogue, _only(pool.result, ops.FreeTensorPool))[0], scope, tensor=True):

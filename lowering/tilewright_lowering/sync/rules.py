@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.effects import Completion, Proxy
-from tilewright_dialect.structure import Role
+from tilewright_dialect.structure import Branch, Role
 from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.sync.accesses import Access, Elected, Phase, conflict, may_meet, run_in_order
 from tilewright_lowering.sync.pending import COMPLETE, Entry, Reach, Status
@@ -106,6 +106,8 @@ class Rules:
             return None
         if access.effect.until is Completion.MMA_GROUP:  # registers in flight cannot be moved, as a join may move them
             product = access.statement
+            if any(each.home is product.home and _is_overlapped(each) for each in statement.enclosing()):
+                return None
             is_carried = product.operation.result in self.program.products.carried and statement is product.home[-1]
             return None if is_carried else "control flow moves its registers"
         outlives_block = access.space != "global" and access.effect.proxy is not Proxy.GENERIC
@@ -148,3 +150,11 @@ class Rules:
         """A ring orders the accesses to its own slots."""
         others = (other for role in self.program.roles if role is not self.role for other in role.all_accesses)
         return access.slot is None and not access.is_note and any(may_meet(access, other) for other in others)
+
+
+def _is_overlapped(statement: Statement) -> bool:
+    """Whether it is a branch that is meant to run beside a product, and keeps clear of every product's registers."""
+    if statement.operation.name != Branch.OP_NAME or not Branch(statement.operation).overlapped:
+        return False
+    inside = [node for node in statement.nested() if isinstance(node, Statement)]
+    return not any(node.products or isinstance(node.op, ops.Product) for node in inside)

@@ -92,7 +92,7 @@ func.func @through_rings(%n: i64, %flag: i1) {
 // CHECK: "tile.init_ring"({{.*}}) {pair = "puts", putters = 1 : i64, takers = 8 : i64}
 // CHECK-NEXT: "tile.barrier"() {{.*}}scope = "cluster"}
 // CHECK-NEXT: "tile.init_tensor_pool"
-// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "cluster"}
+// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "block"}
 // CHECK: "tile.mbarrier_wait"
 // CHECK-NEXT: "tile.arrive"
 // CHECK-COUNT-2: "tile.mbarrier_wait"

@@ -8,7 +8,7 @@
 // CHECK: nvvm.cluster.wait
 // CHECK: nvvm.tcgen05.alloc {{.*}}cta_2
 // CHECK-NEXT: nvvm.tcgen05.relinquish_alloc_permit
-// CHECK: nvvm.cluster.wait
+// CHECK: nvvm.barrier0
 // The role that reads the result frees it in the first block.
 // CHECK: nvvm.tcgen05.ld
 // CHECK: nvvm.tcgen05.wait <load>
