@@ -113,7 +113,7 @@ SUITES = {
         *((functools.partial(masked, span=0), shape) for shape in [RAGGED[0], RAGGED[4]]),
     ],
     "along-k": [(functools.partial(along_k, span=span), (8, 7168, 2048, 4096)) for span in (1, 0)],
-    "helpers": [
+    "helpers": [  # which have no N
         (scale_layout, (1, 4096, 0, 7168)),
         *((functools.partial(cast, block=block), (1, 4096, 0, 7168)) for block in ("token", "channel", "block")),
     ],

@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+import torch
 from gemm_problems import Output, Simulated, call, operands
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.ops.gemm import walks
+from tilewright.ops.gemm import launch, walks
 from tilewright.ops.gemm.candidates import candidates
 from tilewright.ops.gemm.cost_model import Workload, choose_tiling
 from tilewright.ops.gemm.kernel import gemm_kernel
+from tilewright.runtime.devices import Destination
 from tilewright_dialect.targets import TARGETS
 
 HOPPER = TARGETS["sm_90a"]
@@ -23,7 +25,7 @@ def candidate(target, span, rows, columns, cluster=(1, 1)):
 def test_every_kind_of_tile_gives_the_same_bits(backend, rng, use_tiling):
     """N takes the tiles that are 144 wide across two of B's scales, and gives a cluster an odd number of tiles."""
     (a, b), results = operands(rng, (140, 272), (300, 272), 128), []
-    for shape in (128, 256, (2, 1)), (192, 128, (1, 2)), (128, 144), (32, 128):
+    for shape in (128, 256, (2, 1)), (192, 128), (128, 144), (32, 128):
         use_tiling(candidate(HOPPER, 128, *shape))
         call(backend, ops.fp8_gemm_nt, a, b, out := Output((140, 300)))
         out.check(a.exact @ b.exact.T)
@@ -64,8 +66,19 @@ def test_tiles_are_as_large_as_fills_the_last_wave(n, area):
     assert tiling.rows * tiling.columns == area
 
 
-def test_few_rows_go_on_the_narrow_side_of_the_matrix_unit():
-    assert choose_tiling(Workload(1, 4096, 7168, 128), HOPPER, 132).swapped
+def test_few_rows_go_on_the_narrow_side_of_the_matrix_unit_and_stream_the_weights():
+    few, many = (choose_tiling(Workload(m, 4096, 7168, 128), HOPPER, 132) for m in (1, 4096))
+    assert (few.swapped, few.streams_b, many.swapped, many.streams_b) == (True, True, False, False)
+
+
+@pytest.mark.parametrize(("m", "strides"), [(4096, (1, 4096)), (16, (12, 1))])
+def test_row_major_scales_are_repacked_only_for_a_long_run(monkeypatch, m, strides):
+    monkeypatch.setattr(launch, "destination", lambda arrays: Destination(0, HOPPER, 132))
+    a, b = (torch.empty(rows, 1536, dtype=torch.float8_e4m3fn) for rows in (m, 24576))
+    tensors = a, torch.rand(m, 12), b, torch.empty(192, 12), None, torch.empty(m, 24576, dtype=torch.bfloat16), None
+    given = launch.make_plan(launch.Form(walks.dense, "MK", "NK", "MN", 128), tensors).arguments(tensors)
+    assert given[1].stride() == strides
+    assert torch.equal(given[1], tensors[1])
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)

@@ -14,11 +14,11 @@ _SCALES_ALIGNMENT = 128
 
 
 def _tile(rows: int, columns: int, warps: int = 8, bands: tuple[int, int] = (1, 1), depth: int = 1) -> Tiling:
-    return Tiling(rows, columns, 0, warps, bands, depth)
+    return Tiling(rows, columns, _MAX_STAGES, warps, bands, depth)
 
 
 def _swapped(rows: int, columns: int, depth: int) -> Tiling:
-    return Tiling(rows, columns, 0, min(columns // 16, 8), depth=depth, swapped=True)
+    return Tiling(rows, columns, _MAX_STAGES, min(columns // 16, 8), depth=depth, swapped=True)
 
 
 def _for_wgmma(span: int) -> list[Tiling]:
@@ -28,10 +28,11 @@ def _for_wgmma(span: int) -> list[Tiling]:
     shapes += [_swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 4)]
     if span == 1:  # a scale for each column takes registers too
         return shapes
-    wide = _tile(128, 256, bands=(1, 2) if span else (1, 1))
-    tall = [_tile(256, 128, bands=(2, 1) if span else (1, 1)), _tile(192, 128, 12)]
-    pairs = [replace(wide, cluster=(2, 1)), *(replace(each, cluster=(1, 2), sweep=4) for each in tall)]
-    return [wide, *tall, *pairs, _tile(128, 192), _tile(128, 144), *shapes]
+    large = [_tile(128, 256, bands=(1, 2) if span else (1, 1)), _tile(256, 128, bands=(2, 1) if span else (1, 1))]
+    pair = replace(large[0], cluster=(2, 1))
+    if span:  # one stage fewer leaves room to stage the whole result, so the epilogue need not wait for its stores
+        large = [replace(each, stages=3) for each in large]
+    return [*large, pair, _tile(192, 128, 12), _tile(128, 192), _tile(128, 144), *shapes]
 
 
 def _for_tensor_memory(span: int) -> list[Tiling]:
@@ -47,13 +48,14 @@ def _for_mma_sync(span: int, target: Target) -> list[Tiling]:
     return [_tile(128, 128, bands=(1, 2)), *shapes] if target.has(Feature.SETMAXNREG) else shapes
 
 
-def with_most_stages(tiling: Tiling, span: int, target: Target) -> Tiling:
+def _fitted(tiling: Tiling, span: int, target: Target) -> Tiling:
+    """With no more stages than shared memory holds."""
     slot = (tiling.rows + tiling.columns) * BLOCK_BYTES * tiling.depth
     for count in (tiling.rows, tiling.scales_of_b(span)) if span else ():
         slot += cdiv(4 * count * tiling.depth, _SCALES_ALIGNMENT) * _SCALES_ALIGNMENT
     is_staged = target.has(Feature.TMA) and not tiling.swapped
     room = target.shared_bytes - _RESERVED_BYTES - is_staged * tiling.warps * _STAGING_BYTES
-    return replace(tiling, stages=min(room // slot, _MAX_STAGES))
+    return replace(tiling, stages=min(room // slot, tiling.stages))
 
 
 @functools.cache
@@ -66,4 +68,4 @@ def candidates(span: int, target: Target) -> list[Tiling]:
         shapes = _for_wgmma(span)
     else:
         shapes = [replace(each, loaders=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span, target)]
-    return [with_most_stages(each, span, target) for each in shapes]
+    return [_fitted(each, span, target) for each in shapes]

@@ -2,12 +2,13 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.language.host import cdiv
 from tilewright.ops.gemm.candidates import candidates
 from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
-from tilewright_dialect.targets import WARPGROUP_WARPS, Target
+from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
 
 # Cycles at 1.75 GHz, fitted to cold-cache timings on an H100. Other GPUs use them too, for want of timings.
 _PRODUCT, _COLUMN = 43, 1.66  # a product of 64 rows and one block of K, and each of its columns
@@ -18,8 +19,10 @@ _FETCHED_ROW, _MISSING_ROW = 1.5, 2.6  # TMA is slower to make up a row of zeros
 _TILE, _OUTPUT_BYTE, _NARROW_BYTE = 50, 0.21, 0.47  # an epilogue, and each byte that one warp writes in it
 _FIRST_ROW, _CLUSTER_START = 1.5, 3200
 _MEMORY_BYTES_PER_CYCLE = 1480
-_SCATTERED_SHARE, _REPACKING = 0.06, 5000  # what scattered scales add to a tall tile, and the launch of a copy
+_SCATTERED_SHARE, _REPACKING = 0.08, 5000  # what scattered scales add to a square tile, and the launch of a copy
 
+_FEW_ROWS, _MOST_STREAMED_BYTES = 384, 160 << 20
+_LONG_K = 8192
 _UNIT_ROWS = 64
 _SPREAD = (0.7, 0.85, 1.0, 1.2)  # of ragged groups' rows, about the number that the caller expects
 
@@ -84,11 +87,22 @@ def _epilogue_cycles(work: Workload, tiling: Tiling) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def choose_tiling(work: Workload, target: Target, sm_count: int) -> Tiling:
-    usable = [each for each in candidates(work.span, target) if work.allows(each) and each.blocks <= sm_count]
-    return min(usable, key=lambda tiling: cycles(work, tiling, sm_count))
+    # Under a sustained load, sharing operands repays FP8 warpgroups for waiting on each other only along a long K.
+    stays_alone = target.has(Feature.WGMMA) and work.span and work.k_bytes < _LONG_K
+    most_blocks = 1 if stays_alone else sm_count
+    usable = [each for each in candidates(work.span, target) if work.allows(each) and each.blocks <= most_blocks]
+    best = min(usable, key=lambda tiling: cycles(work, tiling, sm_count))
+    return replace(best, streams_b=_streaming_pays(work, best))
+
+
+def _streaming_pays(work: Workload, tiling: Tiling) -> bool:
+    """It spares what else the L2 cache holds, which is worth a few microseconds, but B is then gone if wanted again."""
+    is_read_at_once = work.m * max(_SPREAD) <= tiling.rows if work.is_ragged else work.groups * work.m <= _FEW_ROWS
+    return is_read_at_once and work.groups * work.n * work.k_bytes <= _MOST_STREAMED_BYTES
 
 
 def repacking_scales_pays(work: Workload, tiling: Tiling, sm_count: int, count: int) -> bool:
     """Whether to copy `count` scales into columns first. Fetched one by one, they hold up only tall tiles."""
-    loss = _SCATTERED_SHARE * cycles(work, tiling, sm_count) if tiling.rows >= 128 else 0
+    is_held_up = tiling.rows >= 128 and tiling.columns < 2 * tiling.rows
+    loss = is_held_up * _SCATTERED_SHARE * tiling.rows / tiling.columns * cycles(work, tiling, sm_count)
     return loss > _REPACKING + 8 * count / _MEMORY_BYTES_PER_CYCLE
