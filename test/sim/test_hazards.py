@@ -274,6 +274,7 @@ TENSOR_STORE = f"{FILL} {PROXY} bar.sync 0; @%first cp.async.bulk.tensor.2d.glob
             "race",
             "too many arrivals",
         ),
+        (f"@%warp0 {PUT} {GET} st.global.b32 [%my_out], %r1;", "uninitialized", "line 21, warp 1 of block (0, 0, 0)"),
         ("LOOP: bra LOOP;", "deadlock", "still running after 5000 steps"),
     ],
 )

@@ -153,6 +153,7 @@ class Block(Extensible):
 class UnwrittenRead:
     """The never-written bytes that one instruction read, by (space, block rank)."""
 
+    reader: str
     place: str
     masks: dict[tuple[str, int], Array] = field(default_factory=dict)
 
@@ -205,9 +206,9 @@ class Cluster(Extensible):
         self.borrowed_logs[key] = self.launch.spare_logs.pop(key, AccessLog())
         return self.borrowed_logs[key]
 
-    def note_unwritten_read(self, site: Site, memory: OnChipMemory, offsets: Array) -> None:
+    def note_unwritten_read(self, site: Site, reader: str, memory: OnChipMemory, offsets: Array) -> None:
         if site not in self.unwritten_reads:
-            self.unwritten_reads[site] = UnwrittenRead(memory.place(int(offsets[0])))
+            self.unwritten_reads[site] = UnwrittenRead(reader, memory.place(int(offsets[0])))
         masks, key = self.unwritten_reads[site].masks, (memory.space, memory.block.rank)
         if key not in masks:
             masks[key] = np.zeros(len(memory.data), np.bool_)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.sim.clocks import BARRIER_INIT, ORDER
 from tilewright.sim.footprints import ATOMIC, STORE, Access, AccessLog, Footprint
-from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes
 from tilewright.sim.report import Site
 
 if TYPE_CHECKING:
@@ -68,18 +68,19 @@ class OnChipMemory(Memory):
         if footprint.is_initialized or access.row in (ORDER, BARRIER_INIT):
             return
         if footprint.mode != STORE:
-            self.note_read(footprint, access.site)
+            self.note_read(footprint, access)
         if footprint.mode in (STORE, ATOMIC):
             self._flags.write(footprint.starts, np.ones((len(footprint.starts), footprint.size), np.uint8))
             footprint.is_initialized = True
 
-    def note_read(self, footprint: Footprint, site: Site) -> None:
+    def note_read(self, footprint: Footprint, access: Access) -> None:
         flags = self._flags.read(footprint.starts, footprint.size)
         if flags.all():
             footprint.is_initialized = footprint.mode != STORE
         else:
             pieces, offsets = np.nonzero(flags == 0)
-            self.block.cluster.note_unwritten_read(site, self, footprint.starts[pieces] + offsets)
+            reader = access.group.who(int(footprint.threads[pieces[0]]) % WIDTH, WARP)
+            self.block.cluster.note_unwritten_read(access.site, reader, self, footprint.starts[pieces] + offsets)
 
 
 class SharedMemory(OnChipMemory):

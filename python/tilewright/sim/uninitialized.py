@@ -52,7 +52,7 @@ def check(cluster: Cluster, replay: Callable[[Cluster, Filling], Cluster]) -> No
             read = suspects[0]
             message = two_sided(
                 f"a value that was never written reaches global memory, from {cluster.unwritten_reads[read].place}",
-                f"read by {read}",
+                f"read by {read}, {cluster.unwritten_reads[read].reader}",
                 f"stored by {store}",
                 "a write of those bytes first; a copy that a predicate skips writes nothing, so make it write zeros",
             )

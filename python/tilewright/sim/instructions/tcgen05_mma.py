@@ -132,9 +132,9 @@ class _Issue:
                 "alignment", self.site, f"a tile of {rows} rows cannot start at lane {lane}", self.lane.first
             )
         runs = cell_runs(self.group, self.site, memory, firsts, count, np.arange(column, column + columns))
-        if also_reads:
-            memory.note_read(Footprint(runs, 4 * count, runs, mode), self.site)
         access = Access(self.site, self.group, TMEM_MMA, self.time, pipeline=self.pipeline)
+        if also_reads:
+            memory.note_read(Footprint(runs, 4 * count, np.full_like(runs, self.lane.first), mode), access)
         touch(Target(self.lane, memory, runs), 4 * count, mode, access, 4)
         return slice(column, column + columns), (firsts[:, None] + np.arange(count)).ravel()
 
