@@ -72,8 +72,10 @@ WARNINGS = {
 }
 
 
-def _accepted_by(op):
-    """The rule, if any, by which a mutant is no fault at all."""
+def _accepted_by(op, refusal):
+    """The rule, if any, by which a mutant is no fault at all. It counts only if the simulator finds nothing."""
+    if "no barrier follows the proxy fence" in refusal:
+        return "a proxy fence may also stand on the reader's side of the barrier"
     if isinstance(op, ops.ArriveKept) and not any(view.operation.name == ops.Keep.name for view in op.operation.block):
         return "a kept slot that is not freed after its loop is freed in the next, or never needed"
     role = Role.around(op.operation)
@@ -167,24 +169,25 @@ class Subject:
                 each.operation.erase()
         return module
 
-    def is_rejected(self, mutant):
+    def refusal(self, mutant):
+        """The verifier's verdict against it, if it has one."""
         try:
             pipeline.run_passes(self._mutated(mutant, False), ["tile-verify-sync"], self.options)
         except tw.CompileError as error:
-            return error.summary.startswith(("refuted", "undecided"))
-        return False
+            return error.summary if error.summary.startswith(("refuted", "undecided")) else ""
+        return ""
 
     def _ptx_of(self, mutant):
         module = self._mutated(mutant, True)
         pipeline.run_passes(module, pipeline.PIPELINES["ptx"][len(pipeline.PIPELINES["synced"]) :], self.options)
         return gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.decode().rstrip("\0")
 
-    def simulate(self, mutant):
+    def simulate(self, mutant, refusal=""):
         """The simulator's verdict, and its first finding."""
         module, operations = self._parsed()
         with module.context:
             op = operations[mutant.index]
-            rule = _accepted_by(op)
+            rule = _accepted_by(op, refusal)
             is_on_slow_path = any(map(Branch.is_slow_side, [op.operation, *ancestors(op.operation)][:-2]))
         ptx, launches, warnings = self._ptx_of(mutant), list(self.launches()), []
         for seed in SEEDS:
@@ -215,8 +218,8 @@ subject = cache(Subject)
 
 def judge(mutant):
     own = subject(mutant.workload, mutant.target)
-    is_rejected = own.is_rejected(mutant)
+    refusal = own.refusal(mutant)
     try:
-        return Outcome(mutant, is_rejected, *own.simulate(mutant))
+        return Outcome(mutant, bool(refusal), *own.simulate(mutant, refusal))
     except Exception as error:  # a crash or a failed compile is no catch
-        return Outcome(mutant, is_rejected, "failed", f"{type(error).__name__}: {error}")
+        return Outcome(mutant, bool(refusal), "failed", f"{type(error).__name__}: {error}")

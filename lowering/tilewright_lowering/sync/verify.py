@@ -51,15 +51,15 @@ def _missing(hazard: Hazard) -> list[str]:
     return missing
 
 
+def _is_fenced_late(hazard: Hazard) -> bool:
+    return hazard.status.completed_for >= hazard.need.reach and hazard.status.fenced_for is not Reach.NOBODY
+
+
 def _report(hazards: list[Hazard], body: Body, index: int) -> None:
-    hazard = max(hazards, key=lambda hazard: hazard.need.is_certain)
-    status = hazard.status
-    # A fence on the reader's side, after the barrier, works in practice; the PTX ISA does not promise that it does.
-    may_be_fenced_late = status.completed_for >= hazard.need.reach and status.fenced_for is not Reach.NOBODY
-    verdict = "refuted" if hazard.need.is_certain and not may_be_fenced_late else "undecided"
-    raise error_at(
-        hazard.node.location,
-        f"{verdict}: missing {', then '.join(_missing(hazard))}",
-        cause=f"it is needed {hazard.reason}",
-        remedy=INFER,
-    )
+    hazard = max(hazards, key=lambda hazard: (not _is_fenced_late(hazard), hazard.need.is_certain))
+    location, cause = hazard.node.location, f"it is needed {hazard.reason}"
+    if _is_fenced_late(hazard):
+        remedy = "fence, then add a barrier; the other order works in practice, but the PTX ISA does not promise it"
+        raise error_at(location, "undecided: no barrier follows the proxy fence", cause=cause, remedy=remedy)
+    verdict = "refuted" if hazard.need.is_certain else "undecided"
+    raise error_at(location, f"{verdict}: missing {', then '.join(_missing(hazard))}", cause=cause, remedy=INFER)

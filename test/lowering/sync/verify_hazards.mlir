@@ -145,7 +145,6 @@ func.func @a_fence_before_the_wait(%x: !tensor, %y: !tensor) {
 !tensor = memref<?xf32, strided<[1]>, 1>
 !buffer = memref<64xf32, 3>
 
-// It works in practice, but the PTX ISA does not promise that.
 func.func @a_fence_on_the_readers_side(%y: !tensor) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   scf.execute_region no_inline {
@@ -153,7 +152,7 @@ func.func @a_fence_on_the_readers_side(%y: !tensor) {
     "tile.clear"(%b) : (!buffer) -> ()
     "tile.barrier"() {scope = "role"} : () -> ()
     "tile.proxy_fence"() {space = "shared"} : () -> ()
-    // expected-error @below {{undecided: missing a role barrier}}
+    // expected-error @below {{undecided: no barrier follows the proxy fence}}
     "tile.tma_store"(%b, %y, %zero) {box = array<i64: 64>} : (!buffer, !tensor, i64) -> ()
     scf.yield
   } {tile.warps = 4}
