@@ -152,3 +152,16 @@ def test_mma_sync_takes_its_operands_by_ldmatrix(launch, rng, target, dtype, for
     built = launch(target, product, 1, a.astype(dtype), b.astype(dtype), c, K=64)
     np.testing.assert_array_equal(c, a @ b.T)
     assert has(built, f"mma.sync.aligned.{form}") and has(built, "ldmatrix")
+
+
+@pytest.mark.parametrize(("stages", "is_turned"), [(2, True), (3, False)])
+def test_scattered_rows_of_a_product_go_out_as_vectors_if_there_is_room_to_turn_them(stages, is_turned):
+    @tw.kernel(target="sm_89")
+    def scattered(a, rows, c):
+        acc = tw.zeros((128, 128))
+        for k in tw.range(0, a.shape[1], 64, stages=stages):
+            acc = tw.dot(tw.load(a, (0, k), (128, 64)), tw.load(a, (128, k), (128, 64)).T, acc)
+        tw.store(c, (tw.load(rows, (0,), (128,)), 0), acc.to(c.dtype))
+
+    matrix = tw.spec((256, 128), tw.float16)
+    assert has(scattered.compile(matrix, tw.spec((128,), tw.int32), matrix), "st.global.v4.b32") == is_turned

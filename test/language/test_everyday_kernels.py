@@ -125,7 +125,7 @@ def test_a_gathering_gemm_over_experts(launch, rng, target):
     built = launch(target, experts_gemm, None, *arrays, out := np.zeros((100, 72), np.float16))
     chosen = experts[np.argsort(tokens)[28:] // 64]
     np.testing.assert_array_equal(out, np.einsum("tk,tnk->tn", x, w[chosen]) * gates[:, None])
-    assert not built.spill_bytes and "cp.async.cg" in built.ptx
+    assert not built.spill_bytes and "cp.async.cg" in built.ptx and "st.global.v4.b32" in built.ptx
 
 
 @tw.kernel

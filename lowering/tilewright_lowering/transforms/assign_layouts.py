@@ -12,6 +12,7 @@ from tilewright_dialect.layout import Layout
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, blocks_of, walk
 from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.footprint import spare_bytes
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.analysis.registers import (
     assigned_layout,
@@ -50,9 +51,13 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
         value.set_type(types.with_layout(value.type, layout))
     for link in links:
         _honour(link, recomputer)
+    # Until products have their instructions, buffers are still to come. Each scatter may need one of its own.
+    is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
+    scatters = [op for op in tile_ops if isinstance(op, ops.Store) and Placement.of(op.target).gathers]
+    spare = spare_bytes(kernel, options.target) // len(scatters) if scatters and is_settled else 0
     for op in tile_ops:
         if isinstance(op, ops.BoxAccess):
-            _honour_access(op, recomputer)
+            _honour_access(op, recomputer, spare)
     remove_dead_code(kernel.operation)
 
 
@@ -128,9 +133,9 @@ def _honour(link: Link, recomputer: "_Recomputer") -> None:
         link.user.operands[link.index] = recomputer.obtain(link.operand, wanted)
 
 
-def _honour_access(op: ops.BoxAccess, recomputer: "_Recomputer") -> None:
+def _honour_access(op: ops.BoxAccess, recomputer: "_Recomputer", spare: int) -> None:
     if isinstance(op, ops.Store) and (current := types.layout_of(op.value.type)):
-        op.value = recomputer.obtain(op.value, rules.store_layout(op, current))
+        op.value = recomputer.obtain(op.value, rules.store_layout(op, current, spare))
     for axis, gather in Placement.of(op.tensor).gathers.items():
         if isinstance(op, ops.Transfer):
             layout = transfer_layout(op)

@@ -120,8 +120,11 @@ def natural_layout(value: ir.Value, warps: int, access: ops.RegisterAccess | Non
     return coalesced(shape, inner, types.dtype_of(value.type).itemsize, warps)
 
 
-def store_layout(store: ops.Store, current: Layout) -> Layout:
-    """`current`, unless it scatters a global store so badly that a trip through shared memory is cheaper."""
+def store_layout(store: ops.Store, current: Layout, spare: int) -> Layout:
+    """`current`, unless it scatters a global store so badly that a trip through shared memory is cheaper.
+
+    A product's result is left to `tile-stage-stores`, but for scattered rows. Those are turned if `spare` bytes allow.
+    """
     shape, itemsize = store.access_shape(), types.dtype_of(store.value.type).itemsize
     if not types.is_global(store.target.type) or (inner := Placement.of(store.target).inner) is None:
         return current
@@ -133,8 +136,10 @@ def store_layout(store: ops.Store, current: Layout) -> Layout:
     natural = natural_layout(store.value, current.warp_count, store)
     is_scattered = contiguous_bytes(current) < VECTOR_BYTES or _lanes_stride_over(current, inner, itemsize)
     is_worth_it = contiguous_bytes(natural) >= SECTOR_BYTES and current.register_count > 4
-    fits = math.prod(shape) * itemsize <= _LARGEST_TURNED_TILE
-    return natural if is_scattered and is_worth_it and fits and not has_fragment_rows(current, shape) else current
+    size = math.prod(shape) * itemsize
+    if has_fragment_rows(current, shape):
+        is_scattered = set(Placement.of(store.target).gathers) == {1 - inner} and size <= spare
+    return natural if is_scattered and is_worth_it and size <= _LARGEST_TURNED_TILE else current
 
 
 def _lanes_stride_over(layout: Layout, inner: int, itemsize: int) -> bool:
