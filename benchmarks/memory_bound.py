@@ -45,7 +45,7 @@ def quantise(name: str, rows: int, columns: int, rounds: int) -> None:
     theirs = functools.partial(vllm("quantization.utils.fp8_utils").per_token_group_quant_fp8, x, 128, use_ue8m0=False)
 
     def is_right() -> bool:
-        return all(difference(a, b) < 1e-3 for a, b in zip(ours(), theirs(), strict=True))
+        return all(torch.equal(a.float(), b.float()) for a, b in zip(ours(), theirs(), strict=True))
 
     compare(name, rounds, ours, theirs, x.nbytes + sum(each.nbytes for each in ours()), is_right)
 

@@ -57,14 +57,14 @@ def dequantised(x, scales, rows=1, columns=128):
 
 
 def quantised(x, group=128, eps=1e-10, dtype=E4M3, ue8m0=False):
-    """Each division is made in float64 and rounded to float32, which gives the correctly rounded quotient."""
+    """Each step is made in float64 and rounded to float32, which gives the correctly rounded result."""
     width, largest = x.shape[-1], torch.finfo(dtype).max
     groups = functional.pad(x.double(), (0, -width % group)).unflatten(-1, (cdiv(width, group), group))
     scales = (groups.abs().amax(-1).float().clamp(min=eps).double() / largest).float()
     if ue8m0:
         fraction, exponent = scales.clamp(min=1e-10).frexp()
         scales = torch.where(fraction == 0.5, fraction.double().ldexp(exponent), 2.0 ** exponent.double()).float()
-    values = (groups / scales.double()[..., None]).float().clamp(-largest, largest).to(dtype)
+    values = (groups * (1 / scales.double()).float()[..., None]).float().clamp(-largest, largest).to(dtype)
     return values.flatten(-2)[..., :width], scales
 
 
@@ -95,13 +95,21 @@ def layer(
 
 
 def layer_problem(tokens, hidden, width, dtype, kind="uniform", top_k=2, experts=4, gated=True):
-    """Positional arguments and keywords for `fused_experts`."""
-    (w1, w1_scale), (w2, w2_scale) = (
-        weights(experts, width * (1 + gated), hidden, dtype),
-        weights(experts, hidden, width, dtype),
-    )
-    x = torch.randn(tokens, hidden).to(dtype if dtype.itemsize > 1 else BF16)
-    scales = {} if w1_scale is None else {"w1_scale": w1_scale, "w2_scale": w2_scale}
+    """Positional arguments and keywords for `fused_experts`.
+
+    In FP8 the first product has so few bits that it is exact on any matrix unit. Otherwise a group's largest value
+    would now and then round the other way, and re-quantising would turn that into a few percent of a whole row.
+    For the same reason gates stay well below 5.9375, whose SiLU is one float32 step from a tie in bfloat16.
+    """
+    w1, w1_scale = weights(experts, width * (1 + gated), hidden, dtype)
+    w2, w2_scale = weights(experts, hidden, width, dtype)
+    x, scales = torch.randn(tokens, hidden).to(dtype), {}
+    if w1_scale is not None:
+        x = torch.randint(-3, 4, x.shape)
+        x[:, ::128] = 7  # so that a group's scale is a power of two
+        x = dequantised(x, 2.0 ** torch.randint(-4, -1, (tokens, cdiv(hidden, 128)))).to(BF16)
+        w1, w1_scale = w1.half().round().to(dtype), (w1_scale * 512).round() / 512
+        scales = {"w1_scale": w1_scale, "w2_scale": w2_scale}
     return [x, w1, w2, torch.rand(tokens, top_k) + 0.1, routing(kind, tokens, top_k, experts)], scales
 
 

@@ -9,23 +9,19 @@ import tilewright as tw
 from tilewright.ops import moe
 from tilewright.ops.moe import fused_experts
 
-# The second product and the sum are each rounded to 16 bits. In FP8, a first product that rounds the other way now and
-# then moves a whole step of the re-quantisation, and a group's largest value moves all of them.
-TOLERANCES = {BF16: 6e-3, torch.float16: 1e-3, torch.float32: 3e-3, E4M3: 3e-2}
-TYPICAL_FP8_ERROR = 1e-2
+# The second product and the sum are each rounded to the tokens' type, and float32 is multiplied as tf32.
+TOLERANCES = {BF16: 6e-3, torch.float16: 1e-3, torch.float32: 3e-3}
 
 
 def check(arguments, keywords, out=None):
     out = fused_experts(*arguments, **keywords) if out is None else out
-    expected, dtype = layer(*arguments, **keywords), arguments[1].dtype
     assert out.dtype == arguments[0].dtype
-    assert_rows_close(out, expected, TOLERANCES[dtype])
-    assert_rows_close(out.flatten(), expected.flatten(), min(TOLERANCES[dtype], TYPICAL_FP8_ERROR))
+    assert_rows_close(out, layer(*arguments, **keywords), TOLERANCES[out.dtype])
     return out
 
 
 @pytest.mark.parametrize("dtype", [E4M3, BF16])
-@pytest.mark.parametrize(("tokens", "kind"), [(0, "uniform"), (1, "uniform"), (21, "holes"), (40, "one expert")])
+@pytest.mark.parametrize(("tokens", "kind"), [(0, "uniform"), (1, "uniform"), (19, "holes"), (20, "one expert")])
 def test_with_nan_around_every_operand(device, dtype, tokens, kind):
     arguments, scales = layer_problem(tokens, 272, 256, dtype, kind)
     arguments[:3] = map(padded, arguments[:3])
@@ -33,9 +29,9 @@ def test_with_nan_around_every_operand(device, dtype, tokens, kind):
     check(arguments, {name: padded(each) for name, each in scales.items()})
 
 
-@pytest.mark.parametrize("dtype", [E4M3, BF16])
-def test_tall_and_wide_tiles(device, dtype):
-    check(*layer_problem(200, 512, 128, dtype, "holes"))
+@pytest.mark.parametrize(("dtype", "tokens"), [(E4M3, 40), (E4M3, 100), (E4M3, 200), (BF16, 200)])
+def test_taller_and_wider_tiles(device, dtype, tokens):
+    check(*layer_problem(tokens, 512 if tokens == 200 else 256, 128, dtype, "holes"))
 
 
 @pytest.mark.parametrize(("dtype", "hidden", "width"), [(E4M3, 144, 200), (BF16, 131, 36)])

@@ -15,7 +15,7 @@ from moe_reference import (
 
 import tilewright as tw
 from tilewright.ops.moe import gemm, moe_align_block_size, moe_gemm
-from tilewright.ops.moe.tiling import choose_panels, choose_rows, tiling_of
+from tilewright.ops.moe.tiling import choose_panels, rows_for_blocks, tiling_of
 from tilewright_dialect.targets import TARGETS
 
 TOP_K, EXPERTS = 2, 4
@@ -97,7 +97,7 @@ def test_every_schedule_gives_the_same_bits_on_other_targets(allocations, target
 )
 def test_the_large_case_assembles_without_spills(name, product):
     target, routes = TARGETS[name], 1958 * 8
-    rows = choose_rows(128, target)
+    rows = rows_for_blocks(128, target)
     tiling = tiling_of(rows, choose_panels(routes // rows, 1536, target, 148), target)
     a = tw.spec((1958, 2048), tw.float8_e4m3fn), tw.spec((1958, 16), tw.float32)
     b = tw.spec((128, 1536, 2048), tw.float8_e4m3fn), tw.spec((128, 12, 16), tw.float32)

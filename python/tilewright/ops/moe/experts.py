@@ -51,7 +51,7 @@ class Experts:
         (tokens, top_k), (experts, hidden_size, width), target = ids.shape, self.w2.shape, where.target
         routes, out = tokens * top_k, empty(x, (tokens, hidden_size), self.dtype)
         straddles = self.is_fp8 and self.activation.is_gated and width % PANEL != 0
-        rows = choose_rows(0 if straddles else routes / total, target)
+        rows = min(choose_rows(routes / total, target), 64 if straddles else 128)
         most_blocks = (routes + min(experts, routes) * (rows - 1)) // rows
         order, slots, length = (empty(x, (size,), "int32") for size in (routes, routes, 1))
         table = empty(x, (most_blocks, 4), "int32")

@@ -16,7 +16,7 @@ from tilewright.ops.moe.arguments import (
     with_scales,
 )
 from tilewright.ops.moe.main_loop import BAND, main_loop, with_bias
-from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, tiling_of
+from tilewright.ops.moe.tiling import PANEL, choose_panels, rows_for_blocks, tiling_of
 
 
 @tw.kernel
@@ -83,7 +83,7 @@ def moe_gemm(
     call.check("expert_ids", expert_ids, INT32, tw.cdiv(slots, block_size))
     call.check("num_tokens_post_padded", num_tokens_post_padded, INT32, 1)
     where, out = call.destination(is_scaled), as_output_rows("out", out, result)
-    rows = min(choose_rows(block_size, where.target), tw.cdiv(block_size, 64) * 64)
+    rows = rows_for_blocks(block_size, where.target)
     panels = choose_panels(max(routes // rows, min(routes, experts)), n, where.target, where.sm_count)
     weights = None if topk_weights is None else topk_weights.reshape(routes)
     with_early_start(gathering_gemm, where)(

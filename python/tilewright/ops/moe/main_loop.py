@@ -26,7 +26,7 @@ class MainLoop(NamedTuple):
         for k in range(steps):
             with self.ring.put() as slot:
                 for panel, column in enumerate(columns):
-                    tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel])
+                    tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel], evict=self.tiling.evict)
                 tw.copy(self.a, (rows, k * self.depth), slot.a)
                 if self.a_scales is not None:
                     tw.copy(self.a_scales, (rows, k), slot.a_scales)
@@ -35,19 +35,21 @@ class MainLoop(NamedTuple):
                         tw.copy(self.b_scales[expert], (each // PANEL, k), slot.b_scales[panel])
 
     def multiply(self, steps: Any) -> list[Any]:
-        """The float32 product for each panel."""
-        totals = [tw.zeros((self.tiling.rows, PANEL)) for _ in tw.static_range(self.tiling.panels)]
+        """The float32 product for each panel. A short tile is computed transposed, as matrix units want many rows."""
+        rows, is_short = self.tiling.rows, self.tiling.is_short
+        totals = [tw.zeros((PANEL, rows) if is_short else (rows, PANEL)) for _ in tw.static_range(self.tiling.panels)]
         precision = "tf32" if self.a.dtype == tw.float32 else None
         for _ in range(steps):
             with self.ring.take() as slot:
-                if self.a_scales is None:
-                    totals = [tw.dot(slot.a, slot.b[p].T, total, precision=precision) for p, total in enumerate(totals)]
-                else:
-                    a_scales = tw.load(slot.a_scales, (0, 0), (self.tiling.rows, 1))
-                    for p in tw.static_range(self.tiling.panels):
+                a_scales = None if self.a_scales is None else tw.load(slot.a_scales, (0, 0), (rows, 1))
+                for p in tw.static_range(self.tiling.panels):
+                    lhs, rhs = (slot.b[p], slot.a.T) if is_short else (slot.a, slot.b[p].T)
+                    if a_scales is None:
+                        totals[p] = tw.dot(lhs, rhs, totals[p], precision=precision)
+                    else:
                         scales = a_scales * tw.load(slot.b_scales[p].T, (0, 0), (1, self.scale_rows))
-                        totals[p] += tw.dot(slot.a, slot.b[p].T) * scales
-        return totals
+                        totals[p] += tw.dot(lhs, rhs) * (scales.T if is_short else scales)
+        return [total.T if is_short else total for total in totals]
 
 
 def main_loop(a: Any, a_scales: Any, b: Any, b_scales: Any, tiling: Tiling, straddles: bool = False) -> MainLoop:

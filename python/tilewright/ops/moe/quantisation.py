@@ -33,10 +33,7 @@ def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, An
     scales = tw.maximum(tw.max(tw.abs(x), -1, keepdims=True), eps) / _LARGEST[dtype.name]
     if power_of_two:
         scales = ((tw.maximum(scales, EPSILON).bitcast(tw.int32) + _MANTISSA) & _EXPONENT).bitcast(tw.float32)
-    # One correction by the exact remainder rounds as `x / scales` does, with one division for the whole run.
-    inverses = 1 / scales
-    quotients = x * inverses
-    return (quotients - (quotients * scales - x) * inverses).to(dtype), scales
+    return (x * (1 / scales)).to(dtype), scales
 
 
 @tw.kernel(warps=4)
@@ -63,7 +60,7 @@ def per_token_group_quant_fp8(
     out_q: Any = None,
     use_ue8m0: bool | None = None,
 ) -> tuple[Any, Any]:
-    """Gives `q = x / s` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
+    """Gives `q = x * (1 / s)` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
 
     The last group may be short. `use_ue8m0` rounds the scales up to powers of two, and None leaves it off.
     `column_major_scales` is for matrices; `tma_aligned_scales` then starts each column on 16 bytes.

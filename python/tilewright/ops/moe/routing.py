@@ -12,9 +12,10 @@ from tilewright.runtime.devices import Destination
 MAX_EXPERTS, MAX_TOP_K = 4096, 32
 WARPS = 16
 
-_COUNTED, _TALLIED, _PLACED = 4096, 1024, 128  # at a time
+_COUNTED, _TALLIED, _PLACED = MAX_EXPERTS, 1024, 128  # at a time; the first must hold whole rows of tallies
+_IN_FLIGHT = 5  # loads of tallies
 _FEWEST_BLOCKS = 32  # padding is shared out too
-_MOST_RECOUNTED = 16384  # up to here, it is quicker for every block to count all routes than to launch twice
+_MOST_RECOUNTED = 32768  # up to here, it is quicker for every block to count all routes than to launch twice
 
 
 class Sort(NamedTuple):
@@ -44,10 +45,14 @@ class Sort(NamedTuple):
                 is_later = (at + tw.arange(_COUNTED) >= self.first) & (experts >= 0)
                 tw.atomic_add(table, (tw.where(is_later, experts + self.bins, experts),), 1)
         else:
-            for at in range(0, len(tallies), _COUNTED):
-                places = at + tw.arange(_COUNTED)
-                cells = places % self.bins + tw.where(places // self.bins >= tw.block_id(0), self.bins, 0)
-                tw.atomic_add(table, (cells,), tw.load(tallies, (at,), (_COUNTED,)))
+            before = after = tw.zeros((_COUNTED,), tw.int32)
+            for first in range(0, len(tallies), _IN_FLIGHT * _COUNTED):
+                starts = [first + each * _COUNTED for each in tw.static_range(_IN_FLIGHT)]
+                for at, counts in [(at, tw.load(tallies, (at,), (_COUNTED,))) for at in starts]:
+                    is_later = at + tw.arange(_COUNTED) >= tw.block_id(0) * self.bins
+                    before, after = before + tw.where(is_later, 0, counts), after + tw.where(is_later, counts, 0)
+            tw.atomic_add(table, (tw.arange(_COUNTED) % self.bins,), before)
+            tw.atomic_add(table, (tw.arange(_COUNTED) % self.bins + self.bins,), after)
         earlier = tw.load(table, (0,), (self.bins,))
         return earlier, earlier + tw.load(table, (self.bins,), (self.bins,))
 

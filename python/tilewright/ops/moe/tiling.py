@@ -8,9 +8,9 @@ from tilewright_dialect.targets import Feature, Target
 PANEL = 128  # the columns of one product, and the side of a block of weights that shares a scale
 STEP_BYTES = 128  # of each row, in one step along K
 
-_MAX_STAGES = 6
+_MAX_STAGES = 8
 _RESERVED_BYTES = 18 << 10  # for staging the output, and for mbarriers
-_FEW_ROWS = 56  # for an expert on average: with more, too many experts overflow one short tile
+_HEIGHTS = {16: 10, 32: 22, 64: 56}  # and the most rows, for an average expert, that seldom overflow one tile
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,24 @@ class Tiling:
     panels: int
     warps: int
     stages: int
+    evict: str  # the hint for the weights
+
+    @property
+    def is_short(self) -> bool:
+        return self.rows < 64
 
 
 def choose_rows(rows_per_expert: float, target: Target) -> int:
-    """Tall tiles need operands that stay in shared memory, to leave room in the registers."""
-    return 128 if rows_per_expert > _FEW_ROWS and _has_async_products(target) else 64
+    return next((rows for rows, most in _HEIGHTS.items() if rows_per_expert <= most), tallest(target))
+
+
+def rows_for_blocks(block_size: int, target: Target) -> int:
+    return next((rows for rows in _HEIGHTS if block_size <= rows), tallest(target))
+
+
+def tallest(target: Target) -> int:
+    """Only operands that stay in shared memory leave room in the registers for 128 rows."""
+    return 128 if _has_async_products(target) else 64
 
 
 def choose_panels(blocks: int, columns: int, target: Target, sm_count: int) -> int:
@@ -38,9 +51,9 @@ def choose_panels(blocks: int, columns: int, target: Target, sm_count: int) -> i
 
 @cache
 def tiling_of(rows: int, panels: int, target: Target) -> Tiling:
-    stage_bytes = (rows + panels * PANEL + 16) * STEP_BYTES
+    stage_bytes = (rows + panels * PANEL) * (STEP_BYTES + 4)  # with scales
     stages = min(max((target.shared_bytes - _RESERVED_BYTES) // stage_bytes, 2), _MAX_STAGES)
-    return Tiling(rows, panels, rows // 16 if _has_async_products(target) else 8, stages)
+    return Tiling(rows, panels, 4 if rows == 64 and _has_async_products(target) else 8, stages, "normal")
 
 
 def _has_async_products(target: Target) -> bool:
