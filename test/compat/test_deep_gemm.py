@@ -1,3 +1,4 @@
+import contextlib
 import inspect
 
 import ml_dtypes
@@ -91,10 +92,12 @@ def test_rounding_up_to_powers_of_two():
     assert deep_gemm.ceil_to_ue8m0(given).tolist() == [2.0**-126, 2.0**-126, 1, 1, 2, 2.0**127, 2.0**127]
 
 
-@pytest.mark.parametrize(("shape", "strides"), [((5, 3), (1, 8)), ((2, 9, 3), (36, 1, 12))])
-def test_scales_go_into_aligned_columns_and_are_copied_only_once(shape, strides):
+@pytest.mark.parametrize("setting", [contextlib.nullcontext, tw.simulate])
+@pytest.mark.parametrize(("shape", "strides"), [((37, 35), (1, 40)), ((2, 9, 3), (36, 1, 12))])
+def test_scales_go_into_aligned_columns_and_are_copied_only_once(shape, strides, setting):
     scales = torch.rand(shape)
-    aligned = deep_gemm.get_mn_major_tma_aligned_tensor(scales)
+    with setting():
+        aligned = deep_gemm.get_mn_major_tma_aligned_tensor(scales)
     assert aligned.stride() == strides
     assert torch.equal(aligned, scales)
     assert deep_gemm.get_mn_major_tma_aligned_tensor(aligned) is aligned

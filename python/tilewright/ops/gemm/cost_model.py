@@ -19,12 +19,13 @@ _FETCHED_ROW, _MISSING_ROW = 1.5, 2.6  # TMA is slower to make up a row of zeros
 _TILE, _OUTPUT_BYTE, _NARROW_BYTE = 50, 0.21, 0.47  # an epilogue, and each byte that one warp writes in it
 _FIRST_ROW, _CLUSTER_START = 1.5, 3200
 _MEMORY_BYTES_PER_CYCLE = 1480
+_SHARED_B = 1.12  # how often B is read from memory where several blocks need it, and drift apart
 _SCATTERED_SHARE, _REPACKING = 0.08, 5000  # what scattered scales add to a square tile, and the launch of a copy
 
 _FEW_ROWS, _MOST_STREAMED_BYTES = 384, 160 << 20
 _LONG_K = 8192
 _UNIT_ROWS = 64
-_SPREAD = (0.7, 0.85, 1.0, 1.2)  # of ragged groups' rows, about the number that the caller expects
+_SPREAD = (0.7, 0.85, 1.0, 1.1)  # of ragged groups' rows, about the number that the caller expects
 
 
 class Workload(NamedTuple):
@@ -53,7 +54,11 @@ class Workload(NamedTuple):
         return math.inf if self.is_ragged or self.alignment else self.m
 
     def allows(self, tiling: Tiling) -> bool:
-        return not self.alignment or (self.alignment % tiling.rows == 0 and tiling.cluster[0] == 1)
+        if self.alignment:
+            return self.alignment % tiling.rows == 0 and tiling.cluster[0] == 1
+        # A tall tile wastes much of a ragged group's last one, unless that is its only one or one of many.
+        height = tiling.rows * tiling.cluster[0]
+        return not self.is_ragged or height <= max(128, self.m // 8) or self.m * max(_SPREAD) <= height
 
 
 def cycles(work: Workload, tiling: Tiling, sm_count: int) -> float:
@@ -62,7 +67,8 @@ def cycles(work: Workload, tiling: Tiling, sm_count: int) -> float:
     waves = max(cdiv(clusters, places), 1)
     k_blocks = cdiv(work.k_bytes, BLOCK_BYTES * tiling.depth) * tiling.depth
     tile = k_blocks * _block_cycles(work, tiling, clusters / (waves * places)) + _epilogue_cycles(work, tiling)
-    traffic = work.groups * (work.k_bytes * (work.m + work.n) + work.m * work.n * work.output_bytes)
+    b_rows = work.n * (1 if work.m <= tiling.rows else _SHARED_B)
+    traffic = work.groups * (work.k_bytes * (work.m + b_rows) + work.m * work.n * work.output_bytes)
     start = _FIRST_ROW * (tiling.rows + tiling.columns) * tiling.depth + _CLUSTER_START * (tiling.blocks > 1)
     return start + math.cbrt((waves * tile) ** 3 + (traffic / _MEMORY_BYTES_PER_CYCLE) ** 3)
 

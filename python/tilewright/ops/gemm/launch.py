@@ -1,7 +1,6 @@
 """From a call to a launch. The checks and the choice of tiles are made once for each form of arguments."""
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,9 @@ import tilewright as tw
 from tilewright.ops.gemm import checks, settings, walks
 from tilewright.ops.gemm.cost_model import Workload, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.kernel import gemm_kernel
+from tilewright.ops.gemm.repacking import in_columns, in_rows
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
-from tilewright.runtime.arrays import ALIGNMENT, Array, describe_array
+from tilewright.runtime.arrays import Array, describe_array
 from tilewright.runtime.calls import label
 from tilewright.runtime.devices import destination
 from tilewright.runtime.launchable import Recent
@@ -75,10 +75,10 @@ def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
         data = shapes[name]
         # Only the products of tensor memory take FP8 whose neighbours in memory are not neighbours along K.
         if not _lies_along(data, axes, "KMN" if not span or target.has(Feature.TENSOR_MEMORY) else "K"):
-            adapters.append((position, _in_rows))
+            adapters.append((position, in_rows))
         is_scattered = span == 1 and not _lies_along(shapes[f"{name}_scales"], axes, "MN")
         if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(data.shape) // SCALE_BLOCK):
-            adapters.append((position + 1, _in_columns))
+            adapters.append((position + 1, in_columns))
     if form.walk is walks.dense:
         sm_count = min(sm_count, work.clusters(tiling) * tiling.blocks)
     blocks = 0 if shapes["d"].is_empty else sm_count // tiling.blocks * tiling.blocks
@@ -137,16 +137,3 @@ def _nothing(tensor: Any) -> None:
 
 def _transposed(tensor: Any) -> Any:
     return tensor.mT
-
-
-def _in_rows(tensor: Any) -> Any:
-    """A copy with aligned rows. NumPy's arrays are only ever simulated, so they are left to the slow path."""
-    torch = sys.modules.get("torch")
-    if not (torch and isinstance(tensor, torch.Tensor)):
-        return tensor
-    (*outer, length), vector = tensor.shape, ALIGNMENT // tensor.itemsize
-    return tensor.new_empty((*outer, tw.cdiv(length, vector) * vector))[..., :length].copy_(tensor.detach())
-
-
-def _in_columns(tensor: Any) -> Any:
-    return _in_rows(tensor.mT).mT

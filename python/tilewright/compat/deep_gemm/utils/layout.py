@@ -6,6 +6,7 @@ import torch
 
 from tilewright.compat.deep_gemm.utils.math import align, pack_ue8m0_to_int
 from tilewright.ops.gemm import checks
+from tilewright.ops.gemm.repacking import in_columns
 from tilewright.ops.gemm.settings import (
     DEFAULT_ALIGNMENT,
     get_mk_alignment_for_contiguous_layout,
@@ -47,7 +48,7 @@ def _column_major(x: torch.Tensor) -> torch.Tensor:
     rows, columns = x.shape[-2:]
     pitch = get_tma_aligned_size(rows, x.element_size())
     strides = (pitch * columns, 1, pitch)[-x.ndim :]
-    return x if x.stride() == strides else x.new_empty_strided(x.shape, strides).copy_(x)
+    return x if x.stride() == strides else in_columns(x)
 
 
 def get_mn_major_tma_aligned_tensor(sf: torch.Tensor) -> torch.Tensor:
