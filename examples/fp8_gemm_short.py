@@ -8,7 +8,7 @@ import tilewright as tw
 
 
 @tw.kernel
-def fp8_gemm_short(a, a_scales, b, b_scales, out, BM: tw.Const = 256, STAGES: tw.Const = 4):
+def fp8_gemm_short(a, a_scales, b, b_scales, out, BM: tw.Const = 256, STAGES: tw.Const = 3):
     """One scale covers 128 elements along K: of one row of `a`, or of 128 rows of `b`."""
     for i, j in tw.tiles(tw.cdiv(out.shape[0], BM), tw.cdiv(out.shape[1], 128)):
         acc = tw.zeros((BM, 128), tw.float32)

@@ -1,5 +1,6 @@
 """The passes in order, and the ways to run them."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
@@ -34,6 +35,8 @@ from tilewright_lowering.transforms import (  # noqa: F401
     fuse_multiply_add,
     merge_guards,
     offload_products,
+    offload_stores,
+    overlap_epilogues,
     pair_products,
     pipeline_loops,
     release_early,
@@ -66,6 +69,8 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-expand-scaled-dots",
         "tile-split-products",
         "tile-select-mma",
+        "tile-offload-stores",
+        "tile-overlap-epilogues",
         "tile-stage-stores",
         "tile-select-transfers",
         "tile-assign-layouts",
@@ -89,6 +94,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "gpu-module-to-binary{format=isa}",
     ),
 }
+_FILE_DIRECTIVE = re.compile(r"^\s*\.file\s.*$", re.MULTILINE)
 
 # For each stage, all the passes that lead to it from front-end IR.
 PIPELINES = dict(zip(STAGES, accumulate(_STEPS[stage] for stage in STAGES), strict=True))
@@ -134,7 +140,12 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
     notes = [f"  {TEXT.decode(note)}" for note in attributes[SLOW_PATHS]] if SLOW_PATHS in attributes else []
     run_passes(module, _STEPS["nvvm"] + _STEPS["ptx"], options)
     ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.decode().rstrip("\0")
-    return compiled(ptx=ptx, explanation="\n".join([explanation, *notes]) + "\n")
+    return compiled(ptx=_FILE_DIRECTIVE.sub(_without_quotes, ptx), explanation="\n".join([explanation, *notes]) + "\n")
+
+
+def _without_quotes(directive: re.Match[str]) -> str:
+    """`ptxas` takes an escaped quote in a file's name for its end."""
+    return re.sub(r"\\.", lambda escape: r"\042" if escape[0] == r"\"" else escape[0], directive[0])
 
 
 def ir_at(text: str, options: Options, stage: str, name: str = "<ir>") -> str:

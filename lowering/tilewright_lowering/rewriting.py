@@ -43,6 +43,28 @@ def new_branch(condition: ir.Value, has_else: bool = False, results: Iterable[ir
     return branch
 
 
+def carry_more(loop: ir.Operation, initial: list[ir.Value], yielded: list[ir.Value]) -> ir.Operation:
+    """Moves the body and the uses of an `scf.for` to a new one that also carries these. `loop` is left to erase."""
+    body, attributes, kinds = blocks_of(loop)[0], loop.attributes, [value.type for value in initial]
+    with before(loop):
+        wider = ir.Operation.create(
+            loop.name,
+            [result.type for result in loop.results] + kinds,
+            [*loop.operands, *initial],
+            {attributes[index].name: attributes[index].attr for index in range(len(attributes))},
+            regions=1,
+        ).operation
+    body.append_to(wider.regions[0])
+    for kind in kinds:
+        body.add_argument(kind, loop.location)
+    with before(old_end := terminator(body)):
+        ir.Operation.create(old_end.name, [], [*old_end.operands, *yielded])
+    old_end.erase()
+    for old, new in zip(loop.results, wider.results, strict=False):
+        old.replace_all_uses_with(new)
+    return wider
+
+
 def users(value: ir.Value) -> list[Op | None]:
     """One entry for each use; None for an op of another dialect."""
     return [as_tile_op(use.owner) for use in value.uses]

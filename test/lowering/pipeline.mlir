@@ -7,7 +7,7 @@
 
 // HOPPER: nvgpu.mbarrier.init
 // HOPPER: scf.for
-// HOPPER: nvgpu.mbarrier.try_wait.parity
+// HOPPER: nvvm.mbarrier.try_wait
 // HOPPER: nvvm.wgmma.mma_async
 // HOPPER: nvgpu.mbarrier.arrive
 // HOPPER: nvvm.stmatrix

@@ -5,6 +5,7 @@ from mlir import ir
 from tilewright_dialect import types
 from tilewright_dialect.definition import (
     INT,
+    MARK,
     ON_CHIP,
     RING,
     SLOT,
@@ -25,12 +26,14 @@ class Ring(Op, name="ring"):
     """A queue of `stages` slots. Every role that takes from it sees every slot that was put, in order.
 
     A ring is made once for each block, wherever it stands, so it carries on across the iterations of a loop.
+    Passes mark it `drained` if its taker only sends the slots on, so that nobody minds when they are put.
     """
 
     unique = True
     stages = Attribute(INT)
     label = Attribute(TEXT, "")
     offset = Attribute(INT, -1)  # of its mbarriers
+    drained = Attribute(MARK, False)
     result = Result(RING)
 
     def infer(self) -> ir.Type:

@@ -17,8 +17,8 @@ def suits_tensor_memory(dot: ops.Product, target: Target) -> bool:
         return False
     if types.dtype_of(dot.result.type) != FLOAT32 or not AccumulatorCells.covers(m, n):
         return False
-    if AccumulatorCells((m, n)).columns > TENSOR_COLUMNS:
-        return False
+    if m * n <= TENSOR_LANES * TENSOR_COLUMNS and AccumulatorCells((m, n)).columns > TENSOR_COLUMNS:
+        return False  # only the unused lanes of 64-row blocks keep it out, and the registers may still hold it
     if not isinstance(dot, ops.DotScaled):
         return True
     piece = AccumulatorCells((m, n)).block_columns

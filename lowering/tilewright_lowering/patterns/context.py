@@ -19,6 +19,7 @@ from tilewright_lowering.interface import Options, TensorMap
 from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.emitter import Emitter, Flag
 from tilewright_lowering.patterns.integers import Int, Number, equal
+from tilewright_lowering.sync.reasons import line_of
 
 P = TypeVar("P", bound=Callable[..., Any])
 ALL_LANES = -1
@@ -92,7 +93,7 @@ class Context:
                 self.lowered[operation.result] = result
 
     def note_slow_path(self, op: Op, text: str) -> None:
-        self.notes.append(f"{source_lines(op.operation.location)[0]}: {text}")
+        self.notes.append(f"{line_of(op.operation.location)}: {text}")
 
     def registers(self, value: ir.Value) -> list[ir.Value]:
         return self.lowered[value]
@@ -125,6 +126,7 @@ class Context:
         def elect() -> None:
             has_elect = self.target.has(Feature.TMA)
             self.e.when(nvvm.elect_sync(self.e.i1) if has_elect else equal(self.threads.lane, 0), body)
+            inline_ptx.rejoin(self.e)
 
         self.e.when(per_warp or equal(self.threads.warp, 0), elect)
 

@@ -54,24 +54,34 @@ def refuse_nested_role(operation: ir.Operation, ctx: Context) -> None:
 
 
 def lower_roles(roles: list[Role], ctx: Context) -> None:
-    """One chain of if and else: `setmaxnreg` takes effect only where no path leads through two roles."""
-    role, *others = roles
-    span = round_up(role.warps, WARPGROUP_WARPS) if role.registers else role.warps
-    warp = ctx.block.warp
+    """One chain of if and else: `setmaxnreg` takes effect only where no path leads through two roles.
 
-    def run() -> None:
-        own = warp - role.first_warp
-        ctx.role = role
-        own = Int(ctx.e, own.value, 32, 0, role.warps - 1) if isinstance(own, Int) and role.warps > 1 else 0
-        ctx.threads = Threads(ctx.block.lane, own, role.warps)
-        ctx.lower([view.operation for view in role.body][:-1])
-        ctx.role, ctx.threads = None, ctx.block
+    All warps of a warpgroup must run the same one, so roles that share a warpgroup part only after it.
+    """
+    first, count, warp = roles[0], 1, ctx.block.warp
+    while first.registers and count < len(roles) and roles[count].first_warp % WARPGROUP_WARPS:
+        count += 1
+    crew, others = roles[:count], roles[count:]
+    end = crew[-1].first_warp + crew[-1].warps
+    padded_end = round_up(end, WARPGROUP_WARPS) if first.registers else end
+
+    def dispatch(role: Role, *rest: Role) -> None:
+        is_own = (not rest and end == padded_end) or less(warp, role.first_warp + role.warps)
+        ctx.e.either(is_own, lambda: _lower_role(role, ctx), lambda: dispatch(*rest) if rest else None)
 
     def enter() -> None:
-        with ir.Location.file(*source_lines(role.operation.location)[0]):
-            if role.registers:
-                grows = role.registers >= launch_registers(ctx.kernel.warps)
-                nvvm.setmaxregister(role.registers, nvvm.SetMaxRegisterAction["increase" if grows else "decrease"])
-            ctx.e.when(span == role.warps or less(warp, role.first_warp + role.warps), run)
+        with ir.Location.file(*source_lines(first.operation.location)[0]):
+            if first.registers:
+                grows = first.registers >= launch_registers(ctx.kernel.warps)
+                nvvm.setmaxregister(first.registers, nvvm.SetMaxRegisterAction["increase" if grows else "decrease"])
+            dispatch(*crew)
 
-    ctx.e.either(not others or less(warp, role.first_warp + span), enter, lambda: lower_roles(others, ctx))
+    ctx.e.either(not others or less(warp, padded_end), enter, lambda: lower_roles(others, ctx))
+
+
+def _lower_role(role: Role, ctx: Context) -> None:
+    own = ctx.block.warp - role.first_warp
+    own = Int(ctx.e, own.value, 32, 0, role.warps - 1) if isinstance(own, Int) and role.warps > 1 else 0
+    ctx.role, ctx.threads = role, Threads(ctx.block.lane, own, role.warps)
+    ctx.lower([view.operation for view in role.body][:-1])
+    ctx.role, ctx.threads = None, ctx.block

@@ -42,6 +42,14 @@ def pinned(e: Emitter, values: Sequence[ir.Value]) -> list[ir.Value]:
     return _asm(e, "", values, [], memory=False)
 
 
+def rejoin(e: Emitter) -> None:
+    """Keeps the end of a branch on which lanes part from merging with that of a branch around it.
+
+    LLVM would set the outer one's results on both of its sides, which a warp runs one after the other.
+    """
+    _asm(e, "", [], [], memory=False)
+
+
 def opaque(e: Emitter, value: ir.Value) -> ir.Value:
     """A copy that LLVM cannot see through, so that nothing computed from it is hoisted to hold a register."""
     return _asm(e, "mov.b32 $0, $1;", [e.undefined(e.i32)], [value], memory=False)[0]

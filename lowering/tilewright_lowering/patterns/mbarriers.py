@@ -8,6 +8,7 @@ from mlir.dialects import nvgpu, nvvm
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.locations import source_lines
+from tilewright_dialect.structure import walk
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.footprint import MBARRIER_BYTES, copy_stride
 from tilewright_lowering.analysis.placement import tile_ops
@@ -231,7 +232,9 @@ def _wait(
     op: ops.Sync, barrier: Mbarrier, parity: ir.Value, ctx: Context, scope: nvvm.MemScopeKind | None = None
 ) -> None:
     e, can_sleep = ctx.e, ctx.target.has(Feature.TMA) and not ctx.options.wait_timeout
-    if can_sleep and scope is None:
+    # NVGPU's wait has a time limit, which can make `ptxas` give up uniform registers for the role's descriptors.
+    has_descriptors = ctx.role and any(operation.name == ops.Wgmma.name for operation in walk(ctx.role.body))
+    if can_sleep and scope is None and not has_descriptors:
         group, index = barrier.in_group(e)
         nvgpu.mbarrier_try_wait_parity(group, parity, nvgpu_values.index(e, _SUSPEND_NANOSECONDS), index)
         return

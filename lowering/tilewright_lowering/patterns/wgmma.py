@@ -6,6 +6,7 @@ from mlir.dialects import nvvm
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
+from tilewright_dialect.structure import Branch, ancestors
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.patterns import fragments, inline_ptx
@@ -130,6 +131,8 @@ def _as_seen_from(block: ir.Block, product: ir.Value) -> ir.Value | None:
 def wait_for_products(wait: ops.Wait, ctx: Context) -> None:
     """Pins the finished accumulators after the wait, so that nothing is moved up to read them early."""
     nvvm.wgmma_wait_group_sync_aligned(wait.pending)
+    if any(parent.name == Branch.OP_NAME and Branch(parent).overlapped for parent in ancestors(wait.operation)):
+        return  # the other side has not waited, so another wait follows
     finished = max(len(ctx.products_in_flight) - wait.pending, 0)
     for product, runs in ctx.products_in_flight[:finished]:
         if product is not None and (value := _as_seen_from(wait.operation.block, product)) is not None:

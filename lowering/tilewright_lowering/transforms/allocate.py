@@ -83,11 +83,13 @@ def allocate(kernel: Kernel, options: Options) -> None:
             pair = any(isinstance(op, ops.TensorMma) and op.pair for op in operations)
             columns = max(1 << (tensor.size - 1).bit_length(), LEAST_COLUMNS)
             items.append(ops.TensorPool.create(columns=columns, pair=pair))
-    for op in sorted(items, key=lambda op: (-alignment_of(op), -size_of(op))):
-        op.offset = shared.place(size_of(op), alignment_of(op), lifetime(op))
+    items.sort(key=lambda op: (-alignment_of(op), -size_of(op)))
+    offsets = [shared.place(size_of(op), alignment_of(op), lifetime(op)) for op in items]
+    if shared.size > options.target.shared_bytes:
+        raise _too_much(items, shared.size, options.target)
+    for op, offset in zip(items, offsets, strict=True):
+        op.offset = offset
     kernel.shared_bytes = shared.size
-    if kernel.shared_bytes > options.target.shared_bytes:
-        raise _too_much(items, kernel.shared_bytes, options.target)
 
 
 def _outermost_repeat(user: ir.Operation, buffer: ir.Operation) -> ir.Operation:

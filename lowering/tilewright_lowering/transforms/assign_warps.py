@@ -1,5 +1,7 @@
 """Lays the roles out over the block's warps, and shares the registers among them."""
 
+from dataclasses import dataclass
+
 from tilewright_dialect import ops, types
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, Role, walk
@@ -17,24 +19,42 @@ _FOR_COMFORT = 32  # more for a role that moves data, if the others' tiles and `
 _BESIDE_TILES = 56
 
 
+@dataclass
+class _Crew:
+    """Roles that share warpgroups, and so a count of registers. Only those with a modest `need` share."""
+
+    roles: list[Role]
+    need: int | None
+
+    @property
+    def warps(self) -> int:
+        return sum(role.warps for role in self.roles)
+
+    @property
+    def padded(self) -> int:
+        return round_up(self.warps, WARPGROUP_WARPS)
+
+
 @kernel_pass("tile-assign-warps")
 def assign_warps(kernel: Kernel, options: Options) -> None:
     """Number each role's warps. Where registers are short, pad roles to warpgroups and move registers between them."""
     roles = sorted(kernel.roles, key=lambda role: (role.warps % WARPGROUP_WARPS != 0, -role.warps))
-    padded = [round_up(role.warps, WARPGROUP_WARPS) for role in roles]
-    registers = _split_registers(roles, padded) if options.target.has(Feature.SETMAXNREG) else None
+    crews = _crews(roles)
+    registers = _split_registers(crews) if options.target.has(Feature.SETMAXNREG) else None
     total = 0
-    for index, role in enumerate(roles):
-        role.first_warp, role.registers = total, registers[index] if registers else 0
-        total += padded[index] if registers else role.warps
-        if total > MAX_WARPS or index >= MAX_ROLES:
-            raise error_at(
-                role.operation.location,
-                "the roles do not fit in a block",
-                cause=f"{len(roles)} roles ask for {sum(r.warps for r in roles)} warps, "
-                f"and the limits are {MAX_ROLES} and {MAX_WARPS}",
-                remedy="use fewer or narrower roles",
-            )
+    for index, crew in enumerate(crews):
+        for role in crew.roles:
+            role.first_warp, role.registers = total, registers[index] if registers else 0
+            total += role.warps
+            if total > MAX_WARPS or roles.index(role) >= MAX_ROLES:
+                raise error_at(
+                    role.operation.location,
+                    "the roles do not fit in a block",
+                    cause=f"{len(roles)} roles ask for {sum(r.warps for r in roles)} warps, "
+                    f"and the limits are {MAX_ROLES} and {MAX_WARPS}",
+                    remedy="use fewer or narrower roles",
+                )
+        total = round_up(total, WARPGROUP_WARPS) if registers else total
     kernel.warps = total or 1
 
 
@@ -53,10 +73,22 @@ def _modest_need(role: Role) -> int | None:
     return _FOR_SMALL_TILES if all(layout.register_count <= _SMALL_TILE for layout in layouts) else None
 
 
-def _split_registers(roles: list[Role], padded: list[int]) -> list[int] | None:
+def _crews(roles: list[Role]) -> list[_Crew]:
+    crews: list[_Crew] = []
+    for role in roles:
+        need = _modest_need(role)
+        if need and crews and (last := crews[-1]).need and last.warps + role.warps <= last.padded:
+            crews[-1] = _Crew([*last.roles, role], max(last.need, need))
+        else:
+            crews.append(_Crew([role], need))
+    return crews
+
+
+def _split_registers(crews: list[_Crew]) -> list[int] | None:
+    padded = [crew.padded for crew in crews]
     if not 0 < sum(padded) <= MAX_WARPS or (start := launch_registers(sum(padded))) >= _MOST_REGISTERS:
         return None
-    needs = [need if (need := _modest_need(role)) and need < start else None for role in roles]
+    needs = [crew.need if crew.need and crew.need < start else None for crew in crews]
     hungry = sum(warps for warps, need in zip(padded, needs, strict=True) if need is None)
     if not hungry:
         return None
@@ -66,7 +98,7 @@ def _split_registers(roles: list[Role], padded: list[int]) -> list[int] | None:
         left = start * sum(padded) - sum(warps * count for warps, count in zip(padded, modest, strict=True))
         return modest, min(left // hungry // 8 * 8, _MOST_REGISTERS)
 
-    wanted = max(peak_registers(role) for role, need in zip(roles, needs, strict=True) if need is None)
+    wanted = max(peak_registers(crew.roles[0]) for crew, need in zip(crews, needs, strict=True) if need is None)
     modest, share = split(_FOR_COMFORT)
     if share <= start or wanted + _BESIDE_TILES > share:
         modest, share = split(0)

@@ -1,19 +1,32 @@
 """Makes a large product in parts, where all of it would not fit beside the total that it is added to."""
 
-from functools import reduce
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import as_tile_op
+from tilewright_dialect.definition import as_tile_op, producer
 from tilewright_dialect.fragments import MMA_COLUMNS, WarpGrid, is_accumulator
 from tilewright_dialect.layout import Layout, Shape
-from tilewright_dialect.structure import Kernel
-from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_dialect.structure import Kernel, Loop
+from tilewright_lowering import scalars
+from tilewright_lowering.analysis.placement import Placement, tile_ops
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import before, remove_dead_code, statements, users, with_nested
+from tilewright_lowering.rewriting import (
+    after,
+    before,
+    carry_more,
+    erase,
+    remove_dead_code,
+    statements,
+    users,
+    with_nested,
+)
+from tilewright_lowering.scalars import Scalar
 from tilewright_lowering.transforms.matrix_operands import is_zero
 from tilewright_lowering.windows import Box
 
@@ -24,15 +37,24 @@ _FITS_TWICE, _PART = 96, 64  # registers of a thread
 def split_products(kernel: Kernel, options: Options) -> None:
     """Split a fresh product of shared operands, with the arithmetic that adds it to another tile, into bands.
 
-    Each band is used up before the next is made. The elements stay in their threads, and the bits are the same.
+    Each band is used up before the next is made. A total that a loop carries is also carried and stored in bands.
+    The elements stay in their threads, and the bits are the same.
     """
-    for dot in tile_ops(kernel.body):
-        if isinstance(dot, ops.Dot) and is_zero(dot.acc) and all(types.is_shared(v.type) for v in (dot.lhs, dot.rhs)):
+    totals, replaced = [], list[ir.Operation]()
+    for dot in [op for op in tile_ops(kernel.body) if isinstance(op, ops.Dot)]:
+        if is_zero(dot.acc) and all(types.is_shared(v.type) for v in (dot.lhs, dot.rhs)):
             layout, shape = assigned_layout(dot.result), dot.sizes[:2]
             is_large = layout.register_count > _FITS_TWICE and is_accumulator(layout, shape)
             if is_large and (part := _part_shape(layout, shape)) and (steps := _steps_to_sum(dot)):
+                bands = _Bands(layout, shape, part)
                 with before(steps[-1].operation):
-                    steps[-1].operation.result.replace_all_uses_with(_in_parts(dot, steps, part))
+                    parts = [bands.repeated(steps, dot.result, _band_of(dot, bands, at), at) for at in bands.starts]
+                    steps[-1].operation.result.replace_all_uses_with(total := bands.joined(parts))
+                totals.append((total, parts, bands))
+                replaced += [dot.operation, *(step.operation for step in steps)]
+    for total, parts, bands in totals:
+        replaced += _carry_apart(total, parts, bands, set(replaced))
+    erase(replaced)
     remove_dead_code(kernel.operation)
 
 
@@ -61,34 +83,85 @@ def _steps_to_sum(dot: ops.Dot) -> list[ops.Elementwise]:
     return steps if all(op is None or op.is_removable for op in inside) else []
 
 
-def _in_parts(dot: ops.Dot, steps: list[ops.Elementwise], part: Shape) -> ir.Value:
-    (m, n, k), whole = dot.sizes, assigned_layout(dot.result)
-    axis, layout = int(part[0] == m), whole.resized(part)
+@dataclass(frozen=True)
+class _Bands:
+    """The parts of tiles of one shape and layout."""
 
-    def narrowed(value: ir.Value) -> ir.Type:
-        return types.tile_type(part, types.dtype_of(value.type), layout)
+    whole: Layout
+    shape: Shape
+    part: Shape
 
-    def computed(starts: Shape) -> ir.Value:
-        lhs = Box.of(dot.lhs).part((starts[0], 0), (part[0], k)).build((part[0], k))
-        rhs = Box.of(dot.rhs).part((0, starts[1]), (k, part[1])).build((k, part[1]))
-        with dot.operation.location:
-            old, new = dot.result, ops.Dot.build(lhs, rhs, type=narrowed(dot.result))
+    @property
+    def starts(self) -> list[Shape]:
+        return list(product(*(range(0, extent, step) for extent, step in zip(self.shape, self.part, strict=True))))
+
+    def type_for(self, value: ir.Value) -> ir.Type:
+        return types.tile_type(self.part, types.dtype_of(value.type), self.whole.resized(self.part))
+
+    def cut(self, value: ir.Value, starts: Shape) -> ir.Value:
+        if isinstance(splat := producer(value), ops.Splat):
+            return ops.Splat.build(splat.source, type=self.type_for(value))
+        return ops.Extract.build(value, type=self.type_for(value), starts=starts, steps=(1, 1))
+
+    def joined(self, parts: Sequence[ir.Value]) -> ir.Value:
+        value = parts[0]
+        for part in parts[1:]:
+            value = ops.Concat.build(value, part, axis=int(self.part[0] == self.shape[0]))
+            value.set_type(types.with_layout(value.type, self.whole.resized(types.shape_of(value.type))))
+        return value
+
+    def repeated(self, steps: list[ops.Elementwise], old: ir.Value, new: ir.Value, starts: Shape) -> ir.Value:
+        """What `steps` make of the part `new` of `old`."""
         for step in steps:
-            operands = [
-                new if value == old else ops.Extract.build(value, type=narrowed(value), starts=starts, steps=(1, 1))
-                for value in step.operation.operands
-            ]
+            operands = [new if value == old else self.cut(value, starts) for value in step.operation.operands]
             copy = step.operation.clone().operation
             for index, value in enumerate(operands):
                 copy.operands[index] = value
-            copy.result.set_type(narrowed(copy.result))
+            copy.result.set_type(self.type_for(copy.result))
             old, new = step.operation.result, copy.result
         return new
 
-    def joined(first: ir.Value, rest: ir.Value) -> ir.Value:
-        value = ops.Concat.build(first, rest, axis=axis)
-        value.set_type(types.with_layout(value.type, whole.resized(types.shape_of(value.type))))
-        return value
 
-    starts = [(row, column) for row in range(0, m, part[0]) for column in range(0, n, part[1])]
-    return reduce(joined, [computed(each) for each in starts])
+def _band_of(dot: ops.Dot, bands: _Bands, starts: Shape) -> ir.Value:
+    (rows, columns), k = bands.part, dot.sizes[2]
+    lhs = Box.of(dot.lhs).part((starts[0], 0), (rows, k)).build((rows, k))
+    rhs = Box.of(dot.rhs).part((0, starts[1]), (k, columns)).build((k, columns))
+    with dot.operation.location:
+        return ops.Dot.build(lhs, rhs, type=bands.type_for(dot.result))
+
+
+def _carry_apart(total: ir.Value, parts: list[ir.Value], bands: _Bands, dead: set[ir.Operation]) -> list[ir.Operation]:
+    """Lets a loop carry a total, and the code after it store that, band by band. Gives the ops to erase."""
+    uses = list(total.uses)
+    if len(uses) != 1 or uses[0].owner.name != "scf.yield" or (loop := uses[0].owner.parent).name != Loop.OP_NAME:
+        return []
+    index = uses[0].operand_number
+    cuts = [cut for cut in users(Loop(loop).body.arguments[index + 1]) if cut is None or cut.operation not in dead]
+    wanted = [cut for cut in cuts if isinstance(cut, ops.Extract) and cut.result.type == parts[0].type]
+    if len(wanted) < len(cuts) or any(cut.starts not in bands.starts or cut.steps != (1, 1) for cut in wanted):
+        return []
+    with before(loop):
+        initial = [bands.cut(loop.operands[index + 3], starts) for starts in bands.starts]
+    wider = carry_more(loop, initial, parts)
+    arguments, results = list(Loop(wider).body.arguments)[-len(parts) :], list(wider.results)[-len(parts) :]
+    for cut in wanted:
+        cut.result.replace_all_uses_with(arguments[bands.starts.index(cut.starts)])
+    with after(wider):
+        wider.results[index].replace_all_uses_with(whole := bands.joined(results))
+    return [loop, *_store_apart(whole, results, bands)]
+
+
+def _store_apart(whole: ir.Value, parts: list[ir.Value], bands: _Bands) -> list[ir.Operation]:
+    steps, value = list[ops.Elementwise](), whole
+    while len(found := users(value)) == 1 and isinstance(found[0], ops.Elementwise):
+        steps.append(found[0])
+        value = found[0].operation.result
+    if len(found) != 1 or not isinstance(store := found[0], ops.Store):
+        return []
+    if len(store.coords) != 2 or Placement.of(store.target).gathers:
+        return []
+    with before(store.operation):
+        for part, starts in zip(parts, bands.starts, strict=True):
+            coords = scalars.values([Scalar(coord) + start for coord, start in zip(store.coords, starts, strict=True)])
+            ops.Store.create(bands.repeated(steps, whole, part, starts), store.target, coords)
+    return [store.operation]

@@ -1,7 +1,7 @@
 """Sends accumulators to global memory through small buffers, one for each warp."""
 
 import math
-from itertools import cycle
+from collections import deque
 
 from mlir import ir
 
@@ -39,8 +39,8 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
         return
     spare, replaced = spare_bytes(kernel, options.target), []
     for role in kernel.roles:
-        pools: dict[tuple[int, DType], cycle[ir.Value]] = {}
-        writes = [op for op in tile_ops(role.body) if isinstance(op, Write) and _is_worth_staging(op)]
+        pools: dict[tuple[int, DType], deque[ir.Value]] = {}
+        writes = [op for op in tile_ops(role.body) if isinstance(op, Write) and is_worth_staging(op)]
         keys = [(_warp_width(op), types.dtype_of(op.value.type)) for op in writes]
         for op, key in zip(writes, keys, strict=True):
             if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
@@ -60,7 +60,7 @@ def _warp_width(op: Write) -> int:
     return op.access_shape()[1] // assigned_layout(op.value).warps_along(1)
 
 
-def _is_worth_staging(op: Write) -> bool:
+def is_worth_staging(op: Write) -> bool:
     layout = types.layout_of(op.value.type)
     if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
         return False
@@ -87,24 +87,27 @@ def _buffer_layout(width: int, dtype: DType, budget: int, target: Target) -> Sha
     return None
 
 
-def _new_pool(role: Role, op: Write, layout: SharedLayout, count: int) -> "cycle[ir.Value]":
+def _new_pool(role: Role, op: Write, layout: SharedLayout, count: int) -> deque[ir.Value]:
     with ir.InsertionPoint.at_block_begin(role.body), op.operation.location:
-        return cycle(
+        return deque(
             [new_buffer(layout, types.dtype_of(op.value.type), "staging", per_warp=True) for _ in range(count)]
         )
 
 
-def _stage(op: Write, pool: "cycle[ir.Value]") -> None:
+def _stage(op: Write, pool: deque[ir.Value]) -> None:
     layout, width = assigned_layout(op.value), _warp_width(op)
     origin = layout.thread_origin(Scalar(0), Scalar(ops.WarpId.build()))
     top, left = (start + Scalar(coord) for start, coord in zip(origin, op.coords, strict=True))
-    for row in sorted({row for row, _ in layout.offsets if row % MMA_ROWS == 0}):
-        column = 0
-        while column < width:
-            buffer = next(pool)
-            shape = types.shape_of(buffer.type)
-            type_ = types.tile_type(shape, types.dtype_of(buffer.type), _ONE_WARP.accumulator(*shape))
-            store_whole(ops.WarpPart.build(op.value, type=type_, starts=(row, column)), buffer)
+    shape = types.shape_of(pool[0].type)
+    type_ = types.tile_type(shape, types.dtype_of(pool[0].type), _ONE_WARP.accumulator(*shape))
+    rows = sorted({row for row, _ in layout.offsets if row % MMA_ROWS == 0})
+    starts = [(row, column) for row in rows for column in range(0, width, shape[1])]
+    # With a buffer for each part, one fence serves them all. With fewer, each is sent off as soon as it is full.
+    for batch in [starts] if len(starts) <= len(pool) else [[start] for start in starts]:
+        buffers = list(pool)[: len(batch)]
+        pool.rotate(-len(batch))
+        for start, buffer in zip(batch, buffers, strict=True):
+            store_whole(ops.WarpPart.build(op.value, type=type_, starts=start), buffer)
+        for (row, column), buffer in zip(batch, buffers, strict=True):
             coords = scalars.values([top + row, left + column])
             ops.StoreBuffer.create(buffer, op.target, coords, accumulate=isinstance(op, ops.AtomicAdd))
-            column += shape[1]

@@ -9,7 +9,6 @@
 // CHECK: %[[TOP:.*]] = "tile.dot"({{.*}}) : (memref<128x64xf16, 3>, memref<64x128xf16, 3>)
 // CHECK: %[[FIRST:.*]] = "tile.fma"(%[[TOP]],
 // CHECK: %[[BOTTOM:.*]] = "tile.dot"
-// CHECK: "tile.extract"({{.*}}) {starts = array<i64: 128, 0>
 // CHECK: %[[SECOND:.*]] = "tile.fma"(%[[BOTTOM]],
 // CHECK: "tile.concat"(%[[FIRST]], %[[SECOND]]) {axis = 0
 func.func @by_rows(%out: !out, %i: i64, %x: f32) {

@@ -1,0 +1,101 @@
+"""Gives the global stores of a role that multiplies to a warp of their own."""
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.shared_layout import MAX_PANEL_BYTES, SharedLayout
+from tilewright_dialect.structure import Kernel, Role, ancestors
+from tilewright_dialect.targets import WARPGROUP_WARPS, Target
+from tilewright_lowering.analysis.dependence import backward_slice
+from tilewright_lowering.analysis.footprint import spare_bytes
+from tilewright_lowering.analysis.placement import name_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.registers import assigned_layout
+from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.rewriting import before, clone, keep_only
+from tilewright_lowering.transforms.assign_warps import MAX_ROLES
+from tilewright_lowering.transforms.stage_stores import is_worth_staging
+from tilewright_lowering.windows import store_whole
+
+
+@kernel_pass("tile-offload-stores")
+def offload_stores(kernel: Kernel, options: Options) -> None:
+    """Hand the results that a loop of `wgmma` tiles stores to a new role of one warp, through a ring each.
+
+    That warp finds where they go and waits for TMA, while the products go on. This takes room for whole results in
+    shared memory, and a spare warp in a warpgroup of narrow roles.
+    """
+    for role in kernel.roles:
+        operations, roles = tile_ops(role.body), kernel.roles
+        has_spare_warp = sum(each.warps for each in roles) % WARPGROUP_WARPS and len(roles) < MAX_ROLES
+        if not has_spare_warp or not any(isinstance(op, ops.Wgmma) for op in operations):
+            continue
+        stores = [op for op in operations if isinstance(op, ops.Store) and is_worth_staging(op) and _repeats(op)]
+        layouts = [layout for store in stores if (layout := _buffer_layout(store, options.target))]
+        fits = len(layouts) == len(stores) and sum(each.size for each in layouts) <= spare_bytes(kernel, options.target)
+        if stores and fits and _can_move(stores, role, kernel):
+            _offload(role, dict(zip(stores, layouts, strict=True)))
+
+
+def _repeats(store: ops.Store) -> bool:
+    return any(parent.name in ("scf.for", "scf.while") for parent in ancestors(store.operation))
+
+
+def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
+    """Narrower panels would take too many TMA instructions."""
+    held, shape, itemsize = (
+        assigned_layout(store.value),
+        store.access_shape(),
+        types.dtype_of(store.value.type).itemsize,
+    )
+    layout = SharedLayout.widest(shape, itemsize, 1)
+    plan = plan_access(held, shape, layout, allows_matrices(held, True, target))
+    return layout if plan and not plan.conflicts and 2 * layout.panel >= MAX_PANEL_BYTES else None
+
+
+def _can_move(stores: list[ops.Store], role: Role, kernel: Kernel) -> bool:
+    """Whether nothing else touches their tensors, and another warp can work out when and where they store."""
+    roots, written = {root_of(store.target) for store in stores}, written_roots(kernel.body)
+    accesses = [op for op in tile_ops(kernel.body) if any(root_of(use.view) in roots for use in op.memory_uses())]
+    if len(accesses) > len(stores) or any(isinstance(op, ops.Rendezvous) for op in tile_ops(role.body)):
+        return False
+    places = [value for store in stores for value in (store.target, *store.coords)]
+    needs = backward_slice([store.operation.parent for store in stores], role.operation, results=places)
+
+    def is_repeatable(op: Op) -> bool:
+        reads_steadily = all(
+            types.is_global(use.view.type) and root_of(use.view) not in written for use in op.memory_uses()
+        )
+        return reads_steadily and not op.ordered and not any(types.is_tile(each.type) for each in op.operation.results)
+
+    return all(is_repeatable(op) for operation in needs.operations if (op := as_tile_op(operation)))
+
+
+def _offload(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
+    sent: list[ir.Operation] = []
+    for store, layout in layouts.items():
+        label, type_ = (
+            name_of(root_of(store.target)).strip("'"),
+            types.shared_type(layout.shape, types.dtype_of(store.value.type)),
+        )
+        with before(role.operation, store.operation.location):
+            ring = ops.Ring.build(stages=1, label="results", drained=True)
+            buffer = ops.RingBuffer.build(ring, type=type_, label=label, inner=layout.inner, panel=layout.panel)
+        with before(store.operation):
+            store_whole(store.value, ops.SlotBuffer.build(slot := ops.Put.build(ring), buffer))
+            ops.Release.create(slot)
+            view = ops.SlotBuffer.build(slot := ops.Take.build(ring), buffer)
+            sent += [
+                ops.StoreBuffer.create(view, store.target, store.coords).operation,
+                ops.Release.create(slot).operation,
+            ]
+    with before(role.operation):
+        twins = clone([role.operation], {})
+    sender = Role(twins[role.operation])
+    sender.warps, sender.operation.location = 1, sent[0].location
+    gone = {*sent, *(store.operation for store in layouts)}
+    effects = [op.operation for op in tile_ops(role.body) if not op.is_removable and not isinstance(op, ops.Acquire)]
+    keep_only(sender.operation, [twins[operation] for operation in sent])
+    keep_only(role.operation, [operation for operation in effects if operation not in gone])
