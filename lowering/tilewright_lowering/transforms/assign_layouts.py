@@ -10,7 +10,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.layout import Layout
 from tilewright_dialect.locations import error_at
-from tilewright_dialect.structure import Kernel, blocks_of, walk
+from tilewright_dialect.structure import Kernel, Role, blocks_of, walk
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.footprint import spare_bytes
 from tilewright_lowering.analysis.placement import Placement
@@ -51,10 +51,11 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
         value.set_type(types.with_layout(value.type, layout))
     for link in links:
         _honour(link, recomputer)
-    # Until products have their instructions, buffers are still to come. Each scatter may need one of its own.
+    # Until products have their instructions, buffers are still to come. A role's exchanges share one.
     is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
     scatters = [op for op in tile_ops if isinstance(op, ops.Store) and Placement.of(op.target).gathers]
-    spare = spare_bytes(kernel, options.target) // len(scatters) if scatters and is_settled else 0
+    roles = {role.operation for op in scatters if (role := Role.around(op.operation))}
+    spare = spare_bytes(kernel, options.target) // len(roles) if roles and is_settled else 0
     for op in tile_ops:
         if isinstance(op, ops.BoxAccess):
             _honour_access(op, recomputer, spare)
