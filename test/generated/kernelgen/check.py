@@ -26,6 +26,9 @@ _INSTRUCTIONS = (
     "stmatrix",
     "mma.sync",
     "wgmma.mma_async",
+    "tcgen05.mma",
+    "cta_group::2",
+    "block_scale",
     "setmaxnreg",
 )
 

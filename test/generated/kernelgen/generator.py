@@ -26,31 +26,44 @@ def generate(seed, target):
 
 
 def _write(seed, d):
-    cluster = d.pick(2, 2, 2, 3, 4) if d.target in TARGETS[2:] and d.chance(0.2) else 1
+    style = d.weighted({"values": 10, "roles": 6, "ring": 1, "gemm": 1.5, "gemm in roles": 1.5})
+    is_gemm, is_recent = "gemm" in style, d.target in TARGETS[2:]
+    has_cluster = is_recent and d.chance({"roles": 0.35, "gemm in roles": 0.7}.get(style, 0.1))
+    cluster, pdl = d.pick(2, 2, 2, 2, 3, 4) if has_cluster else 1, is_recent and d.chance(0.05)
     warps = d.pick(*[None] * 8, 1, 1, 2, 2, 3, 4, 4, 5, 6, 8, 8, 12, 16)
-    pdl = d.target in TARGETS[2:] and d.chance(0.05)
-    style = d.weighted({"values": 10, "roles": 4 if cluster == 1 else 16, "ring": 1})
-    rings = [roles.new_ring(d) for _ in range({"values": 0, "roles": d.pick(0, 1, 1, 1, 1, 2), "ring": 1}[style])]
+    if is_gemm:  # what the passes for speed look for is too regular to come about by chance
+        d.tidiness, warps = d.pick(0.95, 1, 1), d.pick(None, 4, 8)
+    ring_count = {"roles": d.pick(0, 1, 1, 1, 1, 2), "ring": 1, "gemm in roles": 1}.get(style, 0)
+    rings = [roles.new_ring(d, is_gemm) for _ in range(ring_count)]
+    blocks = None if d.chance(0.8 if is_gemm else 0.3) else cluster * d.pick(1, 1 + (cluster == 1))
     with ExitStack() as stack:
-        blocks = None if d.chance(0.3) else cluster * d.pick(1, 1 + (cluster == 1))
-        is_uniform = _share_work(d, stack, blocks, cluster)
-        with statements.observed(d):
-            statements.statements(d, d.rng.randint(2, 5) if style == "values" else d.pick(0, 0, 1))
-            if style == "roles":
-                with _around_roles(d):
-                    roles.roles(d, rings, can_multicast=cluster > 1 and is_uniform)
-                    statements.statements(d, d.pick(0, 0, 1))
-            elif style == "ring":
-                roles.ring_without_roles(d, rings[0], can_multicast=cluster > 1 and is_uniform)
-            elif blocks and d.chance(0.1):
-                with d.block(f"if {tensors.condition(d)}:"):
-                    d.line("return")
-                d.uses("return")
-            statements.statements(d, d.pick(0, 0, 1))
-    d.uses(f"target {d.target}", *["cluster"] * (cluster > 1))
+        can_multicast = _share_work(d, stack, blocks, cluster) and has_cluster
+        stack.enter_context(statements.observed(d))
+        if style == "gemm":
+            statements.product_loop(d, is_plain=True)
+        elif style == "gemm in roles":
+            roles.plain_gemm(d, rings[0], can_multicast)
+        else:
+            _mixture(d, style, rings, can_multicast, can_return=bool(blocks))
+    d.uses(f"target {d.target}", *["cluster"] * has_cluster, *["pdl"] * pdl)
     header = f"@tw.kernel(warps={warps}, cluster={cluster}, pdl={pdl})\ndef generated({', '.join(d.arguments)}):"
     source = "\n".join(["import tilewright as tw\n", header, *d.lines, ""])
     return Case(seed, d.target, source, d.arguments, blocks, cluster, d.features)
+
+
+def _mixture(d, style, rings, can_multicast, can_return):
+    statements.statements(d, d.rng.randint(2, 5) if style == "values" else d.pick(0, 0, 1))
+    if style == "roles":
+        with _around_roles(d):
+            roles.roles(d, rings, can_multicast)
+            statements.statements(d, d.pick(0, 0, 1))
+    elif style == "ring":
+        roles.ring_without_roles(d, rings[0], can_multicast)
+    elif can_return and d.chance(0.1):
+        with d.block(f"if {tensors.condition(d)}:"):
+            d.line("return")
+        d.uses("return")
+    statements.statements(d, d.pick(0, 0, 1))
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 from kernelgen import buffers, tensors, tiles
 from kernelgen.draft import SMALL, itemsize
 
+OPERANDS = ("loaded",) * 4 + ("computed", "computed", "shared", "shared part", "reloaded")
+
 
 def operand_types(d):
     dtype = d.pick("float16", "float16", "bfloat16", "float32", "int8", *d.fp8)
@@ -10,7 +12,9 @@ def operand_types(d):
     return dtype, d.pick(dtype, *d.fp8) if dtype in d.fp8 else dtype
 
 
-def sizes(d, dtype):
+def sizes(d, dtype, is_plain=False):
+    if is_plain:
+        return d.pick(64, 128), d.pick(32, 64), d.pick(32, 64, 128) // itemsize(dtype)
     has_tall_instructions = d.target in ("sm_90a", "sm_100a")
     m = d.pick(16, 32, 48, 192, 256, *[64, 128] * (6 if has_tall_instructions else 1))
     n = d.pick(*(n for n in (8, 16, 24, 32, 32, 32, 40, 64, 64, 64, 112) if m * n <= 8192))
@@ -37,9 +41,7 @@ def call(d, sizes, dtype, lhs, rhs, *acc):
     return f"tw.{function}({', '.join(map(str, operands + precision))})"
 
 
-def operand(
-    d, shape, dtype, depth_axis, kinds=("loaded",) * 4 + ("computed", "computed", "shared", "shared part", "reloaded")
-):
+def operand(d, shape, dtype, depth_axis, kinds=OPERANDS):
     kind, is_turned = d.pick(*kinds), d.chance(0.5)
     inner = depth_axis if d.chance(0.7) else 1 - depth_axis
     d.uses(f"dot operand {kind}", f"dot operand {'K' if inner == depth_axis else 'M or N'}-major")
@@ -91,7 +93,7 @@ def product(d):
 
 
 def accumulate(d, total, k, dtype, lhs, rhs):
-    if d.chance(0.7):
+    if d.chance(0.5):
         d.line(f"{total} = {call(d, (*total.shape, k), dtype, lhs, rhs, total)}")
     else:
         shape = d.pick((total.shape[0], 1), (total.shape[1],))
@@ -101,10 +103,10 @@ def accumulate(d, total, k, dtype, lhs, rhs):
     total.is_used = False
 
 
-def finish(d, total):
+def finish(d, total, probability=0.5):
     """Sends a product to memory in the way of a GEMM, or leaves it to later statements."""
-    if d.chance(0.5):
-        value = tiles.converted(total, d.pick(total.dtype, "float16", "bfloat16"), limit=total.bound)
+    if d.chance(probability):
+        value = tiles.converted(total, d.pick(total.dtype, *["float16", "bfloat16"] * 2), limit=total.bound)
         adds = value.dtype == total.dtype and d.chance(0.4)
         tensor, coords = tensors.new_destination(d, value.dtype, value.shape, "small" if adds else "poison")
         d.line(f"tw.{'atomic_add' if adds else 'store'}({tensor}, {coords}, {value})")

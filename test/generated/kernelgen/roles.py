@@ -17,10 +17,10 @@ class Ring:
         return [buffers.shared_memory(f"{slot}.{name}", *form) for name, form in self.buffers.items()]
 
 
-def new_ring(d):
-    if holds_operands := d.chance(0.45):
+def new_ring(d, is_plain=False):
+    if holds_operands := is_plain or d.chance(0.45):
         left, right = products.operand_types(d)
-        m, n, k = products.sizes(d, left)
+        m, n, k = products.sizes(d, left, is_plain)
         forms = {"a": ((m, k), left), "b": ((n, k), right)}
     else:
         forms = {name: (d.shape(), d.dtype()) for name in "ab"[: d.pick(1, 1, 2)]}
@@ -111,3 +111,19 @@ def ring_without_roles(d, ring, can_multicast):
             _take(d, ring, total, stack, is_only_taker=True)
         with d.block(f"if {d.scope.trips[-1]} < {trips}:"):
             _put(d, ring, can_multicast and trips.is_uniform)
+
+
+def plain_gemm(d, ring, can_multicast):
+    """One role that only copies, and one that only multiplies."""
+    trips = statements.trip_count(d)
+    d.uses("roles")
+    d.scope.kinds |= {"a role"}
+    with d.block("with tw.role(warps=1):"), statements.counted_loop(d, trips):
+        with d.block(f"with {ring.name}.put() as slot:"):
+            for buffer, probability in zip(ring.in_slot("slot"), (0.1, 0.9), strict=True):
+                buffers.copy_into(d, buffer, multicast=can_multicast and trips.is_uniform and d.chance(probability))
+    with d.block(f"with tw.role(warps={d.pick(4, 8)}):"), statements.observed(d):
+        total = _new_total(d, ring)
+        with statements.counted_loop(d, trips), ExitStack() as stack:
+            _take(d, ring, total, stack, is_only_taker=True)
+        products.finish(d, total, probability=1)

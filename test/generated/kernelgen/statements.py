@@ -153,18 +153,23 @@ def _sometimes_guarded(d):
     return d.block(f"if {tensors.condition(d)}:")
 
 
-def product_loop(d):
+def product_loop(d, is_plain=False):
+    """With `is_plain`, the main loop of a GEMM and nothing else."""
     left, right = products.operand_types(d)
-    m, n, k = products.sizes(d, left)
+    (m, n, k), kinds = products.sizes(d, left, is_plain), ("loaded",) if is_plain else products.OPERANDS
     totals = [products.new_total(d, (m, n), left) for _ in range(d.pick(1, 1, 1, 1 + (m * n <= 4096)))]
-    fixed = products.operand(d, (m, k), left, 1) if d.chance(0.2) else None
-    for _ in range(d.pick(1, 1, 1, 2)):
-        with counted_loop(d, trip_count(d), stage_count(d), d.chance(0.15)), _sometimes_guarded(d), observed(d):
-            lhs = fixed or products.operand(d, (m, k), left, 1)
+    fixed = products.operand(d, (m, k), left, 1, kinds) if d.chance(0.2) else None
+    for _ in range(1 if is_plain else d.pick(1, 1, 1, 2)):
+        with (
+            counted_loop(d, trip_count(d), max(stage_count(d), 1 + is_plain), can_jump=not is_plain and d.chance(0.15)),
+            nullcontext() if is_plain else _sometimes_guarded(d),
+            observed(d),
+        ):
+            lhs = fixed or products.operand(d, (m, k), left, 1, kinds)
             for total in totals:
-                products.accumulate(d, total, k, left, lhs, products.operand(d, (k, n), right, 0))
+                products.accumulate(d, total, k, left, lhs, products.operand(d, (k, n), right, 0, kinds))
             if d.scope.can_jump:
                 jump(d)
-            statements(d, d.pick(0, 0, 0, 1))
+            statements(d, 0 if is_plain else d.pick(0, 0, 0, 1))
     for total in totals:
-        products.finish(d, total)
+        products.finish(d, total, 1 if is_plain else 0.5)
