@@ -14,9 +14,12 @@
 // CHECK:      "tile.put"(%[[RING]])
 // CHECK-NOT:  %arg0
 // CHECK:      } {tile.warps = 4
-func.func @another_warp_stores(%out: !out {tile.aligned}, %i: i64, %n: i64) {
+func.func @another_warp_stores(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
-  scf.execute_region no_inline { scf.yield } {tile.warps = 1}
+  scf.execute_region no_inline {
+    "tile.clear"(%other) : (!out) -> ()
+    scf.yield
+  } {tile.warps = 1}
   scf.execute_region no_inline {
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
@@ -37,9 +40,12 @@ func.func @another_warp_stores(%out: !out {tile.aligned}, %i: i64, %n: i64) {
 // Another warp's store would not be ordered with this access.
 // CHECK-LABEL: @the_tensor_is_also_cleared
 // CHECK-NOT: tile.ring
-func.func @the_tensor_is_also_cleared(%out: !out {tile.aligned}, %i: i64, %n: i64) {
+func.func @the_tensor_is_also_cleared(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
-  scf.execute_region no_inline { scf.yield } {tile.warps = 1}
+  scf.execute_region no_inline {
+    "tile.clear"(%other) : (!out) -> ()
+    scf.yield
+  } {tile.warps = 1}
   scf.execute_region no_inline {
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32

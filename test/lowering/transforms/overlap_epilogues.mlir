@@ -18,9 +18,12 @@
 // CHECK-NEXT:     "tile.add"(%[[KEPT]], %[[PRODUCT]])
 // CHECK:      scf.if
 // CHECK-NEXT:   "tile.cast"(%[[LAST]])
-func.func @beside_the_next_product(%out: !out {tile.aligned}, %i: i64, %n: i64) {
+func.func @beside_the_next_product(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
-  scf.execute_region no_inline { scf.yield } {tile.warps = 1}
+  scf.execute_region no_inline {
+    "tile.clear"(%other) : (!out) -> ()
+    scf.yield
+  } {tile.warps = 1}
   scf.execute_region no_inline {
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
@@ -42,9 +45,12 @@ func.func @beside_the_next_product(%out: !out {tile.aligned}, %i: i64, %n: i64) 
 // The next product needs the total's registers.
 // CHECK-LABEL: @products_add_in_place
 // CHECK-NOT: scf.if
-func.func @products_add_in_place(%out: !out {tile.aligned}, %i: i64, %n: i64) {
+func.func @products_add_in_place(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
-  scf.execute_region no_inline { scf.yield } {tile.warps = 1}
+  scf.execute_region no_inline {
+    "tile.clear"(%other) : (!out) -> ()
+    scf.yield
+  } {tile.warps = 1}
   scf.execute_region no_inline {
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
