@@ -1,4 +1,7 @@
-"""Settings for every test: reproducible property tests, and GPU tests that skip without a GPU."""
+"""Settings for every test: reproducible property tests, no disk cache, and GPU tests that skip without a GPU."""
+
+import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +19,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Every test really compiles, and none can reach the user's cache. Those of the cache turn on one of their own.
+    unused = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
+    config.add_cleanup(unused.cleanup)
+    os.environ.update(TILEWRIGHT_CACHE_DIR=unused.name, TILEWRIGHT_CACHE_MIB="0")
     if config.getoption("--require-gpu") and not _has_gpu():
         raise pytest.UsageError(f"--require-gpu {NO_GPU}; `make test` runs everything else")
 

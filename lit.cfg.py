@@ -41,6 +41,8 @@ if has_gpu():
 sources = [str(root / folder) for folder in ("python", "dialect", "lowering")]
 config.environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*sources, os.environ.get("PYTHONPATH")]))
 config.environment["OPENBLAS_NUM_THREADS"] = "1"  # lit already uses every core
+config.environment["TILEWRIGHT_CACHE_DIR"] = str(root / "build" / "lit" / "cache")  # never the user's
+config.environment["TILEWRIGHT_CACHE_MIB"] = "0"  # every test really compiles
 for name in ("GLIBC_TUNABLES", "MALLOC_PERTURB_", "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES"):
     if name in os.environ:
         config.environment[name] = os.environ[name]

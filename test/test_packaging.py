@@ -45,6 +45,7 @@ def test_the_wheel_compiles_a_kernel(pytestconfig, tmp_path):
 
     search_path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
     outside = {"cwd": tmp_path, "env": {"PATH": str(site / "bin"), "PYTHONPATH": search_path}}
+    outside["env"]["TILEWRIGHT_CACHE_DIR"] = str(tmp_path / "cache")
     assert b"--tile-verify" in run("tilewright-opt", "--help", **outside)
     assert b"compile" in run("tilewright", "--help", **outside)
     shutil.copy(root / "examples" / "matmul.py", tmp_path)

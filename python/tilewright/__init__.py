@@ -6,6 +6,7 @@ Importing this package loads neither MLIR nor torch: the functions of the langua
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tilewright._autotune import Config, autotune
 from tilewright._dtypes import (
     bfloat16,
     bool,
@@ -56,13 +57,13 @@ if TYPE_CHECKING:
     from tilewright.language.tiles import arange, concat, cumsum, dot, dot_scaled, full, max, min, sum, zeros
 
 __all__ = [
-    "Built", "CompileError", "Const", "DType", "HazardError", "Kernel", "abs", "arange", "atomic_add", "bfloat16",
-    "block_id", "bool", "cdiv", "ceil", "clamp", "clear", "cluster_rank", "compile_ir", "concat", "copy", "cumsum",
-    "dot", "dot_scaled", "erf", "exp", "exp2", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "floor", "full",
-    "int8", "int16", "int32", "int64", "kernel", "load", "log", "log2", "max", "maximum", "min", "minimum",
-    "multiple_of", "num_blocks", "range", "ring", "role", "rsqrt", "shared", "simulate", "spec", "sqrt",
-    "static_assert", "static_range", "store", "sum", "tanh", "tiles", "uint8", "uint16", "uint32", "uint64", "where",
-    "zeros",
+    "Built", "CompileError", "Config", "Const", "DType", "HazardError", "Kernel", "abs", "arange", "atomic_add",
+    "autotune", "bfloat16", "block_id", "bool", "cdiv", "ceil", "clamp", "clear", "cluster_rank", "compile_ir",
+    "concat", "copy", "cumsum", "dot", "dot_scaled", "erf", "exp", "exp2", "float8_e4m3fn", "float8_e5m2", "float16",
+    "float32", "floor", "full", "int8", "int16", "int32", "int64", "kernel", "load", "log", "log2", "max", "maximum",
+    "min", "minimum", "multiple_of", "num_blocks", "range", "ring", "role", "rsqrt", "shared", "simulate", "spec",
+    "sqrt", "static_assert", "static_range", "store", "sum", "tanh", "tiles", "uint8", "uint16", "uint32", "uint64",
+    "where", "zeros",
 ]  # fmt: skip
 
 _SUBPACKAGES = ("ops", "sim")

@@ -1,8 +1,10 @@
 """Drives the front end and the lowering. Importing this loads MLIR."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 
 from mlir import ir
@@ -10,27 +12,41 @@ from mlir import ir
 from tilewright.language.translation import translate
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
+from tilewright_dialect.errors import UNKNOWN_LINE, SourceLine
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
-from tilewright_lowering import pipeline
-from tilewright_lowering.interface import Options, Parameter
+from tilewright_lowering.interface import Compiled, Options, Parameter
+from tilewright_lowering.parsing import parse
+
+# Threads take turns in the compiler. They lose nothing by it, since it holds the GIL.
+_turn = threading.RLock()
+os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
-def _program(module: ir.Module, options: Options) -> Program:
-    text = module.operation.get_asm(enable_debug_info=True)
-    # Noted first, as compiling consumes the module. It also refuses any other number of kernels than one.
+@dataclass(frozen=True)
+class Source:
+    """A variant as the front end leaves it. The lowering sees `exact_text` and `options`, and nothing else."""
+
+    name: str
+    where: SourceLine
+    text: str
+    exact_text: str  # in MLIR's generic form, which also keeps the locations of a loop's arguments
+    options: Options
+    constants: Mapping[str, object] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+
+Lower = Callable[[Source], Compiled]
+
+
+def _source(module: ir.Module, options: Options) -> Source:
     found = [(kernel.name, source_lines(kernel.operation.location)[0]) for kernel in Kernel.all_in(module.operation)]
-    compiled = pipeline.compile_module(module, options)
-
-    @functools.cache
-    def ir_at(stage: str) -> str:
-        return text if stage == "tile" else pipeline.ir_at(text, options, stage)
-
-    ((name, where),) = found
-    return Program(name, compiled, options.target, where, ir_at, is_debug=options.wait_timeout)
+    name, where = found[0] if found else ("", UNKNOWN_LINE)  # the lowering refuses any other number than one
+    printed = functools.partial(module.operation.get_asm, enable_debug_info=True)
+    return Source(name, where, printed(), printed(print_generic_op_form=True), options)
 
 
-def from_function(
+def translated(
     function: FunctionType,
     lines: list[str],
     parameters: Sequence[Parameter],
@@ -38,14 +54,41 @@ def from_function(
     aliases: Mapping[str, str],
     kernel_options: KernelOptions,
     options: Options,
-) -> Program:
+) -> Source:
     attributes = {name: getattr(kernel_options, name) for name in ("warps", "cluster", "pdl")}
-    module = translate(function, lines, parameters, constants, aliases, attributes)
-    return replace(_program(module, options), name=function.__name__, constants=constants, aliases=aliases)
+    with _turn:
+        source = _source(translate(function, lines, parameters, constants, aliases, attributes), options)
+    return replace(source, name=function.__name__, constants=constants, aliases=aliases)
+
+
+def lower_text(text: str, options: Options) -> Compiled:
+    from tilewright_lowering import pipeline
+
+    with _turn:
+        return pipeline.compile_module(parse(text), options)
+
+
+def program_for(source: Source, lower: Lower | None = None) -> Program:
+    """`lower` stands in for `lower_text`, to do the work elsewhere."""
+    compiled = lower(source) if lower else lower_text(source.exact_text, source.options)
+
+    @functools.cache
+    def ir_at(stage: str) -> str:
+        if stage == "tile":
+            return source.text
+        from tilewright_lowering import pipeline
+
+        with _turn:
+            return pipeline.ir_at(source.exact_text, source.options, stage)
+
+    target, is_debug = source.options.target, source.options.wait_timeout
+    return Program(source.name, compiled, target, source.where, ir_at, source.constants, source.aliases, is_debug)
 
 
 def from_text(text: str, name: str, options: Options) -> Program:
-    program = _program(pipeline.parse(text, name), options)
+    with _turn:
+        source = _source(parse(text, name), options)
+    program = program_for(source)
     parameters = program.compiled.parameters
     if len({parameter.name for parameter in parameters}) < len(parameters):  # a launch finds them by name
         numbered = tuple(replace(each, name=f"{each.name}_{index}") for index, each in enumerate(parameters))

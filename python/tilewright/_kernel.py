@@ -5,7 +5,7 @@ import inspect
 import linecache
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from tilewright.language.host import Const
 from tilewright.runtime import aliasing, devices, simulation
@@ -20,6 +20,9 @@ from tilewright.runtime.signature import Signature
 from tilewright_dialect.errors import CompileError, SourceLine
 from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Options
+
+if TYPE_CHECKING:
+    from tilewright._compiler import Lower, Source
 
 
 def _lowering_options(options: KernelOptions, default: Callable[[], Target]) -> Options:
@@ -37,6 +40,19 @@ def _is_const(annotation: object, namespace: Mapping[str, object]) -> bool:
 
 def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:
     return aliasing.identical_to_earlier({name: each for name, each in arguments.items() if isinstance(each, Array)})
+
+
+class _Variant:
+    def __init__(self, source: "Source") -> None:
+        self.source = source
+        self._programs: list[Program] = []  # threads that race to compile it all go on with the first
+
+    def program(self, lower: "Lower | None") -> Program:
+        if not self._programs:
+            from tilewright import _compiler
+
+            self._programs.append(_compiler.program_for(self.source, lower))
+        return self._programs[0]
 
 
 class Kernel(Launchable):
@@ -69,7 +85,7 @@ class Kernel(Launchable):
         # Read now: by the first call the file may have been edited.
         linecache.checkcache(code.co_filename)
         self._lines = linecache.getlines(code.co_filename, function.__globals__)
-        self._programs: dict[Hashable, Program] = {}
+        self._variants: dict[Hashable, _Variant] = {}
         self._built: dict[Hashable, Built] = {}
 
     def options(self, **changes: Any) -> Self:
@@ -78,8 +94,7 @@ class Kernel(Launchable):
 
     def compile(self, /, *args: object, **kwargs: object) -> Built:
         """Compiles for these arguments without launching. It needs no GPU, and a tensor may be a `tw.spec`."""
-        bound = self._signature.bind(args, kwargs)
-        arguments = {name: describe(what, bound[name]) for name, what in self._run_time}
+        bound, arguments = self._bind(args, kwargs)
         program = self._program(bound, arguments, lambda: devices.default_target(arrays_among(arguments)))
         key = program, self._options.stream
         return self._built.get(key) or self._built.setdefault(key, Built(program, self._signature, self._options))
@@ -87,11 +102,16 @@ class Kernel(Launchable):
     def __repr__(self) -> str:
         return f"<tw.kernel {self._signature.kernel}>"
 
-    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+    def _bind(
+        self, args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> tuple[dict[str, object], dict[str, Argument]]:
         bound = self._signature.bind(args, kwargs)
-        arguments = {name: describe(what, bound[name]) for name, what in self._run_time}
+        return bound, {name: describe(what, bound[name]) for name, what in self._run_time}
+
+    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object], lower: "Lower | None" = None) -> Checked:
+        bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
-        program = self._program(bound, arguments, lambda: destination.target)
+        program = self._program(bound, arguments, lambda: destination.target, lower)
         for name, other in program.aliases.items():
             if isinstance(array := arguments[name], Array) and array.writable:
                 arguments[other] = array  # a read-only view of a writable array is no obstacle
@@ -101,32 +121,43 @@ class Kernel(Launchable):
         return tuple([key_of(what, bound[name]) for name, what in self._constant])
 
     def _program(
-        self, bound: Mapping[str, object], arguments: Mapping[str, Argument], default: Callable[[], Target]
+        self,
+        bound: Mapping[str, object],
+        arguments: Mapping[str, Argument],
+        default: Callable[[], Target],
+        lower: "Lower | None" = None,
     ) -> Program:
         """Compiled code takes its tensors to be distinct, so one that is written under two names is made one."""
         options = _lowering_options(self._options, default)
-        program = self._variant(bound, arguments, {}, options)
+        program = self._variant(bound, arguments, {}, options).program(lower)
         identical = _identical(arguments)
         written = {identical.get(each.name, each.name) for each in program.compiled.parameters if each.written}
         aliases = {name: other for name, other in identical.items() if other in written}
-        return self._variant(bound, arguments, aliases, options) if aliases else program
+        return self._variant(bound, arguments, aliases, options).program(lower) if aliases else program
+
+    def _source(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> "Source":
+        """What the front end makes of a launch, taking its tensors to be distinct."""
+        bound, arguments = self._bind(args, kwargs)
+        destination = devices.destination(arrays_among(arguments))
+        return self._variant(bound, arguments, {}, _lowering_options(self._options, lambda: destination.target)).source
 
     def _variant(
         self, bound: Mapping[str, object], arguments: Mapping[str, Argument], aliases: dict[str, str], options: Options
-    ) -> Program:
+    ) -> _Variant:
         absent = {name: None for name, argument in arguments.items() if argument is None}
         parameters = tuple(
             parameter_for(name, a) for name, a in arguments.items() if a is not None and name not in aliases
         )
         key = (options, self._options.code_key[1:], self._constants_key(bound), parameters, *aliases.items())
-        if key not in self._programs:
+        if key not in self._variants:
             from tilewright import _compiler
 
             constants = {name: normalised(bound[name]) for name, _ in self._constant} | absent
-            self._programs[key] = _compiler.from_function(
+            source = _compiler.translated(
                 self.__tilewright_function__, self._lines, parameters, constants, aliases, self._options, options
             )
-        return self._programs[key]
+            self._variants.setdefault(key, _Variant(source))
+        return self._variants[key]
 
 
 @overload

@@ -12,7 +12,7 @@ from cuda.bindings import driver as cu
 from tilewright.runtime import assembler, devices, driver
 
 OK = cu.CUresult.CUDA_SUCCESS
-ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448}
+ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "SIZE": 1024}
 
 
 class FakeDriver:
@@ -21,13 +21,16 @@ class FakeDriver:
     def __init__(self):
         self.contexts, self.launches, self.maps = [0], [], []
         self.launch_status = self.map_status = OK
+        self.card, self.attributes, self.capture = b"Stand-in", dict(ATTRIBUTES), 0
+        self.memory, self.clock = {}, 0.0  # its memory is the host's, and its clock is in microseconds
+        self.run = lambda launch: 1.0  # does what a launch would, and says how long that took
 
     def __getattr__(self, name):
         answers = {
             "cuInit": lambda flags: (OK,),
             "cuDeviceGetCount": lambda: (OK, 2),
             "cuDeviceGet": lambda ordinal: (OK, ordinal),
-            "cuDeviceGetAttribute": lambda attribute, device: (OK, ATTRIBUTES[attribute.name.rpartition("_")[2]]),
+            "cuDeviceGetAttribute": lambda attribute, device: (OK, self.attributes[attribute.name.split("_")[-1]]),
             "cuDevicePrimaryCtxRetain": lambda device: (OK, device + 1),
             "cuCtxGetCurrent": lambda: (OK, self.contexts[-1]),
             "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
@@ -38,8 +41,24 @@ class FakeDriver:
             "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda function, threads, shared: (OK, 3),
             "cuOccupancyMaxActiveClusters": lambda function, configuration: (OK, 60),
             "cuGetErrorString": lambda status: (OK, b"as the driver puts it"),
+            "cuDeviceGetName": lambda length, device: (OK, self.card + b"\0   "),
+            "cuCtxSynchronize": lambda: (OK,),
+            "cuStreamIsCapturing": lambda stream: (OK, cu.CUstreamCaptureStatus(self.capture)),
+            "cuMemFree": lambda address: (self.memory.pop(address) and OK,),
+            "cuMemcpyDtoDAsync": lambda to, source, size, stream: (ctypes.memmove(to, source, size) and OK,),
+            "cuMemsetD8Async": lambda to, byte, size, stream: (ctypes.memset(to, byte, size) and OK,),
+            "cuEventCreate": lambda flags: (OK, SimpleNamespace()),
+            "cuEventRecord": lambda event, stream: (vars(event).update(time=self.clock, stream=int(stream)) or OK,),
+            "cuEventSynchronize": lambda event: (OK,),
+            "cuEventElapsedTime": lambda start, end: (OK, (end.time - start.time) / 1000),
+            "cuEventDestroy": lambda event: (OK,),
         }
         return answers.get(name) or getattr(cu, name)
+
+    def cuMemAlloc(self, size):
+        buffer = ctypes.create_string_buffer(size)
+        self.memory[ctypes.addressof(buffer)] = buffer
+        return OK, ctypes.addressof(buffer)
 
     def cuTensorMapEncodeTiled(self, dtype, rank, address, extents, strides, box, *rest):
         self.maps.append((address, *([int(n) for n in numbers] for numbers in (extents, strides, box))))
@@ -62,6 +81,7 @@ class FakeDriver:
                 values=[ctypes.string_at(*pair) for pair in zip(pointers, sizes, strict=True)],
             )
         )
+        self.clock += self.run(self.launches[-1])
         return (self.launch_status,)
 
 
@@ -73,3 +93,11 @@ def fake(monkeypatch):
     monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)
     monkeypatch.setattr(assembler, "assemble", lambda ptx, *_, **__: assembler.Assembly(ptx.encode(), 0, 0))
     return fake
+
+
+@pytest.fixture
+def cache(monkeypatch, tmp_path):
+    """An empty disk cache, turned on."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("TILEWRIGHT_CACHE_MIB")
+    return tmp_path / "cache"

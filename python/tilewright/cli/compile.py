@@ -14,6 +14,7 @@ from typing import TypeVar
 import click
 
 import tilewright as tw
+from tilewright._autotune import Tuned
 from tilewright_dialect.dtypes import DTYPES, FLOAT8_E4M3, FLOAT8_E5M2
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.interface import STAGES
@@ -102,7 +103,8 @@ def _load(path: Path) -> ModuleType:
 
 
 def _find_kernel(module: ModuleType, path: Path, name: str | None) -> tw.Kernel:
-    kernels = {key: value for key, value in vars(module).items() if isinstance(value, tw.Kernel)}
+    untuned = {key: value.kernel if isinstance(value, Tuned) else value for key, value in vars(module).items()}
+    kernels = {key: value for key, value in untuned.items() if isinstance(value, tw.Kernel)}
     if not kernels:
         raise click.ClickException(f"{path} has no kernel; decorate a top-level function with @tw.kernel")
     if name is None and len(kernels) == 1:

@@ -30,7 +30,8 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     return sum(n for n in reaches if n < 0), sum(n for n in reaches if n > 0) + 1
 
 
-def _span(array: Array) -> tuple[int, int]:
+def span(array: Array) -> tuple[int, int]:
+    """The address of the first byte in memory, and of the one after the last."""
     size, (low, high) = array.dtype.itemsize, _reach(array.shape, array.strides)
     return array.address + low * size, array.address + high * size
 
@@ -47,7 +48,7 @@ def _may_share(a: Any, b: Any) -> bool:
 def share_elements(a: Array, b: Array) -> bool:
     if a.is_empty or b.is_empty:
         return False
-    (a_low, a_high), (b_low, b_high) = _span(a), _span(b)
+    (a_low, a_high), (b_low, b_high) = span(a), span(b)
     return a_low < b_high and b_low < a_high and _may_share(a.as_numpy(), b.as_numpy())
 
 

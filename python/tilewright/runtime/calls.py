@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.runtime import abi, aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, Scalar
 from tilewright.runtime.program import Program
 from tilewright_lowering.interface import Parameter
+
+if TYPE_CHECKING:
+    from tilewright.runtime import driver
 
 _LARGEST_FLOAT = int(sys.float_info.max)
 
@@ -84,10 +87,17 @@ class Call:
         if simulated := simulation.active():
             simulated.launch(program.name, program.compiled, extents, passed)
             return
+        self.packed().run(extents, devices.chosen_stream(self.device, stream))
+
+    def packed(self) -> "driver.Launch":
+        """The call as the driver takes it."""
         from tilewright.runtime import driver
 
-        function = program.loaded_on(self.device)
-        launch = function.new_launch(
-            abi.entry_arguments(program.compiled, passed, driver.tensor_map, abi.pointer_bytes)
+        function, passed = self.program.loaded_on(self.device), list(self._passed.values())
+        return function.new_launch(
+            abi.entry_arguments(self.program.compiled, passed, driver.tensor_map, abi.pointer_bytes)
         )
-        launch.run(extents, devices.stream_source()(self.device) if stream is None else stream)
+
+    @property
+    def written(self) -> list[Array]:
+        return [self._passed[each.name] for each in self.program.compiled.parameters if each.written]

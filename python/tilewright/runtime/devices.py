@@ -77,3 +77,7 @@ def stream_source() -> Callable[[int], int]:
     """A quick function from a device to the caller's current stream on it."""
     torch = sys.modules.get("torch")
     return torch._C._cuda_getCurrentRawStream if torch and torch.cuda.is_initialized() else lambda device: 0
+
+
+def chosen_stream(device: int, option: int | None) -> int:
+    return stream_source()(device) if option is None else option

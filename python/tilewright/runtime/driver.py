@@ -1,11 +1,12 @@
 """Every call to the CUDA driver. Importing this is slow, and so is left until a GPU is needed."""
 
 import array
+import contextlib
 import ctypes
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from cuda.bindings import driver as cu
@@ -62,6 +63,14 @@ class Device:
         return _checked(cu.cuDeviceGetAttribute, attribute, self._handle)
 
     @functools.cached_property
+    def name(self) -> str:
+        return _checked(cu.cuDeviceGetName, 256, self._handle).partition(b"\0")[0].decode(errors="replace").strip()
+
+    @functools.cached_property
+    def l2_bytes(self) -> int:
+        return self._attribute("L2_CACHE_SIZE")
+
+    @functools.cached_property
     def context(self) -> tuple[Any, int]:
         context = _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
         return context, int(context)
@@ -80,6 +89,58 @@ class Device:
 
 
 device = functools.cache(Device)
+
+
+class Queue:
+    """A stream. This and the four functions below act in the current context, so they belong in `Device.within`."""
+
+    def __init__(self, stream: int) -> None:
+        self._stream = cu.CUstream(stream)
+
+    def is_capturing(self) -> bool:
+        return _checked(cu.cuStreamIsCapturing, self._stream) != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        _checked(cu.cuMemcpyDtoDAsync, destination, source, size, self._stream)
+
+    def clear(self, address: int, size: int) -> None:
+        _checked(cu.cuMemsetD8Async, address, 0, size, self._stream)
+
+    def record(self, event: Any) -> None:
+        _checked(cu.cuEventRecord, event, self._stream)
+
+
+def synchronize() -> None:
+    _checked(cu.cuCtxSynchronize)
+
+
+@contextlib.contextmanager
+def memory(size: int) -> Iterator[int]:
+    status, address = cu.cuMemAlloc(size)
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError(f"the GPU has no room for {size >> 20} MiB more; free some, as with torch.cuda.empty_cache()")
+    if status != _SUCCESS:
+        raise _failure("cuMemAlloc", status)
+    try:
+        yield int(address)
+    finally:
+        cu.cuMemFree(address)
+
+
+@contextlib.contextmanager
+def event(*, timed: bool) -> Iterator[Any]:
+    flags = cu.CUevent_flags.CU_EVENT_DEFAULT if timed else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+    made = _checked(cu.cuEventCreate, int(flags))
+    try:
+        yield made
+    finally:
+        cu.cuEventDestroy(made)
+
+
+def microseconds_between(start: Any, end: Any) -> float:
+    """Waits for `end`."""
+    _checked(cu.cuEventSynchronize, end)
+    return 1000 * _checked(cu.cuEventElapsedTime, start, end)
 
 
 @functools.lru_cache(maxsize=256)

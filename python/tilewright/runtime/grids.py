@@ -13,6 +13,10 @@ NO_GRID: Any = object()
 _LIMITS = ((1 << 31) - 1, 65535, 65535)
 
 
+class GridError(ValueError):
+    """The hardware has no such grid."""
+
+
 class Constants(dict[str, object]):
     """A kernel's constants, as items and as attributes."""
 
@@ -82,9 +86,9 @@ class Grids:
     def _check(self, grid: Triple) -> None:
         (x, y, z), cluster = grid, self._cluster
         if not (0 <= x <= _LIMITS[0] and 0 <= y <= _LIMITS[1] and 0 <= z <= _LIMITS[2]):
-            raise ValueError(f"the grid is {grid}, and its extents run from 0 to {_LIMITS}; put the longest axis first")
+            raise GridError(f"the grid is {grid}, and its extents run from 0 to {_LIMITS}; put the longest axis first")
         if (x % cluster[0] or y % cluster[1] or z % cluster[2]) and 0 not in grid:
-            raise ValueError(f"the grid {grid} is not a whole number of clusters of {cluster}; round it up")
+            raise GridError(f"the grid {grid} is not a whole number of clusters of {cluster}; round it up")
 
     @functools.cached_property
     def _persistent(self) -> Triple:

@@ -12,6 +12,10 @@ from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled
 
 
+class TooLarge(ValueError):
+    """The kernel fits its target, and not this GPU."""
+
+
 @dataclass(eq=False)
 class Program:
     name: str
@@ -51,7 +55,7 @@ class Program:
                 "leave target= out, or run it inside `with tw.simulate():`"
             )
         if self.compiled.shared_bytes > device.shared_bytes:
-            raise ValueError(
+            raise TooLarge(
                 f"{self.name} needs {self.compiled.shared_bytes} bytes of shared memory, and {card} with "
                 f"{device.shared_bytes} for a block; use smaller tiles or fewer stages"
             )
