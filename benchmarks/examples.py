@@ -3,10 +3,11 @@
 import argparse
 import runpy
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
+from results import Result, floor
 from timing import Runs, median_seconds
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import rms_norm, scaled_dot_product_attention
@@ -14,8 +15,10 @@ from torch.nn.functional import rms_norm, scaled_dot_product_attention
 EXAMPLES = Path(__file__).parents[1] / "examples"
 BACK_ENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 OURS = "Tilewright"
+LENGTHS = 4096, 8192, 16384
 
 
+@cache
 def example(name: str) -> Callable[..., None]:
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
 
@@ -29,45 +32,39 @@ def random(*shape: int) -> torch.Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
 
-def time_attention(rounds: int) -> None:
-    print(
-        f"| Causal attention, head 128 | {OURS} | {' | '.join(BACK_ENDS)} | Ratio to the fastest |\n" + "|---" * 5 + "|"
-    )
-    attention = example("attention")
-    for length in (4096, 8192, 16384):
-        q, k, v, out = random(4, 1, heads := 262144 // length, length, 128)
+def attention(length: int, rounds: int) -> Result:
+    q, k, v, out = random(4, 1, heads := 262144 // length, length, 128)
 
-        def torch_on(back_end: SDPBackend, *operands: torch.Tensor) -> torch.Tensor:
-            with sdpa_kernel(back_end):
-                return scaled_dot_product_attention(*operands, is_causal=True)
+    def torch_on(back_end: SDPBackend) -> torch.Tensor:
+        with sdpa_kernel(back_end):
+            return scaled_dot_product_attention(q, k, v, is_causal=True)
 
-        runs: Runs = {name: partial(torch_on, back_end, q, k, v) for name, back_end in BACK_ENDS.items()}
-        runs[OURS] = partial(attention, q[0], k[0], v[0], out[0])
-        runs[OURS]()
-        check("attention", out, runs["FlashAttention-2"]())
-        rates = {name: 2e-12 * heads * length**2 * 128 / time for name, time in median_seconds(runs, rounds).items()}
-        cells = " | ".join(f"{rates[name]:.0f}" for name in (OURS, *BACK_ENDS))
-        print(
-            f"| {heads} heads of {length} | {cells} | {rates[OURS] / max(map(rates.get, BACK_ENDS)):.2f} |", flush=True
-        )
+    runs: Runs = {name: partial(torch_on, back_end) for name, back_end in BACK_ENDS.items()}
+    runs[OURS] = partial(example("attention"), q[0], k[0], v[0], out[0])
+    runs[OURS]()
+    check("attention", out, runs["FlashAttention-2"]())
+    seconds, flops = median_seconds(runs, rounds), 2 * heads * length**2 * 128
+    rates = " | ".join(f"{1e-12 * flops / seconds[name]:.0f}" for name in (OURS, *BACK_ENDS))
+    ours = seconds.pop(OURS)
+    print(f"| {heads} heads of {length} | {rates} | {min(seconds.values()) / ours:.2f} |", flush=True)
+    return Result(ours, seconds, floor(4 * out.nbytes, flops))
 
 
-def time_rows(rounds: int) -> None:
-    print(f"| Rows, columns | {OURS} | torch | Copy | Ratio to the copy |\n" + "|---" * 5 + "|")
+def rows(name: str, rounds: int) -> Result:
     x, out, weight = random(16384, 7168), random(16384, 7168), random(7168)
-    turned = out.view(x.T.shape)
-    cases = {
+    arguments, peer = {
         "softmax": ((x, out), partial(torch.softmax, x, 1)),
         "rms_norm": ((x, weight, out), partial(rms_norm, x, weight.shape, weight, 1e-6)),
-        "transpose": ((x, turned), x.T.contiguous),
-    }
-    for name, (arguments, peer) in cases.items():
-        runs: Runs = {OURS: partial(example(name), *arguments), "torch": peer, "copy": partial(out.copy_, x)}
-        runs[OURS]()
-        check(name, arguments[-1], peer())
-        rates = [2e-9 * x.nbytes / time for time in median_seconds(runs, rounds).values()]
-        cells = " | ".join(f"{rate:.0f}" for rate in rates)
-        print(f"| {name}: {len(x)}, {x.shape[1]} | {cells} | {rates[0] / rates[2]:.2f} |", flush=True)
+        "transpose": ((x, out.view(x.T.shape)), x.T.contiguous),
+    }[name]
+    runs: Runs = {OURS: partial(example(name), *arguments), "torch": peer, "copy": partial(out.copy_, x)}
+    runs[OURS]()
+    check(name, arguments[-1], peer())
+    seconds = median_seconds(runs, rounds)
+    rates = " | ".join(f"{2e-9 * x.nbytes / time:.0f}" for time in seconds.values())
+    ours = seconds.pop(OURS)
+    print(f"| {name}: {len(x)}, {x.shape[1]} | {rates} | {seconds['copy'] / ours:.2f} |", flush=True)
+    return Result(ours, seconds, floor(2 * x.nbytes))
 
 
 def main() -> None:
@@ -77,9 +74,12 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU, and a build of torch with CUDA")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, bfloat16, medians of {rounds}\n\nTFLOP/s:\n")
-    time_attention(rounds)
-    print("\nGB/s:\n")
-    time_rows(rounds)
+    print(f"| Causal attention, head 128 | {OURS} | {' | '.join(BACK_ENDS)} | Ratio to the fastest |\n{'|---' * 5}|")
+    for length in LENGTHS:
+        attention(length, rounds)
+    print(f"\nGB/s:\n\n| Rows, columns | {OURS} | torch | Copy | Ratio to the copy |\n{'|---' * 5}|")
+    for name in ("softmax", "rms_norm", "transpose"):
+        rows(name, rounds)
 
 
 if __name__ == "__main__":

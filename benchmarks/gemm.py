@@ -5,25 +5,33 @@ is checked first, and the medians of device time are reported. A peer that is no
 """
 
 import functools
+import importlib.util
+import os
+import runpy
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import torch
-from gemm_cases import Case, exact, main, operand, runs_of
+from gemm_cases import OURS, Case, exact, main, operand, products, runs_of
+from results import Result
 
 SHAPES = [(4096, 24576, 1536), (4096, 32768, 512), (4096, 7168, 16384), (4096, 4096, 7168), (4096, 7168, 2048)]
 WEIGHTS = [(2112, 7168), (576, 7168), *(shape[1:] for shape in SHAPES)]
 
+SHORT_SOURCE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fp8_gemm_short.py"))["fp8_gemm_short"]
+
 FIRST_CALL = """
-import time, torch
+import importlib, sys, time, torch
 a, b = (torch.zeros(rows, 2048, device="cuda").to(torch.float8_e4m3fn) for rows in (4096, 7168))
 a_scales, b_scales = torch.ones(16, 4096, device="cuda").t(), torch.ones(56, 16, device="cuda")
 out = torch.empty(4096, 7168, dtype=torch.bfloat16, device="cuda")
 torch.cuda.synchronize()
 start = time.perf_counter()
-import tilewright
-tilewright.ops.fp8_gemm_nt((a, a_scales), (b, b_scales), out)
+importlib.import_module(sys.argv[1]).fp8_gemm_nt((a, a_scales), (b, b_scales), out)
 torch.cuda.synchronize()
 print(time.perf_counter() - start)
 """
@@ -34,13 +42,20 @@ def fp8(m: int, n: int, k: int, row_major: bool = False) -> Case:
     runs = runs_of("fp8_gemm_nt", (a[0], a[1].contiguous()) if row_major else a, b, d, compiled_dims="nk")
     if torch.cuda.get_device_capability() == (9, 0) and m % 4 == 0 and n % 128 == 0 and k % 512 == 0:
         runs["cuBLAS"] = lambda: torch._scaled_mm(a[0], b[0].t(), a[1], b[1].t(), out_dtype=d.dtype, out=d)
-    return Case(f"FP8{', row-major scales' * row_major}", 2 * m * n * k, runs, d, lambda: exact(a) @ exact(b).T)
+    return Case(f"FP8{', row-major scales' * row_major}", products(m, n, k, 1), runs, d, lambda: exact(a) @ exact(b).T)
+
+
+def short_source(m: int, n: int, k: int) -> Case:
+    a, b, d = operand((m, k), 1), operand((n, k), 128), torch.empty(m, n, dtype=torch.bfloat16, device="cuda")
+    runs = runs_of("fp8_gemm_nt", a, b, d, compiled_dims="nk") | {OURS: functools.partial(SHORT_SOURCE, *a, *b, d)}
+    return Case("FP8, short source", products(m, n, k, 1), runs, d, lambda: exact(a) @ exact(b).T)
 
 
 def weight_gradient(m: int, n: int, k: int) -> Case:
     a, b, d = operand((m, k), 1), operand((n, k), 1), torch.empty(m, n, device="cuda")
     runs = runs_of("fp8_gemm_nt", a, b, d, c=d, recipe=(1, 1, 128), compiled_dims="mn")
-    return Case("FP8, (1, 1, 128), adding", 2 * m * n * k, runs, d, lambda: exact(a) @ exact(b).T + 1, initial=1)
+    work = products(m, n, k, 1, output_size=8)
+    return Case("FP8, (1, 1, 128), adding", work, runs, d, lambda: exact(a) @ exact(b).T + 1, initial=1)
 
 
 def bf16(m: int, n: int, k: int, sides: str = "nt") -> Case:
@@ -48,12 +63,22 @@ def bf16(m: int, n: int, k: int, sides: str = "nt") -> Case:
     left, right, d = a if sides[0] == "n" else a.T, b if sides[1] == "n" else b.T, a.new_empty(m, n)
     runs = runs_of(f"bf16_gemm_{sides}", a, b, d, compiled_dims="nk")
     runs["cuBLAS"] = lambda: torch.mm(left, right, out=d)
-    return Case(f"bf16 {sides}", 2 * m * n * k, runs, d, lambda: left.float() @ right.float())
+    return Case(f"bf16 {sides}", products(m, n, k, 2), runs, d, lambda: left.float() @ right.float())
 
 
-def first_call() -> None:
-    seconds = [float(subprocess.check_output([sys.executable, "-c", FIRST_CALL])) for _ in range(3)]
-    print(f"First call in a new process, with imports and compilation: {', '.join(f'{t:.2f}' for t in seconds)} s")
+def first_call(rounds: int = 3) -> Result:
+    """In a new process that has torch and its tensors, with an empty disk cache: imports, compiling and one run."""
+
+    def seconds(module: str) -> float:
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | {"TILEWRIGHT_CACHE_DIR": empty, "DG_JIT_CACHE_DIR": empty}
+            return float(subprocess.check_output([sys.executable, "-c", FIRST_CALL, module], env=environment))
+
+    modules = {OURS: "tilewright.ops"} | ({"DeepGEMM": "deep_gemm"} if importlib.util.find_spec("deep_gemm") else {})
+    medians = {name: statistics.median(seconds(module) for _ in range(rounds)) for name, module in modules.items()}
+    for name, median in medians.items():
+        print(f"First call of {name}: {median:.2f} s", flush=True)
+    return Result(medians.pop(OURS), medians)
 
 
 def host_time(calls: int = 500) -> None:
@@ -70,6 +95,7 @@ def host_time(calls: int = 500) -> None:
 
 SUITES = {
     "large": [(fp8, shape) for shape in SHAPES],
+    "short": [(short_source, shape) for shape in SHAPES],
     "waves": [(fp8, (4096, n, k)) for n, k in WEIGHTS[:2]],
     "small": [(fp8, (m, n, k)) for m in (1, 16, 64, 128) for n, k in WEIGHTS],
     "scales": [

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from results import Result, floor
 from timing import Runs, median_seconds
 
 import tilewright as tw
@@ -17,9 +18,20 @@ OURS, PEERS = "Tilewright", ("DeepGEMM", "cuBLAS")
 TOLERANCE = 3e-3
 
 
+class Work(NamedTuple):
+    flops: int = 0
+    floor: float | None = None
+
+
+def products(m: int, n: int, k: int, itemsize: int, groups: int = 1, output_size: int = 2) -> Work:
+    """`m` rows in all, which share `groups` matrices B."""
+    flops = 2 * m * n * k
+    return Work(flops, floor((m + groups * n) * k * itemsize + m * n * output_size, flops, itemsize))
+
+
 class Case(NamedTuple):
     name: str
-    flops: int
+    work: Work
     runs: Runs
     d: torch.Tensor | None  # None where each run returns its result
     expected: Callable[[], torch.Tensor]  # NaN where the result may be anything
@@ -66,20 +78,21 @@ def checked_error(case: Case, name: str, expected: torch.Tensor) -> float:
     return error
 
 
-def measure(case: Case, shape: tuple[int, ...], rounds: int) -> dict[str, float]:
-    """Prints a row of the table, and gives each peer's time over ours."""
+def measure(case: Case, shape: tuple[int, ...], rounds: int) -> Result:
+    """Prints a row of the table."""
     expected = case.expected()
     errors = {name: checked_error(case, name, expected) for name in case.runs}
     seconds = median_seconds(case.runs, rounds)
     ratios = {name: seconds[name] / seconds[OURS] for name in PEERS if name in seconds}
     cells = [case.name, ", ".join(map(str, shape)), f"{1e6 * seconds[OURS]:.1f}"]
-    cells.append(f"{1e-12 * case.flops / seconds[OURS]:.0f}" if case.flops else "-")
+    flops, least = case.work
+    cells += [f"{1e-12 * flops / seconds[OURS]:.0f}", f"{least / seconds[OURS]:.2f}"] if least else ["-", "-"]
     cells += [f"{1e6 * seconds[name]:.1f} ({ratios[name]:.2f})" if name in ratios else "-" for name in PEERS]
     print(f"| {' | '.join(cells)} | {errors[OURS]:.1e} |", flush=True)
-    return ratios
+    return Result(seconds[OURS], {name: seconds[name] for name in ratios}, least)
 
 
-def main(description: str, axes: str, suites: Suites, others: dict[str, Callable[[], None]]) -> None:
+def main(description: str, axes: str, suites: Suites, others: dict[str, Callable[[], object]]) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--suite", action="append", choices=[*suites, *others], help="by default, all")
     parser.add_argument("--shape", action="append", nargs=axes.count(",") + 1, type=int, help=f"{axes}, for each suite")
@@ -96,8 +109,9 @@ def main(description: str, axes: str, suites: Suites, others: dict[str, Callable
             others[suite]()
             continue
         cases = [(suites[suite][0][0], tuple(shape)) for shape in options.shape] if options.shape else suites[suite]
-        print(f"| {suite} | {axes} | {OURS} | TFLOP/s | {' | '.join(PEERS)} | Relative error |\n" + "|---" * 7 + "|")
-        ratios = [measure(make(*shape), shape, options.rounds) for make, shape in cases]
+        columns = [suite, axes, OURS, "TFLOP/s", "Floor over ours", *PEERS, "Relative error"]
+        print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+        results = [measure(make(*shape), shape, options.rounds) for make, shape in cases]
         for name in PEERS:
-            if found := [each[name] for each in ratios if name in each]:
+            if found := [each.peers[name] / each.ours for each in results if name in each.peers]:
                 print(f"\nTo {name}: geometric mean {statistics.geometric_mean(found):.3f}, least {min(found):.3f}")

@@ -9,7 +9,7 @@ import itertools
 import random
 
 import torch
-from gemm_cases import Case, exact, main, operand, ours, runs_of
+from gemm_cases import Case, Work, exact, main, operand, ours, products, runs_of
 
 MASKED_ROWS = 2048
 
@@ -49,7 +49,9 @@ def contiguous(groups: int, m: int, n: int, k: int, span: int = 128, psum: bool 
         return result
 
     runs = runs_of(f"m_grouped_{kind(span)}_gemm_nt_contiguous", a, b, d, layout, **options)
-    return Case(f"{kind(span)}{', psum' * psum}", 2 * sum(counts) * n * k, runs, d, expected)
+    return Case(
+        f"{kind(span)}{', psum' * psum}", products(sum(counts), n, k, 1 if span else 2, groups), runs, d, expected
+    )
 
 
 def masked(groups: int, m: int, n: int, k: int, span: int = 128) -> Case:
@@ -64,7 +66,7 @@ def masked(groups: int, m: int, n: int, k: int, span: int = 128) -> Case:
         return result
 
     runs = runs_of(f"{kind(span)}_m_grouped_gemm_nt_masked", a, b, d, indices(counts), int(1.2 * m))
-    return Case(kind(span), 2 * sum(counts) * n * k, runs, d, expected)
+    return Case(kind(span), products(sum(counts), n, k, 1 if span else 2, groups), runs, d, expected)
 
 
 def along_k(groups: int, m: int, n: int, k: int, span: int = 1) -> Case:
@@ -80,12 +82,13 @@ def along_k(groups: int, m: int, n: int, k: int, span: int = 1) -> Case:
     def expected() -> torch.Tensor:
         return torch.stack([exact(left) @ exact(right).T for left, right in zip(*parts, strict=True)]) + 1
 
-    return Case(kind(span), 2 * m * n * sum(ks), runs, d, expected, initial=1)
+    work = products(m, n, sum(ks), 1 if span else 2, output_size=8 * groups)
+    return Case(kind(span), work, runs, d, expected, initial=1)
 
 
 def scale_layout(groups: int, m: int, n: int, k: int) -> Case:
     scales = torch.rand(groups, m, k // 128, device="cuda")
-    return Case("scales into columns", 0, runs_of("get_mn_major_tma_aligned_tensor", scales), None, lambda: scales)
+    return Case("scales into columns", Work(), runs_of("get_mn_major_tma_aligned_tensor", scales), None, lambda: scales)
 
 
 def cast(groups: int, m: int, n: int, k: int, block: str = "token") -> Case:
@@ -97,7 +100,7 @@ def cast(groups: int, m: int, n: int, k: int, block: str = "token") -> Case:
         factors = 1 / (blocks.abs().amax((1, 3), keepdim=True) / 448)
         return (blocks * factors).to(torch.float8_e4m3fn).float().view(x.shape)
 
-    return Case(f"cast for each {block}", 0, runs_of(f"per_{block}_cast_to_fp8", x, False), None, expected)
+    return Case(f"cast for each {block}", Work(), runs_of(f"per_{block}_cast_to_fp8", x, False), None, expected)
 
 
 LARGE = [(4, 8192, 6144, 7168), (4, 8192, 4096, 2048), (8, 4096, 7168, 3072), (8, 4096, 4096, 4096)]

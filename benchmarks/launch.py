@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from results import Result
 
 import tilewright as tw
 
@@ -91,12 +92,8 @@ def median_microseconds(runs: dict[tuple[str, str], Callable[[], object]], round
     return {key: statistics.median(each) for key, each in times.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=31)
-    rounds = parser.parse_args().rounds
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU, and a build of torch with CUDA")
+def measure(rounds: int) -> Result:
+    """Prints the table, and gives its first row."""
     count = rounds * (BATCH + 1)
     ours = cases(lambda x, y, out, size, shift: add[BLOCKS](x, y, out, shift, BLOCK=BLOCK), count)
     columns = {"Tilewright": ours | cases_with_tensor_maps(count)}
@@ -110,7 +107,18 @@ def main() -> None:
     print(f"| Three tensors | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
     for row in columns["Tilewright"]:
         cells = [f"{times[row, column]:.1f}" if (row, column) in times else "-" for column in columns]
-        print(f"| {row} | {' | '.join(cells)} |")
+        print(f"| {row} | {' | '.join(cells)} |", flush=True)
+    first = {column: 1e-6 * times["The same call again", column] for column in columns}
+    return Result(first.pop("Tilewright"), first)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=31)
+    rounds = parser.parse_args().rounds
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a GPU, and a build of torch with CUDA")
+    measure(rounds)
 
 
 if __name__ == "__main__":
