@@ -127,7 +127,7 @@ def layer(name: str, model: str, dtype: torch.dtype, tokens: int, rounds: int) -
     seconds, per_expert = median_seconds(runs, rounds), 3 * hidden * width
     moved = len(ids.unique()) * per_expert * dtype.itemsize + 2 * arguments[0].nbytes
     floor = max(2 * ids.numel() * per_expert / RATES[dtype], moved / BANDWIDTH)
-    report(name, seconds, floor, difference(runs["ours"](), theirs(None)), 2e-2 if dtype == E4M3 else 6e-3)
+    report(name, seconds, floor, difference(runs["ours"](), theirs(None)), 6e-3)
 
 
 def cases() -> dict[str, Callable[[int], None]]:

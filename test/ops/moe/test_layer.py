@@ -29,22 +29,28 @@ def test_with_nan_around_every_operand(device, dtype, tokens, kind):
     check(arguments, {name: padded(each) for name, each in scales.items()})
 
 
-@pytest.mark.parametrize(("dtype", "tokens"), [(E4M3, 40), (E4M3, 100), (E4M3, 200), (BF16, 200)])
-def test_taller_and_wider_tiles(device, dtype, tokens):
-    check(*layer_problem(tokens, 512 if tokens == 200 else 256, 128, dtype, "holes"))
+def test_the_largest_tiles(device):
+    check(*layer_problem(160, 512, 128, E4M3, "one expert", experts=3))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [E4M3, BF16])
+@pytest.mark.parametrize("tokens", [40, 100, 5000])
+def test_every_height_of_tile(gpu, allocations, dtype, tokens):
+    check(*layer_problem(tokens, 2048, 384, dtype, "holes"))
 
 
 @pytest.mark.parametrize(("dtype", "hidden", "width"), [(E4M3, 144, 200), (BF16, 131, 36)])
 def test_sizes_that_are_no_multiple_of_a_block(device, dtype, hidden, width):
-    check(*layer_problem(10, hidden, width, dtype))
+    check(*layer_problem(30, hidden, width, dtype))
 
 
 def test_a_nan_token_spoils_no_other(device):
-    arguments, scales = layer_problem(9, 272, 256, E4M3)
+    arguments, scales = layer_problem(19, 272, 256, E4M3)
     arguments[:3], scales = map(padded, arguments[:3]), {name: padded(each) for name, each in scales.items()}
     clean = fused_experts(*arguments, **scales)
     arguments[0][4] = torch.nan
-    out, others = fused_experts(*arguments, **scales), torch.arange(9) != 4
+    out, others = fused_experts(*arguments, **scales), torch.arange(19) != 4
     assert out[4].isnan().all()
     assert_same_bits(out[others], clean[others])
 
@@ -61,14 +67,14 @@ def test_vllms_own_arguments(device):
 
 @pytest.mark.parametrize(("dtype", "activation"), [(torch.float16, "gelu_tanh"), (torch.float32, "relu2_no_mul")])
 def test_other_types_and_activations(device, dtype, activation):
-    arguments, _ = layer_problem(6, 64, 72, dtype, gated="no_mul" not in activation)
+    arguments, _ = layer_problem(50, 64, 72, dtype, gated="no_mul" not in activation)
     check([*arguments, activation], {})
 
 
 @pytest.mark.parametrize(("target", "dtype"), [("sm_80", BF16), ("sm_89", E4M3), ("sm_100a", E4M3), ("sm_120a", E4M3)])
 def test_other_targets(allocations, target, dtype):
     with tw.simulate(target=target) as simulation:
-        check(*layer_problem(120 if target == "sm_100a" else 9, 384, 128, dtype, "holes"))
+        check(*layer_problem(120 if target == "sm_100a" else 50, 256, 128, dtype, "holes"))
     assert not any(report.warnings for report in simulation.reports)
 
 

@@ -54,7 +54,7 @@ def products(a, b, ids):
         (1, 40, 130, "uniform", 128),
         (0, 16, 256, "uniform", 128),
         (5, 16, 0, "uniform", 128),
-        (40, 128, 256, "uniform", 16),
+        (40, 128, 256, "uniform", 24),
     ],
 )
 def test_fp8_with_nan_around_every_operand(device, tokens, n, k, kind, block):

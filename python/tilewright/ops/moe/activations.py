@@ -9,6 +9,8 @@ import tilewright as tw
 from tilewright.ops.moe.arguments import FLOATS, Arguments, as_output_rows, as_rows, with_early_start
 from tilewright.ops.moe.row_tiles import tile_count, tile_origin, tile_shape
 
+_TILE = tile_shape(1024)
+
 
 def _sigmoid(x: Any) -> Any:
     return tw.rsqrt(1 + tw.exp2(x * -math.log2(math.e))) ** 2  # much quicker than an exact division
@@ -57,9 +59,8 @@ def activation_named(activation: object) -> Activation:
 
 @tw.kernel(warps=4)
 def gate_halves(out: Any, x: Any, activation: tw.Const) -> None:
-    shape = tile_shape()
-    row, column = tile_origin(out, shape)
-    gate, up = tw.load(x, (row, column), shape), tw.load(x, (row, out.shape[1] + column), shape)
+    row, column = tile_origin(out, _TILE)
+    gate, up = tw.load(x, (row, column), _TILE), tw.load(x, (row, out.shape[1] + column), _TILE)
     tw.store(out, (row, column), activation.apply(gate, up))
 
 
@@ -72,4 +73,4 @@ def silu_and_mul(out: Any, x: Any) -> None:
         raise ValueError(f"argument 'x' has shape {source.shape}; pass one whose last axis has two equal halves")
     result = call.check("out", out, [source.dtype_name], *leading, width // 2)
     kernel, out = with_early_start(gate_halves, call.destination()), as_output_rows("out", out, result)
-    kernel[tile_count(*out.shape)](out, as_rows(x), _ACTIVATIONS["silu"])
+    kernel[tile_count(out, _TILE)](out, as_rows(x), _ACTIVATIONS["silu"])

@@ -7,7 +7,7 @@ from tilewright.ops.moe.arguments import INDICES, SIGNED, Arguments, empty, inte
 from tilewright.ops.moe.routing import (
     MAX_EXPERTS,
     WARPS,
-    begin_sort,
+    Sort,
     check_slot_count,
     launch_sort,
     shared_out,
@@ -27,7 +27,7 @@ def align_routes(
     ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const,
     labels: Any, order: Any, block_experts: Any, length: Any, kept: Any, block_size: tw.Const,
 ) -> None:  # fmt: skip
-    sort, filler = begin_sort(ids, expert_map, experts, bins), ids.shape[0].to(tw.int32)
+    sort, filler = Sort(ids, expert_map, experts, bins), ids.shape[0].to(tw.int32)
     earlier, counts = sort.totals(tallies)
     blocks = tw.cdiv(counts, block_size)
     first_blocks, used = starts_of(blocks), tw.sum(blocks, dtype=tw.int32)

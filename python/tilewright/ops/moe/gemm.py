@@ -15,8 +15,8 @@ from tilewright.ops.moe.arguments import (
     with_early_start,
     with_scales,
 )
-from tilewright.ops.moe.main_loop import BAND, main_loop, with_bias
-from tilewright.ops.moe.tiling import PANEL, choose_panels, rows_for_blocks, tiling_of
+from tilewright.ops.moe.main_loop import BAND, MainLoop, with_bias
+from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, PRODUCT_WARPS, choose_panels, rows_for_blocks, tiling_of
 
 
 @tw.kernel
@@ -24,8 +24,9 @@ def gathering_gemm(
     a: Any, a_scales: Any, b: Any, b_scales: Any, bias: Any, weights: Any, out: Any,
     order: Any, experts: Any, length: Any, top_k: tw.Const, block_size: tw.Const, tiling: tw.Const,
 ) -> None:  # fmt: skip
-    loop = main_loop(a, a_scales, b, b_scales, tiling)
+    loop = MainLoop(a, a_scales, b, b_scales, tiling)
     parts, width = tw.cdiv(block_size, tiling.rows), tiling.panels * PANEL
+    stored = PANEL // 2 if tiling.is_largest else PANEL  # columns at a time, through what shared memory is left
     blocks = min(tw.cdiv(tw.load(length, (0,)), block_size), len(experts))
     for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=BAND):
         expert = tw.load(experts, (i // parts,))
@@ -33,16 +34,17 @@ def gathering_gemm(
         columns = [j * width + panel * PANEL for panel in tw.static_range(tiling.panels)]
         is_here = 0 <= expert < len(b)
         steps = loop.steps if is_here else 0
-        with tw.role(warps=4):
+        with tw.role(warps=GATHER_WARPS):
             loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, expert, columns, steps)
-        with tw.role(warps=tiling.warps):
+        with tw.role(warps=PRODUCT_WARPS):
             totals = loop.multiply(steps)
             routes = tw.load(block, (first,), (tiling.rows,), fill=-1)
             for total, column in zip(totals, columns, strict=True):
                 total = with_bias(total, bias, expert, column)
                 if weights is not None:
                     total *= tw.where(is_here, tw.load(weights, (routes,)), 0)[:, None]
-                tw.store(out, (routes, column), total.to(out.dtype))
+                for at in tw.static_range(0, PANEL, stored):
+                    tw.store(out, (routes, column + at), total[:, at : at + stored].to(out.dtype))
 
 
 def moe_gemm(

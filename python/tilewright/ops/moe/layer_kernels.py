@@ -6,10 +6,10 @@ A block is up to `rows` slots of one expert. Its line in the table is: the exper
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops.moe.main_loop import BAND, main_loop, with_bias
+from tilewright.ops.moe.main_loop import BAND, MainLoop, with_bias
 from tilewright.ops.moe.quantisation import EPSILON, quantised
-from tilewright.ops.moe.routing import WARPS, begin_sort, shared_out, starts_of
-from tilewright.ops.moe.tiling import PANEL
+from tilewright.ops.moe.routing import WARPS, Sort, shared_out, starts_of
+from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, PRODUCT_WARPS
 
 
 @tw.kernel(warps=WARPS)
@@ -17,7 +17,7 @@ def plan_blocks(
     ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const,
     order: Any, slots: Any, table: Any, length: Any, rows: tw.Const,
 ) -> None:  # fmt: skip
-    sort = begin_sort(ids, expert_map, experts, bins)
+    sort = Sort(ids, expert_map, experts, bins)
     earlier, counts = sort.totals(tallies)
     blocks = tw.cdiv(counts, rows)
     starts, first_blocks = starts_of(counts), starts_of(blocks)
@@ -37,14 +37,14 @@ def up_projection(
     top_k: tw.Const, activation: tw.Const, dtype: tw.Const, ue8m0: tw.Const, straddles: tw.Const, tiling: tw.Const,
 ) -> None:  # fmt: skip
     """Gathers tokens, multiplies, activates and, for FP8, quantises. A tile has gate columns and their up columns."""
-    loop = main_loop(x, x_scales, w, w_scales, tiling, straddles)
+    loop = MainLoop(x, x_scales, w, w_scales, tiling, straddles)
     for j, i in tw.tiles(tw.cdiv(out.shape[1], PANEL), tw.load(length, (0,)), group=BAND):
         expert, first, end = [tw.load(table, (i, field)) for field in tw.static_range(3)]
         columns = [j * PANEL + half * out.shape[1] for half in tw.static_range(tiling.panels)]
-        with tw.role(warps=4):
+        with tw.role(warps=GATHER_WARPS):
             tokens = tw.load(order[:end], (first,), (tiling.rows,), fill=-1) // top_k
             loop.feed(tokens, expert, columns, loop.steps)
-        with tw.role(warps=tiling.warps):
+        with tw.role(warps=PRODUCT_WARPS):
             totals = loop.multiply(loop.steps)
             totals = [with_bias(total, bias, expert, column) for total, column in zip(totals, columns, strict=True)]
             if weights is not None:
@@ -61,12 +61,12 @@ def up_projection(
 def down_projection(
     x: Any, x_scales: Any, w: Any, w_scales: Any, bias: Any, out: Any, table: Any, length: Any, tiling: tw.Const
 ) -> None:
-    loop, width = main_loop(x, x_scales, w, w_scales, tiling), tiling.panels * PANEL
+    loop, width = MainLoop(x, x_scales, w, w_scales, tiling), tiling.panels * PANEL
     for j, i in tw.tiles(tw.cdiv(out.shape[1], width), tw.load(length, (0,)), group=BAND):
         expert, first, end = [tw.load(table, (i, field)) for field in tw.static_range(3)]
         columns = [j * width + panel * PANEL for panel in tw.static_range(tiling.panels)]
         with tw.role(warps=1):
             loop.feed(first, expert, columns, loop.steps)
-        with tw.role(warps=tiling.warps):
+        with tw.role(warps=PRODUCT_WARPS):
             for total, column in zip(loop.multiply(loop.steps), columns, strict=True):
                 tw.store(out[:end], (first, column), with_bias(total, bias, expert, column).to(out.dtype))

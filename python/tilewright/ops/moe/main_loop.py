@@ -1,6 +1,6 @@
 """The loop along K that the expert GEMMs share: one role feeds a ring, and another multiplies what it holds."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.ops.moe.tiling import PANEL, STEP_BYTES, Tiling
@@ -8,25 +8,28 @@ from tilewright.ops.moe.tiling import PANEL, STEP_BYTES, Tiling
 BAND = 16  # blocks of rows that sweep the weights together, so that L2 serves all but the first
 
 
-class MainLoop(NamedTuple):
-    """Multiplies rows of `a` by `tiling.panels` panels of one expert's `b`. The scales are None for plain weights."""
+class MainLoop:
+    """Multiplies rows of `a` by `tiling.panels` panels of one expert's `b`. The scales are None for plain weights.
 
-    a: Any
-    a_scales: Any
-    b: Any
-    b_scales: Any
-    tiling: Tiling
-    depth: int  # of a step along K
-    steps: Any
-    scale_rows: int  # for each panel
-    ring: Any
+    With `straddles`, a panel may start inside a block of `b_scales`, so each of its columns gets a scale of its own.
+    """
+
+    def __init__(self, a: Any, a_scales: Any, b: Any, b_scales: Any, tiling: Tiling, straddles: bool = False) -> None:
+        self.a, self.a_scales, self.b, self.b_scales, self.tiling = a, a_scales, b, b_scales, tiling
+        self.depth, self.scale_rows = STEP_BYTES // a.dtype.itemsize, PANEL if straddles else 1
+        self.steps = tw.cdiv(a.shape[1], self.depth)
+        fields = {"a": ((tiling.rows, self.depth), a.dtype), "b": ((tiling.panels, PANEL, self.depth), b.dtype)}
+        if a_scales is not None:
+            fields["a_scales"] = (tiling.rows, 1), tw.float32
+            fields["b_scales"] = (tiling.panels, self.scale_rows, 1), tw.float32
+        self.ring = tw.ring(tiling.stages, fields)
 
     def feed(self, rows: Any, expert: Any, columns: list[Any], steps: Any) -> None:
         """`rows` is the first row of A, or a tile of rows to gather. `columns` has the first of each panel."""
         for k in range(steps):
             with self.ring.put() as slot:
                 for panel, column in enumerate(columns):
-                    tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel], evict=self.tiling.evict)
+                    tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel])
                 tw.copy(self.a, (rows, k * self.depth), slot.a)
                 if self.a_scales is not None:
                     tw.copy(self.a_scales, (rows, k), slot.a_scales)
@@ -50,15 +53,6 @@ class MainLoop(NamedTuple):
                         scales = a_scales * tw.load(slot.b_scales[p].T, (0, 0), (1, self.scale_rows))
                         totals[p] += tw.dot(lhs, rhs) * (scales.T if is_short else scales)
         return [total.T if is_short else total for total in totals]
-
-
-def main_loop(a: Any, a_scales: Any, b: Any, b_scales: Any, tiling: Tiling, straddles: bool = False) -> MainLoop:
-    """With `straddles`, a panel may start inside a block of `b_scales`, so each column gets a scale of its own."""
-    depth, scale_rows = STEP_BYTES // a.dtype.itemsize, PANEL if straddles else 1
-    fields = {"a": ((tiling.rows, depth), a.dtype), "b": ((tiling.panels, PANEL, depth), b.dtype)}
-    scales = {"a_scales": ((tiling.rows, 1), tw.float32), "b_scales": ((tiling.panels, scale_rows, 1), tw.float32)}
-    ring = tw.ring(tiling.stages, fields if a_scales is None else fields | scales)
-    return MainLoop(a, a_scales, b, b_scales, tiling, depth, tw.cdiv(a.shape[1], depth), scale_rows, ring)
 
 
 def with_bias(total: Any, bias: Any, expert: Any, column: Any) -> Any:

@@ -18,7 +18,7 @@ from tilewright.ops.moe.arguments import (
 from tilewright.ops.moe.routing import (
     MAX_EXPERTS,
     WARPS,
-    begin_sort,
+    Sort,
     check_routes,
     check_slot_count,
     launch_sort,
@@ -45,7 +45,7 @@ def assign_slots(
     ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const,
     slots: Any, out_ends: Any, out_counts: Any, alignment: tw.Const,
 ) -> None:  # fmt: skip
-    sort = begin_sort(ids, expert_map, experts, bins)
+    sort = Sort(ids, expert_map, experts, bins)
     earlier, counts = sort.totals(tallies)
     starts = starts_of(tw.cdiv(counts, alignment) * alignment)
     sort.place(starts + earlier, None, slots)

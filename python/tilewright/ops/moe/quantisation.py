@@ -23,7 +23,7 @@ from tilewright.runtime.devices import Destination
 EPSILON = 1e-10
 
 _LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
-_LARGEST_GROUP = 16384
+_TILE_ELEMENTS, _LARGEST_GROUP = 4096, 16384
 _MANTISSA, _EXPONENT = 0x007FFFFF, 0x7F800000
 
 
@@ -38,7 +38,7 @@ def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, An
 
 @tw.kernel(warps=4)
 def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const, power_of_two: tw.Const) -> None:
-    rows, columns = shape = tile_shape(group)
+    rows, columns = shape = tile_shape(_TILE_ELEMENTS, group)
     row, column = tile_origin(x, shape)
     groups = tw.load(x, (row, column), shape).reshape(rows, columns // group, group)
     values, scales = quantised(groups, out.dtype, eps, power_of_two)
@@ -47,7 +47,8 @@ def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const
 
 
 def launch_quantise(where: Destination, x: Any, out: Any, scales: Any, group: int, eps: float, ue8m0: bool) -> None:
-    with_early_start(quantise_groups, where)[tile_count(len(x), x.shape[1], group)](x, out, scales, eps, group, ue8m0)
+    grid = tile_count(x, tile_shape(_TILE_ELEMENTS, group))
+    with_early_start(quantise_groups, where)[grid](x, out, scales, eps, group, ue8m0)
 
 
 def per_token_group_quant_fp8(

@@ -3,7 +3,7 @@
 A route is one token's choice of one expert, numbered `token * top_k + choice`. Its slot is its place in expert order.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.ops.moe.arguments import INDICES, MAX_INT32, Arguments, empty, with_early_start
@@ -15,18 +15,16 @@ WARPS = 16
 _COUNTED, _TALLIED, _PLACED = MAX_EXPERTS, 1024, 128  # at a time; the first must hold whole rows of tallies
 _IN_FLIGHT = 5  # loads of tallies
 _FEWEST_BLOCKS = 32  # padding is shared out too
-_MOST_RECOUNTED = 32768  # up to here, it is quicker for every block to count all routes than to launch twice
+_MOST_RECOUNTED = 24576  # up to here, it is quicker for every block to count all routes than to launch twice
 
 
-class Sort(NamedTuple):
+class Sort:
     """Each block places its share of the routes, behind those of the same experts in earlier shares."""
 
-    ids: Any
-    expert_map: Any
-    experts: Any  # how many there are
-    bins: int  # at least as many
-    first: Any  # of this block's share
-    end: Any
+    def __init__(self, ids: Any, expert_map: Any, experts: Any, bins: int) -> None:
+        self.ids, self.expert_map, self.experts, self.bins = ids, expert_map, experts, bins
+        share = tw.cdiv(len(ids), tw.num_blocks(0) * _PLACED) * _PLACED
+        self.first, self.end = tw.block_id(0) * share, min((tw.block_id(0) + 1) * share, len(ids))
 
     def experts_of(self, first: Any, end: Any, count: int) -> Any:
         """The experts of `count` routes, with -1 for those that are dropped or lie past `end`."""
@@ -71,11 +69,6 @@ class Sort(NamedTuple):
                 tw.store(slots, (at,), found)
 
 
-def begin_sort(ids: Any, expert_map: Any, experts: Any, bins: int) -> Sort:
-    share = tw.cdiv(len(ids), tw.num_blocks(0) * _PLACED) * _PLACED
-    return Sort(ids, expert_map, experts, bins, tw.block_id(0) * share, min((tw.block_id(0) + 1) * share, len(ids)))
-
-
 def starts_of(counts: Any) -> Any:
     return tw.cumsum(counts, 0, dtype=tw.int32) - counts
 
@@ -87,7 +80,7 @@ def shared_out(stop: Any) -> Any:
 
 @tw.kernel(warps=WARPS)
 def tally_routes(ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const) -> None:
-    sort = begin_sort(ids, expert_map, experts, bins)
+    sort = Sort(ids, expert_map, experts, bins)
     counts = tw.shared((bins,), tw.int32)
     tw.clear(counts)
     for at in range(sort.first, sort.end, _TALLIED):

@@ -12,7 +12,7 @@ _VECTOR_BYTES, _LANES = 16, 32
 _GAP_SHARES = 8  # blocks that share the rows of one expert's gap
 _SCALES = 64  # at a time
 _LARGEST_PIECE = 8 << 10  # bytes of a row that one block copies
-_SUMMED_ROWS, _SUMMED_VECTORS = 8, 16  # that each thread has in flight
+_SUMMED_ROWS, _SUMMED_VECTORS = 8, 8  # that each thread has in flight
 
 
 @tw.kernel(warps=1)

@@ -4,18 +4,17 @@ from typing import Any
 
 import tilewright as tw
 
-_ELEMENTS, _COLUMNS = 4096, 256
+_COLUMNS = 256
 
 
-def tile_shape(group: int = 1) -> tuple[int, int]:
-    """Rows and columns, with whole groups of columns."""
+def tile_shape(elements: int, group: int = 1) -> tuple[int, int]:
+    """Rows and columns for about that many elements, with whole groups of columns."""
     columns = tw.cdiv(_COLUMNS, group) * group
-    return max(_ELEMENTS // columns, 1), columns
+    return max(elements // columns, 1), columns
 
 
-def tile_count(rows: int, columns: int, group: int = 1) -> int:
-    height, width = tile_shape(group)
-    return tw.cdiv(rows, height) * tw.cdiv(columns, width)
+def tile_count(matrix: Any, shape: tuple[int, int]) -> int:
+    return tw.cdiv(matrix.shape[0], shape[0]) * tw.cdiv(matrix.shape[1], shape[1])
 
 
 def row_and_piece(matrix: Any, piece: int) -> tuple[Any, Any]:

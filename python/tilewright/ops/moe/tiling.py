@@ -7,8 +7,9 @@ from tilewright_dialect.targets import Feature, Target
 
 PANEL = 128  # the columns of one product, and the side of a block of weights that shares a scale
 STEP_BYTES = 128  # of each row, in one step along K
+PRODUCT_WARPS, GATHER_WARPS = 8, 4
 
-_MAX_STAGES = 8
+_MAX_STAGES, _MAX_TALL_STAGES = 8, 5  # tall tiles need the rest of shared memory for their output
 _RESERVED_BYTES = 18 << 10  # for staging the output, and for mbarriers
 _HEIGHTS = {16: 10, 32: 22, 64: 56}  # and the most rows, for an average expert, that seldom overflow one tile
 
@@ -19,13 +20,15 @@ class Tiling:
 
     rows: int
     panels: int
-    warps: int
     stages: int
-    evict: str  # the hint for the weights
 
     @property
     def is_short(self) -> bool:
         return self.rows < 64
+
+    @property
+    def is_largest(self) -> bool:
+        return (self.rows, self.panels) == (128, 2)
 
 
 def choose_rows(rows_per_expert: float, target: Target) -> int:
@@ -38,7 +41,7 @@ def rows_for_blocks(block_size: int, target: Target) -> int:
 
 def tallest(target: Target) -> int:
     """Only operands that stay in shared memory leave room in the registers for 128 rows."""
-    return 128 if _has_async_products(target) else 64
+    return 128 if target.has(Feature.WGMMA) or target.has(Feature.TENSOR_MEMORY) else 64
 
 
 def choose_panels(blocks: int, columns: int, target: Target, sm_count: int) -> int:
@@ -52,9 +55,7 @@ def choose_panels(blocks: int, columns: int, target: Target, sm_count: int) -> i
 @cache
 def tiling_of(rows: int, panels: int, target: Target) -> Tiling:
     stage_bytes = (rows + panels * PANEL) * (STEP_BYTES + 4)  # with scales
-    stages = min(max((target.shared_bytes - _RESERVED_BYTES) // stage_bytes, 2), _MAX_STAGES)
-    return Tiling(rows, panels, 4 if rows == 64 and _has_async_products(target) else 8, stages, "normal")
-
-
-def _has_async_products(target: Target) -> bool:
-    return target.has(Feature.WGMMA) or target.has(Feature.TENSOR_MEMORY)
+    stages = min(
+        max((target.shared_bytes - _RESERVED_BYTES) // stage_bytes, 2), _MAX_TALL_STAGES if rows == 128 else _MAX_STAGES
+    )
+    return Tiling(rows, panels, stages)
