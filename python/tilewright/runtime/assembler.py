@@ -1,12 +1,13 @@
 """From PTX to a cubin, with `ptxas`. nvJitLink is no substitute: it drops `setmaxnreg`."""
 
+import functools
 import re
-import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.runtime import cache, toolchain
 from tilewright_dialect.errors import CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
@@ -20,27 +21,21 @@ class Assembly:
     spill_bytes: int  # stored to local memory for want of registers
 
 
-def _ptxas() -> str:
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    if (path := find_nvidia_binary_utility("ptxas")) is None:
-        path = shutil.which("ptxas")
-    if path is None:
-        raise RuntimeError(
-            "ptxas was not found; run `pip install nvidia-cuda-nvcc`, or put a CUDA 13 toolkit on the PATH"
-        )
-    return path
-
-
 def _largest(pattern: str, log: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
 
 
 def assemble(ptx: str, architecture: str, where: SourceLine, may_be_slow: bool = False) -> Assembly:
     """`where` is the kernel's line, for errors."""
+    run = functools.partial(_run_ptxas, ptx, architecture, where, may_be_slow)
+    return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture, may_be_slow), run)
+
+
+def _run_ptxas(ptx: str, architecture: str, where: SourceLine, may_be_slow: bool) -> Assembly:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as directory:
         Path(directory, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        command = [_ptxas(), f"--gpu-name={architecture}", "--verbose", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
+        command = [toolchain.ptxas_path(), f"--gpu-name={architecture}", "--verbose", "-lineinfo", "kernel.ptx"]
+        command += ["-o", "kernel.cubin"]
         finished = subprocess.run(command, cwd=directory, capture_output=True, encoding="utf-8", errors="replace")
         log = finished.stdout + finished.stderr
         if finished.returncode:

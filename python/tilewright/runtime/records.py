@@ -1,5 +1,6 @@
 """Dataclasses as JSON and back. Reading checks every field against its annotation, and runs no code from the data."""
 
+import base64
 import dataclasses
 import functools
 import types
@@ -17,6 +18,8 @@ def plain(value: Any) -> Any:
     """`value` as `json.dumps` takes it."""
     if isinstance(value, DType):
         return value.name
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     if dataclasses.is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
@@ -33,6 +36,8 @@ def _typed(kind: Any, data: Any, field: str) -> Any:
         return None if data is None else _typed(arguments[0], data, field)
     if origin is tuple and type(data) is list:  # always `tuple[X, ...]`
         return tuple(_typed(arguments[0], item, field) for item in data)
+    if kind is bytes and type(data) is str:
+        return base64.b64decode(data, validate=True)
     if kind is DType:
         if type(data) is str and data in DTYPES:
             return DTYPES[data]
