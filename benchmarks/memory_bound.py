@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import torch
 from moe import BF16, E4M3, difference, main, random_routing, vllm
+from results import Result, floor
 from timing import median_seconds
 
 from tilewright import ops
@@ -28,18 +29,19 @@ MATRICES = ((128, 7168), (15664, 768), (8192, 7168))
 Run = Callable[[], object]
 
 
-def compare(name: str, rounds: int, ours: Run, theirs: Run | None, moved: int, is_right: Callable[[], bool]) -> None:
+def compare(name: str, rounds: int, ours: Run, theirs: Run | None, moved: int, is_right: Callable[[], bool]) -> Result:
     source, target = torch.randint(256, (2, max(moved // 32, 1) * 16), dtype=torch.uint8)
-    runs = {"ours": ours, "copy": lambda: target.copy_(source)} | ({"theirs": theirs} if theirs else {})
+    runs = {"ours": ours, "copy": lambda: target.copy_(source)} | ({"vLLM": theirs} if theirs else {})
     seconds = median_seconds(runs, rounds)
     if not is_right():
         raise SystemExit(f"{name}: the result is wrong")
-    own = seconds["ours"]
-    peer = f"{seconds['theirs'] * 1e6:9.1f} {seconds['theirs'] / own:6.2f}" if theirs else ""
+    own = seconds.pop("ours")
+    peer = f"{seconds['vLLM'] * 1e6:9.1f} {seconds['vLLM'] / own:6.2f}" if theirs else ""
     print(f"{name:32} {own * 1e6:9.1f} {moved / own / 1e12:5.2f} {seconds['copy'] / own:8.2f} {peer}")
+    return Result(own, seconds, floor(moved))
 
 
-def quantise(name: str, rows: int, columns: int, rounds: int) -> None:
+def quantise(name: str, rows: int, columns: int, rounds: int) -> Result:
     x = torch.randn(rows, columns, dtype=BF16)
     ours = functools.partial(ops.per_token_group_quant_fp8, x, 128)
     theirs = functools.partial(vllm("quantization.utils.fp8_utils").per_token_group_quant_fp8, x, 128, use_ue8m0=False)
@@ -47,16 +49,16 @@ def quantise(name: str, rows: int, columns: int, rounds: int) -> None:
     def is_right() -> bool:
         return all(torch.equal(a.float(), b.float()) for a, b in zip(ours(), theirs(), strict=True))
 
-    compare(name, rounds, ours, theirs, x.nbytes + sum(each.nbytes for each in ours()), is_right)
+    return compare(name, rounds, ours, theirs, x.nbytes + sum(each.nbytes for each in ours()), is_right)
 
 
-def silu(name: str, rows: int, columns: int, rounds: int) -> None:
+def silu(name: str, rows: int, columns: int, rounds: int) -> Result:
     x, (out, other) = torch.randn(rows, 2 * columns, dtype=BF16), torch.full((2, rows, columns), torch.nan, dtype=BF16)
     ours, theirs = functools.partial(ops.silu_and_mul, out, x), functools.partial(torch.ops._C.silu_and_mul, other, x)
-    compare(name, rounds, ours, theirs, x.nbytes + out.nbytes, lambda: difference(out, other) < 4e-3)
+    return compare(name, rounds, ours, theirs, x.nbytes + out.nbytes, lambda: difference(out, other) < 4e-3)
 
 
-def align(name: str, tokens: int, hidden: int, top_k: int, experts: int, rounds: int) -> None:
+def align(name: str, tokens: int, hidden: int, top_k: int, experts: int, rounds: int) -> Result:
     ids = random_routing("uniform", tokens, top_k, experts)
     ours = functools.partial(ops.moe_align_block_size, ids, 64, experts)
     theirs = functools.partial(vllm("fused_moe.moe_align_block_size").moe_align_block_size, ids, 64, experts)
@@ -67,10 +69,10 @@ def align(name: str, tokens: int, hidden: int, top_k: int, experts: int, rounds:
         same_routes = torch.equal(order.sort().values, other.sort().values)
         return same_routes and torch.equal(owners[:blocks], other_owners[:blocks]) and torch.equal(length, other_length)
 
-    compare(name, rounds, ours, theirs, ids.nbytes + sum(each.nbytes for each in ours()), is_right)
+    return compare(name, rounds, ours, theirs, ids.nbytes + sum(each.nbytes for each in ours()), is_right)
 
 
-def permute(name: str, kind: str, tokens: int, hidden: int, top_k: int, experts: int, rounds: int) -> None:
+def permute(name: str, kind: str, tokens: int, hidden: int, top_k: int, experts: int, rounds: int) -> Result:
     """The time includes sorting the routes."""
     ids, p, pads = random_routing("uniform", tokens, top_k, experts), torch.rand(tokens, top_k), kind != "unpadded"
     x, scales = torch.randn(tokens, hidden).to(BF16 if kind == "bf16" else E4M3), torch.rand(tokens, hidden // 128)
@@ -87,20 +89,20 @@ def permute(name: str, kind: str, tokens: int, hidden: int, top_k: int, experts:
     def is_right() -> bool:
         return all(torch.equal(data.view(torch.uint8)[rows], x.view(torch.uint8)) for rows in handle.slots.T)
 
-    compare(name, rounds, ours, theirs, moved, is_right)
+    return compare(name, rounds, ours, theirs, moved, is_right)
 
 
-def combine(name: str, tokens: int, hidden: int, top_k: int, experts: int, rounds: int) -> None:
+def combine(name: str, tokens: int, hidden: int, top_k: int, experts: int, rounds: int) -> Result:
     ids, p = random_routing("uniform", tokens, top_k, experts), torch.rand(tokens, top_k)
     out = torch.full((tokens, hidden), torch.nan, dtype=BF16)
     y, _, handle = ops.permute(out, ids, num_experts=experts, expert_alignment=ALIGNMENT)
     ours = functools.partial(ops.combine, y.normal_(), handle, route_weights=p)
     theirs = functools.partial(vllm("fused_moe.deep_gemm_utils").ep_gather, y, ids, p, handle.slots, None, out)
-    compare(name, rounds, ours, theirs, (top_k + 1) * out.nbytes, lambda: difference(ours()[0], out) < 1e-3)
+    return compare(name, rounds, ours, theirs, (top_k + 1) * out.nbytes, lambda: difference(ours()[0], out) < 1e-3)
 
 
-def cases() -> dict[str, Callable[[int], None]]:
-    listed: list[tuple[Callable[..., None], str, tuple[object, ...]]] = []
+def cases() -> dict[str, Callable[[int], Result]]:
+    listed: list[tuple[Callable[..., Result], str, tuple[object, ...]]] = []
     listed += [(case, "{}x{}".format(*shape), shape) for case in (quantise, silu) for shape in MATRICES]
     listed += [(case, name, sizes) for case in (align, combine) for name, sizes in ROUTINGS.items()]
     for kind in ("fp8", "bf16", "unpadded"):

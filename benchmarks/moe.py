@@ -2,24 +2,25 @@
 
 python benchmarks/moe.py [--vllm FOLDER] [--only WORD ...] [--rounds N]
 
-vLLM is timed with its own choice of tiles and with each of TRITON_TILES, and the fastest is shown.
+vLLM is timed with its own choice of tiles and with each of TRITON_TILES, and the fastest is shown. Where
+`deep_gemm` is installed, the FP8 layer is also timed as vLLM runs it with DeepGEMM.
 """
 
 import argparse
 import functools
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from results import Result, floor
 from timing import median_seconds
 
 from tilewright import ops
 
 E4M3, BF16 = torch.float8_e4m3fn, torch.bfloat16
-BANDWIDTH, RATES = 3.0e12, {E4M3: 1490e12, BF16: 790e12}  # measured ceilings of an H100
 
 MODELS = {  # experts, top k, hidden size, expert width
     "qwen3": (128, 8, 2048, 768),
@@ -36,6 +37,13 @@ TRITON_TILES = [  # rows, columns, warps, stages, band
     (128, 128, 8, 4, 16),
     (128, 256, 8, 4, 16),
 ]
+
+
+def use_vllm(folder: str | None) -> None:
+    """Raises ImportError unless vLLM is installed, or is in `folder`."""
+    sys.path[:0] = [folder] if folder else []
+    os.environ["VLLM_USE_DEEP_GEMM_E8M0"] = "0"  # plain float32 scales on both sides
+    vllm("fused_moe.fused_moe")
 
 
 def vllm(module: str) -> Any:
@@ -78,15 +86,38 @@ def difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     return ((ours.float() - theirs.float()).norm() / theirs.float().norm()).item()
 
 
-def report(name: str, seconds: dict[str, float], floor: float, error: float, tolerance: float) -> None:
-    if not error < tolerance:
-        raise SystemExit(f"{name}: the result differs from vLLM's by {error:.1e}")
-    ours, (tiles, theirs) = seconds.pop("ours"), min(seconds.items(), key=lambda item: item[1])
-    times = f"{ours * 1e6:9.1f} {theirs * 1e6:9.1f}"
-    print(f"{name:28} {times} {theirs / ours:6.2f} {floor / ours:8.2f} {error:10.1e}  {tiles}")
+def check(name: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> None:
+    if not (error := difference(ours, theirs)) < tolerance:
+        raise SystemExit(f"{name}: the results differ by {error:.1e}")
 
 
-def gemm(kind: str, rounds: int) -> None:
+def report(name: str, seconds: dict[str, float], least: float) -> Result:
+    ours, peers = seconds.pop("ours"), {"DeepGEMM": seconds.pop("DeepGEMM")} if "DeepGEMM" in seconds else {}
+    tiles, triton = min(seconds.items(), key=lambda item: item[1])
+    peers = {"Triton": triton} | peers
+    columns = "".join(f"{each * 1e6:9.1f} {each / ours:6.2f}" for each in peers.values())
+    print(f"{name:28} {ours * 1e6:9.1f} {least / ours:9.2f} {columns:32}  {tiles}")
+    return Result(ours, peers, least)
+
+
+def deep_gemm_layer(
+    x: torch.Tensor, w1: tuple[Any, Any], w2: tuple[Any, Any], weights: torch.Tensor, ids: torch.Tensor
+) -> torch.Tensor:
+    """The launches of vLLM's `DeepGemmExperts` on Hopper, which gives DeepGEMM the end of each expert's rows."""
+    multiply = importlib.import_module("deep_gemm").m_grouped_fp8_gemm_nt_contiguous
+    moving, fp8 = vllm("fused_moe.deep_gemm_utils"), vllm("quantization.utils.fp8_utils")
+    *rows, ends, slots, alignment = moving.deepgemm_moe_permute(
+        *fp8.per_token_group_quant_fp8(x, 128), ids, len(w1[0]), None, None, use_psum_layout=True
+    )
+    first, second = (x.new_empty((len(rows[0]), w[0].shape[1])) for w in (w1, w2))
+    multiply(tuple(rows), w1, first, ends, use_psum_layout=True)
+    middle = fp8.silu_mul_per_token_group_quant_fp8_colmajor(first, expert_ends=ends, expert_alignment=alignment)
+    multiply(middle, w2, second, ends, use_psum_layout=True)
+    moving.ep_gather(second, ids, weights, slots, None, out := torch.empty_like(x))
+    return out
+
+
+def gemm(kind: str, rounds: int) -> Result:
     """Qwen3's first product alone. Each side's routes are aligned beforehand, to its own block size."""
     from triton import language
 
@@ -105,11 +136,11 @@ def gemm(kind: str, rounds: int) -> None:
         )  # fmt: skip
     seconds = median_seconds(runs, rounds)
     moved = len(ids.unique()) * b[0].nbytes + a.nbytes + ours.nbytes
-    floor = max(2 * ours.numel() * k / RATES[E4M3], moved / BANDWIDTH)
-    report(f"gemm fp8 {kind}", seconds, floor, difference(ours, theirs), 4e-3)
+    check(name := f"gemm fp8 {kind}", ours, theirs, 1e-3)
+    return report(name, seconds, floor(moved, 2 * ours.numel() * k, 1))
 
 
-def layer(name: str, model: str, dtype: torch.dtype, tokens: int, rounds: int) -> None:
+def layer(name: str, model: str, dtype: torch.dtype, tokens: int, rounds: int) -> Result:
     experts, top_k, hidden, width = MODELS[model]
     w1, w1_scale = random_weights(experts, 2 * width, hidden, dtype)
     w2, w2_scale = random_weights(experts, hidden, width, dtype)
@@ -124,13 +155,16 @@ def layer(name: str, model: str, dtype: torch.dtype, tokens: int, rounds: int) -
     configs = {"its own": None} | triton_configs(tokens * top_k / experts, dtype)
     runs = {tiles: functools.partial(theirs, config) for tiles, config in configs.items()}
     runs["ours"] = lambda: ops.fused_experts(*arguments, **scales)
+    check(name, runs["ours"](), theirs(None), 6e-3)
+    if dtype == E4M3 and importlib.util.find_spec("deep_gemm"):
+        runs["DeepGEMM"] = lambda: deep_gemm_layer(arguments[0], (w1, w1_scale), (w2, w2_scale), *arguments[3:])
+        check(name, runs["ours"](), runs["DeepGEMM"](), 3e-2)  # its re-quantisation rounds some FP8 ties otherwise
     seconds, per_expert = median_seconds(runs, rounds), 3 * hidden * width
     moved = len(ids.unique()) * per_expert * dtype.itemsize + 2 * arguments[0].nbytes
-    floor = max(2 * ids.numel() * per_expert / RATES[dtype], moved / BANDWIDTH)
-    report(name, seconds, floor, difference(runs["ours"](), theirs(None)), 6e-3)
+    return report(name, seconds, floor(moved, 2 * ids.numel() * per_expert, dtype.itemsize))
 
 
-def cases() -> dict[str, Callable[[int], None]]:
+def cases() -> dict[str, Callable[[int], Result]]:
     found = {f"gemm fp8 {kind}": functools.partial(gemm, kind) for kind in ("hot", "uniform", "skewed")}
     for dtype, label in ((E4M3, "fp8"), (BF16, "bf16")):
         for model in MODELS:
@@ -140,7 +174,7 @@ def cases() -> dict[str, Callable[[int], None]]:
     return found
 
 
-def main(description: str, heading: str, everything: dict[str, Callable[[int], None]]) -> None:
+def main(description: str, heading: str, everything: dict[str, Callable[[int], Result]]) -> None:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--vllm", help="a folder that holds the vllm package, if it is not installed")
     parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must have")
@@ -148,10 +182,8 @@ def main(description: str, heading: str, everything: dict[str, Callable[[int], N
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
-    sys.path[:0] = [options.vllm] if options.vllm else []
-    os.environ["VLLM_USE_DEEP_GEMM_E8M0"] = "0"  # plain float32 scales on both sides
     try:
-        vllm("fused_moe.fused_moe")
+        use_vllm(options.vllm)
     except ImportError as failure:
         parser.error(f"vLLM cannot be imported ({failure}); install it, or pass --vllm")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n{heading}")
@@ -163,4 +195,4 @@ def main(description: str, heading: str, everything: dict[str, Callable[[int], N
 
 
 if __name__ == "__main__":
-    main(__doc__, f"{'':28} {'ours, us':>9} {'vLLM, us':>9}  speed of floor difference  vLLM's tiles", cases())
+    main(__doc__, f"{'us':28} {'ours':>9}  of floor    Triton  speed DeepGEMM  speed  Triton's tiles", cases())
