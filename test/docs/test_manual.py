@@ -1,0 +1,94 @@
+"""The manual's Python runs, prints what the manual says it does, and its links lead somewhere."""
+
+import ast
+import contextlib
+import io
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+import tilewright as tw
+
+ROOT = Path(__file__).parents[2]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, language):
+    """Each block with the number of lines before it."""
+    text = (ROOT / page).read_text()
+    return [(text.count("\n", 0, found.start(2)), found[2]) for found in BLOCK.finditer(text) if found[1] == language]
+
+
+def run(page, folder, wanted=lambda code: True, **given):
+    """Runs a page's blocks as one script, whose lines have the page's numbers. Gives its names and its output."""
+    script = ""
+    for start, code in blocks(page, "python"):
+        script += "\n" * (start - script.count("\n")) + code * wanted(code)
+    path = folder / f"{Path(page).stem}.py"
+    path.write_text(script)
+    torch.manual_seed(0)
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        names = runpy.run_path(str(path), given)
+    return names, output.getvalue()
+
+
+def is_quoted_from(quotation, output):
+    """Whether its lines stand in the output in order. `...` is any text, and the width of a gap is free."""
+    lines = (" ".join(line.split()) for line in output.splitlines())
+    patterns = (".*".join(map(re.escape, " ".join(line.split()).split("..."))) for line in quotation.splitlines())
+    return all(any(re.fullmatch(pattern, line) for line in lines) for pattern in patterns)
+
+
+def is_triton(code):
+    return code.startswith("import triton")
+
+
+def test_the_tutorial_runs_and_prints_what_it_quotes(tmp_path):
+    _, output = run("docs/tutorial.md", tmp_path)
+    quotations = blocks("docs/tutorial.md", "text")
+    assert quotations
+    for _, quotation in quotations:
+        assert is_quoted_from(quotation, output), f"{quotation}\nis not in\n{output}"
+
+
+def test_the_kernels_for_triton_users_run(tmp_path):
+    names, _ = run("docs/triton.md", tmp_path, lambda code: not is_triton(code))
+    assert isinstance(names["rms_norm"], tw.Kernel)
+    [original] = [code for _, code in blocks("docs/triton.md", "python") if is_triton(code)]
+    ast.parse(original)
+
+
+@pytest.mark.gpu
+def test_the_triton_kernel_and_its_port_agree(tmp_path):
+    pytest.importorskip("triton")
+    names, _ = run("docs/triton.md", tmp_path)
+    x, weight = (torch.randn(shape, dtype=torch.float16, device="cuda") for shape in ((5, 600), (600,)))
+    theirs, ours = torch.zeros_like(x), torch.ones_like(x)
+    names["launch_triton"](x, weight, theirs)
+    names["launch"](x, weight, ours)
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_the_readme_multiplies(tmp_path):
+    a, b = (torch.randint(-3, 4, (rows, 136)).half() for rows in (130, 72))
+    c = torch.full((130, 72), torch.nan).half()
+    with tw.simulate():
+        run("README.md", tmp_path, a=a, b=b, c=c)
+    assert torch.equal(c.float(), a.float() @ b.float().T)
+
+
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/triton.md"])
+def test_names_and_links_exist(page):
+    text = (ROOT / page).read_text()
+    assert [name for name in re.findall(r"\btw\.(\w+)", text) if name not in dir(tw)] == []
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", BLOCK.sub("", text)))
+    assert links
+    for file, anchor in links:
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
