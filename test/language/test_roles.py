@@ -137,3 +137,15 @@ def test_multicast_in_clusters_with_two_axes(backend, rng):
     x, out = rng.integers(0, 99, (2, 96, 64), np.int16), np.zeros((4, 2, 96, 64), np.int16)
     backend.launch(share[2, 4], x, out)
     np.testing.assert_array_equal(out, x.repeat(2, 0)[:, None] + np.tile([[0, 1], [2, 3]], (2, 1))[..., None, None])
+
+
+def test_a_role_makes_its_own_copy_of_a_tile_that_earlier_code_also_makes(backend):
+    @tw.kernel
+    def twice(out):
+        tw.store(out, (0, 0), tw.arange(64))
+        for row in tw.static_range(1, 3):
+            with tw.role(warps=row):
+                tw.store(out, (row, 0), tw.arange(64) + row)
+
+    backend.launch(twice[1], out := np.zeros((3, 64), np.int64))
+    np.testing.assert_array_equal(out, np.arange(64) + np.arange(3)[:, None])

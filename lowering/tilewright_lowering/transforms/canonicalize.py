@@ -70,7 +70,8 @@ def _merge(op: Op, known: Known, facts: Facts) -> None:
         result.replace_all_uses_with(same)
         return
     attributes = tuple(operation.attributes[index].attr for index in range(len(operation.attributes)))
-    key = (operation.name, result.type, attributes, tuple(operation.operands))
+    holder = Role.around(operation) if types.is_tile(result.type) else None  # no tile passes into a role
+    key = (operation.name, result.type, attributes, tuple(operation.operands), *([holder.operation] if holder else []))
     if known.setdefault(key, result) != result:
         result.replace_all_uses_with(known[key])
 
