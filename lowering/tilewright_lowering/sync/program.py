@@ -137,7 +137,7 @@ class Program:
     def _add_accesses(self, statement: Statement, op: Op, conditions: frozenset[Condition]) -> None:
         accesses = statement.accesses
         for use in op.memory_uses():
-            if types.is_shared(use.view.type) or root_of(use.view) in self.written:
+            if not types.is_global(use.view.type) or root_of(use.view) in self.written:
                 accesses.append(access := Access.of(statement, op, use, self.facts))
                 access.guard, access.conditions = self._guard(op.operation), conditions
         if isinstance(op, ops.Wgmma):

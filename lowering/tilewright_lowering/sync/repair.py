@@ -1,6 +1,7 @@
 """Puts the missing steps into the roles' programs, as late as they may stand."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
@@ -11,12 +12,12 @@ from tilewright_dialect.effects import Completion
 from tilewright_dialect.locations import error_at
 from tilewright_lowering.sync.accesses import Access, Phase
 from tilewright_lowering.sync.machine import Machines, Resume
-from tilewright_lowering.sync.pending import COMMITTED_QUEUES, UNCOMMITTED, Reach
+from tilewright_lowering.sync.pending import COMMITTED_QUEUES, UNCOMMITTED, Reach, Status
 from tilewright_lowering.sync.program import Body, Node, Statement, Step
 from tilewright_lowering.sync.reasons import Event, Reason
 from tilewright_lowering.sync.rules import ARRIVALS, Hazard
 
-_PATIENCE = 6  # repairs of one hazard at a better place, before it is settled right where it arises
+_PATIENCE = 6  # repairs of one hazard at the best place, and again at the next best, before it is settled on the spot
 
 
 def moves_data_only(statement: Statement) -> bool:
@@ -78,11 +79,11 @@ class Repairer:
     def _mend(self, hazards: list[Hazard], body: Body, index: int) -> None:
         node = body[index]
         self._attempts[node, hazards[0].access] += 1
-        is_patient = self._attempts[node, hazards[0].access] <= _PATIENCE
+        attempts = self._attempts[node, hazards[0].access]
         slot = node.operand if isinstance(node, Step) and node.kind in ARRIVALS else None
-        if is_patient:
+        if attempts <= _PATIENCE:
             _settle_slow_path(hazards, body)
-        if is_patient and isinstance(node, Statement) and node.op and moves_data_only(node):
+        if attempts <= 2 * _PATIENCE and isinstance(node, Statement) and node.op and moves_data_only(node):
             outermost = [_with_its_branches(node, hazard.access.statement) for hazard in hazards]
             place = next(statement for statement in node.enclosing() if statement in outermost)
             body, index = place.home, place.home.index(place)
@@ -103,16 +104,16 @@ def _settle_slow_path(hazards: list[Hazard], body: Body) -> None:
         guard = _slow_path_of(hazard.access)
         if guard is None or guard in around:
             continue
-        if steps := _steps([hazard], barriers=hazard.barrier is Reach.WARP or guard.is_uniform, from_start=True):
+        # What has passed since then is of no use at the end of the slow side.
+        fresh = replace(hazard, status=Status.started(hazard.access.effect.until))
+        if steps := _steps([fresh], barriers=hazard.barrier is Reach.WARP or guard.is_uniform):
             guard.bodies[1][-1:-1] = steps
             top, places = around[-1].bodies[0], (around[-2], list(guard.enclosing())[-2])
             raise Resume(top, min(top.index(place) for place in places))
 
 
-def _steps(
-    hazards: list[Hazard], slot: ir.Value | None = None, barriers: bool = True, from_start: bool = False
-) -> Body:
-    """Waits, then fences, then one barrier. With `from_start`, the accesses have only just been started."""
+def _steps(hazards: list[Hazard], slot: ir.Value | None = None, barriers: bool = True) -> Body:
+    """Waits, then fences, then one barrier."""
     waits: dict[Any, tuple[int, Hazard]] = {}
     steps: Body = []
 
@@ -120,7 +121,7 @@ def _steps(
         steps.append(Step(kind, hazard.node.location, attributes, operand, reason=hazard.reason))
 
     for hazard in (hazard for hazard in hazards if hazard.wait):
-        access, age = hazard.access, UNCOMMITTED if from_start else hazard.status.age
+        access, age = hazard.access, hazard.status.age
         if access.phase is Phase.OWED:
             add(ops.ArriveKept, hazard, access.slot)
             return steps

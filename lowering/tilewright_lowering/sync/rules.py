@@ -9,6 +9,7 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.effects import Completion, Proxy
 from tilewright_dialect.structure import Branch, Role
+from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.sync.accesses import Access, Elected, Phase, conflict, may_meet, run_in_order
 from tilewright_lowering.sync.pending import COMPLETE, Entry, Reach, Status
@@ -16,7 +17,8 @@ from tilewright_lowering.sync.program import Node, Program, Statement, Step
 from tilewright_lowering.sync.reasons import Event, Reason
 
 ARRIVALS = (ops.Arrive, ops.ArriveKept)
-_AWAITED_BY_WARPS = (Completion.MMA_GROUP, Completion.TENSOR_LOAD, Completion.TENSOR_STORE)
+_OF_OWN_LANES = (Completion.TENSOR_LOAD, Completion.TENSOR_STORE)  # each warp of a warpgroup reaches only its quarter
+_AWAITED_BY_WARPS = (Completion.MMA_GROUP, *_OF_OWN_LANES)
 
 
 class Need(NamedTuple):
@@ -118,6 +120,8 @@ class Rules:
         is_same = first.root == second.root and entry.region == second.region and entry.region.is_known
         reach = Reach.WARP if self.warps == 1 or (first.per_warp and first.root == second.root) else Reach.ROLE
         if first.owner is not None and first.owner == second.owner and (is_same or isinstance(first.owner, Elected)):
+            reach = Reach.THREAD
+        if self.warps <= WARPGROUP_WARPS and {first.effect.until, second.effect.until} <= set(_OF_OWN_LANES):
             reach = Reach.THREAD
         fenced = first.effect.proxy is Proxy.GENERIC and second.effect.proxy is Proxy.ASYNC
         return Need(second, reach, fenced, first.root != second.root or entry.region.surely_overlaps(second.region))

@@ -270,6 +270,30 @@ func.func @a_slow_path_pays_for_itself(%x: !tensor, %y: !tensor, %flag: i1) {
   return
 }
 
+// A fence that comes later, and reaches only a warp, does not excuse the slow path from its own.
+// CHECK-LABEL: @a_slow_path_fences_before_its_barrier
+// CHECK: "tile.copy"
+// CHECK-NEXT: "tile.proxy_fence"() {reason
+// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "role"
+// CHECK: "tile.proxy_fence"() {space
+// CHECK-NEXT: "tile.tma_store"
+// CHECK-NEXT: "tile.commit"
+// CHECK-NEXT: "tile.wait"
+func.func @a_slow_path_fences_before_its_barrier(%x: !tensor, %y: !tensor, %flag: i1) {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  scf.execute_region no_inline {
+    %b = "tile.shared"() : () -> !buffer
+    scf.if %flag {
+    } else {
+      "tile.copy"(%x, %b, %zero) : (!tensor, !buffer, i64) -> ()
+    } {tile.slow_else = "it is empty"}
+    "tile.proxy_fence"() {space = "shared"} : () -> ()
+    "tile.tma_store"(%b, %y, %zero) {box = array<i64: 64>} : (!buffer, !tensor, i64) -> ()
+    scf.yield
+  } {tile.warps = 4}
+  return
+}
+
 // CHECK-LABEL: @tiles_are_unordered_in_global_memory
 func.func @tiles_are_unordered_in_global_memory(%x: !tensor, %n: i64) {
   %zero = "tile.constant"() {value = 0} : () -> i64

@@ -34,6 +34,26 @@ func.func @in_one_role(%flag: i1) {
   return
 }
 
+// In one warpgroup no two warps share a lane, whatever the buffers.
+// CHECK-LABEL: @a_store_over_a_load
+// CHECK: "tile.barrier"
+// CHECK: "tile.tensor_load"
+// CHECK-NEXT: "tile.wait"() {{.*}}until = "tensor_load"
+// CHECK-NEXT: "tile.tensor_store"
+// CHECK-NEXT: "tile.wait"() {{.*}}until = "tensor_store"
+// CHECK: "tile.barrier"
+func.func @a_store_over_a_load() {
+  %pool = "tile.tensor_pool"() {columns = 64} : () -> !tile.tensor_pool
+  scf.execute_region no_inline {
+    %cells = "tile.tensor_buffer"() {column = 0} : () -> !cells
+    %over = "tile.tensor_buffer"() {column = 0} : () -> !cells
+    %sum = "tile.tensor_load"(%cells) : (!cells) -> !total
+    "tile.tensor_store"(%sum, %over) : (!total, !cells) -> ()
+    scf.yield
+  } {tile.warps = 4}
+  return
+}
+
 // The role that starts the products never waits for them.
 // CHECK-LABEL: @through_rings
 // CHECK-NOT: "tile.init_mbarrier"
