@@ -38,6 +38,11 @@ class Target:
     def has(self, feature: Feature) -> bool:
         return feature in self.features
 
+    @property
+    def lanes_arrive(self) -> bool:
+        """Whether every lane arrives on a ring's mbarriers, where no `elect` can gather a warp behind one of them."""
+        return not self.has(Feature.TMA)
+
 
 _SINCE_HOPPER = (
     Feature.FP8

@@ -130,7 +130,7 @@ class MbarrierWait(ThreadSync, name="mbarrier_wait"):
 
 
 class Arrive(ThreadSync, name="arrive"):
-    """One thread of each warp tells the other side that the warp has finished with `slot`.
+    """One thread of each warp tells the other side that the warp has finished with `slot`; before sm_90, each does.
 
     With `by_commit`, the first warp's arrival takes place once its tensor products have ended, and nothing waits.
     """

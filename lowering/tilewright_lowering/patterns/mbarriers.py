@@ -9,7 +9,7 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import walk
-from tilewright_dialect.targets import Feature
+from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.footprint import MBARRIER_BYTES, copy_stride
 from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.analysis.tensor_memory import copy_columns
@@ -114,6 +114,8 @@ def lower_initialisation(op: ops.InitRing | ops.InitMbarrier, ctx: Context) -> N
     counts: list[Number] = [op.putters, op.takers] if isinstance(op, ops.InitRing) else [1]
     if isinstance(op, ops.InitRing) and op.cluster_wide:
         counts[0] *= ctx.kernel.cluster_size
+    if isinstance(op, ops.InitRing) and ctx.target.lanes_arrive:
+        counts = [op.putters * WARP_SIZE * (1 + _counts_copies(op.ring)), op.takers * WARP_SIZE]
     if isinstance(op, ops.InitRing) and op.pair == "takes":  # the first block also counts the second's relay
         counts[0] += 1 - cluster_rank(ctx)
 
@@ -277,7 +279,10 @@ def _arrive(barrier: Mbarrier, route: Route, ctx: Context) -> None:
         for block in range(route.blocks):
             barrier.arrive_in(ctx.e, block)
 
-    ctx.as_leader(arrive, per_warp=True)
+    if ctx.target.lanes_arrive:
+        arrive()
+    else:
+        ctx.as_leader(arrive, per_warp=True)
 
 
 def _fill_in_cluster(value: ir.Value, ctx: Context) -> None:
@@ -301,6 +306,8 @@ def _fill_in_cluster(value: ir.Value, ctx: Context) -> None:
 @pattern(ops.Arrive)
 def lower_arrive(op: ops.Arrive, ctx: Context) -> None:
     e, slot = ctx.e, ctx.lowered[op.slot]
+    if ctx.target.lanes_arrive and isinstance(put := producer(op.slot), ops.Put) and _counts_copies(put.ring):
+        _arrive_for_copies(op.slot, ctx)
     if not op.by_commit:
         if op.tensor:
             fence_before_sync()
@@ -347,4 +354,30 @@ def lower_arrive_kept(op: ops.ArriveKept, ctx: Context) -> None:
 
 @pattern(ops.CopyArrive)
 def lower_copy_arrive(op: ops.CopyArrive, ctx: Context) -> None:
-    nvvm.cp_async_mbarrier_arrive(ctx.lowered[op.slot].signalled.pointer(ctx.e))
+    if ctx.target.lanes_arrive:
+        ctx.e.statement("llvm.store", ctx.e.flag(True), _has_copies(op.slot, ctx))
+    else:
+        nvvm.cp_async_mbarrier_arrive(ctx.lowered[op.slot].signalled.pointer(ctx.e))
+
+
+def _counts_copies(ring: ir.Value) -> bool:
+    """Whether each lane that fills a slot arrives a second time, for its copies.
+
+    A counted arrival (`.noinc`) is the one form of `cp.async.mbarrier.arrive` that `compute-sanitizer` follows.
+    """
+    puts = [user for user in users(ring) if isinstance(user, ops.Put)]
+    return any(isinstance(step, ops.CopyArrive) for put in puts for step in users(put.result))
+
+
+def _has_copies(slot: ir.Value, ctx: Context) -> ir.Value:
+    return ctx.e.variable((slot, "copies"), ctx.e.flag(False))
+
+
+def _arrive_for_copies(slot: ir.Value, ctx: Context) -> None:
+    e, full, cell = ctx.e, ctx.lowered[slot].signalled, _has_copies(slot, ctx)
+
+    def once_they_land() -> None:
+        nvvm.cp_async_mbarrier_arrive(full.pointer(e), noinc=True)
+
+    e.either(e.op("llvm.load", e.i1, cell), once_they_land, lambda: full.arrive(e))
+    e.statement("llvm.store", e.flag(False), cell)

@@ -8,7 +8,6 @@ from mlir import ir
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.effects import Completion, reads
-from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.sync.accesses import EVERYWHERE, Access, Phase
 from tilewright_lowering.sync.iterations import Iterations, iterations_awaited
@@ -181,8 +180,6 @@ class Machine:
                 yield self._everywhere(seen, DONE_BY_THREAD)
             return
         yield from items
-        if not self.program.target.has(Feature.TMA):  # elsewhere, electing the thread that arrives gathers its warp
-            yield self._everywhere(self._use_of_mbarrier(signal, "every lane has waited"), DONE_BY_THREAD)
         for write in self.inherited if isinstance(source, ops.Take) else ():
             if write.root.owner.operands[0] == source.ring:
                 yield self._everywhere(write.variant(slot=signal, phase=Phase.INHERITED), DONE_BY_ALL)

@@ -131,7 +131,7 @@ class Rules:
             is_committed = step.attributes.get("by_commit") and access.effect.until is Completion.TENSOR_MMA
             if not (is_committed or access.phase is Phase.TIED or same(access.signal, step.operand)):
                 is_whole_warp = isinstance(access.owner, Elected) or access.effect.until in _AWAITED_BY_WARPS
-                reach = Reach.THREAD if is_whole_warp else Reach.WARP
+                reach = Reach.THREAD if is_whole_warp or self.program.target.lanes_arrive else Reach.WARP
                 yield Need("its slot is handed over", reach, self._is_fenced_at_release(access))
         elif access in self.program.set_up and same(access.root, step.operand):
             yield Need("it is waited on", Reach.WARP if self.warps == 1 else Reach.ROLE)

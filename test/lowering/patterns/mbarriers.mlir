@@ -5,8 +5,11 @@
 
 // CHECK-LABEL: llvm.func @a_ring
 // One thread initialises a full and an empty mbarrier for each stage.
-// CHECK-DAG: %[[ONE:.*]] = llvm.mlir.constant(1 : i64)
-// CHECK-DAG: %[[FOUR:.*]] = llvm.mlir.constant(4 : i64)
+// They count warps, or before sm_90 lanes, of which a putter's arrive again for their copies.
+// HOPPER-DAG: %[[ONE:.*]] = llvm.mlir.constant(1 : i64)
+// HOPPER-DAG: %[[FOUR:.*]] = llvm.mlir.constant(4 : i64)
+// AMPERE-DAG: %[[ONE:.*]] = llvm.mlir.constant(64 : i64)
+// AMPERE-DAG: %[[FOUR:.*]] = llvm.mlir.constant(128 : i64)
 // HOPPER: nvvm.elect.sync
 // CHECK: %[[PUTTERS:.*]] = builtin.unrealized_conversion_cast %[[ONE]] : i64 to index
 // CHECK-COUNT-2: nvgpu.mbarrier.init %{{.*}}], %[[PUTTERS]] : {{.*}}num_barriers = 4>
@@ -20,12 +23,13 @@
 // AMPERE: nvvm.read.ptx.sreg.globaltimer
 // AMPERE: llvm.call @__assertfail
 // CHECK: llvm.load %{{.*}} : !llvm.ptr<3> -> i32
-// CHECK: scf.if
+// HOPPER: scf.if
 // CHECK: nvgpu.mbarrier.arrive
 // The putter.
 // CHECK: } else {
 // HOPPER: nvgpu.mbarrier.try_wait.parity
-// CHECK: nvvm.cp.async.mbarrier.arrive
+// HOPPER: nvvm.cp.async.mbarrier.arrive %{{[0-9]+}} :
+// AMPERE: nvvm.cp.async.mbarrier.arrive %{{[0-9]+}} {noinc = true}
 // CHECK: nvgpu.mbarrier.arrive
 func.func @a_ring(%fill: i32) attributes {tile.warps = 5} {
   %ring = "tile.ring"() {offset = 256, stages = 2} : () -> !tile.ring

@@ -2,15 +2,14 @@
 // RUN:   | FileCheck %s --implicit-check-not='"tile.{{barrier|proxy_fence|wait|commit|mbarrier_wait|arrive|arrive_kept|copy_arrive|relay}}"'
 !buffer = memref<64xf32, 3>
 
-// A lane that still waited could be overtaken by two phases once lane 0 had arrived, and would then wait for ever.
+// Every lane arrives for itself, so none waits for its warp first.
 // CHECK: "tile.barrier"() {{.*}}scope = "block"
 // CHECK: "tile.mbarrier_wait"
-// CHECK: "tile.barrier"() {reason = "after every lane has waited{{.*}}scope = "warp"
+// CHECK: "tile.clear"
 // CHECK-NEXT: "tile.arrive"
 // CHECK: "tile.mbarrier_wait"
-// CHECK: "tile.barrier"() {reason = "after every lane has waited{{.*}}scope = "warp"
-// CHECK-NEXT: "tile.arrive"
-func.func @slots_that_nobody_touches(%n: i64) {
+// CHECK: "tile.arrive"
+func.func @every_lane_arrives(%n: i64) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %one = "tile.constant"() {value = 1} : () -> i64
   %ring = "tile.ring"() {stages = 2} : () -> !tile.ring
@@ -19,6 +18,7 @@ func.func @slots_that_nobody_touches(%n: i64) {
     scf.for %i = %zero to %n step %one : i64 {
       %s = "tile.put"(%ring) : (!tile.ring) -> !tile.slot
       %b = "tile.slot_buffer"(%s, %all) : (!tile.slot, !buffer) -> !buffer
+      "tile.clear"(%b) : (!buffer) -> ()
       "tile.release"(%s) : (!tile.slot) -> ()
     }
     scf.yield
