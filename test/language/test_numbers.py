@@ -231,3 +231,20 @@ def test_the_remainder_of_an_inner_loop_counter(backend):
     out = np.zeros(21, np.int64)
     backend.launch(cycle, np.full((8, 8), 3, np.float16), np.zeros((3, 4), np.int32), out, 7)
     np.testing.assert_array_equal(out, np.tile(np.arange(7) % 3, 3))
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_a_scalar_is_not_rounded_to_the_16_bits_of_a_tile(backend, name):
+    @tw.kernel
+    def scaled(x, out, count, scale):
+        v = tw.load(x, (0,), (4,))
+        for row, result in enumerate((v / 100000, v / count, v * 1e-8, 1.003 * v, v * scale, v * 1e5 * 0.0625)):
+            tw.store(out, (row, 0), result)
+
+    x, out = np.array([0, 0.001, 250, 3000], numpy_dtype(name)), np.zeros((6, 4), numpy_dtype(name))
+    backend.launch(scaled[1], x, out, 70000, 1.003)
+    v = x.astype(np.float32)
+    with np.errstate(over="ignore"):
+        large = (v * 1e5).astype(x.dtype).astype(np.float32)
+        expected = np.array([v / 100000, v / 70000, v * 1e-8, 1.003 * v, v * 1.003, large * 0.0625]).astype(x.dtype)
+    assert out.tobytes() == expected.tobytes()

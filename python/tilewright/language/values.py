@@ -15,6 +15,8 @@ from tilewright_dialect.dtypes import BOOL, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, I
 _LARGEST_FP8 = {FLOAT8_E4M3: 448.0, FLOAT8_E5M2: 57344.0}
 # For these, a literal's bits matter and its sign does not: 0xFFFFFFFF is a fine int32 mask.
 _MODULAR = (ops.Add, ops.Sub, ops.Mul, ops.And, ops.Or, ops.Xor)
+# For these, a scalar or literal is not first rounded to a 16-bit float, in which 70000 is infinite and 1e-8 is zero.
+_ROUNDED_ONCE = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.FloorDiv, ops.Mod)
 _ON_BOOLS: dict[type[ops.Binary], type[ops.Binary]] = {ops.Add: ops.Or, ops.Mul: ops.And}
 
 _Operator = Callable[["Value", object], "Value"]
@@ -311,6 +313,9 @@ def binary(op: type[ops.Binary], left: object, right: object) -> Value:
         lhs, rhs = _wrapped(lhs, dtype), _wrapped(rhs, dtype)
     if op in (ops.FloorDiv, ops.Mod) and dtype.is_integer and not isinstance(rhs, Value) and rhs == 0:
         raise error("integer division by zero", cause="the divisor is the constant 0", remedy="use another divisor")
+    yields = any(not shape_of(given) and getattr(given, "dtype", None) != dtype for given in (lhs, rhs))
+    if dtype.is_float and dtype.bits == 16 and op in _ROUNDED_ONCE and yields:
+        return Value.of(op.build(*_matched(FLOAT32, lhs, rhs))).to(dtype)
     return Value.of(op.build(*_matched(dtype, lhs, rhs)))
 
 
