@@ -24,9 +24,10 @@ def test_a_kernel_agrees_with_numpy_in_the_simulator(seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [seed for seed in range(30) if seed % len(TARGETS) < 3])
 def test_a_kernel_agrees_with_numpy_on_the_gpu(seed):
-    case = generate(seed, TARGETS[seed % 3])
+    """Those of the simulator's sample that an H100 can run, so that none is refused here alone."""
+    case = generate(seed, TARGETS[seed % len(TARGETS)])
     outcome = check(case, on_gpu=True)
     assert outcome.verdict == "clean", f"{case}\n{outcome.details}"
 
