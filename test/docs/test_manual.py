@@ -80,7 +80,7 @@ def test_the_readme_multiplies(tmp_path):
     assert torch.equal(c.float(), a.float() @ b.float().T)
 
 
-@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/triton.md"])
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/triton.md", "docs/show.md"])
 def test_names_and_links_exist(page):
     text = (ROOT / page).read_text()
     assert [name for name in re.findall(r"\btw\.(\w+)", text) if name not in dir(tw)] == []

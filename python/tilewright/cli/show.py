@@ -1,0 +1,30 @@
+"""`tilewright show`: one HTML page that explains a kernel."""
+
+import os
+from pathlib import Path
+
+import click
+
+from tilewright.cli.inputs import apart, build, kernel_options, write
+
+
+@click.command()
+@kernel_options
+@click.option("-o", "output", metavar="PATH", help="By default NAME.html here, after --kernel or FILE.")
+def show(
+    file: Path, name: str | None, args: tuple[str, ...], consts: tuple[str, ...], target: str | None, output: str | None
+) -> None:
+    """Writes one HTML page with a kernel's source, IR, PTX, layouts, memory and synchronisation."""
+    path = Path(output or f"{name or file.stem}.html")
+    if os.path.realpath(path) == os.path.realpath(file):
+        raise click.UsageError(f"-o {output} is the kernel's own file; give another path")
+
+    def page() -> bytes:
+        from tilewright.show.page import page_for
+
+        built = build(file, name, args, consts, target)
+        return page_for(built).encode(errors="replace")  # a file's name need not be UTF-8
+
+    write(str(path), apart(file, page))
+    if output != "-":
+        click.echo(path.resolve().as_uri())
