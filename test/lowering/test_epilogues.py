@@ -30,3 +30,18 @@ def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
     scheduled = ragged_sums.options(target="sm_90a").compile(a, b, steps, guarded, is_scaled).ir("scheduled")
     assert "drained" in scheduled
     assert ("tile.overlapped" in scheduled) == is_scaled
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_buffers_for_stores_leave_room_for_an_exchange(target):
+    @tw.kernel(target=target)
+    def centred(a, b, c):
+        for i in tw.tiles(tw.cdiv(len(c), 128)):
+            acc = tw.zeros((128, 128), tw.float32)
+            for k in tw.range(0, a.shape[1], 64, stages=6):
+                acc = tw.dot(tw.load(a, (i * 128, k), (128, 64)), tw.load(b, (0, k), (128, 64)).T, acc)
+            tw.store(c, (i * 128, 0), (acc - tw.max(acc, 0, keepdims=True)).to(c.dtype))
+
+    built = centred.compile(*[tw.spec((1024, 1024), tw.float16)] * 3)
+    assert "exchange" in built.explain()
+    assert "cp.async.bulk.tensor.2d.global" in built.ptx

@@ -7,7 +7,9 @@ from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, Role, walk
 from tilewright_dialect.targets import MAX_WARPS, REGISTERS_PER_BLOCK, WARP_SIZE, WARPGROUP_WARPS, Feature
 from tilewright_lowering.analysis.footprint import round_up
+from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.analysis.pressure import peak_registers
+from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
@@ -17,6 +19,7 @@ _FOR_SCALARS, _FOR_SMALL_TILES = 40, 72
 _SMALL_TILE = 16
 _FOR_COMFORT = 32  # more for a role that moves data, if the others' tiles and `_BESIDE_TILES` leave room
 _BESIDE_TILES = 56
+_BESIDE_ACCUMULATOR = 26  # with fewer, `ptxas` refuses a `wgmma`
 
 
 @dataclass
@@ -56,6 +59,18 @@ def assign_warps(kernel: Kernel, options: Options) -> None:
                 )
         total = round_up(total, WARPGROUP_WARPS) if registers else total
     kernel.warps = total or 1
+    for role in roles:
+        _check_accumulators(role, role.registers or launch_registers(kernel.warps))
+
+
+def _check_accumulators(role: Role, registers: int) -> None:
+    for product in (op for op in tile_ops(role.body) if isinstance(op, ops.Wgmma)):
+        if (needed := assigned_layout(product.result).register_count + _BESIDE_ACCUMULATOR) > registers:
+            raise product.error(
+                "this product's result does not fit in the registers",
+                cause=f"each thread of its {role.warps} warps needs {needed} and has {registers}",
+                remedy="use a smaller tile, such as 128 x 256",
+            )
 
 
 def launch_registers(warps: int) -> int:

@@ -8,7 +8,7 @@ from tilewright_dialect.shared_layout import MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role, ancestors
 from tilewright_dialect.targets import WARPGROUP_WARPS, Target
 from tilewright_lowering.analysis.dependence import backward_slice
-from tilewright_lowering.analysis.footprint import spare_bytes
+from tilewright_lowering.analysis.footprint import spare_for_stores
 from tilewright_lowering.analysis.placement import name_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
@@ -34,8 +34,8 @@ def offload_stores(kernel: Kernel, options: Options) -> None:
             continue
         stores = [op for op in operations if isinstance(op, ops.Store) and is_worth_staging(op) and _repeats(op)]
         layouts = [layout for store in stores if (layout := _buffer_layout(store, options.target))]
-        fits = len(layouts) == len(stores) and sum(each.size for each in layouts) <= spare_bytes(kernel, options.target)
-        if stores and fits and _can_move(stores, role, kernel):
+        fits = sum(each.size for each in layouts) <= spare_for_stores(kernel, options.target)
+        if stores and len(layouts) == len(stores) and fits and _can_move(stores, role, kernel):
             _offload(role, dict(zip(stores, layouts, strict=True)))
 
 

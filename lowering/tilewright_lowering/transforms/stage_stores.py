@@ -12,7 +12,7 @@ from tilewright_dialect.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, Share
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering import scalars
-from tilewright_lowering.analysis.footprint import spare_bytes
+from tilewright_lowering.analysis.footprint import spare_for_stores
 from tilewright_lowering.analysis.placement import Placement, tile_ops
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
@@ -37,7 +37,7 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
     """
     if not options.target.has(Feature.TMA):
         return
-    spare, replaced = spare_bytes(kernel, options.target), []
+    spare, replaced = spare_for_stores(kernel, options.target), []
     for role in kernel.roles:
         pools: dict[tuple[int, DType], deque[ir.Value]] = {}
         writes = [op for op in tile_ops(role.body) if isinstance(op, Write) and is_worth_staging(op)]
