@@ -54,6 +54,14 @@ def test_the_tutorial_runs_and_prints_what_it_quotes(tmp_path):
         assert is_quoted_from(quotation, output), f"{quotation}\nis not in\n{output}"
 
 
+@pytest.mark.gpu
+def test_the_tutorial_runs_on_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(tw, "simulate", lambda **_: contextlib.nullcontext())
+    with torch.device("cuda"):
+        names, _ = run("docs/tutorial.md", tmp_path)
+    assert names["total"].is_cuda
+
+
 def test_the_kernels_for_triton_users_run(tmp_path):
     names, _ = run("docs/triton.md", tmp_path, lambda code: not is_triton(code))
     assert isinstance(names["rms_norm"], tw.Kernel)
