@@ -1,6 +1,5 @@
 """Copies of operands and scales that TMA can load. They come from torch's allocator."""
 
-import math
 import sys
 from typing import Any
 
@@ -9,16 +8,15 @@ from tilewright.runtime.arrays import ALIGNMENT
 from tilewright.runtime.simulation import active
 
 _SIDES = {1: 64, 2: 64, 4: 32}  # of a tile, by the size of an element
-_MOST_BLOCKS = 2048
+_MOST_BLOCKS = 65535  # along the grid's second and third axes
 
 
 @tw.kernel
 def copy_matrices(source: Any, target: Any) -> None:
-    side, is_batch = _SIDES[source.dtype.itemsize], source.ndim == 3
-    counts = [tw.cdiv(extent, side) for extent in source.shape[-2:]]
-    for g, i, j in tw.tiles(len(source) if is_batch else 1, *counts):
-        coords = (g, i * side, j * side) if is_batch else (i * side, j * side)
-        tw.store(target, coords, tw.load(source, coords, (side, side)))
+    """One tile for each block: scales are so few that the divisions of `tw.tiles` would be felt."""
+    side = _SIDES[source.dtype.itemsize]
+    coords = (tw.block_id(2), tw.block_id(1) * side, tw.block_id(0) * side)[-source.ndim :]
+    tw.store(target, coords, tw.load(source, coords, (side, side)))
 
 
 def in_rows(tensor: Any) -> Any:
@@ -30,9 +28,10 @@ def in_rows(tensor: Any) -> Any:
     vector, side = ALIGNMENT // tensor.itemsize, _SIDES[tensor.itemsize]
     pitch = tw.cdiv(length, vector) * vector
     copy = tensor.new_empty_strided(tensor.shape, (rows * pitch, pitch, 1)[-tensor.ndim :])
-    if tensor.is_cuda == bool(active()):  # no kernel can reach it
+    grid = tw.cdiv(length, side), tw.cdiv(rows, side), *groups
+    if tensor.is_cuda == bool(active()) or max(grid[1:]) > _MOST_BLOCKS:  # no kernel can reach it, or no grid cover it
         return copy.copy_(tensor.detach())
-    copy_matrices[min(math.prod(groups) * tw.cdiv(rows, side) * tw.cdiv(length, side), _MOST_BLOCKS)](tensor, copy)
+    copy_matrices[grid](tensor, copy)
     return copy
 
 
