@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= auto
-BENCH ?= gemm grouped_gemm moe memory_bound examples launch
+BENCH ?= gemm grouped_gemm examples launch
 
 ifeq ($(VENV),)
   PY := $(PYTHON)
@@ -44,7 +44,7 @@ test-gpu: $(INSTALLED)
 demo: $(INSTALLED)
 	$(PY) examples/fp8_gemm.py $(ARGS)
 
-# BENCH names files of benchmarks/. All but `simulator` need a GPU.
+# BENCH names files of benchmarks/. Those that are not there by default need vLLM, or no GPU.
 bench: $(INSTALLED)
 	set -e; for name in $(BENCH); do $(PY) benchmarks/$$name.py $(ARGS); echo; done
 
