@@ -40,8 +40,13 @@ def test_the_wheel_compiles_a_kernel(pytestconfig, tmp_path):
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "--target", site, wheel)
 
     # An editable install would supply any module that the wheel lacks, so compare the files themselves.
-    sources = {Path(*path.relative_to(source).parts[1:]) for path in source.glob("*/tilewright*/**/*.py")}
-    assert {path.relative_to(site) for path in site.rglob("*.py")} == sources
+    files = [path for path in source.glob("*/tilewright*/**/*") if path.is_file()]  # templates among them
+    installed = [
+        path for path in site.glob("tilewright*/**/*") if path.is_file() and "dist-info" not in str(path.parent)
+    ]
+    assert {path.relative_to(site) for path in installed} == {
+        Path(*path.relative_to(source).parts[1:]) for path in files
+    }
 
     search_path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
     outside = {"cwd": tmp_path, "env": {"PATH": str(site / "bin"), "PYTHONPATH": search_path}}

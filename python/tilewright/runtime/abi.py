@@ -12,9 +12,10 @@ from tilewright_lowering.interface import Compiled, TensorMap
 
 MAP_BYTES = 128
 NO_MAP = bytes(MAP_BYTES)
-_LARGEST_EXTENT = (1 << 31) - 1024
-_STRIDE_LIMIT = 1 << 40
+LARGEST_EXTENT = (1 << 31) - 1024
+STRIDE_LIMIT = 1 << 40
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
+_MAP_TYPES = {"int32": "INT32", "int64": "UINT64", "float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
 _int64, _uint64, _float32 = (struct.Struct(code).pack for code in ("<q", "<Q", "<f"))
 
 
@@ -33,12 +34,21 @@ def map_request(wanted: TensorMap, array: Array) -> MapRequest | None:
     shape = tuple([array.shape[axis] for axis in wanted.order])
     outer = [array.strides[axis] if array.shape[axis] > 1 else ALIGNMENT // size for axis in wanted.order[:-1]]
     addressable = (
-        1 <= min(shape) <= max(shape) <= _LARGEST_EXTENT
-        and all(0 <= stride * size < _STRIDE_LIMIT and stride * size % ALIGNMENT == 0 for stride in outer)
+        1 <= min(shape) <= max(shape) <= LARGEST_EXTENT
+        and all(0 <= stride * size < STRIDE_LIMIT and stride * size % ALIGNMENT == 0 for stride in outer)
         and array.address % ALIGNMENT == 0
     )
     ordered = Array(shape, (*outer, 1), array.dtype_name, 0, array.device, array.writable)
     return MapRequest(ordered, wanted.box, wanted.swizzle, wanted.typed) if addressable else None
+
+
+def map_element(dtype: DType, typed: bool) -> str:
+    """The driver's name for a map's element type."""
+    return f"CU_TENSOR_MAP_DATA_TYPE_{(typed and _MAP_TYPES.get(dtype.name)) or f'UINT{8 * dtype.itemsize}'}"
+
+
+def map_swizzle(swizzle: int) -> str:
+    return f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"
 
 
 def _float32_bytes(number: float) -> bytes:

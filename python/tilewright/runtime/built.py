@@ -1,12 +1,14 @@
 """`tw.Built`: what compiling gives."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from tilewright.runtime import aliasing, devices
 from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.calls import Call, arrays_among, broken_promise, label
-from tilewright.runtime.constants import key_of
+from tilewright.runtime.constants import Unsaved, key_of
 from tilewright.runtime.launchable import Checked, Launchable
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
@@ -21,6 +23,12 @@ def _check_tensor(parameter: Parameter, array: Argument) -> None:
         raise TypeError(f"{name} is {array}, but the kernel was built for {wanted}; pass one, or compile it for this")
     if promise := broken_promise(parameter, array):
         raise ValueError(f"{name} is {array}, but the kernel was built for one {promise}; compile it for this array")
+
+
+def _unsaved_in(constant: object) -> Unsaved | None:
+    if isinstance(constant, tuple):
+        return next(filter(None, map(_unsaved_in, constant)), None)
+    return constant if isinstance(constant, Unsaved) else None
 
 
 class Built(Launchable):
@@ -81,6 +89,19 @@ class Built(Launchable):
         """What the compiler decided, and each slower path that it left in."""
         return self._program.compiled.explanation
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, which `tw.Built.load` launches with neither MLIR nor `ptxas`."""
+        from tilewright.runtime import saved
+
+        saved.save(Path(path), self._program, self._signature)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The kernel that `save` wrote. It runs no code from the file until it is launched."""
+        from tilewright.runtime import saved
+
+        return cls(*saved.load(Path(path)), KernelOptions())
+
     def options(self, *, stream: Any) -> Self:
         """The same code, launched on another stream. The other options were settled when it was compiled."""
         return self._with_options({"stream": stream})
@@ -101,6 +122,10 @@ class Built(Launchable):
         signature, bound = self._bind(args, kwargs)
         for name, fixed in self._fixed.items():
             given, what = bound[name], label(name)
+            if given is not fixed and (unsaved := _unsaved_in(fixed)):
+                raise ValueError(
+                    f"{what} is or holds a {unsaved.kind}, which a saved kernel cannot compare; leave it out"
+                )
             if given is not fixed and (fixed is None or key_of(what, given) != key_of(what, fixed)):
                 raise ValueError(f"{what} was {fixed!r} when the kernel was compiled; pass that, or compile it again")
         arguments = {name: describe(label(name), bound[name]) for name in self._run_time}

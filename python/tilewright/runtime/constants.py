@@ -15,6 +15,13 @@ from tilewright_dialect.dtypes import DTYPES, DType
 _SELF_EVIDENT = {int, str, type(None)}
 
 
+@dataclasses.dataclass(frozen=True)
+class Unsaved:
+    """In a loaded kernel, stands for a constant that is code or is made of it."""
+
+    kind: str
+
+
 def normalised(value: Any) -> object:
     """`value` as the kernel sees it: with Tilewright's dtypes for other libraries', and Python's numbers."""
     if type(value) is tuple:

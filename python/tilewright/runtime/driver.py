@@ -11,15 +11,13 @@ from typing import Any, TypeVar
 
 from cuda.bindings import driver as cu
 
-from tilewright.runtime.abi import MAP_BYTES, MapRequest
+from tilewright.runtime.abi import MAP_BYTES, MapRequest, map_element, map_swizzle
 from tilewright.runtime.options import Triple
 from tilewright_lowering.interface import Compiled
 
 T = TypeVar("T")
 
 _SUCCESS = cu.CUresult.CUDA_SUCCESS
-_MAP_TYPES = {"int32": "INT32", "int64": "UINT64", "float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
-_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
 
 def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
@@ -44,6 +42,23 @@ def device_count() -> int:
     except RuntimeError:  # there is no driver library
         return 0
     return _checked(cu.cuDeviceGetCount) if status == _SUCCESS else 0
+
+
+def version() -> tuple[int, int] | None:
+    """The latest CUDA that the driver supports; None if there is no driver."""
+    try:
+        number = _checked(cu.cuDriverGetVersion)
+    except RuntimeError:
+        return None
+    return number // 1000, number % 1000 // 10
+
+
+def device_of(address: int) -> int:
+    if device_count():
+        status, ordinal = cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+        if status == _SUCCESS:
+            return int(ordinal)
+    raise BufferError(f"the driver knows no memory at {address:#x}")
 
 
 class Device:
@@ -109,6 +124,24 @@ class Queue:
     def record(self, event: Any) -> None:
         _checked(cu.cuEventRecord, event, self._stream)
 
+    def follow(self, other: "Queue") -> None:
+        """Makes later work here wait for what `other` holds now."""
+        with event(timed=False) as reached:  # the driver keeps a destroyed event for as long as it is needed
+            other.record(reached)
+            _checked(cu.cuStreamWaitEvent, self._stream, reached, 0)
+
+    def waiter(self) -> Callable[[], None]:
+        """A function, to be called once, that sleeps until what is here now has ended."""
+        with contextlib.ExitStack() as stack:
+            self.record(reached := stack.enter_context(event(timed=False)))
+            owner = stack.pop_all()
+
+        def wait() -> None:
+            with owner:
+                _checked(cu.cuEventSynchronize, reached)
+
+        return wait
+
 
 def synchronize() -> None:
     _checked(cu.cuCtxSynchronize)
@@ -129,8 +162,8 @@ def memory(size: int) -> Iterator[int]:
 
 @contextlib.contextmanager
 def event(*, timed: bool) -> Iterator[Any]:
-    flags = cu.CUevent_flags.CU_EVENT_DEFAULT if timed else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
-    made = _checked(cu.cuEventCreate, int(flags))
+    untimed = int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING) | int(cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC)
+    made = _checked(cu.cuEventCreate, 0 if timed else untimed)
     try:
         yield made
     finally:
@@ -147,8 +180,7 @@ def microseconds_between(start: Any, end: Any) -> float:
 def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
     """The function from an address to the encoded map, or to None if the driver will not make it."""
     tensor, size = request.array, request.array.dtype.itemsize
-    element = (request.typed and _MAP_TYPES.get(tensor.dtype_name)) or f"UINT{8 * size}"
-    head = getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"), len(tensor.shape)
+    head = getattr(cu.CUtensorMapDataType, map_element(tensor.dtype, request.typed)), len(tensor.shape)
     # The driver lists axes innermost first, leaves out the first stride, and wants a list of them even for one axis.
     strides = [stride * size for stride in reversed(tensor.strides[:-1])] or [0]
     tail = (
@@ -157,7 +189,7 @@ def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
         [cu.cuuint32_t(side) for side in reversed(request.box)],
         [cu.cuuint32_t(1)] * len(tensor.shape),
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[request.swizzle]}"),
+        getattr(cu.CUtensorMapSwizzle, map_swizzle(request.swizzle)),
         cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

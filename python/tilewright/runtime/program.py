@@ -3,13 +3,16 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.grids import Grids
 from tilewright_dialect.errors import SourceLine
 from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled
+
+if TYPE_CHECKING:
+    from tilewright.runtime.assembler import Assembly
 
 
 class TooLarge(ValueError):
@@ -26,6 +29,7 @@ class Program:
     constants: Mapping[str, object] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are the same tensor as a parameter
     is_debug: bool = False  # it calls the driver's assertion, for which ptxas gives up some speed
+    saved: "Assembly | None" = None  # it was loaded from a file, and must do without ptxas
 
     def __post_init__(self) -> None:
         self.assembled_for = functools.cache(self._assemble)
@@ -39,7 +43,9 @@ class Program:
         compiled = self.compiled
         return Grids(self.name, self.constants, compiled.cluster, resident_clusters if compiled.persistent else None)
 
-    def _assemble(self, architecture: str) -> Any:
+    def _assemble(self, architecture: str) -> "Assembly":
+        if self.saved:
+            return self.saved
         from tilewright.runtime.assembler import assemble
 
         return assemble(self.compiled.ptx, architecture, self.where, may_be_slow=self.is_debug)
@@ -59,4 +65,6 @@ class Program:
                 f"{self.name} needs {self.compiled.shared_bytes} bytes of shared memory, and {card} with "
                 f"{device.shared_bytes} for a block; use smaller tiles or fewer stages"
             )
+        if self.saved and architecture != self.target.name:  # the driver assembles it for a later GPU
+            return driver.Function(device, self.compiled, self.compiled.ptx.encode())
         return driver.Function(device, self.compiled, self.assembled_for(architecture).cubin)

@@ -1,0 +1,208 @@
+"""From a command line to a built kernel, for the commands that take a .py or a .mlir file."""
+
+import ast
+import contextlib
+import io
+import re
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import click
+
+import tilewright as tw
+from tilewright._autotune import Tuned
+from tilewright_dialect.dtypes import DTYPES, FLOAT8_E4M3, FLOAT8_E5M2
+from tilewright_dialect.targets import TARGETS
+
+T = TypeVar("T")
+
+_DTYPES = {
+    **DTYPES,
+    **{dtype.mlir.replace("ui", "u"): dtype for dtype in DTYPES.values()},
+    **{dtype.mlir: dtype for dtype in DTYPES.values()},
+    "e4m3": FLOAT8_E4M3,
+    "e5m2": FLOAT8_E5M2,
+}
+_WORDS = {"none": None, "true": True, "false": False}
+_NUMBERS = r"\[\s*(-?\d+(?:\s*,\s*-?\d+)*)\s*\]"
+_TENSOR = re.compile(rf"(\w+){_NUMBERS}(?::{_NUMBERS})?")
+_MODULE_NAME = "__kernels__"
+
+
+def _integers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def _argument(text: str) -> object:
+    if match := _TENSOR.fullmatch(text):
+        dtype, shape, strides = match.groups()
+        if dtype not in _DTYPES:
+            raise ValueError(f"'{dtype}' is not a dtype; use one of {', '.join(_DTYPES)}")
+        return tw.spec(_integers(shape), _DTYPES[dtype], _integers(strides) if strides else None)
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    raise ValueError("write a tensor as f16[512,512], or with strides as f16[512,512]:[1,512]; or a number, or none")
+
+
+def _constant(text: str, module: ModuleType) -> object:
+    """A Python literal, a dtype or a name that the file defines; anything else is a string."""
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return ast.literal_eval(text)
+    return (_WORDS | _DTYPES | vars(module)).get(text.removeprefix("tw."), text)
+
+
+def _named(option: str, pairs: Sequence[str], read: Callable[[str], object]) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        try:
+            if not equals or name in values:
+                raise ValueError("give each parameter once, as NAME=VALUE")
+            values[name] = read(text)
+        except ValueError as problem:
+            raise click.UsageError(f"{option} {pair}: {problem}") from None
+    return values
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}; give another file") from None
+
+
+def _load(path: Path) -> ModuleType:
+    """Runs the file as a module that is not `__main__`, with its own directory on the path, as Python would."""
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module.__file__ = str(path)
+    source = _read(path)
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
+            exec(compile(source, path, "exec"), vars(module))
+    except tw.CompileError:
+        raise
+    except SyntaxError as error:
+        where = f"{error.filename or path}:{error.lineno or 1}"
+        raise click.ClickException(f"{where}: {error.msg}; correct the Python, saved as UTF-8") from None
+    except BaseException as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise click.ClickException(
+            f"{path}:{lines[-1] if lines else 1}: running the file raised {error!r}; "
+            'correct that, or move host code under `if __name__ == "__main__":`'
+        ) from None
+    return module
+
+
+def _find_kernel(module: ModuleType, path: Path, name: str | None) -> tw.Kernel:
+    untuned = {key: value.kernel if isinstance(value, Tuned) else value for key, value in vars(module).items()}
+    kernels = {key: value for key, value in untuned.items() if isinstance(value, tw.Kernel)}
+    if not kernels:
+        raise click.ClickException(f"{path} has no kernel; decorate a top-level function with @tw.kernel")
+    if name is None and len(kernels) == 1:
+        return next(iter(kernels.values()))
+    if name not in kernels:
+        problem = "several kernels" if name is None else f"no kernel '{name}'"
+        raise click.ClickException(f"{path} has {problem}; give --kernel one of {', '.join(kernels)}")
+    return kernels[name]
+
+
+def _from_python(
+    path: Path, name: str | None, args: Sequence[str], consts: Sequence[str], target: str | None
+) -> tw.Built:
+    arguments = _named("--arg", args, _argument)
+    module = _load(path)
+    kernel = _find_kernel(module, path, name)
+    constants = _named("--const", consts, lambda text: _constant(text, module))
+    if twice := arguments.keys() & constants.keys():
+        raise click.UsageError(f"{min(twice)} is given by both --arg and --const; give it once")
+    try:
+        return (kernel.options(target=target) if target else kernel).compile(**arguments, **constants)
+    except (TypeError, ValueError) as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals["__name__"].startswith("tilewright.runtime."):
+            raise  # no fault of the arguments
+        raise click.ClickException(f"{error} (as in --arg a=f16[512,512] --const BM=64)") from None
+
+
+def _from_ir(path: Path, target: str | None) -> tw.Built:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(_read(path)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
+    return tw.compile_ir(text, target=target, name=click.format_filename(path))
+
+
+def apart(file: Path, work: Callable[[], T]) -> T:
+    """Runs `work` in a child process, so that even an abort inside MLIR or LLVM ends in one message."""
+    from tilewright_lowering.opt.isolation import Announce, Crash, isolated
+
+    def outcome(announce: Announce) -> T | Exception:
+        announce("the compiler")
+        try:
+            return work()
+        except (tw.CompileError, click.ClickException) as error:
+            return error
+        except RuntimeError as error:
+            return click.ClickException(str(error))
+
+    try:
+        result = isolated(outcome)
+    except Crash as crash:
+        click.echo(crash.describe(str(file), "report this input as a bug"), err=True)
+        sys.exit(1)
+    if isinstance(result, tw.CompileError):
+        click.echo(result, err=True)
+        sys.exit(1)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def write(output: str, result: bytes) -> None:
+    try:
+        with click.open_file(output, "wb") as file:
+            file.write(result)
+            file.flush()
+    except BrokenPipeError:
+        raise  # click ends quietly when the reader has gone
+    except OSError as error:
+        raise click.ClickException(f"cannot write {output}: {error.strerror}; give -o another path") from None
+
+
+_OPTIONS = [
+    click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
+    click.option("--kernel", "name", metavar="NAME", help="Which kernel, if a .py file has several."),
+    click.option(
+        "--arg", "args", multiple=True, metavar="NAME=SPEC", help="f16[512,512], f32[8,4]:[1,8], 3, 0.5 or none."
+    ),
+    click.option(
+        "--const", "consts", multiple=True, metavar="NAME=VALUE", help="A literal, a dtype or a name in FILE."
+    ),
+    click.option("--target", type=click.Choice(list(TARGETS)), help="By default the kernel's, the GPU's, or sm_90a."),
+]
+
+
+def kernel_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the parameters of `build`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def build(file: Path, name: str | None, args: Sequence[str], consts: Sequence[str], target: str | None) -> tw.Built:
+    """Call this inside `apart`."""
+    if (suffix := file.suffix.lower()) == ".py":
+        return _from_python(file, name, args, consts, target)
+    if suffix != ".mlir":
+        raise click.UsageError(f"{file} is neither a .py nor a .mlir file; give one of those")
+    if name or args or consts:
+        raise click.UsageError("tile IR fixes its kernel and its arguments; leave out --kernel, --arg and --const")
+    return _from_ir(file, target)
