@@ -18,7 +18,7 @@ from tilewright._compiler import Lower, Source
 from tilewright._kernel import Kernel
 from tilewright._workers import Workers
 from tilewright.runtime import devices, records, store
-from tilewright.runtime.calls import Call
+from tilewright.runtime.calls import Call, ordered
 from tilewright.runtime.grids import NO_GRID, GridError, Grids
 from tilewright.runtime.program import TooLarge
 from tilewright_dialect.errors import CompileError
@@ -162,7 +162,8 @@ class Search:
             for call in calls.values()
         ]
         written = [array for call in calls.values() for array in call.written]
-        return dict(zip(calls, timing.compare(launches, written, device, stream, step), strict=True))
+        with ordered([*self._args, *self._kwargs.values()], device, stream):
+            return dict(zip(calls, timing.compare(launches, written, device, stream, step), strict=True))
 
     def _remember(self, key: str, tuning: Tuning) -> None:
         times, reasons = (tuple(map(each.get, self._configs)) for each in (tuning.microseconds, tuning.dropped))

@@ -20,6 +20,7 @@ class FakeDriver:
 
     def __init__(self):
         self.contexts, self.launches, self.maps = [0], [], []
+        self.waits = []  # the stream that waits, the one that it waits for, and the launches so far
         self.launch_status = self.map_status = OK
         self.card, self.attributes, self.capture = b"Stand-in", dict(ATTRIBUTES), 0
         self.memory, self.clock = {}, 0.0  # its memory is the host's, and its clock is in microseconds
@@ -49,6 +50,10 @@ class FakeDriver:
             "cuMemsetD8Async": lambda to, byte, size, stream: (ctypes.memset(to, byte, size) and OK,),
             "cuEventCreate": lambda flags: (OK, SimpleNamespace()),
             "cuEventRecord": lambda event, stream: (vars(event).update(time=self.clock, stream=int(stream)) or OK,),
+            "cuStreamWaitEvent": lambda stream, event, flags: (
+                self.waits.append((int(stream), event.stream, len(self.launches))) or OK,
+            ),
+            "cuPointerGetAttribute": lambda attribute, address: (OK, 1),
             "cuEventSynchronize": lambda event: (OK,),
             "cuEventElapsedTime": lambda start, end: (OK, (end.time - start.time) / 1000),
             "cuEventDestroy": lambda event: (OK,),

@@ -5,12 +5,13 @@ import click
 from tilewright.cli.cache import cache
 from tilewright.cli.check import check
 from tilewright.cli.compile import compile_command
+from tilewright.cli.doctor import doctor
 from tilewright.cli.show import show
 
 __all__ = ["main"]
 
 
-@click.group(commands=[cache, check, compile_command, show], context_settings={"max_content_width": 120})
+@click.group(commands=[cache, check, compile_command, doctor, show], context_settings={"max_content_width": 120})
 @click.version_option(package_name="tilewright")
 def main() -> None:
     """Compiles tile kernels, and checks PTX on the CPU."""

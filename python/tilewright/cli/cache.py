@@ -17,7 +17,7 @@ def state() -> str:
     """The limit, and whatever keeps the cache from working."""
     if not (limit := store.limit()):
         return f"off, as {store.SIZE_VARIABLE} is 0"
-    read_only = f"; nothing can be added, so set {store.DIRECTORY_VARIABLE} to a writable directory"
+    read_only = "; nothing can be added, as it cannot be written"
     return f"at most {limit >> 20} MiB" + ("" if store.is_writable() else read_only)
 
 

@@ -103,7 +103,7 @@ def spec(shape: Sequence[int] | int, dtype: Any, strides: Sequence[int] | None =
     """Stands for a tensor in `compile()`. `strides` are in elements, and row-major by default."""
     try:
         extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-        steps = _row_major(extents) if strides is None else tuple(map(operator.index, strides))
+        steps = row_major(extents) if strides is None else tuple(map(operator.index, strides))
     except TypeError:
         raise TypeError(f"tw.spec is given shape={shape!r} and strides={strides!r}; pass tuples of integers") from None
     if len(steps) != len(extents) or any(extent < 0 for extent in extents):
@@ -113,7 +113,7 @@ def spec(shape: Sequence[int] | int, dtype: Any, strides: Sequence[int] | None =
     return _checked("tw.spec", Array(extents, steps, dtype_name(dtype) or repr(dtype), 0, NOWHERE))
 
 
-def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * max(shape[axis], 1)
@@ -158,6 +158,12 @@ def _describe_numpy(name: str, array: Any) -> Array:
     return described
 
 
+def _describe_foreign(name: str, value: Any) -> Array:
+    from tilewright.runtime import interchange
+
+    return _checked(name, interchange.describe(name, value))
+
+
 def _describe_number(name: str, number: Any) -> Scalar:
     return Scalar(number)
 
@@ -181,7 +187,13 @@ def _describer(value: object) -> _Describer | None:
     if isinstance(value, numbers.Real):
         plain: Callable[[Any], float] = int if isinstance(value, numbers.Integral) else float
         return lambda name, number: _describe_number(name, plain(number))
-    return None
+    has_protocol = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__")
+    return _describe_foreign if has_protocol or hasattr(value, "__cuda_array_interface__") else None
+
+
+def is_foreign(value: object) -> bool:
+    """Whether `describe` has read the like of it through DLPack or `__cuda_array_interface__`."""
+    return _DESCRIBERS.get(type(value)) is _describe_foreign
 
 
 def describe(name: str, value: object) -> Argument:
@@ -190,7 +202,7 @@ def describe(name: str, value: object) -> Argument:
         if (describer := _describer(value)) is None:
             raise TypeError(
                 f"{name} is a {type(value).__name__}, which a kernel cannot be given at run time; pass a torch "
-                "tensor, a NumPy array, a number or None, or annotate the parameter with tw.Const"
+                "tensor, a NumPy or DLPack array, a number or None, or annotate the parameter with tw.Const"
             )
         _DESCRIBERS[type(value)] = describer
     return describer(name, value)

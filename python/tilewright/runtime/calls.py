@@ -1,11 +1,12 @@
 """A compiled kernel with arguments that suit it."""
 
+import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tilewright.runtime import abi, aliasing, devices, simulation
-from tilewright.runtime.arrays import Argument, Array, Scalar
+from tilewright.runtime.arrays import Argument, Array, Scalar, is_foreign
 from tilewright.runtime.program import Program
 from tilewright_lowering.interface import Parameter
 
@@ -65,6 +66,15 @@ def _check_written(name: str, array: Array, arrays: Mapping[str, Array]) -> None
                 f"{name} is written, and shares elements with {other_name}; pass a copy of one, "
                 "or the very same array for both, to the kernel itself or to compile()"
             )
+
+
+def ordered(values: Iterable[object], device: int, stream: int | None) -> contextlib.AbstractContextManager[None]:
+    """Surrounds launches on these arguments. Only the arrays of other libraries than torch need anything of it."""
+    if device < 0 or not (foreign := [value for value in values if is_foreign(value)]):
+        return contextlib.nullcontext()
+    from tilewright.runtime import interchange
+
+    return interchange.ordered(foreign, device, devices.chosen_stream(device, stream))
 
 
 class Call:

@@ -55,10 +55,14 @@ def _gpu(ordinal: int) -> Destination:
     from tilewright.runtime import driver
 
     device = driver.device(ordinal)
-    usable = [target for target in TARGETS.values() if architecture(target, device.capability)]
-    if not usable:
+    if not (target := best_target(device.capability)):
         raise RuntimeError("GPU {} is an sm_{}{}; kernels need sm_80 or later".format(ordinal, *device.capability))
-    return Destination(ordinal, max(usable, key=lambda target: target.capability), device.sm_count)
+    return Destination(ordinal, target, device.sm_count)
+
+
+def best_target(capability: tuple[int, int]) -> Target | None:
+    usable = [target for target in TARGETS.values() if architecture(target, capability)]
+    return max(usable, key=lambda target: target.capability, default=None)
 
 
 def architecture(target: Target, capability: tuple[int, int]) -> str | None:

@@ -39,7 +39,8 @@ class _Readers(dict[type, Callable[[Any], Fingerprint]]):
             return self.setdefault(kind, _of_tensor)
         if numpy and issubclass(kind, numpy.ndarray | numpy.generic):
             return self.setdefault(kind, _of_array if issubclass(kind, numpy.ndarray) else _of_numpy_scalar)
-        return self.setdefault(kind, _of_constant)
+        is_array = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+        return self.setdefault(kind, _of_array if is_array else _of_constant)
 
 
 # For each type of argument. A reader may raise on a value that no launch would take.

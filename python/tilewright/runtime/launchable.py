@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tilewright.runtime import short_cuts
-from tilewright.runtime.calls import Call
+from tilewright.runtime.calls import Call, ordered
 from tilewright.runtime.grids import NO_GRID
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.simulation import active
@@ -74,7 +74,8 @@ class Launchable:
                     history.promote(short_cut)
                     return
         call, names, bound = self._check(args, kwargs)
-        call.launch(grid, stream)
+        with ordered(bound.values(), call.device, stream):
+            call.launch(grid, stream)
         key = call.program, call.device, len(args), *kwargs, *map(type, bound.values())
         if key not in history.all and short_cuts.can_serve(call, bound):
             history.all[key] = short_cuts.write(call, names[: len(args)], list(kwargs), bound, self._chooses_code)
