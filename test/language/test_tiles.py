@@ -160,3 +160,19 @@ def test_a_long_scan_exchanges_only_the_totals_of_its_warps(launch, rng):
     x, out = rng.integers(-9, 10, 4000, np.int32), np.zeros(4000, np.int32)
     assert launch("sm_80", scan, 1, x, out).shared_bytes == 16
     np.testing.assert_array_equal(out, x.cumsum())
+
+
+def test_a_scaled_product_where_the_matrix_unit_cannot_scale(launch, rng):
+    @tw.kernel
+    def scaled(a, a_scales, b, b_scales, c):
+        lhs, rhs = (tw.load(t, (0, 0), (64, 64)).to(tw.float8_e4m3fn) for t in (a, b))
+        tw.store(
+            c, (0, 0), tw.dot_scaled(lhs, tw.load(a_scales, (0, 0), (64, 2)), rhs, tw.load(b_scales, (0, 0), (2, 64)))
+        )
+
+    a, b = rng.integers(-3, 4, (2, 64, 64)).astype(np.float32)
+    a_scales, b_scales = rng.integers(125, 130, (64, 2), np.uint8), rng.integers(125, 130, (2, 64), np.uint8)
+    launch("sm_90a", scaled, 1, a, a_scales, b, b_scales, c := np.zeros((64, 64), np.float32))
+    np.testing.assert_array_equal(
+        c, a * 2 ** (a_scales - 127.0).repeat(32, 1) @ (b * 2 ** (b_scales - 127.0).repeat(32, 0))
+    )

@@ -59,6 +59,9 @@ def spare_for_stores(kernel: Kernel, target: Target) -> int:
 
 
 def _exchanged_bytes(op: Op) -> int:
+    values = (*op.operation.operands, *op.operation.results)
+    if any(types.is_tile(value.type) and types.layout_of(value.type) is None for value in values):
+        return 0  # a pass has just made it, and it will take the layout of its uses
     if isinstance(op, ops.Reduce | ops.Cumsum) and (warps := assigned_layout(op.source).warps_along(op.axis)) > 1:
         shape = types.shape_of(op.source.type)
         return math.prod(shape) // shape[op.axis] * warps * types.dtype_of(op.source.type).itemsize
