@@ -2,7 +2,7 @@
 
 python benchmarks/memory_bound.py [--vllm FOLDER] [--only WORD ...] [--rounds N]
 
-DeepEP needs several GPUs, so vLLM's Triton `ep_scatter` and `ep_gather` stand in for it. `ep_scatter` is handed the
+DeepEP itself is not timed: vLLM's Triton `ep_scatter` and `ep_gather` stand in for it. `ep_scatter` is handed the
 experts' counts, and neither zeroes gaps nor carries weights, so it is compared with `permute` without padding.
 """
 

@@ -65,6 +65,17 @@ def test_fp8_with_nan_around_every_operand(device, tokens, n, k, kind, block):
     assert is_untouched_around(out)
 
 
+def test_operands_that_span_more_than_two_to_the_31_elements(device):
+    """Only the pages that hold elements are ever touched."""
+    (a, a_scales), (b, b_scales) = operands(3, 16, 256)
+    ids, memory = routing("one expert", 3, TOP_K, EXPERTS), torch.empty((1 << 31) + (1 << 20), dtype=E4M3)
+    far_a = memory.as_strided(a.shape, (1 << 30, 1)).copy_(a)
+    far_b = memory.as_strided(b.shape, (cdiv(1 << 31, 3 * 16) * 16, 256, 1), 1024).copy_(b)
+    out, indices = a.new_empty((6, 16), dtype=BF16), aligned_on_the_host(ids, 128)
+    moe_gemm((far_a, padded(a_scales)), (far_b, padded(b_scales)), out, *indices, top_k=TOP_K, block_size=128)
+    assert_rows_close(out, products((a, a_scales), (b, b_scales), ids), TOLERANCE)
+
+
 def test_a_second_product_with_bias_weights_a_missing_expert_and_a_dropped_route(device):
     tokens, n, block = 110, 72, 192
     (a, _), (b, _) = operands(tokens * TOP_K, n, 80, BF16)

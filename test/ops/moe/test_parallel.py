@@ -14,6 +14,7 @@ RANKS, LOCAL = 2, 2
 CASES = [  # the routing, the tokens of each rank, and how the messages are sized
     ("holes", (7, 4), {"num_max_tokens_per_rank": 8}),
     ("holes", (7, 4), {"do_cpu_sync": True}),
+    ("uniform", (0, 3), {"num_max_tokens_per_rank": 8}),
     ("one expert", (3, 0), {"do_cpu_sync": True}),
 ]
 

@@ -49,7 +49,7 @@ class Experts:
     def run(self, where: Destination, x: Any, scales: Any, weights: Any, ids: Any, expert_map: Any, total: int) -> Any:
         """Each token's weighted sum over the experts that are here. The routes are spread over `total` experts."""
         (tokens, top_k), (experts, hidden_size, width), target = ids.shape, self.w2.shape, where.target
-        routes, out = tokens * top_k, empty(x, (tokens, hidden_size), self.dtype)
+        routes = tokens * top_k
         straddles = self.is_fp8 and self.activation.is_gated and width % PANEL != 0
         rows = min(choose_rows(routes / total, target), 64 if straddles else 128)
         most_blocks = (routes + min(experts, routes) * (rows - 1)) // rows
@@ -71,6 +71,9 @@ class Experts:
         with_early_start(down_projection, where)(
             middle, middle_scales, self.w2, self.w2_scale, self.w2_bias, results, table, length, tiling
         )
+
+        del middle, middle_scales  # so that the result can take their place
+        out = empty(x, (tokens, hidden_size), self.dtype)
         launch_sum(where, results, slots.reshape(tokens, top_k), None if self.weights_on_input else weights, out)
         return out
 
