@@ -9,7 +9,8 @@ import signal
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-extensions --window-size=1500,950 --remote-debugging-pipe"
+    "--disable-component-update --disable-sync --disable-extensions --window-size=1280,800 --remote-debugging-pipe "
+    "--no-startup-window"
 )
 PATIENCE = 120  # seconds for one answer
 TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"

@@ -1,5 +1,6 @@
 """The page in a real browser, with a real mouse and keyboard."""
 
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from chromium import Chromium
 
 PROGRAM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(PROGRAM is None, reason="needs chromium on the PATH")
+VISITS = itertools.count()  # a new query makes the browser load the page afresh
 NUMBER = "Number(it.dataset.number)"
 
 
@@ -27,8 +29,7 @@ def visit(chromium):
     """Opens a page. It must log nothing, and fetch nothing but itself."""
 
     def open_page(page, address=""):
-        chromium.open("about:blank")
-        chromium.open(page.path.as_uri() + address)
+        chromium.open(f"{page.path.as_uri()}?{next(VISITS)}{address}")
         return chromium
 
     yield open_page
