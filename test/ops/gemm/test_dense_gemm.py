@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from gemm_problems import BF16, E4M3, E5M2, POISON, Output, Simulated, call, operand, operands
 
 import tilewright as tw
@@ -125,6 +126,16 @@ def test_wrong_arguments_are_named_before_anything_is_written(rng, name, change,
     with tw.simulate(), pytest.raises(error, match=message):
         ops.fp8_gemm_nt(**arguments | {name: change(arguments.get(name))})
     out.check(POISON)
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_the_result_cannot_be_an_operand(name):
+    arguments = dict(zip("abd", torch.ones(3, 16, 16, dtype=torch.bfloat16), strict=True))
+    with tw.simulate():
+        ops.bf16_gemm_nt(**arguments)
+        with pytest.raises(ValueError, match=f"argument 'd' is also argument '{name}'"):
+            ops.bf16_gemm_nt(**arguments | {"d": arguments[name]})
+    assert (arguments[name] == 1).all()
 
 
 def test_arrays_on_the_cpu_are_refused_even_after_a_simulated_call(rng):

@@ -54,7 +54,8 @@ def run(form: Form, *tensors: Any) -> None:
     in_place = c is not None and (c is d or describe_array(label("c"), c) == describe_array(label("d"), d))
     try:  # the launch itself checks the rest of each tensor
         kinds = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
-        key = form, in_place, settings.current, simulated and simulated.target.name, d.get_device(), *kinds
+        overwrites = d.data_ptr() in (tensors[0].data_ptr(), tensors[2].data_ptr())
+        key = form, in_place, overwrites, settings.current, simulated and simulated.target.name, d.get_device(), *kinds
     except (AttributeError, RuntimeError):  # not all are plain torch tensors
         plan = make_plan(form, tensors, in_place)
     else:
@@ -96,7 +97,10 @@ def _check(form: Form, tensors: Tensors) -> checks.Shapes:
         along_k = "S" if isinstance(form.walk, walks.AlongK) else "K"  # each such group rounds up for itself
         shapes.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
         shapes.check("b_scales", b_scales, ("float32",), form.b.replace("K", along_k), K=SCALE_BLOCK, N=form.span)
-    shapes.check("d", d, checks.OUTPUTS, form.d)
+    result = shapes.check("d", d, checks.OUTPUTS, form.d)
+    for name in ("a", "b"):  # a kernel may be passed one array twice, but here other blocks would still be reading it
+        if shapes[name].address == result.address and not (result.is_empty or shapes[name].is_empty):
+            raise ValueError(f"argument 'd' is also argument '{name}'; pass another array, as only 'c' may be 'd'")
     if c is not None:
         shapes.check("c", c, checks.OUTPUTS, form.d)
     if form.layout:
