@@ -84,7 +84,7 @@ def test_constants_and_a_tensor_passed_twice(reloaded):
 def test_it_launches_with_no_mlir_and_no_ptxas():
     script = f"""
 import sys, subprocess
-sys.modules.update(dict.fromkeys(["mlir", "llvm", "cuda.pathfinder", "torch"]))
+sys.modules.update(dict.fromkeys(["mlir", "llvm", "cuda.pathfinder", "torch", "click", "tqdm", "jinja2"]))
 import numpy as np, tilewright as tw
 subprocess.Popen = None
 x = np.full((32, 64), -3, np.float16)

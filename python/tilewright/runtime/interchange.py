@@ -23,6 +23,8 @@ _keeper = ThreadPoolExecutor(1, thread_name_prefix="tilewright")  # its thread s
 
 
 def describe(name: str, value: Any) -> Array:
+    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        raise TypeError(f"{name} is being traced by JAX, and has no memory; launch in jax.experimental.buffer_callback")
     try:
         array = _read(value)
     except Exception as failure:  # the other library's code may raise anything

@@ -66,5 +66,5 @@ class Program:
                 f"{device.shared_bytes} for a block; use smaller tiles or fewer stages"
             )
         if self.saved and architecture != self.target.name:  # the driver assembles it for a later GPU
-            return driver.Function(device, self.compiled, self.compiled.ptx.encode())
+            return driver.Function(device, self.compiled, self.compiled.ptx.encode() + b"\0")
         return driver.Function(device, self.compiled, self.assembled_for(architecture).cubin)
