@@ -70,7 +70,7 @@ def gather_into_product(a, index, b, c):
     """One role writes an operand with `cp.async`, and the matrix unit reads it."""
     rows, x = tw.load(index, (0,), (64,)), tw.shared((64, 32), a.dtype)
     tw.copy(a, (rows, 0), x)
-    tw.store(c, (0, 0), tw.dot(x, tw.load(b, (0, 0), (16, 32)).T))
+    tw.store(c, (0, 0), tw.dot(x, tw.load(b, (0, 0), (32, 32)).T))
 
 
 @tw.kernel(warps=4)
@@ -238,3 +238,12 @@ def scales_rewritten(a, b, scales, c):
         by_row, by_column = tw.load(scales, (0, k * 4), (128, 4)), tw.load(scales, (0, k * 4), (32, 4))
         acc = tw.dot_scaled(x, by_row, y.T, by_column.T, acc)
     tw.store(c, (0, 0), acc)
+
+
+@tw.kernel(warps=4)
+def running_sum_of_a_block(a, sums):
+    """Each tile loads the sum that the block's last tile stored, perhaps in bulk."""
+    own = tw.block_id(0)
+    for i in tw.tiles(tw.cdiv(len(a), 64)):
+        x = tw.load(a, (i * 64, 0), (64, 32))
+        tw.store(sums, (own, 0, 0), tw.dot(x, tw.load(a, (0, 0), (32, 32)).T, tw.load(sums, (own, 0, 0), (64, 32))))

@@ -5,7 +5,7 @@ Most run on one block, which then goes round each of its rings often enough to s
 
 import runpy
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -114,6 +114,12 @@ def _fp8_gemm_short(array, m=132, k=400):
     return (*operands, out), expected
 
 
+def _fp8_gemm_halves(array, m=200, k=272):
+    """With a 16-bit result, a spare warp stores each tile beside the next one's products."""
+    (*operands, out), expected = _fp8_gemm_short(array, m, k)
+    return (*operands, out.astype(np.float16)), expected.astype(np.float16)
+
+
 def _moe_gemm(array, blocks=2):
     a, b = array(20, 400, dtype=_FP8), array(2, 32, 400, dtype=_FP8)
     a_scales, b_scales, routes = array(20, 4), array(2, 1, 4), np.arange(128) * 3 % 128
@@ -162,6 +168,13 @@ _example("gather_rows", _gather_rows, grid=(2, 1), constants={"ROWS": 8, "COLS":
 _example("fp8_gemm", _fp8_gemm, _fp8_kernel(1), short=_ONE_TILE, needs=Feature.FP8)
 _example("fp8_gemm_cluster", partial(_fp8_gemm, n=64), _fp8_kernel(2), grid=2, short=_ONE_TILE, needs=Feature.MULTICAST)
 _example("fp8_gemm_short", _fp8_gemm_short, constants={"BM": 64, "STAGES": 3}, short=_ONE_TILE, needs=Feature.FP8)
+EXAMPLES["fp8_gemm_halves"] = replace(
+    EXAMPLES["fp8_gemm_short"],
+    name="fp8_gemm_halves",
+    inputs=_fp8_gemm_halves,
+    short={"m": 132, "k": 144},
+    needs=Feature.WGMMA,
+)
 _example("moe_gemm", _moe_gemm, constants={"TOP_K": 2}, short={"blocks": 1}, needs=Feature.FP8)
 _example("attention", _attention, grid=3, constants={"D": 16, "BM": 64, "BN": 32}, tolerance=4e-3)  # float16 weights
 _example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
@@ -209,8 +222,8 @@ def routed_fp8(array):
 
 @_fault()
 def gather_into_product(array):
-    a, b, index = array(20, 32, dtype=np.float16), array(16, 32, dtype=np.float16), np.arange(64) * 7 % 20
-    return (a, index, b, _stale(64, 16)), _product(a[index], b)
+    a, b, index = array(20, 32, dtype=np.float16), array(32, 32, dtype=np.float16), np.arange(64) * 7 % 20
+    return (a, index, b, _stale(64, 32)), _product(a[index], b)
 
 
 @_fault()
@@ -289,6 +302,12 @@ def scales_rewritten(array):
     a, b, exponents = array(128, 384, dtype=_FP8), array(32, 384, dtype=_FP8), array(128, 12) // 2
     factors = (2**exponents).repeat(32, 1)
     return (a, b, (exponents + 127).astype(np.uint8), _stale(128, 32)), _product(a * factors, b * factors[:32])
+
+
+@_fault(needs=Feature.TMA)
+def running_sum_of_a_block(array):
+    a = array(192, 32, dtype=np.float16)
+    return (a, _stale(1, 64, 32)), 77 + _product(a, a[:32]).reshape(1, 3, 64, 32).sum(1)
 
 
 WORKLOADS = EXAMPLES | FAULTS

@@ -76,6 +76,8 @@ def _accepted_by(op, refusal):
     """The rule, if any, by which a mutant is no fault at all. It counts only if the simulator finds nothing."""
     if "no barrier follows the proxy fence" in refusal:
         return "a proxy fence may also stand on the reader's side of the barrier"
+    if isinstance(op, ops.Barrier) and op.reason.startswith("after an mbarrier is initialised"):
+        return "the thread that initialised an mbarrier may signal it at once, and the others meet a later barrier"
     if isinstance(op, ops.ArriveKept) and not any(view.operation.name == ops.Keep.name for view in op.operation.block):
         return "a kept slot that is not freed after its loop is freed in the next, or never needed"
     role = Role.around(op.operation)

@@ -59,6 +59,7 @@ class Access:
     commutes: bool = False
     guard: Linear | None = None  # it happens only if this is negative
     conditions: frozenset[Condition] = frozenset()  # it happens only in a block in which these always hold
+    tiles: frozenset["Statement"] = frozenset()  # the loops over tiles whose counter decides where it falls
     phase: Phase = Phase.OWN
     is_merged: bool = False  # it stands for many accesses in the same loop
     what: str = ""

@@ -32,7 +32,6 @@ class Iterations:
         fewest, most = facts.difference(operation.operands[1], operation.operands[0]) if is_for else (1, 2)
         self.may_skip = fewest <= 0
         self.may_repeat = not is_for or most > max(facts.bounds(operation.operands[2])[0], 1)
-        self._is_independent = is_for and Loop(operation).independent
         self._rotations = self._find_rotations() if is_for and facts.constant(operation.operands[2]) else {}
 
     def entering(self, entry: Entry) -> Entry:
@@ -45,7 +44,7 @@ class Iterations:
     def repeating(self, entry: Entry) -> Entry | None:
         access, ahead = entry.access, self._ahead(entry)
         is_inside = self.loop in access.statement.enclosing()
-        if self._is_independent and access.space == "global" and is_inside:
+        if self.loop in access.tiles:  # the next tile could as well have fallen to another block
             return None
         awaits = entry.awaits if ahead < 0 else (self.loop, ahead - 1) if ahead else None
         region = entry.region.in_earlier_iteration(self.loop.operation, self.facts)

@@ -120,7 +120,9 @@ class Machine:
         if access.space is None:
             return item
         handles = tuple(handle and hash(handle) for handle in (access.root, access.slot, access.signal))
-        like = self._stand_ins.setdefault((access.statement.loop, access.effect, access.phase, handles), access)
+        like = self._stand_ins.setdefault(
+            (access.statement.loop, access.effect, access.phase, access.tiles, handles), access
+        )
         if not like.is_merged:
             like = like.variant(owner=None, commutes=False, guard=None, conditions=frozenset(), is_merged=True)
         return self._states.entry(like, EVERYWHERE), status

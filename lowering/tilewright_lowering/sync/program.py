@@ -11,8 +11,9 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import INDEX, Op, as_tile_op, producer
 from tilewright_dialect.effects import Completion, Proxy, writes
-from tilewright_dialect.structure import Branch, Kernel, Role, blocks_of
+from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of
 from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.linear import Linear
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.uniformity import differs_between_warps
@@ -140,6 +141,8 @@ class Program:
             if not types.is_global(use.view.type) or root_of(use.view) in self.written:
                 accesses.append(access := Access.of(statement, op, use, self.facts))
                 access.guard, access.conditions = self._guard(op.operation), conditions
+                if access.space == "global":
+                    access.tiles = _tile_loops_behind(statement, [use.view, *(use.coords or ())])
         if isinstance(op, ops.Wgmma):
             accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="wgmma ends"))
         if isinstance(op, ops.SignallingLoad) and isinstance(producer(op.signal), ops.Mbarrier):
@@ -169,6 +172,26 @@ class Program:
         if isinstance(test, ops.Compare) and test.predicate == "lt" and INDEX.accepts(test.lhs.type):
             return self.facts.form(test.lhs) - self.facts.form(test.rhs)
         return None
+
+
+def _tile_loops_behind(statement: Statement, places: list[ir.Value]) -> frozenset[Statement]:
+    """The loops over tiles from whose counter `places` are computed. A block's own scratch or running sum has none."""
+    loops = [each for each in statement.enclosing() if each.operation.name == Loop.OP_NAME]
+    counters = {Loop(each.operation).body.arguments[0]: each for each in loops if Loop(each.operation).independent}
+    seen = set[ir.Value]()
+    while counters and places:
+        if (value := places.pop()) in seen:
+            continue
+        seen.add(value)
+        owner = (value.owner.owner if isinstance(value.owner, ir.Block) else value.owner).operation
+        if not len(owner.regions):
+            places += owner.operands
+        elif owner.name == Loop.OP_NAME and value == Loop(owner).body.arguments[0]:
+            places.append(owner.operands[0])
+        elif owner.name != Kernel.OP_NAME:
+            feeds = next(feeds for values, feeds in carried_groups(owner) if value in values)
+            places += [user.operands[index] for user, index in feeds]
+    return frozenset(loop for counter, loop in counters.items() if counter in seen)
 
 
 def _unannounced_mbarriers(kernel: Kernel) -> Iterator[Access]:

@@ -294,13 +294,37 @@ func.func @a_slow_path_fences_before_its_barrier(%x: !tensor, %y: !tensor, %flag
   return
 }
 
-// CHECK-LABEL: @tiles_are_unordered_in_global_memory
-func.func @tiles_are_unordered_in_global_memory(%x: !tensor, %n: i64) {
+// CHECK-LABEL: @what_each_tile_has_to_itself_is_unordered
+func.func @what_each_tile_has_to_itself_is_unordered(%x: !tensor, %n: i64, %fill: f32) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %one = "tile.constant"() {value = 1} : () -> i64
   scf.execute_region no_inline {
     scf.for %i = %zero to %n step %one : i64 {
-      "tile.clear"(%x) : (!tensor) -> ()
+      %is_early = "tile.compare"(%i, %one) {predicate = "le"} : (i64, i64) -> i1
+      scf.if %is_early {
+        %at = "tile.mul"(%i, %n) : (i64, i64) -> i64
+        %row = "tile.splat"(%fill) : (f32) -> tensor<64xf32>
+        "tile.store"(%row, %x, %at) : (tensor<64xf32>, !tensor, i64) -> ()
+      }
+    } {tile.independent}
+    scf.yield
+  } {tile.warps = 4}
+  return
+}
+
+// CHECK-LABEL: @what_stays_in_one_place_is_ordered
+// CHECK: "tile.barrier"
+func.func @what_stays_in_one_place_is_ordered(%x: !tensor, %n: i64, %fill: f32) {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %one = "tile.constant"() {value = 1} : () -> i64
+  scf.execute_region no_inline {
+    scf.for %i = %zero to %n step %one : i64 {
+      %is_early = "tile.compare"(%i, %one) {predicate = "le"} : (i64, i64) -> i1
+      scf.if %is_early {
+        %at = "tile.mul"(%n, %n) : (i64, i64) -> i64
+        %row = "tile.splat"(%fill) : (f32) -> tensor<64xf32>
+        "tile.store"(%row, %x, %at) : (tensor<64xf32>, !tensor, i64) -> ()
+      }
     } {tile.independent}
     scf.yield
   } {tile.warps = 4}
@@ -309,12 +333,17 @@ func.func @tiles_are_unordered_in_global_memory(%x: !tensor, %n: i64) {
 
 // CHECK-LABEL: @other_loops_are_ordered
 // CHECK: "tile.barrier"
-func.func @other_loops_are_ordered(%x: !tensor, %n: i64) {
+func.func @other_loops_are_ordered(%x: !tensor, %n: i64, %fill: f32) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %one = "tile.constant"() {value = 1} : () -> i64
   scf.execute_region no_inline {
     scf.for %i = %zero to %n step %one : i64 {
-      "tile.clear"(%x) : (!tensor) -> ()
+      %is_early = "tile.compare"(%i, %one) {predicate = "le"} : (i64, i64) -> i1
+      scf.if %is_early {
+        %at = "tile.mul"(%i, %n) : (i64, i64) -> i64
+        %row = "tile.splat"(%fill) : (f32) -> tensor<64xf32>
+        "tile.store"(%row, %x, %at) : (tensor<64xf32>, !tensor, i64) -> ()
+      }
     }
     scf.yield
   } {tile.warps = 4}
