@@ -81,6 +81,16 @@ def all_usable(parameters: int) -> int:
     return (1 << min(parameters, 64)) - 1
 
 
+def entry_names(compiled: Compiled) -> list[str]:
+    """What a report calls each item of `entry_arguments`."""
+    parameters, maps = compiled.parameters, compiled.tensor_maps
+    names = [f"'{parameters[each.parameter].name}' (tensor map {number})" for number, each in enumerate(maps)]
+    for parameter in parameters:
+        numbers = range(2 * parameter.rank) if parameter.rank else ()
+        names += [f"'{parameter.name}'", *(f"'{parameter.name}' (size or stride {number})" for number in numbers)]
+    return names + ["for the usable tensor maps"] * bool(maps)
+
+
 def entry_arguments(
     compiled: Compiled,
     arguments: Sequence[Array | Scalar],

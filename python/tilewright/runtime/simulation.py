@@ -62,6 +62,7 @@ class Simulation:
             cluster=compiled.cluster,
             kernel=compiled.entry,
             seed=self.seed,
+            names=abi.entry_names(compiled),
         )
         self.reports.append(report)
         if report.hazards:

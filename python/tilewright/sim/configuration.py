@@ -57,7 +57,7 @@ class Launch:
         x, y, z = (int(o * size + i) for o, size, i in zip(outer, self.cluster, inner, strict=True))
         return x, y, z
 
-    def bind(self, args: Sequence[Any]) -> None:
+    def bind(self, args: Sequence[Any], names: Sequence[str] | None = None) -> None:
         """Maps the arrays into global memory and fills the parameter space."""
         parameters = self.program.parameters
         if not isinstance(args, list | tuple):
@@ -69,8 +69,11 @@ class Launch:
                 f"PTX line {kernel.line}: {kernel.name} takes {len(parameters)} arguments but got {len(args)}; "
                 f"pass one for each of: {wanted}"
             )
-        arrays = [(f"argument {i}", arg.array if isinstance(arg, TensorMap) else arg) for i, arg in enumerate(args)]
-        arrays = [(name, array) for name, array in arrays if isinstance(array, np.ndarray)]
+        labels = [f"argument {name}" for name in (range(len(args)) if names is None else names)]
+        if not len(set(labels)) == len(labels) == len(args):
+            raise SimulationError(f"names is {names!r}; pass a different one for each of the {len(args)} arguments")
+        given = zip(labels, (arg.array if isinstance(arg, TensorMap) else arg for arg in args), strict=True)
+        arrays = [(name, array) for name, array in given if isinstance(array, np.ndarray)]
         for name, array in arrays:
             if array.dtype.hasobject or not array.dtype.isnative:
                 raise SimulationError(f"{name} has dtype {array.dtype}; pass numbers in the machine's byte order")
@@ -82,7 +85,7 @@ class Launch:
         self.windows |= {"shared": SHARED_WINDOW, "local": LOCAL_WINDOW}
         self.parameters: Array = images["param"]
         for position, (symbol, arg) in enumerate(zip(parameters, args, strict=True)):
-            raw = argument_bytes(position, symbol, arg, self.memory.addresses.get(f"argument {position}", 0))
+            raw = argument_bytes(position, symbol, arg, self.memory.addresses.get(labels[position], 0))
             self.parameters[symbol.offset : symbol.offset + symbol.size] = np.frombuffer(raw, np.uint8)
 
     def _cluster_shape(self, asked: Triple) -> Triple:

@@ -35,6 +35,7 @@ def run(
     seed: int = 0,
     max_steps: int = DEFAULT_MAX_STEPS,
     progress: Progress | None = None,
+    names: Sequence[str] | None = None,
 ) -> Report:
     """Executes a kernel on the CPU and reports its hazards.
 
@@ -50,6 +51,7 @@ def run(
         seed: Picks the schedule. With 0, every asynchronous operation completes as late as it can.
         max_steps: How many instructions one cluster may execute before it is reported as never ending.
         progress: Called often with the blocks finished, the blocks in all, and the steps so far.
+        names: What findings call each of `args`, in place of its position.
 
     Raises:
         SimulationError: The PTX is malformed or unsupported, or the launch does not fit the kernel.
@@ -57,7 +59,7 @@ def run(
     if not isinstance(ptx, str):
         raise SimulationError(f"ptx is a {type(ptx).__name__}; pass the text of the module as a str")
     launch = Launch(load(ptx, kernel), grid, block, cluster, shared, seed)
-    launch.bind(args)
+    launch.bind(args, names)
     runner = _Grid(launch, max_steps, progress)
     with np.errstate(all="ignore"), suppress(Halt):
         runner.run()
