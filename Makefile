@@ -19,7 +19,7 @@ POISON := GLIBC_TUNABLES=glibc.malloc.tcache_count=0 MALLOC_PERTURB_=165
 LIT := $(POISON) $(PY) -c 'import lit.main; lit.main.main()' --verbose --succinct --no-progress-bar
 PYTEST := $(POISON) $(PY) -m pytest -q
 
-.PHONY: test lint lit pytest test-gpu demo bench on-gpu docs format
+.PHONY: test lint lit pytest test-gpu sanitize demo bench on-gpu docs format
 .NOTPARALLEL:
 
 test: lint lit pytest
@@ -40,6 +40,14 @@ pytest: $(INSTALLED)
 test-gpu: $(INSTALLED)
 	$(PYTEST) -n $(JOBS) --maxprocesses 8 -m gpu --require-gpu $(ARGS)
 	$(LIT) $$(grep -rl --include='*.mlir' --include='*.test' 'REQUIRES:.*gpu' test)
+
+# The examples' sm_80 and sm_89 code under the CUDA toolkit's checker. The only driver calls that fail are those in which
+# cuda-python probes for newer functions.
+sanitize: $(INSTALLED)
+	set -e; for tool in memcheck racecheck synccheck; do \
+	  compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
+	    $(PY) -m pytest -q -m gpu --require-gpu test/test_examples.py -k 'sm_80 or sm_89'; \
+	done
 
 demo: $(INSTALLED)
 	$(PY) examples/fp8_gemm.py $(ARGS)
