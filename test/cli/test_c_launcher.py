@@ -117,7 +117,9 @@ def test_names_stay_text(tmp_path):
     vector, hostile = tw.spec(8, tw.int8), '*/ "); ??/\n#error \\ $x %s \u00e9'
     text = tw.kernel(copy, target="sm_80").compile(vector, vector, 1).ir()
     text = text.replace('"first"', '"' + "".join(f"\\{byte:02X}" for byte in hostile.encode()) + '"')
-    c = library_for(tw.compile_ir(text.replace('"second"', '"a-b"').replace('"third"', '"a.b"'), target="sm_80"), tmp_path)
+    c = library_for(
+        tw.compile_ir(text.replace('"second"', '"a-b"').replace('"third"', '"a.b"'), target="sm_80"), tmp_path
+    )
     good = vector._replace(address=0x1000)
     assert c.check(vector, good, 1).decode().startswith(f"argument '{hostile}' does not suit")
     c.variable("refuses_cubins", ctypes.c_int).value = 1  # as a later GPU does

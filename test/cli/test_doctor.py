@@ -52,4 +52,5 @@ def test_missing_and_crashing_tools_are_errors(run, monkeypatch):
 @pytest.mark.gpu
 def test_on_a_gpu():
     result = subprocess.run([sys.executable, "-m", "tilewright.cli", "doctor"], capture_output=True, text=True)
-    assert result.returncode == 0 and re.search(r"ok +driver +for CUDA .*\nok +GPU +0: .*target sm_", result.stdout), result
+    assert result.returncode == 0, result
+    assert re.search(r"ok +driver +for CUDA .*\nok +GPU +0: .*target sm_", result.stdout)

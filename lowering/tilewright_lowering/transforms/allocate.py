@@ -109,7 +109,7 @@ def _too_many_columns(buffers: list[ops.TensorBuffer], total: int) -> CompileErr
         "the kernel needs too much tensor memory",
         cause=f"it needs {total} columns at once and there are {TENSOR_COLUMNS}: {', '.join(parts)}",
         remedy=f"keep the accumulators that are in use together to {TENSOR_LANES} x {TENSOR_COLUMNS} elements in all; "
-        f"one whose rows are no multiple of {TENSOR_LANES} counts twice",
+        f"one whose rows are no multiple of {TENSOR_LANES} counts twice, and block scales need columns too",
     )
 
 

@@ -63,8 +63,8 @@ def _check_written(name: str, array: Array, arrays: Mapping[str, Array]) -> None
     for other_name, other in arrays.items():
         if other_name != name and aliasing.share_elements(array, other):
             raise ValueError(
-                f"{name} is written, and shares elements with {other_name}; pass a copy of one, "
-                "or the very same array for both, to the kernel itself or to compile()"
+                f"{name} is written, and shares elements with {other_name}; pass a copy of one. "
+                "A kernel of your own also takes the very same array for both, if compile() is given it so too"
             )
 
 
