@@ -130,14 +130,14 @@ def uneven_slots(x, y, out):
         for i in range(steps):
             with ring.put() as slot:
                 tw.copy(x, (i * 8, 0), slot.x)
-                if i % 3 == 0:
+                if i % 3 != 1:
                     tw.copy(y, (i * 4, 0), slot.y)
     with tw.role(warps=1):
         total = tw.zeros((16,), x.dtype)
         for i in range(steps):
             with ring.take() as slot:
                 total += tw.sum(tw.load(slot.x, (0, 0), (8, 16)), 0)
-                if i % 3 == 0:
+                if i % 3 != 1:
                     total += tw.sum(tw.load(slot.y, (0, 0), (4, 16)), 0)
         tw.store(out, (0,), total)
 

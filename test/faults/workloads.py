@@ -103,7 +103,7 @@ def _gather_rows(array):
 
 
 def _fp8_gemm(array, m=132, n=32, k=400):
-    a, b = array(m, k, dtype=_FP8), array(n, k, dtype=_FP8)
+    a, b = array(m, 400, dtype=_FP8)[:, :k], array(n, 400, dtype=_FP8)[:, :k]
     a_scales, b_scales = array(4, m).T[:, : tw.cdiv(k, 128)], array(1, 4)[:, : tw.cdiv(k, 128)]
     expected = _product(a * a_scales.repeat(128, 1)[:, :k], b * b_scales.repeat(128, 1)[:, :k])
     return (a, a_scales, b, b_scales, None, _stale(m, n), None), expected
@@ -172,6 +172,7 @@ EXAMPLES["fp8_gemm_halves"] = replace(
     EXAMPLES["fp8_gemm_short"],
     name="fp8_gemm_halves",
     inputs=_fp8_gemm_halves,
+    variants=({}, {"m": 260, "k": 0}),
     short={"m": 132, "k": 144},
     needs=Feature.WGMMA,
 )
@@ -252,7 +253,7 @@ def ring_across_tiles(array):
 @_fault()
 def uneven_slots(array):
     x, y = array(52, 16), array(26, 16)
-    return (x, y, _stale(16)), x.sum(0) + _blocks(y, 4, 16)[::3].sum((0, 1, 2))
+    return (x, y, _stale(16)), x.sum(0) + _blocks(y, 4, 16)[np.arange(7) % 3 != 1].sum((0, 1, 2))
 
 
 @_fault()
