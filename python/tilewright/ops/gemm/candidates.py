@@ -26,8 +26,9 @@ def _for_wgmma(span: int) -> list[Tiling]:
     shapes += [_tile(64, columns, 4, depth=depth) for columns, depth in ((64, 2), (48, 3), (32, 4), (16, 4))]
     shapes += [_tile(64, 128, 4, depth=1 if span == 1 else 2)]
     shapes += [_swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 4)]
-    if span == 1:  # a scale for each column takes registers too
-        return shapes
+    if span == 1:  # a scale for each column takes registers too, and float32 gradients need room to be staged
+        square = replace(shapes[0], stages=5)
+        return [square, replace(square, cluster=(2, 1)), *shapes[1:]]
     large = [_tile(128, 256, bands=(1, 2) if span else (1, 1)), _tile(256, 128, bands=(2, 1) if span else (1, 1))]
     pair = replace(large[0], cluster=(2, 1))
     if span:  # one stage fewer leaves room to stage the whole result, so the epilogue need not wait for its stores

@@ -94,7 +94,7 @@ def _epilogue_cycles(work: Workload, tiling: Tiling) -> float:
 @functools.lru_cache(maxsize=4096)
 def choose_tiling(work: Workload, target: Target, sm_count: int) -> Tiling:
     # Under a sustained load, sharing operands repays FP8 warpgroups for waiting on each other only along a long K.
-    stays_alone = target.has(Feature.WGMMA) and work.span and work.k_bytes < _LONG_K
+    stays_alone = target.has(Feature.WGMMA) and work.span > 1 and work.k_bytes < _LONG_K
     most_blocks = 1 if stays_alone else sm_count
     usable = [each for each in candidates(work.span, target) if work.allows(each) and each.blocks <= most_blocks]
     best = min(usable, key=lambda tiling: cycles(work, tiling, sm_count))
