@@ -89,7 +89,8 @@ def view_of(d, memory, static=False):
         start = d.rng.randint(0, shape[axis] - length) if d.is_odd() else d.pick(0, length)
         hides = not static and d.chance(0.4)
         ends = f"{d.pick(start, d.hidden(start))}:{d.hidden(start + length)}" if hides else f"{start}:{start + length}"
-        view = replace(memory, text=memory.text + _subscript(axis, ends), shape=_with(shape, axis, length))
+        kept = min(length, shape[axis] - start) if memory.is_static else length  # a slice stops at the edge
+        view = replace(memory, text=memory.text + _subscript(axis, ends), shape=_with(shape, axis, kept))
         view = replace(view, is_static=memory.is_static and not hides)
     elif kind == "permute" and rank > 1:
         view = replace(memory, text=f"{memory}.T", shape=shape[::-1])
