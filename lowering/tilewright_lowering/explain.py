@@ -40,11 +40,11 @@ def explain(kernel: Kernel, target: Target) -> str:
     names, digits = Names(written_roots(kernel.body)), len(str(kernel.shared_bytes))
     sections = {
         f"shared memory, {kernel.shared_bytes} of {target.shared_bytes} bytes": _table(
-            [_allocation(op, digits) for op in allocations]
+            [allocation_row(op, digits) for op in allocations]
         ),
-        "tensor memory, by column": _table([_columns(op) for op in operations if isinstance(op, ops.TensorBuffer)]),
+        "tensor memory, by column": _table([columns_row(op) for op in operations if isinstance(op, ops.TensorBuffer)]),
         "rings": [line for use in ring_uses(kernel) for line in _ring(use, names)],
-        "synchronisation, proved to leave no hazard": _table(_outline(kernel.body)),
+        "synchronisation, proved to leave no hazard": _table(outline_rows(kernel.body)),
     }
     lines = [f"kernel {kernel.name} for {target.name}, {_count(kernel.warps, 'warp')}"]
     for title, rows in sections.items():
@@ -66,7 +66,7 @@ def _table(rows: Sequence[Row]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths or [0])).rstrip() for row in rows]
 
 
-def _allocation(op: Allocation, digits: int) -> Row:
+def allocation_row(op: Allocation, digits: int) -> Row:
     name, what = "mbarriers", ""
     if isinstance(op, ops.Buffer):
         parts = [f"{' x '.join(map(str, op.layout.shape))} {types.dtype_of(op.result.type)}"]
@@ -81,15 +81,18 @@ def _allocation(op: Allocation, digits: int) -> Row:
     return f"{op.offset:{digits}} to {op.offset + size_of(op):{digits}}", name, what, _line(op)
 
 
-def _columns(op: ops.TensorBuffer) -> Row:
+def columns_row(op: ops.TensorBuffer) -> Row:
     columns, shape = columns_of(op), " x ".join(map(str, types.shape_of(op.result.type)))
     what = f"{shape} {types.dtype_of(op.result.type)}{', in each slot' * (op.ring is not None)}"
     return f"{columns.start:3} to {columns.stop:3}", op.label or "buffer", what, _line(op)
 
 
 def _ring(use: RingUse, names: Names) -> list[str]:
-    counts = "puts and takes are proved equal in number"
-    if not check_counts(use, names):
+    if check_counts(use, names, seeks_witness=False):
+        counts = "puts and takes are proved equal in number"
+    elif use.ring.drained:
+        counts = "made by the compiler, with a take for each put; their numbers are not proved equal"
+    else:
         counts = "undecided whether puts and takes are equal in number; if it hangs, debug=True names the wait"
     stages, putters, takers = use.ring.stages, _count(use.putters, "warp"), _count(use.takers, "warp")
     blocks = f" of {use.blocks} blocks" if use.blocks > 1 else ""
@@ -99,7 +102,7 @@ def _ring(use: RingUse, names: Names) -> list[str]:
     ]
 
 
-def _outline(block: ir.Block) -> list[Row]:
+def outline_rows(block: ir.Block) -> list[Row]:
     """The steps in `block` under the roles, loops and branches that hold them. Unrolled code is listed once."""
     parts: Counter[tuple[Row, ...]] = Counter()
     for view in block:
@@ -107,7 +110,7 @@ def _outline(block: ir.Block) -> list[Row]:
         if op := as_tile_op(operation):
             parts[tuple(_step(op))] += 1
         for index, nested in enumerate(blocks_of(operation)):
-            rows = [(_INDENT + first, *rest) for first, *rest in _outline(nested)]
+            rows = [(_INDENT + first, *rest) for first, *rest in outline_rows(nested)]
             if rows or operation.name == Role.OP_NAME:
                 parts[((_heading(operation, index),), *rows)] += 1
     outline: list[Row] = []

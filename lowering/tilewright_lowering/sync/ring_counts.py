@@ -1,5 +1,6 @@
 """Whether every role goes round a ring the same number of times."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable
 from itertools import combinations
@@ -15,10 +16,11 @@ from tilewright_lowering.sync.samples import Known, Sample, UndecidedError
 _SIZES = (1000, 1024, 77, 1)
 
 
-def check_counts(use: RingUse, names: Names) -> bool:
+def check_counts(use: RingUse, names: Names, seeks_witness: bool = True) -> bool:
     """Whether the counts are proved equal.
 
-    Raises if two sides differ for inputs that both read; sides that read different inputs may yet agree.
+    Raises if two sides differ for inputs that both read; sides that read different inputs may yet agree. The answer
+    itself needs no search for such inputs, since a count that reads any is proved only by its shape.
     """
     if not use.puts or not use.takes:
         raise (
@@ -31,7 +33,8 @@ def check_counts(use: RingUse, names: Names) -> bool:
             )
         )
     shapes = [(side, Counter(names.control(op.operation) for op in side.acquires)) for side in use.puts + use.takes]
-    verdicts = [a == b or _compare(use, first, second) for (first, a), (second, b) in combinations(shapes, 2)]
+    sizes = _SIZES if seeks_witness else _SIZES[-1:]
+    verdicts = [a == b or _compare(use, sizes, first, second) for (first, a), (second, b) in combinations(shapes, 2)]
     return all(verdicts)
 
 
@@ -63,9 +66,10 @@ def _count(path: Path, sample: Sample, known: Known) -> int:
     return sum(_count(rest, sample, {**known, block.arguments[0]: i}) for i in trips) if rest else len(trips)
 
 
-def _compare(use: RingUse, *sides: Side) -> bool:
+def _compare(use: RingUse, sizes: tuple[int, ...], *sides: Side) -> bool:
     """Whether the counts are equal for certain."""
-    for size in _SIZES:
+    too_large = math.inf
+    for size in (size for size in sizes if size < too_large):
         samples = [Sample(size) for _ in sides]
         try:
             totals = [
@@ -73,6 +77,7 @@ def _compare(use: RingUse, *sides: Side) -> bool:
                 for side, sample in zip(sides, samples, strict=True)
             ]
         except UndecidedError:
+            too_large = size if any(sample.is_spent for sample in samples) else too_large
             continue
         if samples[0].inputs != samples[1].inputs:
             return False

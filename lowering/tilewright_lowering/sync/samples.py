@@ -51,9 +51,13 @@ class Sample:
         given = ", ".join(f"{name} = {self.size}" for name in sorted(self.inputs - {""}))
         return f"with {given}, " if given else ""
 
+    @property
+    def is_spent(self) -> bool:
+        return self._steps > _MOST_STEPS
+
     def spend(self) -> None:
         self._steps += 1
-        if self._steps > _MOST_STEPS:
+        if self.is_spent:
             raise UndecidedError
 
     def trips(self, loop: ir.Operation, known: Known) -> range:

@@ -24,7 +24,7 @@ from tilewright_lowering.analysis.footprint import Allocation, copy_stride, size
 from tilewright_lowering.analysis.placement import Placement, tile_ops
 from tilewright_lowering.analysis.shared_access import plan_of
 from tilewright_lowering.analysis.tensor_memory import columns_of, copy_columns
-from tilewright_lowering.explain import _allocation, _columns
+from tilewright_lowering.explain import allocation_row, columns_row
 from tilewright_lowering.sync.reasons import line_of
 
 LINE_BYTES = BANKS * BANK_BYTES
@@ -99,7 +99,7 @@ class Arrangement:
 
 def shared_regions(kernel: Kernel, places: Places) -> list[Region]:
     def region(op: Allocation) -> Region:
-        _, name, what, line = _allocation(op, 1)
+        _, name, what, line = allocation_row(op, 1)
         copies = max(size_of(op) // copy_stride(op), 1) if isinstance(op, ops.Buffer) else 1
         extent = range(op.offset, op.offset + size_of(op))
         return Region(name, what, places.spans(line), places.at(op.operation.location), extent, copies)
@@ -109,7 +109,7 @@ def shared_regions(kernel: Kernel, places: Places) -> list[Region]:
 
 def tensor_regions(kernel: Kernel, places: Places) -> list[Region]:
     def region(op: ops.TensorBuffer) -> Region:
-        (_, name, what, line), columns = _columns(op), columns_of(op)
+        (_, name, what, line), columns = columns_row(op), columns_of(op)
         copies = len(columns) // copy_columns(op)
         return Region(name, what, places.spans(line), places.at(op.operation.location), columns, copies)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilewright.show.places import At, Places, Span
 from tilewright_dialect.structure import Kernel
-from tilewright_lowering.explain import _outline
+from tilewright_lowering.explain import outline_rows
 
 
 class Clause(NamedTuple):
@@ -35,7 +35,7 @@ class Step:
 def steps_of(kernel: Kernel, places: Places) -> list[Step]:
     root = Step([])
     open_steps = [(-1, root)]  # each with its indent
-    for first, *clause in _outline(kernel.body):
+    for first, *clause in outline_rows(kernel.body):
         if title := first.strip():
             indent = len(first) - len(first.lstrip())
             while open_steps[-1][0] >= indent:
