@@ -120,11 +120,12 @@ def _fp8_gemm_halves(array, m=200, k=272):
     return (*operands, out.astype(np.float16)), expected.astype(np.float16)
 
 
-def _moe_gemm(array, blocks=2):
-    a, b = array(20, 400, dtype=_FP8), array(2, 32, 400, dtype=_FP8)
+def _moe_gemm(array, blocks=2, k=400):
+    """With more steps than stages, the ring happens to order one tile's epilogue before the next one's."""
+    a, b = array(20, k, dtype=_FP8), array(2, 32, k, dtype=_FP8)
     a_scales, b_scales, routes = array(20, 4), array(2, 1, 4), np.arange(128) * 3 % 128
-    rows = (a * a_scales.repeat(128, 1)[:, :400])[np.arange(40) // 2]
-    by_expert = [_product(rows, each) for each in b * b_scales.repeat(128, 2)[..., :400]]
+    rows = (a * a_scales.repeat(128, 1)[:, :k])[np.arange(40) // 2]
+    by_expert = [_product(rows, each) for each in b * b_scales.repeat(128, 2)[..., :k]]
     experts = np.argsort(routes)[:40, None] // 64
     expected = np.where(experts < blocks, np.where(experts, *by_expert[::-1]), 77)
     return (a, a_scales, b, b_scales, routes, np.arange(blocks), _stale(40, 32)), expected
@@ -176,7 +177,9 @@ EXAMPLES["fp8_gemm_halves"] = replace(
     short={"m": 132, "k": 144},
     needs=Feature.WGMMA,
 )
-_example("moe_gemm", _moe_gemm, constants={"TOP_K": 2}, short={"blocks": 1}, needs=Feature.FP8)
+_example(
+    "moe_gemm", _moe_gemm, constants={"TOP_K": 2}, variants=({}, {"k": 144}), short={"blocks": 1}, needs=Feature.FP8
+)
 _example("attention", _attention, grid=3, constants={"D": 16, "BM": 64, "BN": 32}, tolerance=4e-3)  # float16 weights
 _example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
 _example("rms_norm", _rms_norm, grid=2, constants={"WIDTH": 1024}, tolerance=2e-6)
