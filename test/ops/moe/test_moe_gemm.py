@@ -141,6 +141,17 @@ def test_wrong_arguments_are_named_before_anything_is_launched(simulation, name,
     assert not simulation.reports
 
 
+def test_the_result_cannot_be_the_tokens(simulation):
+    a, b, indices = (
+        torch.ones(8, 16),
+        torch.ones(EXPERTS, 16, 16),
+        aligned_on_the_host(routing("hot", 8, 1, EXPERTS), 64),
+    )
+    with pytest.raises(ValueError, match="'out' is also argument 'a'"):
+        moe_gemm(a, b, a, *indices, top_k=1, block_size=64)
+    assert not simulation.reports
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["hot", "uniform"])
 def test_a_hundred_runs_of_the_large_case_give_the_same_bits(gpu, allocations, kind):

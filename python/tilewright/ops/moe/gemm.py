@@ -79,6 +79,8 @@ def moe_gemm(
     *leading, _ = result.shape
     if len(leading) not in (1, 2) or (math.prod(leading), result.shape[-1]) != (routes, n):
         raise ValueError(f"argument 'out' has shape {result.shape}; pass [T, k, {n}] with T * k = {routes}")
+    if result.address == lhs.address and not (result.is_empty or lhs.is_empty):
+        raise ValueError("argument 'out' is also argument 'a', which other blocks would still read; pass another array")
     call.optional("topk_weights", topk_weights, FLOATS, *leading)
     call.optional("bias", bias, FLOATS, "E", "N")
     (slots,) = call.check("sorted_token_ids", sorted_token_ids, INT32, "slots").shape
