@@ -10,6 +10,7 @@ from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.interface import Options
 from tilewright_lowering.opt.job import SPLIT_MARKER, Job, split
 from tilewright_lowering.opt.steps import STAGE_FLAGS, TO_PTX, PipelineError, steps_of_flags
+from tilewright_lowering.output import write
 from tilewright_lowering.passes import PASSES
 
 
@@ -59,17 +60,6 @@ def _read(path: str) -> str:
         raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; give MLIR text in UTF-8") from None
 
 
-def _write(path: str, text: str) -> None:
-    try:
-        with click.open_file(path, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-    except BrokenPipeError:
-        raise  # click ends quietly when the reader has gone
-    except OSError as error:
-        raise click.ClickException(f"cannot write {path}: {error.strerror}; give -o another path") from None
-
-
 @click.command(cls=_Command, context_settings={"ignore_unknown_options": True, "max_content_width": 120})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[FILE] [--PASS]...")
 @click.option("-o", "output", default="-", metavar="FILE", help="Write here, and only on success.")
@@ -114,5 +104,5 @@ def main(
     for failure in errors:
         click.echo(failure, err=True)
     if output == "-" or not errors:
-        _write(output, f"{SPLIT_MARKER}\n".join(outcome.output for outcome in outcomes))
+        write(output, f"{SPLIT_MARKER}\n".join(outcome.output for outcome in outcomes).encode())
     sys.exit(1 if errors else 0)

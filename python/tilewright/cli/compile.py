@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from tilewright.cli import c_launcher
-from tilewright.cli.inputs import apart, build, kernel_options, write
+from tilewright.cli.inputs import apart, build, kernel_options
 from tilewright_lowering.interface import STAGES
+from tilewright_lowering.output import write
 
 
 def _c_stem(output: str) -> str:

@@ -166,17 +166,6 @@ def apart(file: Path, work: Callable[[], T]) -> T:
     return result
 
 
-def write(output: str, result: bytes) -> None:
-    try:
-        with click.open_file(output, "wb") as file:
-            file.write(result)
-            file.flush()
-    except BrokenPipeError:
-        raise  # click ends quietly when the reader has gone
-    except OSError as error:
-        raise click.ClickException(f"cannot write {output}: {error.strerror}; give -o another path") from None
-
-
 _OPTIONS = [
     click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     click.option("--kernel", "name", metavar="NAME", help="Which kernel, if a .py file has several."),

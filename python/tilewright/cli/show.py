@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from tilewright.cli.inputs import apart, build, kernel_options, write
+from tilewright.cli.inputs import apart, build, kernel_options
+from tilewright_lowering.output import write
 
 
 @click.command()
