@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.language.host import cdiv
+from tilewright.ops._arrays import array_of
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
-from tilewright.runtime.arrays import Array, describe_array
+from tilewright.runtime.arrays import Array
 from tilewright.runtime.calls import label
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -59,9 +60,7 @@ class Shapes:
     def check(self, name: str, value: object, dtypes: tuple[str, ...], axes: Sequence[str], **blocks: int) -> Array:
         """`blocks` has, for some axes, how many elements share one of this array's."""
         what = label(name)
-        array = self.arrays[what] = describe_array(what, value)
-        if array.dtype_name not in dtypes:
-            raise TypeError(f"{what} has dtype {array.dtype_name}; convert it to {' or '.join(dtypes)}")
+        array = self.arrays[what] = array_of(what, value, dtypes)
         steps = [blocks.get(axis, 1) for axis in axes]
         form = ", ".join(axis if step == 1 else f"cdiv({axis}, {step})" for axis, step in zip(axes, steps, strict=True))
         if len(array.shape) != len(axes):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tilewright as tw
+from tilewright.ops._arrays import start_together
 from tilewright.ops.gemm import checks, settings, walks
 from tilewright.ops.gemm.cost_model import Workload, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.kernel import gemm_kernel
@@ -98,8 +99,8 @@ def _check(form: Form, tensors: Tensors) -> checks.Shapes:
         shapes.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
         shapes.check("b_scales", b_scales, ("float32",), form.b.replace("K", along_k), K=SCALE_BLOCK, N=form.span)
     result = shapes.check("d", d, checks.OUTPUTS, form.d)
-    for name in ("a", "b"):  # a kernel may be passed one array twice, but here other blocks would still be reading it
-        if shapes[name].address == result.address and not (result.is_empty or shapes[name].is_empty):
+    for name in ("a", "b"):
+        if start_together(result, shapes[name]):
             raise ValueError(f"argument 'd' is also argument '{name}'; pass another array, as only 'c' may be 'd'")
     if c is not None:
         shapes.check("c", c, checks.OUTPUTS, form.d)

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import tilewright as tw
-from tilewright.runtime.arrays import Array, describe_array
+from tilewright.ops._arrays import array_of
+from tilewright.runtime.arrays import Array
+from tilewright.runtime.calls import label
 from tilewright.runtime.devices import Destination, destination
 from tilewright_dialect.targets import Feature, targets_with
 
@@ -30,10 +32,8 @@ class Arguments:
 
     def check(self, name: str, value: object, dtypes: Sequence[str], *shape: str | int) -> Array:
         """With no `shape`, any will do."""
-        label = f"argument '{name}'"
-        array = self.arrays[label] = describe_array(label, value)
-        if array.dtype_name not in dtypes:
-            raise TypeError(f"{label} has dtype {array.dtype_name}; convert it to {' or '.join(dtypes)}")
+        what = label(name)
+        array = self.arrays[what] = array_of(what, value, dtypes)
         if not shape:
             return array
         known = [self.sizes.get(extent, extent) if isinstance(extent, str) else extent for extent in shape]
@@ -43,7 +43,7 @@ class Arguments:
             wanted = ", ".join(
                 str(k) if k == extent else f"{extent} = {k}" for extent, k in zip(shape, known, strict=True)
             )
-            raise ValueError(f"{label} has shape {array.shape}; pass one of shape [{wanted}]")
+            raise ValueError(f"{what} has shape {array.shape}; pass one of shape [{wanted}]")
         self.sizes |= {extent: size for extent, size in zip(shape, array.shape, strict=True) if isinstance(extent, str)}
         return array
 
@@ -52,7 +52,7 @@ class Arguments:
             self.check(name, value, dtypes, *shape)
 
     def dtype_of(self, name: str) -> str:
-        return self.arrays[f"argument '{name}'"].dtype_name
+        return self.arrays[label(name)].dtype_name
 
     def destination(self, needs_fp8: bool = False) -> Destination:
         """Where the call runs, which must be where all its arrays are."""

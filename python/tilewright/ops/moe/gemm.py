@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import tilewright as tw
+from tilewright.ops._arrays import start_together
 from tilewright.ops.moe.arguments import (
     FLOAT32,
     FLOATS,
@@ -79,7 +80,7 @@ def moe_gemm(
     *leading, _ = result.shape
     if len(leading) not in (1, 2) or (math.prod(leading), result.shape[-1]) != (routes, n):
         raise ValueError(f"argument 'out' has shape {result.shape}; pass [T, k, {n}] with T * k = {routes}")
-    if result.address == lhs.address and not (result.is_empty or lhs.is_empty):
+    if start_together(result, lhs):
         raise ValueError("argument 'out' is also argument 'a', which other blocks would still read; pass another array")
     call.optional("topk_weights", topk_weights, FLOATS, *leading)
     call.optional("bias", bias, FLOATS, "E", "N")
