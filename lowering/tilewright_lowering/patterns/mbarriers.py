@@ -108,16 +108,20 @@ def lower_mbarriers(op: ops.Ring | ops.Mbarrier, ctx: Context) -> Mbarrier:
     return Mbarrier(op.offset, 2 * op.stages if isinstance(op, ops.Ring) else 1, 0)
 
 
+def _arrival_counts(op: ops.InitRing, ctx: Context) -> list[Number]:
+    """Those that make a slot full, and those that make it empty."""
+    if ctx.target.lanes_arrive:
+        return [op.putters * WARP_SIZE * (1 + _counts_copies(op.ring)), op.takers * WARP_SIZE]
+    full: Number = op.putters * (ctx.kernel.cluster_size if op.cluster_wide else 1)
+    if op.pair == "takes":  # the first block also counts the second's relay
+        full += 1 - cluster_rank(ctx)
+    return [full, op.takers]
+
+
 @pattern(ops.InitRing, ops.InitMbarrier)
 def lower_initialisation(op: ops.InitRing | ops.InitMbarrier, ctx: Context) -> None:
     first: Mbarrier = ctx.lowered[op.operation.operands[0]]
-    counts: list[Number] = [op.putters, op.takers] if isinstance(op, ops.InitRing) else [1]
-    if isinstance(op, ops.InitRing) and op.cluster_wide:
-        counts[0] *= ctx.kernel.cluster_size
-    if isinstance(op, ops.InitRing) and ctx.target.lanes_arrive:
-        counts = [op.putters * WARP_SIZE * (1 + _counts_copies(op.ring)), op.takers * WARP_SIZE]
-    if isinstance(op, ops.InitRing) and op.pair == "takes":  # the first block also counts the second's relay
-        counts[0] += 1 - cluster_rank(ctx)
+    counts: list[Number] = _arrival_counts(op, ctx) if isinstance(op, ops.InitRing) else [1]
 
     def initialise() -> None:
         for index in range(first.count):

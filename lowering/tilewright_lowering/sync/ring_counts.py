@@ -23,14 +23,10 @@ def check_counts(use: RingUse, names: Names, seeks_witness: bool = True) -> bool
     itself needs no search for such inputs, since a count that reads any is proved only by its shape.
     """
     if not use.puts or not use.takes:
-        raise (
-            (use.puts or use.takes)[0]
-            .acquires[0]
-            .error(
-                f"{use.name} is only {'put to' if use.puts else 'taken from'}",
-                cause="this would wait forever for the other side",
-                remedy=f"add a role with `with ring.{'take' if use.puts else 'put'}()`",
-            )
+        raise use.acquires[0].error(
+            f"{use.name} is only {'put to' if use.puts else 'taken from'}",
+            cause="this would wait forever for the other side",
+            remedy=f"add a role with `with ring.{'take' if use.puts else 'put'}()`",
         )
     shapes = [(side, Counter(names.control(op.operation) for op in side.acquires)) for side in use.puts + use.takes]
     sizes = _SIZES if seeks_witness else _SIZES[-1:]

@@ -34,8 +34,10 @@ def offload_stores(kernel: Kernel, options: Options) -> None:
             continue
         stores = [op for op in operations if isinstance(op, ops.Store) and is_worth_staging(op) and _repeats(op)]
         layouts = [layout for store in stores if (layout := _buffer_layout(store, options.target))]
+        if not stores or len(layouts) < len(stores):
+            continue
         fits = sum(each.size for each in layouts) <= spare_for_stores(kernel, options.target)
-        if stores and len(layouts) == len(stores) and fits and _can_move(stores, role, kernel):
+        if fits and _can_move(stores, role, kernel):
             _offload(role, dict(zip(stores, layouts, strict=True)))
 
 
