@@ -49,6 +49,7 @@ TENSOR_POOL = Kind("a pool of tensor memory", lambda t: types.is_handle(t, "tens
 RING = Kind("a ring", lambda t: types.is_handle(t, "ring"))
 SLOT = Kind("a ring's slot", lambda t: types.is_handle(t, "slot"))
 MBARRIER = Kind("an mbarrier", lambda t: types.is_handle(t, "mbarrier"))
+FIELD = Kind("a field of a message", lambda t: types.is_handle(t, "field"))
 SIGNAL = Kind("a ring's slot or an mbarrier", lambda t: SLOT.accepts(t) or MBARRIER.accepts(t))
 
 

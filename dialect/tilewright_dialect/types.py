@@ -16,7 +16,7 @@ from tilewright_dialect.layout import Layout, Shape
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE = 1, 3, 6
 MAX_RANK = 5
 MAX_TILE_ELEMENTS = 1 << 18
-HANDLES = ("ring", "slot", "mbarrier", "tensor_pool")
+HANDLES = ("ring", "slot", "mbarrier", "tensor_pool", "field")
 
 Extents = tuple[int | None, ...]  # None: known only at run time
 

@@ -22,6 +22,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     barriers,
     conversions,
     cp_async,
+    debugging,
     division,
     grid,
     loads_stores,

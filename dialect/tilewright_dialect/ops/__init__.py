@@ -39,6 +39,7 @@ from tilewright_dialect.ops.arithmetic import (
     Unary,
     Xor,
 )
+from tilewright_dialect.ops.debugging import Assert, Field, Print, Report
 from tilewright_dialect.ops.grid import (
     BlockId,
     ClusterId,
@@ -129,6 +130,7 @@ __all__ = [
     "Arange",
     "Arrive",
     "ArriveKept",
+    "Assert",
     "AsyncCopy",
     "AtomicAdd",
     "Barrier",
@@ -163,6 +165,7 @@ __all__ = [
     "Exp",
     "Exp2",
     "Extract",
+    "Field",
     "FloatFunction",
     "Floor",
     "FloorDiv",
@@ -195,6 +198,7 @@ __all__ = [
     "OutwardTransfer",
     "Permute",
     "Position",
+    "Print",
     "Product",
     "ProxyFence",
     "Put",
@@ -205,6 +209,7 @@ __all__ = [
     "Relay",
     "Release",
     "Rendezvous",
+    "Report",
     "Reshape",
     "Ring",
     "RingBuffer",

@@ -7,7 +7,6 @@ from mlir.dialects import nvgpu, nvvm
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
-from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import walk
 from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.footprint import MBARRIER_BYTES, copy_stride
@@ -16,6 +15,7 @@ from tilewright_lowering.analysis.tensor_memory import copy_columns
 from tilewright_lowering.patterns import nvgpu_values
 from tilewright_lowering.patterns.addressing import SharedMemory, shared_address
 from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.debugging import fail_assertion
 from tilewright_lowering.patterns.emitter import Emitter
 from tilewright_lowering.patterns.grid import cluster_rank
 from tilewright_lowering.patterns.integers import Int, Number, equal, less, value_of
@@ -254,25 +254,11 @@ def _wait(
             is_late = e.compare("sgt", waited, e.constant(_TIMEOUT_NANOSECONDS, 64))
             e.when(
                 e.all(is_late, e.binary("xor", passed, e.flag(True)), equal(ctx.threads.lane, 0)),
-                lambda: _give_up(op, ctx),
+                lambda: fail_assertion(op, f"this wait never ended: {op.reason}", ctx),
             )
         return passed
 
     e.until(has_passed)
-
-
-def _give_up(op: ops.Sync, ctx: Context) -> None:
-    e, where = ctx.e, source_lines(op.operation.location)[0]
-    message = ctx.text(f"this wait never ended: {op.reason}")
-    ctx.call(
-        "__assertfail",
-        None,
-        message,
-        ctx.text(where.file),
-        e.constant(where.line),
-        ctx.text(ctx.kernel.name),
-        e.constant(1, 64),
-    )
 
 
 def _arrive(barrier: Mbarrier, route: Route, ctx: Context) -> None:

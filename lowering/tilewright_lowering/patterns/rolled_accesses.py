@@ -20,22 +20,22 @@ from tilewright_lowering.patterns.emitter import Emitter, Flag
 from tilewright_lowering.patterns.integers import Int, Number, less, value_of
 
 
-class _Array:
+class LocalArray:
     def __init__(self, e: Emitter, purpose: object, dtype: DType, count: int) -> None:
         self.e, self.dtype, self.count = e, dtype, count
-        self._start = e.local_bytes(purpose, count * dtype.itemsize, VECTOR_BYTES)
+        self.start = e.local_bytes(purpose, count * dtype.itemsize, VECTOR_BYTES)
 
     def _at(self, index: Number) -> Address:
-        return address(self.e, "local", self._start, index * self.dtype.itemsize)
+        return address(self.e, "local", self.start, index * self.dtype.itemsize)
 
     def read(self, index: Number, count: int = 1) -> list[ir.Value]:
-        return accesses.load(self.e, self._at(index), True, self._start, self.dtype, count)
+        return accesses.load(self.e, self._at(index), True, self.start, self.dtype, count)
 
     def write(self, index: Number, values: Sequence[ir.Value]) -> None:
         accesses.store(self.e, self._at(index), True, values, self.dtype)
 
 
-def _locate(elements: Elements, register: Int, indices: dict[int, _Array]) -> tuple[list[Number], Flag]:
+def _locate(elements: Elements, register: Int, indices: dict[int, LocalArray]) -> tuple[list[Number], Flag]:
     """The coordinates of a register that is known only at run time, and whether it is no padding."""
     e, layout = elements.e, elements.layout
     digits = digit_values(layout.registers, register)
@@ -55,11 +55,11 @@ def move_elements(
 ) -> list[ir.Value]:
     """Gives a load's registers. `groups` are those that the fast side moves together."""
     e, dtype, count = ctx.e, types.dtype_of(op.data.type), elements.layout.register_count
-    data, indices = _Array(e, "elements", dtype, count), {}
+    data, indices = LocalArray(e, "elements", dtype, count), {}
     is_in_order = [register for group in groups for register in group] == list(range(count))
     runs = groups if is_in_order else [[register] for register in range(count)]
     for axis, by_offset in elements.indices.items():
-        indices[axis] = _Array(e, axis, INT64, len(by_offset))
+        indices[axis] = LocalArray(e, axis, INT64, len(by_offset))
         for position, index in enumerate(by_offset.values()):
             indices[axis].write(position, [value_of(e, index, 64)])
 

@@ -50,7 +50,9 @@ def links_of(operation: ir.Operation) -> list[Link]:
     if len(operation.regions):
         groups = [group for group in carried_groups(operation) if types.is_tile(group[0][0].type)]
         return [Link(user, index, value) for values, operands in groups for user, index in operands for value in values]
-    op = as_tile_op(operation)
+    if isinstance(op := as_tile_op(operation), ops.Report) and op.tiles:
+        first = op.tiles[0]
+        return [Link(user, 0, first, _unknown if is_derived(first) else _same) for user in op.tile_users[1:]]
     if op is None or not len(operation.results) or not types.is_tile(operation.result.type):
         return []
     result = operation.result

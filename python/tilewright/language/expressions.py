@@ -9,7 +9,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.language import branches, python_builtins, ranges, tiles, values
+from tilewright.language import branches, messages, python_builtins, ranges, tiles, values
 from tilewright.language.promotion import as_number
 from tilewright.language.rings import Slot
 from tilewright.language.scopes import Frame, Scope, Unusable
@@ -265,7 +265,7 @@ class Evaluator:
         given = self.evaluate(node.value)
         conversion = "" if node.conversion < 0 else f"!{chr(node.conversion)}"
         specification = self.evaluate(node.format_spec) if node.format_spec else ""
-        return f"{{0{conversion}:{{1}}}}".format(given, specification)
+        return messages.formatted(given, conversion, specification)
 
     @contextmanager
     def _own_scope(self, generators: Sequence[ast.comprehension]) -> Iterator[None]:
@@ -337,7 +337,7 @@ _HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
     ast.Call: Evaluator._call,
     ast.Lambda: lambda self, node: self.define(node),
     ast.NamedExpr: Evaluator._named,
-    ast.JoinedStr: lambda self, node: "".join(map(self.evaluate, node.values)),
+    ast.JoinedStr: lambda self, node: messages.joined([self.evaluate(part) for part in node.values]),
     ast.FormattedValue: Evaluator._formatted,
     ast.ListComp: Evaluator._listed,
     ast.GeneratorExp: Evaluator._listed,

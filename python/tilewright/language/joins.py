@@ -7,6 +7,7 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import promotion, values
+from tilewright.language.messages import Message
 from tilewright.language.promotion import Shape, as_number
 from tilewright.language.scopes import ABSENT, Provisional, Unusable
 from tilewright.language.state import Container, Snapshot, is_record, refill
@@ -46,7 +47,7 @@ class _ConflictError(Exception):
 
 
 def _same_constant(a: object, b: object) -> bool:
-    if type(a) is not type(b) or not isinstance(a, int | float | str | bytes | range | DType):
+    if type(a) is not type(b) or isinstance(a, Message) or not isinstance(a, int | float | str | bytes | range | DType):
         return False
     return repr(a) == repr(b)  # unlike ==, this holds for NaN and tells the zeros apart
 

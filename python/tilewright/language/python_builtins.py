@@ -40,7 +40,7 @@ def _print(*things: object, **options: object) -> NoReturn:
     raise error(
         "print() cannot show run-time values",
         cause="it runs while the kernel is compiled",
-        remedy="store the values to a tensor, and print that",
+        remedy="use tw.device_print",
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tilewright.language import branches, promises, ranges, regions, rings, source, static
+from tilewright.language import branches, promises, ranges, regions, rings, source
 from tilewright.language.expressions import Condition, Evaluator, arithmetic, check_key, unrolled
 from tilewright.language.loops import LoopBuilder
 from tilewright.language.scopes import ABSENT, Exits, Unusable
@@ -119,14 +119,19 @@ class Executor(Evaluator):
         self.frame.scope.write(node.name, function)
 
     def _assert(self, node: ast.Assert) -> None:
-        if not static.flag(self.test(node.test), "an asserted condition"):
+        if isinstance(holds := self._asserted(node.test), Value):
+            raise promises.not_static(holds)
+        if not holds:
             promises.static_assert(False, self.evaluate(node.msg) if node.msg else ast.unparse(node.test))
+
+    def _asserted(self, node: ast.expr) -> object:
+        return self.test(node) if isinstance(node, ast.BoolOp) else self.evaluate(node)
 
     def _raise(self, node: ast.Raise) -> None:
         raise error(
             f"the kernel raises {self.evaluate(node.exc) if node.exc else 'an exception'!r}",
             cause="a `raise` takes effect at compile time, unless constants rule its branch out",
-            remedy="call the kernel with constants and types that avoid it; at run time, `return` instead",
+            remedy="call the kernel with constants and types that avoid it; at run time, use tw.device_assert",
         )
 
     def _if(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:

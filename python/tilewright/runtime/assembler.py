@@ -12,6 +12,8 @@ from tilewright_dialect.errors import CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
 _RUINOUS_NOTE = re.compile(r"^.*\bC75(?:04|08|10|17|19)\b.*$", re.MULTILINE)
+# A kernel that prints or asserts calls one, and is expected to be slow.
+_DRIVER_FUNCTION = re.compile(r"^\.extern \.func", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,13 @@ def _largest(pattern: str, log: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
 
 
-def assemble(ptx: str, architecture: str, where: SourceLine, may_be_slow: bool = False) -> Assembly:
+def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
     """`where` is the kernel's line, for errors."""
-    run = functools.partial(_run_ptxas, ptx, architecture, where, may_be_slow)
-    return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture, may_be_slow), run)
+    run = functools.partial(_run_ptxas, ptx, architecture, where)
+    return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
 
 
-def _run_ptxas(ptx: str, architecture: str, where: SourceLine, may_be_slow: bool) -> Assembly:
+def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
     with tempfile.TemporaryDirectory(prefix="tilewright-") as directory:
         Path(directory, "kernel.ptx").write_text(ptx, encoding="utf-8")
         command = [toolchain.ptxas_path(), f"--gpu-name={architecture}", "--verbose", "-lineinfo", "kernel.ptx"]
@@ -46,7 +48,7 @@ def _run_ptxas(ptx: str, architecture: str, where: SourceLine, may_be_slow: bool
                 "if it is short of registers, use smaller tiles or other warps; otherwise report this kernel",
                 where,
             )
-        if not may_be_slow and (note := _RUINOUS_NOTE.search(log)):
+        if (note := _RUINOUS_NOTE.search(log)) and not _DRIVER_FUNCTION.search(ptx):
             raise CompileError(
                 "ptxas would give up this kernel's asynchronous products or its split of registers",
                 note.group().partition(":")[2].strip(),

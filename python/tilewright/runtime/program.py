@@ -48,7 +48,7 @@ class Program:
             return self.saved
         from tilewright.runtime.assembler import assemble
 
-        return assemble(self.compiled.ptx, architecture, self.where, may_be_slow=self.is_debug)
+        return assemble(self.compiled.ptx, architecture, self.where)
 
     def _load(self, ordinal: int) -> Any:
         from tilewright.runtime import driver

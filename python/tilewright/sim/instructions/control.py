@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.sim import clocks
 from tilewright.sim.addressing import report_early_exit
 from tilewright.sim.decoder import SPACES, Decoder, instruction
-from tilewright.sim.instructions.printing import print_formatted
+from tilewright.sim.instructions.printing import fail_assertion, print_formatted
 from tilewright.sim.lanes import WARP, Lanes, lanes_where
 from tilewright.sim.machine import Block, Step, Wait, Warpgroup
 from tilewright.sim.ordering import awaited_by, describe, is_covered
@@ -62,14 +62,9 @@ def _call(ins: Decoder) -> Step:
     """The callee's body follows the call, so only the lanes that skip it have to jump."""
     ins.flag("uni")
     name = next((operand for operand in ins.operands if not isinstance(operand, Vector)), None)
-    guard, frame, site = ins.read(ins.parsed.guard or 1, "pred"), ins.frame, ins.site
+    guard, frame = ins.read(ins.parsed.guard or 1, "pred"), ins.frame
     if name == Name("__assertfail"):
-
-        def fail(group: Warpgroup) -> None:
-            if (lanes := lanes_where(guard(group) & group.lanes.mask)).bits:
-                group.fault("trap", site, "an assertion in the kernel failed", lanes.first)
-
-        return fail
+        return fail_assertion(ins, guard)
     if name == Name("vprintf"):
         return print_formatted(ins, guard)
     if isinstance(name, Name) and ins.lookup(name):

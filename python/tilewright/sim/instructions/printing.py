@@ -1,4 +1,4 @@
-"""`vprintf`, the call behind a kernel's `printf`. Its text goes to standard error."""
+"""`vprintf` and `__assertfail`, the calls behind `printf` and `assert`. What is printed goes to standard error."""
 
 import re
 import struct
@@ -12,25 +12,54 @@ from tilewright.sim.footprints import LOAD
 from tilewright.sim.lanes import WIDTH, Lanes, lanes_where
 from tilewright.sim.layout import Symbol
 from tilewright.sim.machine import Step, Warpgroup
-from tilewright.sim.report import Site
+from tilewright.sim.report import Halt, Site
 from tilewright.sim.syntax import Name
 
+_UP_TO_NUL = re.compile(rb"[^\0]*")
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)([hlz]*)([diouxXcfFeEgGsp%])")
 
 
-def print_formatted(ins: Decoder, guard: Reader) -> Step:
-    symbols = [ins.lookup(item) for item in ins.items(ins.operands[-1], 2) if isinstance(item, Name)]
+def _parameter_offsets(ins: Decoder, function: str, count: int) -> list[int]:
+    symbols = [ins.lookup(item) for item in ins.items(ins.operands[-1], count) if isinstance(item, Name)]
     offsets = [symbol.offset for symbol in symbols if isinstance(symbol, Symbol) and symbol.space == "local"]
-    if len(offsets) != 2:
-        raise ins.error("vprintf takes two .param variables")
-    site = ins.site
+    if len(offsets) != count:
+        raise ins.error(f"{function} takes {count} .param variables")
+    return offsets
+
+
+def _last_printed(group: Warpgroup) -> dict[int, str]:
+    """By lane."""
+    return {}
+
+
+def print_formatted(ins: Decoder, guard: Reader) -> Step:
+    offsets, site = _parameter_offsets(ins, "vprintf", 2), ins.site
 
     def step(group: Warpgroup) -> None:
         for lane in lanes_where(guard(group) & group.lanes.mask).singles():
             thread = _Thread(group, site, lane)
             text = thread.format(*(thread.read("local", offset, "Q") for offset in offsets))
+            group.state(_last_printed)[lane.first] = text
             if not group.cluster.is_replay:
                 sys.stderr.write(text)
+
+    return step
+
+
+def fail_assertion(ins: Decoder, guard: Reader) -> Step:
+    (message_at, file_at, line_at, *_), site = _parameter_offsets(ins, "__assertfail", 5), ins.site
+
+    def step(group: Warpgroup) -> None:
+        for lane in lanes_where(guard(group) & group.lanes.mask).singles():
+            thread = _Thread(group, site, lane)
+            message, file = (thread.string(thread.read("local", at, "Q")) for at in (message_at, file_at))
+            text = (
+                f"{file}:{thread.read('local', line_at, 'I')}: assertion failed in {group.who(lane.first)}: {message}"
+            )
+            if printed := group.state(_last_printed).get(lane.first):
+                text += f"\n  that thread last printed: {printed.rstrip()}"
+            group.cluster.findings.hazard("trap", text, site)
+            raise Halt
 
     return step
 
@@ -39,17 +68,20 @@ class _Thread:
     def __init__(self, group: Warpgroup, site: Site, lane: Lanes) -> None:
         self.group, self.site, self.lane = group, site, lane
 
+    def _locate(self, space: str | None, address: int, size: int) -> Target:
+        target = resolve(self.group, self.site, space, np.full(WIDTH, address % (1 << 63)), self.lane)[0]
+        validate(self.group, self.site, target, size, 1, LOAD)
+        return target
+
     def read(self, space: str | None, address: int, code: str) -> int:
         """One value, of the type that `code` names to `struct`."""
-        size = struct.calcsize(code)
-        target: Target = resolve(self.group, self.site, space, np.full(WIDTH, address % (1 << 63)), self.lane)[0]
-        validate(self.group, self.site, target, size, 1, LOAD)
-        return struct.unpack(code, target.memory.read(target.starts, size).tobytes())[0]
+        _, memory, starts = self._locate(space, address, size := struct.calcsize(code))
+        return struct.unpack(code, memory.read(starts, size).tobytes())[0]
 
     def string(self, address: int) -> str:
-        raw = bytearray()
-        while byte := self.read(None, address + len(raw), "B"):
-            raw.append(byte)
+        _, memory, starts = self._locate(None, address, 1)
+        raw = next(_UP_TO_NUL.finditer(memory.data.data, int(starts[0])))[0]
+        self._locate(None, address + len(raw), 1)
         return raw.decode(errors="replace")
 
     def format(self, template: int, arguments: int) -> str:
