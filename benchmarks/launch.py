@@ -1,7 +1,8 @@
 """Times the host's share of a launch of a compiled kernel, beside Triton's and that of one of torch's own ops.
 
 The kernels are tiny, and the GPU is drained between batches, so no launch waits for room in the queue. The contestants
-run interleaved, and the median batch is reported. Triton is left out if it is not installed.
+run interleaved, and the median batch is reported. Triton is left out if it is not installed. The last row is the least
+that any launch from Python can cost: the driver's call alone, with all its arguments made beforehand.
 """
 
 import argparse
@@ -15,9 +16,10 @@ import torch
 from results import Result
 
 import tilewright as tw
+from tilewright import ops
 
 SIZE, BLOCK, BATCH = 4096, 1024, 200
-BLOCKS = SIZE // BLOCK
+BLOCKS, TUNED_BLOCKS = SIZE // BLOCK, (512, 1024)
 
 Launch = Callable[..., object]
 
@@ -35,7 +37,16 @@ def product(a, b, c):
         tw.store(c, (i * 64, j * 64), tw.dot(x, y.T).to(c.dtype))
 
 
-def tritons_add() -> Launch:
+def our_adds() -> tuple[Launch, Launch]:
+    """Plain and tuned. Each takes x, y, out, the size of out, and shift."""
+    tuned = tw.autotune([{"BLOCK": block} for block in TUNED_BLOCKS], progress=False)(add)
+    return (
+        lambda x, y, out, size, shift: add[BLOCKS](x, y, out, shift, BLOCK=BLOCK),
+        lambda x, y, out, size, shift: tuned[lambda BLOCK: SIZE // BLOCK](x, y, out, shift),
+    )
+
+
+def tritons_adds() -> tuple[Launch, Launch]:
     import triton
     import triton.language as tl
 
@@ -46,14 +57,19 @@ def tritons_add() -> Launch:
         at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         tl.store(out + at, tl.load(x + at, at < size) + tl.load(y + at, at < size) + shift, at < size)
 
-    return lambda x, y, out, size, shift: add[(BLOCKS,)](x, y, out, size, shift, BLOCK=BLOCK)
+    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in TUNED_BLOCKS], key=["size"])(add)
+    return (
+        lambda x, y, out, size, shift: add[(BLOCKS,)](x, y, out, size, shift, BLOCK=BLOCK),
+        lambda x, y, out, size, shift: tuned[lambda c: (SIZE // c["BLOCK"],)](x, y, out, size, shift),
+    )
 
 
-def cases(launch: Launch, count: int) -> dict[str, Callable[[], object]]:
-    """`launch` takes x, y, out, the size of out, and shift. Each case may be called `count` times."""
-    x, y, out = torch.randn(3, SIZE, device="cuda")
-    launch(x, y, out, SIZE, 0.5)
-    torch.testing.assert_close(out, x + y + 0.5)
+def cases(launch: Launch, tuned: Launch, count: int) -> dict[str, Callable[[], object]]:
+    """Each case may be called `count` times."""
+    for each in launch, tuned:
+        x, y, out = torch.randn(3, SIZE, device="cuda")
+        each(x, y, out, SIZE, 0.5)
+        torch.testing.assert_close(out, x + y + 0.5)
     memory = torch.empty(SIZE + 16 * count, device="cuda")
     shifts = map(float, itertools.count(1))
     moved = iter([memory[16 * n :][:SIZE] for n in range(count)])
@@ -63,6 +79,7 @@ def cases(launch: Launch, count: int) -> dict[str, Callable[[], object]]:
         "A new number each time": lambda: launch(x, y, out, SIZE, next(shifts)),
         "A new address each time": lambda: launch(x, y, next(moved), SIZE, 0.5),
         "A new size each time": lambda: launch(x, y, *next(resized), 0.5),
+        "Autotuned, with a grid function": lambda: tuned(x, y, out, SIZE, 0.5),
     }
 
 
@@ -75,6 +92,24 @@ def cases_with_tensor_maps(count: int) -> dict[str, Callable[[], object]]:
     return {
         "Three tensor maps, the same call again": lambda: product(a, b, c),
         "Three tensor maps, a new address each time": lambda: product(a, b, next(moved)),
+    }
+
+
+def other_cases() -> dict[str, Callable[[], object]]:
+    x, y, out = torch.randn(3, SIZE, device="cuda")
+    a, b = torch.ones(2, 128, 128, device="cuda").to(torch.float8_e4m3fn)
+    a_scales, b_scales = torch.ones(128, 1, device="cuda"), torch.ones(1, 1, device="cuda")
+    d = torch.zeros(128, 128, dtype=torch.bfloat16, device="cuda")
+    ops.fp8_gemm_nt((a, a_scales), (b, b_scales), d)
+    assert (d == 128).all()
+    bare = add._check(BLOCKS, (x, y, out, 0.5), {"BLOCK": BLOCK}).call.packed()
+    bare.aim((BLOCKS, 1, 1), torch.cuda.current_stream().cuda_stream)
+    assert bare.try_submit() == 0
+    torch.testing.assert_close(out, x + y + 0.5)
+    return {
+        "With `.options(...)` each time": lambda: add.options(warps=4)[BLOCKS](x, y, out, 0.5, BLOCK=BLOCK),
+        "`ops.fp8_gemm_nt`, with five tensors": lambda: ops.fp8_gemm_nt((a, a_scales), (b, b_scales), d),
+        "`cuLaunchKernelEx` alone": bare.try_submit,
     }
 
 
@@ -95,10 +130,9 @@ def median_microseconds(runs: dict[tuple[str, str], Callable[[], object]], round
 def measure(rounds: int) -> Result:
     """Prints the table, and gives its first row."""
     count = rounds * (BATCH + 1)
-    ours = cases(lambda x, y, out, size, shift: add[BLOCKS](x, y, out, shift, BLOCK=BLOCK), count)
-    columns = {"Tilewright": ours | cases_with_tensor_maps(count)}
+    columns = {"Tilewright": cases(*our_adds(), count) | cases_with_tensor_maps(count) | other_cases()}
     if importlib.util.find_spec("triton"):
-        columns["Triton"] = cases(tritons_add(), count)
+        columns["Triton"] = cases(*tritons_adds(), count)
     x, y, out = torch.randn(3, SIZE, device="cuda")
     columns["torch.add"] = {"The same call again": lambda: torch.add(x, y, out=out)}
     runs = {(row, column): run for column, rows in columns.items() for row, run in rows.items()}

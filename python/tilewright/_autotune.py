@@ -3,66 +3,37 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Self
 
+from tilewright._configs import Config, Tuning
 from tilewright._kernel import Kernel
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays import ALIGNMENT
+from tilewright.runtime.arrays import Array
 from tilewright.runtime.calls import arrays_among, label, parameter_for
-from tilewright.runtime.constants import key_of
-from tilewright.runtime.fingerprints import READERS
-from tilewright.runtime.grids import NO_GRID
-from tilewright.runtime.launchable import Recent
+from tilewright.runtime.launchable import Checked, Launchable
 from tilewright.runtime.options import KernelOptions
-
-_TUNABLE_OPTIONS = ("warps", "cluster", "pdl")
-
-
-class Config:
-    """One way to run a kernel: values for some of its constants, and any of the options `warps`, `cluster`, `pdl`."""
-
-    def __init__(self, constants: Mapping[str, object] | None = None, /, **options: Any) -> None:
-        if not isinstance(constants, Mapping | None):
-            raise TypeError(f"a configuration is given as {constants!r}; pass a dict of constants, or a tw.Config")
-        for name in options:
-            if name not in _TUNABLE_OPTIONS:
-                raise TypeError(
-                    f"'{name}' is no option of a tw.Config, which has {', '.join(_TUNABLE_OPTIONS)}; "
-                    f"put a constant in the dict, as in tw.Config({{'{name}': ...}})"
-                )
-        self.constants: Mapping[str, object] = MappingProxyType(dict(constants or {}))
-        self.options: Mapping[str, Any] = MappingProxyType(options)
-        KernelOptions().updated(options)
-        keys = frozenset((name, key_of(f"constant '{name}'", value)) for name, value in self.constants.items())
-        self._key = keys, frozenset((name, repr(value)) for name, value in options.items())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Config) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __repr__(self) -> str:
-        return f"tw.Config({dict(self.constants)}{''.join(f', {name}={v!r}' for name, v in self.options.items())})"
+from tilewright.runtime.short_cuts import Proviso
 
 
-class Tuning(NamedTuple):
-    """How one problem got its configuration."""
+class _Family:
+    """Problems that differ only in their sizes, or in what the key function gives."""
 
-    best: Config
-    origin: Literal["measured", "disk", "simulated"]
-    microseconds: Mapping[Config, float]
-    dropped: Mapping[Config, str]  # and why
-
-
-class _Choice(NamedTuple):
-    config: Config
-    constants: dict[str, object]
+    def __init__(self) -> None:
+        self.choices: dict[Hashable, Config] = {}
+        self.provisos: dict[Config, Proviso] = {}  # each accepts the problems that have chosen its configuration
 
 
-def _size_class(extent: int) -> int:
-    return extent and 1 << (extent - 1).bit_length()
+@functools.lru_cache(maxsize=1024)
+def _size_classes(*extents: int) -> tuple[int, ...]:
+    return tuple([extent and 1 << (extent - 1).bit_length() for extent in extents])
+
+
+def _by_position(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    """The function as one whose arguments are given in order, and their names."""
+    parameters = inspect.signature(function).parameters
+    if all(each.kind is not each.KEYWORD_ONLY for each in parameters.values()):
+        return function, tuple(parameters)
+    return lambda *values: function(**dict(zip(parameters, values, strict=True))), tuple(parameters)
 
 
 def _is_plain(value: object) -> bool:
@@ -73,8 +44,12 @@ def _plain(value: object) -> object:
     return tuple(map(_plain, value)) if isinstance(value, tuple | list) else value  # a torch.Size, for one
 
 
-class Tuned:
+class Tuned(Launchable):
     """A kernel that launches in the best of its configurations. `tunings` gains an item for each new problem."""
+
+    _chooses_code = True
+    _key: Callable[..., Any]  # what tells a problem from the rest of its family
+    _key_names: tuple[str, ...] | None  # the arguments that it is given; None for the tensors' extents
 
     def __init__(
         self, kernel: Kernel, configs: tuple[Config, ...], key: Callable[..., object] | None, progress: bool
@@ -82,20 +57,19 @@ class Tuned:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"tw.autotune is given a {type(kernel).__name__}; put it directly above @tw.kernel")
         functools.update_wrapper(self, kernel, updated=())
-        self.configs, self._key, self._progress = configs, key, progress
+        self.kernel, self.configs, self._progress = kernel, configs, progress
         self.tunings: list[Tuning] = []
         self._signature = signature = kernel._signature
         self._constants = {name for name, _ in kernel._constant}
         self._tuned = {name for config in configs for name in config.constants}
         self._check_configs()
-        self._key_names = tuple(inspect.signature(key).parameters) if key else ()
-        for name in self._key_names:
+        self._key, self._key_names = _by_position(key) if key else (_size_classes, None)
+        for name in self._key_names or ():
             if name not in signature.names or name in self._tuned:
                 others = ", ".join(name for name in signature.names if name not in self._tuned)
                 raise TypeError(f"the key function takes '{name}'; name its parameters after some of {others}")
-        self._choices: dict[Hashable, _Choice] = {}  # by problem
-        self._recent: Recent[_Choice] = Recent()  # by the quickest reading of the arguments
-        self._adopt(kernel)
+        self._families: dict[Hashable, _Family] = {}
+        super().__init__(kernel._options)
 
     def _check_configs(self) -> None:
         signature = self._signature
@@ -109,91 +83,61 @@ class Tuned:
             if missing := self._tuned - config.constants.keys() - signature.defaults.keys():
                 raise TypeError(f"{config} leaves out '{min(missing)}', which has no default; give it in each one")
 
-    def _adopt(self, kernel: Kernel) -> None:
-        self.kernel, self._code_key = kernel, kernel._options.code_key
-        self._configured: dict[int, Kernel] = {}
+    def _adopt(self, options: KernelOptions) -> None:
+        super()._adopt(options)
+        self.kernel = self.kernel._under(options)
 
     def options(self, **changes: Any) -> Self:
         """The same, with other options for its kernel. A configuration's own options come before these."""
-        other = object.__new__(type(self))
-        other.__dict__ = vars(self).copy()  # the choices are shared
-        other._adopt(self.kernel.options(**changes))
-        return other
-
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, grid)
-
-    def __call__(self, /, *args: object, **kwargs: object) -> None:
-        self._launch(NO_GRID, *args, **kwargs)
-
-    __iter__ = None  # with only `__getitem__`, Python would iterate for ever
+        return self._with_options(changes)
 
     def __repr__(self) -> str:
         return f"<tw.autotune of {self._signature.kernel}, {len(self.configs)} configurations>"
 
-    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
-        given = dict(zip(self._signature.names, args, strict=False), **kwargs)
-        reading = None if simulation.active() else self._reading(given)
-        if (choice := self._recent.get(reading)) is None:
-            choice = self._choose(grid, args, kwargs, given)
-            if reading is not None:
-                self._recent.remember(reading, choice)
-        config, constants = choice
-        if (kernel := self._configured.get(id(config))) is None:
-            kernel = self._configured[id(config)] = self.kernel.options(**config.options)
-        kernel._launch(grid, *args, **kwargs, **constants)
+    def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+        config, proviso = self._choose(grid, args, kwargs)
+        checked = self.kernel.options(**config.options)._check(grid, args, {**kwargs, **config.constants})
+        return checked._replace(proviso=proviso)
 
-    def _reading(self, given: Mapping[str, object]) -> Hashable:
-        """Equal only for calls that are the same problem. None if an argument is faulty, which `_choose` reports."""
-        reading: list[object] = [self._code_key, *given]
-        try:
-            for name, value in given.items():
-                place, form = READERS[type(value)](value)
-                is_array = isinstance(form, tuple) and place is not None
-                reading += (place if name in self._constants else is_array and place % ALIGNMENT, form)
-            return *reading, self._key and self._own_key(given)
-        except Exception:
-            return None
-
-    def _own_key(self, given: Mapping[str, object]) -> object:
-        assert self._key
-        defaults = self._signature.defaults
-        key = _plain(self._key(**{name: given[name] if name in given else defaults[name] for name in self._key_names}))
-        if not _is_plain(key):
-            raise TypeError(f"the key function gives {key!r}; give Python numbers, strings or None, or tuples of them")
-        return key
-
-    def _choose(
-        self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object], given: Mapping[str, object]
-    ) -> _Choice:
-        if set_twice := self._tuned & given.keys():
+    def _choose(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Config, Proviso]:
+        if set_twice := self._tuned & {*self._signature.names[: len(args)], *kwargs}:
             raise TypeError(
                 f"{label(min(set_twice))} is tuned, and is also given; leave it out, "
                 f"or launch {self._signature.kernel}.kernel, which is not tuned"
             )
         bound, arguments = self.kernel._bind(args, {**kwargs, **self.configs[0].constants})
-        arrays = arrays_among(arguments)
+        arrays, simulated = arrays_among(arguments), simulation.active()
         destination = devices.destination(arrays)
-        sizes = self._own_key(given) if self._key else tuple(tuple(map(_size_class, a.shape)) for a in arrays.values())
         kinds = tuple(None if each is None else parameter_for(name, each) for name, each in arguments.items())
-        simulated = simulation.active()
-        problem = (
-            (destination, self._code_key, self.kernel._constants_key(bound), kinds),
-            ("seed", simulated.seed) if simulated else ("sizes", sizes),
-        )
-        if problem not in self._choices:
+        likeness = destination, self._options.code_key, self.kernel._constants_key(bound), kinds
+        family = self._families.setdefault(likeness, _Family())
+        sizes, summary = self._sizes(bound, arrays.values())
+        problem = simulated.seed if simulated else summary
+        if problem not in family.choices:
             from tilewright import _tuning
 
             search = _tuning.Search(self.kernel, self.configs, grid, args, kwargs)
             with _tuning.turn:
-                if problem not in self._choices:
+                if problem not in family.choices:
                     if simulated:
                         tuning = search.first_that_fits(simulated.seed)
                     else:
                         tuning = search.fastest(destination.device, sizes, self._progress)
                     self.tunings.append(tuning)
-                    self._choices[problem] = _Choice(tuning.best, dict(tuning.best.constants))
-        return self._choices[problem]
+                    proviso = family.provisos.setdefault(tuning.best, Proviso(self._key, self._key_names, set()))
+                    proviso.accepted.add(problem)
+                    family.choices[problem] = tuning.best
+        return (config := family.choices[problem]), family.provisos[config]
+
+    def _sizes(self, bound: Mapping[str, object], arrays: Iterable[Array]) -> tuple[object, Hashable]:
+        """What tells a problem from the rest of its family: as the disk cache has it, and as a short cut finds it."""
+        if self._key_names is None:
+            sizes = tuple(_size_classes(*array.shape) for array in arrays)
+            return sizes, sum(sizes, ())
+        key = _plain(self._key(*[bound[name] for name in self._key_names]))
+        if not _is_plain(key):
+            raise TypeError(f"the key function gives {key!r}; give Python numbers, strings or None, or tuples of them")
+        return key, key
 
 
 def autotune(

@@ -17,7 +17,7 @@ from tilewright_dialect.errors import UNKNOWN_LINE, SourceLine
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
 from tilewright_lowering.interface import Compiled, Options, Parameter
-from tilewright_lowering.parsing import parse
+from tilewright_lowering.parsing import check_front_end, parse
 
 # Threads take turns in the compiler. They lose nothing by it, since it holds the GIL.
 _turn = threading.RLock()
@@ -88,12 +88,18 @@ def program_for(source: Source, lower: Lower | None = None) -> Program:
     return Program(source.name, compiled, target, source.where, ir_at, source.constants, source.aliases, is_debug)
 
 
-def from_text(text: str, name: str, options: Options) -> Program:
+def from_text(text: str, name: str, options: Options) -> tuple[Program, tuple[str, ...]]:
+    """Also gives the names that a launch passes, in order."""
     with _turn:
-        source = _source(parse(text, name), options)
-    program = program_for(source)
-    parameters = program.compiled.parameters
-    if len({parameter.name for parameter in parameters}) < len(parameters):  # a launch finds them by name
-        numbered = tuple(replace(each, name=f"{each.name}_{index}") for index, each in enumerate(parameters))
-        program.compiled = replace(program.compiled, parameters=numbered)
-    return program
+        check_front_end(module := parse(text, name))
+        source = _source(module, options)
+    program = program_for(source)  # which refuses malformed arguments
+    with _turn:
+        [kernel] = Kernel.all_in(module.operation)
+        arguments = [(kernel.argument_name(i), kernel.same_as(i)) for i in range(len(kernel.body.arguments))]
+    is_ambiguous = len(dict(arguments)) < len(arguments)  # a launch finds them by name
+    names = tuple(f"{each}_{index}" if is_ambiguous else each for index, (each, _) in enumerate(arguments))
+    program.aliases = {names[index]: names[first] for index, (_, first) in enumerate(arguments) if first is not None}
+    own = zip(program.compiled.parameters, (each for each in names if each not in program.aliases), strict=True)
+    program.compiled = replace(program.compiled, parameters=tuple(replace(each, name=new) for each, new in own))
+    return program, names

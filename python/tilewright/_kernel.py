@@ -108,7 +108,9 @@ class Kernel(Launchable):
         bound = self._signature.bind(args, kwargs)
         return bound, {name: describe(what, bound[name]) for name, what in self._run_time}
 
-    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object], lower: "Lower | None" = None) -> Checked:
+    def _check(
+        self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object], lower: "Lower | None" = None
+    ) -> Checked:
         bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
         program = self._program(bound, arguments, lambda: destination.target, lower)
@@ -179,6 +181,5 @@ def compile_ir(
     if not isinstance(text, str):
         raise TypeError(f"tw.compile_ir is given a {type(text).__name__}; pass the IR as a str")
     options = KernelOptions().updated({"target": target, "stream": stream, "debug": debug})
-    program = _compiler.from_text(text, name, _lowering_options(options, lambda: devices.default_target({})))
-    names = tuple(parameter.name for parameter in program.compiled.parameters)
+    program, names = _compiler.from_text(text, name, _lowering_options(options, lambda: devices.default_target({})))
     return Built(program, Signature(program.name, names, len(names)), options)

@@ -13,8 +13,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tilewright._autotune import Config, Tuning
 from tilewright._compiler import Lower, Source
+from tilewright._configs import Config, Tuning
 from tilewright._kernel import Kernel
 from tilewright._workers import Workers
 from tilewright.runtime import devices, records, store
@@ -131,7 +131,7 @@ class Search:
     def _compile(self, config: Config, lower: Lower | None) -> Call:
         """The lowering gives up as soon as it has allocated too much, and so never reaches LLVM or `ptxas`."""
         kernel = self._kernel.options(**config.options)
-        call = kernel._check(self._args, {**self._kwargs, **config.constants}, lower).call
+        call = kernel._check(self._grid, self._args, {**self._kwargs, **config.constants}, lower).call
         if call.device >= 0:
             call.program.loaded_on(call.device)
         return call

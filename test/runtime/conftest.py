@@ -16,10 +16,12 @@ ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "SIZE": 102
 
 
 class FakeDriver:
-    """The context of GPU n is the number n + 1. A module, and its function, is that of its context and its PTX."""
+    """The context of GPU n is the number n + 1. A module, and its function, is a number from 1 in `modules`."""
 
     def __init__(self):
         self.contexts, self.launches, self.maps = [0], [], []
+        self.modules = []  # the context and the PTX of each
+        self.configurations = {}  # by address
         self.waits = []  # the stream that waits, the one that it waits for, and the launches so far
         self.launch_status = self.map_status = OK
         self.card, self.attributes, self.capture = b"Stand-in", dict(ATTRIBUTES), 0
@@ -36,7 +38,10 @@ class FakeDriver:
             "cuCtxGetCurrent": lambda: (OK, self.contexts[-1]),
             "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
             "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
-            "cuModuleLoadData": lambda ptx: (OK, (self.contexts[-1], ptx.decode())),
+            "cuModuleLoadData": lambda ptx: (
+                OK,
+                self.modules.append((self.contexts[-1], ptx.decode())) or len(self.modules),
+            ),
             "cuModuleGetFunction": lambda module, name: (OK, module),
             "cuFuncSetAttribute": lambda function, attribute, value: (OK,),
             "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda function, threads, shared: (OK, 3),
@@ -60,6 +65,19 @@ class FakeDriver:
         }
         return answers.get(name) or getattr(cu, name)
 
+    def CUlaunchConfig(self):
+        configuration = cu.CUlaunchConfig()
+        self.configurations[configuration.getPtr()] = configuration
+        return configuration
+
+    def cuGetProcAddress(self, name, version, flags):
+        def launch(configuration, *rest):
+            return int(self.cuLaunchKernelEx(self.configurations[configuration], *rest)[0])
+
+        assert name == b"cuLaunchKernelEx"
+        self.entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(launch)
+        return OK, ctypes.cast(self.entry, ctypes.c_void_p).value
+
     def cuMemAlloc(self, size):
         buffer = ctypes.create_string_buffer(size)
         self.memory[ctypes.addressof(buffer)] = buffer
@@ -72,7 +90,9 @@ class FakeDriver:
         return self.map_status, encoded
 
     def cuLaunchKernelEx(self, configuration, function, parameters, extra):
-        context, ptx = function
+        context, ptx = self.modules[function - 1]
+        if context != self.contexts[-1]:
+            return (cu.CUresult.CUDA_ERROR_INVALID_HANDLE,)
         declared = re.findall(r"^\s*\.param .*?\.[a-z](\d+) .*_param_\d+(?:\[(\d+)\])?", ptx, re.MULTILINE)
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
         pointers = (ctypes.c_void_p * len(sizes)).from_address(parameters)
@@ -93,7 +113,8 @@ class FakeDriver:
 @pytest.fixture
 def fake(monkeypatch):
     monkeypatch.setattr(driver, "cu", fake := FakeDriver())
-    for module, name in (driver, "device_count"), (driver, "device"), (driver, "map_encoder"), (devices, "_gpu"):
+    cached = [(driver, name) for name in ("device_count", "device", "map_encoder", "_bare_launch")]
+    for module, name in *cached, (devices, "_gpu"):
         monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
     monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)
     monkeypatch.setattr(assembler, "assemble", lambda ptx, *_, **__: assembler.Assembly(ptx.encode(), 0, 0))

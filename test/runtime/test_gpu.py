@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from cuda.bindings import driver as cu
 
 import tilewright as tw
 
@@ -51,6 +52,43 @@ def test_threads_that_have_never_used_the_gpu_can_launch():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(increment, tensors))
     assert all((x == 1).all() for x in tensors)
+
+
+def test_threads_launch_one_kernel_at_once():
+    def launch(x):
+        for _ in range(500):
+            increment(x)
+
+    tensors = [zeros() for _ in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(launch, tensors))
+    assert all((x == 500).all() for x in tensors)
+
+
+@pytest.mark.parametrize("is_default", [True, False], ids=["the default stream", "another"])
+def test_a_repeated_call_from_another_context_runs_once_in_its_own(is_default):
+    x, stream = zeros(), torch.cuda.default_stream() if is_default else torch.cuda.Stream()
+    kernel = increment.options(stream=stream)
+    torch.cuda.synchronize()
+    kernel(x)
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)
+        x.fill_(10)
+    _, other = cu.cuCtxCreate(None, 0, 0)
+    try:
+        kernel(x)
+        assert int(cu.cuCtxGetCurrent()[1]) == int(other)
+    finally:
+        cu.cuCtxDestroy(other)
+    torch.cuda.synchronize()
+    assert (x == 11).all()
+
+
+def test_a_repeated_call_still_refuses_a_tensor_on_the_cpu():
+    x = zeros()
+    increment(x)
+    with pytest.raises(ValueError, match="argument 'x' is on the CPU"):
+        increment(x.cpu())
 
 
 @pytest.mark.parametrize("options", [{"target": "sm_80"}, {"cluster": 2}, {"pdl": True}, {"debug": True}], ids=str)

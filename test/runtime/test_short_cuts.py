@@ -1,11 +1,17 @@
 """A launch by a short cut skips the checks. It must make the same launch as they would, and refuse all that they do."""
 
 import enum
+import itertools
+import os
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
+from cuda.bindings import driver as cu
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -23,13 +29,15 @@ class OnGpu(torch.Tensor):
         return self.ordinal
 
 
+class OnSecondGpu(OnGpu):
+    ordinal = 1
+
+
 MEMORY = torch.zeros(1 << 14, dtype=torch.float16)
 
 
 def matrix(start=0, shape=(16, 64), strides=(64, 1), memory=MEMORY, ordinal=0):
-    tensor = memory.as_strided(shape, strides, start).as_subclass(OnGpu)
-    tensor.ordinal = ordinal
-    return tensor
+    return memory.as_strided(shape, strides, start).as_subclass((OnGpu, OnSecondGpu)[ordinal])
 
 
 X, OUT = matrix(), matrix(4096)
@@ -51,6 +59,8 @@ def outcome(fake, launcher, args, kwargs):
 
 def significant(values):
     """A matrix is an address, two extents and two strides. No one reads a stride that is never stepped by."""
+    if len(values) == 6:  # two vectors
+        return values
     maps = [value for value in values if len(value) == 128]
     words = [int.from_bytes(value, "little") for value in values[len(maps) :]]
     for at in range(0, len(words) - 4, 5):
@@ -66,7 +76,7 @@ def agreed(fake, monkeypatch):
     def launch(kernel, *args, grid=1, **kwargs):
         checks, check = [], type(kernel)._check
         with monkeypatch.context() as patch:
-            patch.setattr(type(kernel), "_check", lambda *given: checks.append(given) or check(*given))
+            patch.setattr(type(kernel), "_check", lambda *given: checks.append(1) or check(*given))
             quick = outcome(fake, kernel[grid], args, kwargs)
         with monkeypatch.context() as patch:
             patch.setattr(kernel, "_history", launchable._History())
@@ -123,6 +133,37 @@ def test_any_matrix(agreed, kernel, is_built, role):
     check()
 
 
+@pytest.mark.parametrize("role", ["x", "out"])
+@pytest.mark.parametrize("first", [(0, 1), (1, 1), (0, 2)], ids=["dense", "unaligned", "strided"])
+def test_any_vector(agreed, role, first):
+    def vector(start, stride, length=64):
+        return matrix(start, (length,), (stride,))
+
+    @tw.kernel(warps=1)
+    def kernel(x, out):
+        tw.store(out, (0,), tw.load(x, (0,), (32,)))
+
+    others = {"x": vector(512, 1), "out": vector(576, 1)}
+    agreed(kernel, **others | {role: vector(*first)})
+    assert agreed(kernel, **others | {role: vector(*first, length=9)})[1]
+    for start, stride, length in itertools.product([0, 1, 504, 512, 568, 632, 640], [0, 1, 2], [0, 1, 8, 9]):
+        agreed(kernel, **others | {role: vector(start, stride, length)})
+
+
+def test_what_torchs_guard_refuses_and_does_not_matter(agreed, kernel):
+    with torch.inference_mode():
+        assert agreed(kernel, X, OUT, 1)[1]
+    assert agreed(kernel, matrix().requires_grad_(), OUT, 1)[1]
+
+
+def test_no_tensor_is_kept_alive(agreed):
+    kernel, x = tw.kernel(relay, warps=1), matrix()
+    assert [agreed(kernel, x, OUT)[1] for _ in range(2)] == [False, True]
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+
+
 def freed():
     tensor = matrix(memory=MEMORY.clone())
     tensor.untyped_storage().resize_(0)
@@ -157,11 +198,68 @@ def test_another_dtype_or_rank_gets_other_code(agreed):
 
 
 def test_grids_and_streams(agreed, kernel):
-    for grid in (2, (2, 3), [2], 0, lambda SETTING: SETTING + 5, 2):
+    for grid in (2, 2, (2, 3), 2, [2], 0, 0, lambda SETTING: SETTING + 5, lambda c: (c.SETTING + 1, 2), 2):
         assert agreed(kernel, X, OUT, 1, grid=grid)[1]
+    assert "the grid is None" in agreed(kernel, X, OUT, 1, grid=None)[0]
     assert "the grid is 2.0" in agreed(kernel, X, OUT, 1, grid=2.0)[0]
     for stream in (0x77, 0, None):
         assert agreed(kernel.options(stream=stream), X, OUT, 1)[1]
+
+
+def test_a_grid_that_changes_in_place_is_read_each_time(fake, kernel):
+    fake.launches.clear()
+    extents = [1]
+    for grid in extents, lambda: extents[0]:
+        for extents[0] in 3, 4:
+            kernel[grid](X, OUT, 1)
+    assert [each.grid[0] for each in fake.launches] == [3, 4, 3, 4]
+
+
+@pytest.mark.parametrize("context", [0, 1, 2], ids=["none", "its own", "another GPU's"])
+def test_in_any_context(fake, agreed, kernel, context):
+    fake.contexts = [context]
+    [(*_, places, _)], is_short = agreed(kernel, X, OUT, 1)
+    assert is_short and places == (0, 0) and fake.contexts == [context]
+
+
+def test_a_launch_that_fails_is_not_made_again(fake, kernel):
+    fake.contexts, fake.launches, fake.launch_status = [1], [], cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
+    with pytest.raises(RuntimeError, match="cuLaunchKernelEx failed with CUDA_ERROR_ILLEGAL_ADDRESS"):
+        kernel[1](X, OUT, 1)
+    assert len(fake.launches) == 1
+
+
+def test_threads_that_are_in_the_driver_at_once_keep_their_own_arguments(fake, kernel):
+    fake.contexts, all_are_in, launch = [1], threading.Barrier(4), fake.cuLaunchKernelEx
+    fake.cuLaunchKernelEx = lambda *given: (all_are_in.wait(60), launch(*given))[1]
+    fake.launches.clear()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: kernel.options(stream=n)[n](X, OUT, n), range(1, 13)))
+    seen = [(each.grid[0], each.stream, int.from_bytes(each.values[-2], "little")) for each in fake.launches]
+    assert sorted(seen) == [(n, n, n) for n in range(1, 13)]
+
+
+@pytest.mark.parametrize("key", [None, lambda x, *, number: (x.shape[0] > 16, number)], ids=["by size", "by key"])
+def test_a_tuned_kernel_follows_its_problems(fake, agreed, monkeypatch, key):
+    def grid(SETTING):
+        return SETTING
+
+    def run(launch):  # as many blocks as there are 16s of rows is the best
+        return abs(16 * launch.grid[0] - int.from_bytes(launch.values[3], "little")) + 1
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0})
+    fake.run, tuned = run, tw.autotune([{"SETTING": 1}, {"SETTING": 2}], key=key, progress=False)(tw.kernel(relay))
+    small, large = matrix(), matrix(shape=(32, 64))
+    for x in small, large:
+        tuned[grid](x, OUT)
+    for x, blocks in (small, 1), (large, 2), (matrix(shape=(9, 33)), 1), (matrix(shape=(17, 64)), 2):
+        [(_, extents, *_)], is_short = agreed(tuned, x, OUT, grid=grid)
+        assert is_short and extents == (blocks, 1, 1)
+    assert len(tuned.tunings) == 2 and "'SETTING' is tuned" in agreed(tuned, X, OUT, 1, 1)[0]
+    tuned[grid](matrix(shape=(8, 64)), OUT, 1)
+    assert len(tuned.tunings) == 2 + (key is None)
+    tuned[grid](small, OUT, 2)
+    assert len(tuned.tunings) == 3
 
 
 def test_each_gpu_has_its_own(agreed, kernel):

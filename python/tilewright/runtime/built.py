@@ -118,7 +118,7 @@ class Built(Launchable):
                 raise
             return self._short_signature, self._short_signature.bind(args, kwargs)
 
-    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+    def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         signature, bound = self._bind(args, kwargs)
         for name, fixed in self._fixed.items():
             given, what = bound[name], label(name)

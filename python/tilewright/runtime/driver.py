@@ -18,6 +18,12 @@ from tilewright_lowering.interface import Compiled
 T = TypeVar("T")
 
 _SUCCESS = cu.CUresult.CUDA_SUCCESS
+_LAUNCH_VERSION = 12000  # of the CUDA whose `cuLaunchKernelEx` we ask for
+_IN_ANOTHER_CONTEXT = {
+    int(getattr(cu.CUresult, f"CUDA_ERROR_{name}"))
+    for name in ("INVALID_HANDLE", "INVALID_CONTEXT", "CONTEXT_IS_DESTROYED")
+}
+_UNKNOWN = object()
 
 
 def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
@@ -86,17 +92,15 @@ class Device:
         return self._attribute("L2_CACHE_SIZE")
 
     @functools.cached_property
-    def context(self) -> tuple[Any, int]:
-        context = _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
-        return context, int(context)
+    def _context(self) -> Any:
+        return _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
 
     def within(self, action: Callable[..., T], *arguments: object) -> T:
         """Calls `action` in this device's context, and leaves the thread's own as it was."""
-        context, address = self.context
         status, current = cu.cuCtxGetCurrent()
-        if status == _SUCCESS and int(current) == address:
+        if status == _SUCCESS and int(current) == int(self._context):
             return action(*arguments)
-        _checked(cu.cuCtxPushCurrent, context)
+        _checked(cu.cuCtxPushCurrent, self._context)
         try:
             return action(*arguments)
         finally:
@@ -272,32 +276,49 @@ class Function:
         return Launch(self._device, self._handle, self._configuration((0, 0, 0)), parameters)
 
 
+@functools.cache
+def _bare_launch() -> Callable[..., int]:
+    """`cuLaunchKernelEx` as a C function. The bindings' own converts each argument anew, and wraps the status."""
+    address = _checked(cu.cuGetProcAddress, b"cuLaunchKernelEx", _LAUNCH_VERSION, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
 class Launch(ParameterBlock):
-    """All that the driver reads during a launch. One thread at a time may change its `values` and run it again."""
+    """All that the driver reads during a launch. One thread at a time may change its `values` and submit it again."""
 
     def __init__(self, on: Device, function: Any, configuration: Any, parameters: Sequence[bytes]) -> None:
         super().__init__(parameters)
-        self._device, self._context, self._function, self._configuration = on, on.context[1], function, configuration
-        self._grid, self._stream = (0, 0, 0), 0
+        self._device, self._function, self._configuration = on, function, configuration
+        self._extents, self.stream = (0, 0, 0), 0
+        self.grid: object = _UNKNOWN  # what the caller made the extents from
+        pointers = configuration.getPtr(), int(function), self.address
+        # Gives the driver's status. Outside the function's context that is a refusal, and nothing is launched.
+        self.try_submit = functools.partial(_bare_launch(), *map(ctypes.c_void_p.from_param, pointers), None)
 
-    def run(self, grid: Triple, stream: int) -> None:
-        configuration = self._configuration
-        if 0 in grid:
-            return
-        if grid != self._grid:
-            configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = self._grid = grid
-        if stream != self._stream:
-            configuration.hStream, self._stream = cu.CUstream(stream), stream
-        status, current = cu.cuCtxGetCurrent()
-        if not status and int(current) == self._context:
-            (status,) = cu.cuLaunchKernelEx(configuration, self._function, self.address, 0)
-        else:
-            (status,) = self._device.within(cu.cuLaunchKernelEx, configuration, self._function, self.address, 0)
-        if not status:
-            return
+    def aim(self, extents: Triple, stream: int, grid: object = _UNKNOWN) -> None:
+        configuration, self.grid = self._configuration, grid
+        if extents != self._extents:
+            configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = self._extents = extents
+        if stream != self.stream:
+            configuration.hStream, self.stream = cu.CUstream(stream), stream
+
+    def submit(self) -> None:
+        (status,) = self._device.within(cu.cuLaunchKernelEx, self._configuration, self._function, self.address, 0)
         if status == cu.CUresult.CUDA_ERROR_INVALID_HANDLE:
-            ordinal = self._device.ordinal
+            stream, ordinal = self.stream, self._device.ordinal
             raise ValueError(
                 f"stream={stream:#x} is no stream of GPU {ordinal}, where the kernel runs; pass one that is"
             )
-        raise _failure("cuLaunchKernelEx", status)
+        if status != _SUCCESS:
+            raise _failure("cuLaunchKernelEx", status)
+
+    def recover(self, status: int) -> None:
+        """For when `try_submit` has failed."""
+        if status not in _IN_ANOTHER_CONTEXT:
+            raise _failure("cuLaunchKernelEx", cu.CUresult(status))
+        self.submit()
+
+    def run(self, extents: Triple, stream: int) -> None:
+        if 0 not in extents:
+            self.aim(extents, stream)
+            self.submit()

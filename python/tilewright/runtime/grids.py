@@ -29,31 +29,21 @@ class Constants(dict[str, object]):
         return self[name]
 
 
-@functools.lru_cache(maxsize=256)
-def _parameters_of_code(code: CodeType) -> tuple[tuple[str, ...], bool]:
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], bool(code.co_flags & inspect.CO_VARKEYWORDS)
-
-
-def _parameters(function: Callable[..., object]) -> tuple[tuple[str, ...], bool]:
-    """The names of a function's parameters, and whether it takes any other keyword."""
-    if isinstance(function, FunctionType):
-        return _parameters_of_code(function.__code__)
-    parameters = inspect.signature(function).parameters.values()
-    named = tuple(each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
-    return named, any(each.kind is each.VAR_KEYWORD for each in parameters)
-
-
-def _resolve(grid: Any, constants: Mapping[str, object]) -> Triple:
-    """A function is given the constants that its parameters name, or else all of them as one mapping."""
-    if callable(grid):
-        names, takes_all = _parameters(grid)
-        if takes_all:
-            grid = grid(**constants)
-        elif names and names[0] not in constants:
-            grid = grid(Constants(constants))
-        else:
-            grid = grid(**{name: constants[name] for name in names if name in constants})
-    return triple("the grid", grid)
+def _keywords_for(function: Callable[..., object], constants: Mapping[str, object]) -> dict[str, object] | None:
+    """The constants that a grid function's parameters name. None if it takes them all as one mapping."""
+    if isinstance(function, FunctionType):  # at a fraction of what `inspect` would cost
+        code = function.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        takes_all = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    else:
+        parameters = inspect.signature(function).parameters.values()
+        names = tuple(each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    if takes_all:
+        return dict(constants)
+    if names and names[0] not in constants:
+        return None
+    return {name: constants[name] for name in names if name in constants}
 
 
 class Grids:
@@ -66,18 +56,23 @@ class Grids:
         cluster: tuple[int, ...],
         resident_clusters: Callable[[], int] | None,
     ) -> None:
-        self._name, self._constants, self._cluster, self._resident_clusters = (
-            name,
-            constants,
-            cluster,
-            resident_clusters,
-        )
+        self._name, self._constants, self._cluster = name, constants, cluster
+        self._resident_clusters = resident_clusters
         self._last_checked: Triple | None = None
+        self._last_function: tuple[CodeType | None, dict[str, object] | None] = None, None  # and its keywords
 
     def extents(self, grid: Any) -> Triple:
         if grid is NO_GRID:
             return self._persistent
-        extents = (grid, 1, 1) if type(grid) is int else _resolve(grid, self._constants)
+        if callable(grid):
+            code, keywords = self._last_function
+            if type(grid) is not FunctionType:
+                keywords = _keywords_for(grid, self._constants)
+            elif grid.__code__ is not code:
+                keywords = _keywords_for(grid, self._constants)
+                self._last_function = grid.__code__, keywords
+            grid = grid(Constants(self._constants)) if keywords is None else grid(**keywords)
+        extents = (grid, 1, 1) if type(grid) is int else triple("the grid", grid)
         if extents != self._last_checked:
             self._check(extents)
             self._last_checked = extents

@@ -1,13 +1,13 @@
 """`f[grid](...)`: checked in full the first time, and from then on by a short cut that was written for its like."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tilewright.runtime import short_cuts
 from tilewright.runtime.calls import Call, ordered
 from tilewright.runtime.grids import NO_GRID
-from tilewright.runtime.options import KernelOptions
+from tilewright.runtime.options import KernelOptions, checked_options
 from tilewright.runtime.simulation import active
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class Checked(NamedTuple):
     call: Call
     names: Sequence[str]  # of the parameters, in the order in which positional arguments fill them
     bound: Mapping[str, object]
+    proviso: short_cuts.Proviso | None = None
 
 
 class _History:
@@ -53,38 +54,52 @@ class Launchable:
     def _adopt(self, options: KernelOptions) -> None:
         self._options, self._stream = options, options.stream
         self._history = self._histories.setdefault(options.code_key, _History())
+        self._derived: Recent[Self] = Recent()
 
     def _with_options(self, changes: Mapping[str, object]) -> Self:
+        key = checked_options(changes)
+        return self._derived.get(key) or self._derived.remember(key, self._under(self._options._replace(**dict(key))))
+
+    def _under(self, options: KernelOptions) -> Self:
+        if options is self._options:
+            return self
         other = object.__new__(type(self))
         other.__dict__ = vars(self).copy()  # the caches are shared
-        other._adopt(self._options.updated(changes))
+        other._adopt(options)
         return other
 
-    def _check(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+    def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         raise NotImplementedError
 
-    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
-        history, stream = self._history, self._stream
-        if active() is None:
-            for short_cut in history.latest:
-                if short_cut(grid, stream, args, kwargs):
-                    return
-            for short_cut in list(history.all.values()):
-                if short_cut(grid, stream, args, kwargs):
-                    history.promote(short_cut)
-                    return
-        call, names, bound = self._check(args, kwargs)
-        with ordered(bound.values(), call.device, stream):
-            call.launch(grid, stream)
-        key = call.program, call.device, len(args), *kwargs, *map(type, bound.values())
+    def _launch_checked(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        call, names, bound, proviso = self._check(grid, args, kwargs)
+        with ordered(bound.values(), call.device, self._stream):
+            call.launch(grid, self._stream)
+        history = self._history
+        key: Hashable = call.program, call.device, proviso, len(args), *kwargs, *map(type, bound.values())
         if key not in history.all and short_cuts.can_serve(call, bound):
-            history.all[key] = short_cuts.write(call, names[: len(args)], list(kwargs), bound, self._chooses_code)
+            positional = names[: len(args)]
+            history.all[key] = short_cuts.write(call, positional, list(kwargs), bound, self._chooses_code, proviso)
             history.promote(history.all[key])
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return partial(self._launch, grid)
+        return MethodType(_launch, (self, grid))  # quicker to make and to call than a `partial`
 
     def __call__(self, /, *args: object, **kwargs: object) -> None:
-        self._launch(NO_GRID, *args, **kwargs)
+        _launch((self, NO_GRID), *args, **kwargs)
 
     __iter__ = None  # with only `__getitem__`, Python would iterate for ever
+
+
+def _launch(site: tuple[Launchable, Any], /, *args: object, **kwargs: object) -> None:
+    launchable, grid = site
+    if active() is None:
+        history, stream = launchable._history, launchable._stream
+        for short_cut in history.latest:
+            if short_cut(grid, stream, args, kwargs):
+                return
+        for short_cut in list(history.all.values()):
+            if short_cut(grid, stream, args, kwargs):
+                history.promote(short_cut)
+                return
+    launchable._launch_checked(grid, args, kwargs)

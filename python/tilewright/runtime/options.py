@@ -10,6 +10,7 @@ from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Target, ta
 
 Triple = tuple[int, int, int]
 _SEQUENCES = tuple, list
+_PADDING: dict[int, tuple[int, ...]] = {1: (1, 1), 2: (1,), 3: ()}
 
 
 class KernelOptions(NamedTuple):
@@ -21,15 +22,22 @@ class KernelOptions(NamedTuple):
     stream: int | None = None  # None: torch's current stream
 
     def updated(self, changes: Mapping[str, object]) -> "KernelOptions":
-        for name in changes:
-            if name not in _CHECKS:
-                raise TypeError(f"there is no option '{name}'; the options are {', '.join(_CHECKS)}")
-        return self._replace(**{name: _CHECKS[name](value) for name, value in changes.items()})
+        return self._replace(**dict(checked_options(changes)))
 
     @property
     def code_key(self) -> tuple[object, ...]:
         """The options that the compiled code depends on."""
         return self.target and self.target.name, self.warps, self.cluster, self.pdl, self.debug
+
+
+def checked_options(changes: Mapping[str, object]) -> tuple[tuple[str, Any], ...]:
+    """Each name, with its value as `KernelOptions` holds it."""
+    checked = []
+    for name, value in changes.items():
+        if name not in _CHECKS:
+            raise TypeError(f"there is no option '{name}'; the options are {', '.join(_CHECKS)}")
+        checked.append((name, _CHECKS[name](value)))
+    return tuple(checked)
 
 
 def checked_target(name: object) -> Target | None:
@@ -40,13 +48,18 @@ def checked_target(name: object) -> Target | None:
 
 def triple(name: str, given: Any) -> Triple:
     """One to three integers, padded with ones."""
+    if type(given) is tuple and 1 <= len(given) <= 3:  # most grids, which are worth the haste
+        x, y, z = given + _PADDING[len(given)]
+        if type(x) is type(y) is type(z) is int:
+            return x, y, z
     try:
         extents = tuple(map(operator.index, given if isinstance(given, _SEQUENCES) else (given,)))
     except TypeError:
         raise TypeError(f"{name} is {given!r}; pass one to three integers, as tw.cdiv gives") from None
     if not 1 <= len(extents) <= 3:
         raise ValueError(f"{name} has {len(extents)} extents; pass one to three")
-    return (*extents, 1, 1)[:3]  # type: ignore[return-value]
+    x, y, z = extents + _PADDING[len(extents)]
+    return x, y, z
 
 
 def _warps(count: object) -> int:
@@ -78,7 +91,7 @@ def _stream(stream: Any) -> int | None:
     handle = (
         stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else getattr(stream, "cuda_stream", stream)
     )
-    if handle is not None and (type(handle) is not int or handle < 0):
+    if handle is not None and (type(handle) is not int or not 0 <= handle < 1 << 64):
         raise TypeError(f"stream={stream!r} is not a stream; pass a torch.cuda.Stream, or a CUstream as an integer")
     return handle
 

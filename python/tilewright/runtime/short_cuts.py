@@ -3,33 +3,34 @@
 A short cut is straight-line Python. It reads each torch tensor once, and declines whatever it is not sure of: the full
 checks then choose other code, or say what is wrong. For a written matrix of float16, `a0`, it holds:
 
-    if type(a0) is not k0 or a0.dtype is not k1 or a0.get_device() != 0 or a0.is_neg(): return False
+    if not k0(a0):
+        if type(a0) is not k1 or a0.dtype is not k2 or a0.get_device() != 0 or a0.is_neg(): return False
     p0 = a0.data_ptr(); n0_0, n0_1, = a0.shape; s0_0, s0_1, = a0.stride()
-    if not p0 or s0_1 != 1 or (p0 | s0_0 * 2) & 15 or s0_0 < n0_1 * s0_1:
-        s0_0, s0_1, = k2(p0 and p0 % 16 + 16, n0_0, n0_1, s0_0, s0_1)
+    if not p0 or p0 & 15 or s0_1 != 1 or s0_0 & 7 or s0_0 < n0_1:
+        s0_0, s0_1, = k3(p0 and p0 % 16 + 16, n0_0, n0_1, s0_0, s0_1)
 
 Only numbers and names of our own go into the text. All else reaches it as a global, `k0` and on.
 """
 
 import functools
-import itertools
 import struct
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from tilewright.runtime import abi, aliasing, devices
-from tilewright.runtime.arrays import ALIGNMENT, Array
-from tilewright.runtime.calls import Call, broken_promise, parameter_for
+from tilewright.runtime import abi, devices
+from tilewright.runtime.arrays import ALIGNMENT, Array, describe
+from tilewright.runtime.calls import Call
 from tilewright.runtime.constants import key_of
-from tilewright.runtime.fingerprints import READERS
+from tilewright.runtime.grids import NO_GRID
+from tilewright.runtime.tensor_reads import TensorRead
 from tilewright_lowering.interface import Parameter, TensorMap
 
 # Given the grid, the stream, and the positional and keyword arguments. Says whether it has made the launch.
 ShortCut = Callable[[Any, int | None, tuple[object, ...], Mapping[str, object]], bool]
 
-_remembered = functools.lru_cache(maxsize=1024)
 _CODES = {"bool": "?", "int64": "q", "float32": "f"}  # of `struct`, for the scalars that Python kernels have
 
 _FRAME = """\
@@ -42,10 +43,28 @@ def short_cut(grid, stream, args, kwargs):
         pack(launch.values, 0, {values})
     except Exception:
         return False
-    launch.run(extents(grid), current_stream({device}) if stream is None else stream)
+    if stream is None:
+        stream = current_stream({device})
+    if grid is not launch.grid or stream != launch.stream:
+        extents = extents_of(grid)
+        if 0 in extents:
+            idle.append(launch)
+            return True
+        launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
+    if status := launch.try_submit():
+        launch.recover(status)
     idle.append(launch)
     return True
 """
+
+
+@dataclass(frozen=True, eq=False)
+class Proviso:
+    """A further condition on the calls that a short cut takes: what `summary` makes of one is among `accepted`."""
+
+    summary: Callable[..., Hashable]
+    names: Sequence[str] | None  # the arguments that it is given; None for every extent of every tensor
+    accepted: set[Hashable]
 
 
 def can_serve(call: Call, bound: Mapping[str, object]) -> bool:
@@ -56,58 +75,55 @@ def can_serve(call: Call, bound: Mapping[str, object]) -> bool:
 
 
 def write(
-    call: Call, positional: Sequence[str], keywords: Sequence[str], bound: Mapping[str, object], is_choosy: bool
+    call: Call,
+    positional: Sequence[str],
+    keywords: Sequence[str],
+    bound: Mapping[str, object],
+    is_choosy: bool,
+    proviso: Proviso | None,
 ) -> ShortCut:
     """With `is_choosy`, it declines tensors for which other code would be compiled, even if this code could serve."""
-    return _Writer(call, bound, is_choosy).write(positional, keywords)
-
-
-class _Tensor:
-    """The local variables that hold what has been read of one tensor."""
-
-    def __init__(self, number: int, array: Array) -> None:
-        self.array, self.address, self.end = array, f"p{number}", f"e{number}"
-        self.shape, self.strides = ([f"{letter}{number}_{axis}" for axis in range(len(array.shape))] for letter in "ns")
-        self.sizes = ", ".join(self.shape + self.strides)
-
-    def at(self, address: int, sizes: Sequence[int]) -> Array:
-        rank = len(self.shape)
-        return Array(tuple(sizes[:rank]), tuple(sizes[rank:]), self.array.dtype_name, address, self.array.device)
+    return _Writer(call, bound, is_choosy).write(positional, keywords, proviso)
 
 
 class _Writer:
-    def __init__(self, call: Call, bound: Mapping[str, object], is_choosy: bool) -> None:
+    def __init__(self, call: Call, bound: Mapping[str, Any], is_choosy: bool) -> None:
         self._call, self._bound, self._is_choosy = call, bound, is_choosy
         self._variables = {name: f"a{number}" for number, name in enumerate(bound)}
         self._globals: dict[str, Any] = {}
         self._lines: list[str] = []
-        self._tensors: dict[str, _Tensor] = {}
+        self._tensors: dict[str, TensorRead] = {}
         self._fields: list[tuple[str, str]] = []  # for each `.param`, its code for `struct` and its value
 
-    def write(self, positional: Sequence[str], keywords: Sequence[str]) -> ShortCut:
+    def write(self, positional: Sequence[str], keywords: Sequence[str], proviso: Proviso | None) -> ShortCut:
         call, program, variables = self._call, self._call.program, self._variables
         parameters = {parameter.name: parameter for parameter in program.compiled.parameters}
         self._lines += [f"{_targets([variables[name] for name in positional])} = args"] * bool(positional)
         self._lines += [f"{variables[name]} = kwargs[{self._global(name)}]" for name in keywords]
         for name, value in self._bound.items():  # constants first: most often, they are what differs
             is_given, is_constant = name in (*positional, *keywords), name not in (*parameters, *program.aliases)
-            if not is_given and not (is_constant and _is_settled(key_of(name, value))):
+            is_read = proviso is not None and name in (proviso.names or ())
+            if not is_given and (is_read or not (is_constant and _is_settled(key_of(name, value)))):
                 self._lines.append(f"{variables[name]} = {self._global(value)}")
                 is_given = True
             if is_given and is_constant:
                 self._constant(variables[name], value)
+        self._kinds([parameter for parameter in parameters.values() if parameter.rank])
         for parameter in parameters.values():
             self._tensor(parameter) if parameter.rank else self._scalar(parameter)
         for name, other in program.aliases.items():
             self._alias(variables[name], variables[other])
-        self._keep_apart({name for name, parameter in parameters.items() if parameter.written})
+        if proviso:
+            self._proviso(proviso)
+        self._keep_apart()
         self._maps(program.compiled.tensor_maps, list(parameters))
         sizes = [struct.calcsize(f"<{code}") for code, _ in self._fields]
         self._globals |= {
             "idle": [],  # the driver lets go of the GIL, so each launch in progress needs memory of its own
             "new_launch": lambda: program.loaded_on(call.device).new_launch([bytes(size) for size in sizes]),
             "pack": struct.Struct("<" + "".join(code for code, _ in self._fields)).pack_into,
-            "extents": program.grids_on(call.device).extents,
+            "extents_of": program.grids_on(call.device).extents,
+            "NO_GRID": NO_GRID,
             "current_stream": devices.stream_source(),
         }
         text = _FRAME.format(
@@ -124,15 +140,16 @@ class _Writer:
         self._globals[name := f"k{len(self._globals)}"] = value
         return name
 
-    def _decline_if(self, *conditions: str) -> None:
-        self._lines.append(f"if {' or '.join(conditions)}: return False")
+    def _decline_if(self, *conditions: str, indent: str = "") -> None:
+        self._lines.append(f"{indent}if {' or '.join(conditions)}: return False")
 
     def _constant(self, variable: str, value: object) -> None:
         key, known = key_of("", value), self._global(value)
         if value is None or type(value) is bool:
             self._decline_if(f"{variable} is not {known}")
         elif type(value) in (int, str):
-            self._decline_if(f"type({variable}) is not {type(value).__name__}", f"{variable} != {known}")
+            differs = f"type({variable}) is not {type(value).__name__} or {variable} != {known}"
+            self._decline_if(f"{variable} is not {known} and ({differs})")
         else:
             differs = f"{self._global(key_of)}('', {variable}) != {self._global(key)}"
             self._decline_if(f"{variable} is not {known} and {differs}" if _is_settled(key) else differs)
@@ -148,39 +165,76 @@ class _Writer:
         else:
             self._fields.append((f"{dtype.itemsize}s", f"{self._global(abi.scalar_packer(dtype))}({variable})"))
 
-    def _tensor(self, parameter: Parameter) -> None:
-        variable, array = self._variables[parameter.name], self._call.arguments[parameter.name]
-        assert isinstance(array, Array)
-        given: Any = self._bound[parameter.name]
-        tensor = self._tensors[parameter.name] = _Tensor(len(self._tensors), array)
-        self._decline_if(
-            f"type({variable}) is not {self._global(type(given))}",
-            f"{variable}.dtype is not {self._global(given.dtype)}",
-            f"{variable}.get_device() != {array.device}",
-            f"{variable}.is_neg()",
+    def _kinds(self, parameters: Sequence[Parameter]) -> None:
+        """Each tensor's class, dtype, device and sign, and a dense vector's stride.
+
+        The guard that torch has for its own compiled code tests them all at once. It also refuses what does not matter
+        here, such as another `requires_grad`, so they are then tested one by one.
+        """
+        for parameter in parameters:
+            array = self._call.arguments[parameter.name]
+            assert isinstance(array, Array)
+            self._tensors[parameter.name] = TensorRead(len(self._tensors), parameter, array)
+        guard = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
+            *(self._bound[name] for name in self._tensors),
+            dynamic_dims_sizes=[[None] * len(each.shape) for each in self._tensors.values()],
+            dynamic_dims_strides=[
+                [1] if each.is_dense_vector else [None] * len(each.shape) for each in self._tensors.values()
+            ],
         )
-        address, shape, strides = tensor.address, _targets(tensor.shape), _targets(tensor.strides)
         self._lines.append(
-            f"{address} = {variable}.data_ptr(); {shape} = {variable}.shape; {strides} = {variable}.stride()"
+            f"if not {self._global(guard.check)}({', '.join(map(self._variables.__getitem__, self._tensors))}):"
         )
-        judge = self._global(_remembered(functools.partial(_judged_strides, parameter, tensor, self._is_choosy)))
-        judging = f"{strides} = {judge}({address} and {address} % {ALIGNMENT} + {ALIGNMENT}, {tensor.sizes})"
-        doubts = _doubts(parameter, tensor)
+        for name, tensor in self._tensors.items():
+            variable, given = self._variables[name], self._bound[name]
+            differences = [
+                f"type({variable}) is not {self._global(type(given))}",
+                f"{variable}.dtype is not {self._global(given.dtype)}",
+                f"{variable}.get_device() != {tensor.example.device}",
+                f"{variable}.is_neg()",
+            ]
+            if tensor.is_dense_vector:
+                differences.append(f"{variable}.stride() != (1,) and {variable}.shape not in ((0,), (1,))")
+            self._decline_if(*differences, indent="    ")
+
+    def _tensor(self, parameter: Parameter) -> None:
+        variable, tensor = self._variables[parameter.name], self._tensors[parameter.name]
+        address, shape, strides = tensor.address, _targets(tensor.shape), _targets(tensor.strides)
+        judge = self._global(_remembered(tensor.judged_strides, self._is_choosy))
+        judged = f"{judge}({address} and {address} % {ALIGNMENT} + {ALIGNMENT}, {tensor.sizes})"
+        if tensor.is_dense_vector:
+            reading, judging = f"{tensor.shape[0]} = {variable}.numel()", f"if not {judged}: return False"
+        else:
+            reading, judging = f"{shape} = {variable}.shape; {strides} = {variable}.stride()", f"{strides} = {judged}"
+        self._lines.append(f"{address} = {variable}.data_ptr(); {reading}")
+        doubts = tensor.doubts()
         self._lines += [f"if {' or '.join(doubts)}:", f"    {judging}"] if doubts else [judging]
         self._fields += [("Q", address), *[("q", size) for size in tensor.shape + tensor.strides]]
+
+    def _proviso(self, proviso: Proviso) -> None:
+        if proviso.names is None:
+            names = [self._call.program.aliases.get(name, name) for name in self._call.arguments]
+            values = [extent for name in names if name in self._tensors for extent in self._tensors[name].shape]
+        else:
+            values = [self._variables[name] for name in proviso.names]
+        self._decline_if(
+            f"{self._global(proviso.summary)}({', '.join(values)}) not in {self._global(proviso.accepted)}"
+        )
 
     def _alias(self, variable: str, other: str) -> None:
         self._decline_if(f"{variable} is not {other} and not {self._global(_is_same_view)}({variable}, {other})")
 
-    def _keep_apart(self, written: set[str]) -> None:
-        pairs = [pair for pair in itertools.combinations(self._tensors, 2) if written.intersection(pair)]
-        for tensor in self._tensors.values() if pairs else ():  # torch has no negative strides
-            last = " + ".join(f"({n} - 1) * {s}" for n, s in zip(tensor.shape, tensor.strides, strict=True))
-            self._lines.append(f"{tensor.end} = {tensor.address} + ({last} + 1) * {tensor.array.dtype.itemsize}")
-        for a, b in ((self._tensors[first], self._tensors[second]) for first, second in pairs):
-            share = self._global(_remembered(functools.partial(_share_elements, a, b)))
-            are_near = f"{a.address} < {b.end} and {b.address} < {a.end}"
-            self._decline_if(f"{are_near} and {share}({a.address} - {b.address}, ({a.sizes}), ({b.sizes}))")
+    def _keep_apart(self) -> None:
+        tensors = list(self._tensors.values())
+        for number, a in enumerate(tensors):
+            others = [b for at, b in enumerate(tensors) if at > number or not b.parameter.written]
+            if not (a.parameter.written and others):
+                continue
+            self._lines.append(f"end = {a.end()}")
+            for b in others:
+                share = self._global(_remembered(a.shares_elements, b))
+                are_near = f"{b.address} < end and {a.address} < {b.end()}"
+                self._decline_if(f"{are_near} and {share}({a.address} - {b.address}, ({a.sizes}), ({b.sizes}))")
 
     def _maps(self, maps: Sequence[TensorMap], names: Sequence[str]) -> None:
         if not maps:
@@ -188,12 +242,16 @@ class _Writer:
         self._lines.append(f"usable = {abi.all_usable(len(names))}")
         for number, wanted in enumerate(maps):
             tensor, blank = self._tensors[names[wanted.parameter]], self._global(abi.NO_MAP)
-            encoder = self._global(_remembered(functools.partial(_map_encoder, wanted, tensor)))
+            encoder = self._global(_remembered(tensor.map_encoder, wanted))
             self._lines += [
                 f"if (m{number} := {encoder}({tensor.sizes})({tensor.address})) is None:",
                 f"    m{number} = {blank}; usable &= {~(1 << wanted.parameter)}",
             ]
         self._fields = [*[(f"{abi.MAP_BYTES}s", f"m{n}") for n in range(len(maps))], *self._fields, ("Q", "usable")]
+
+
+def _remembered(function: Callable[..., object], first: object) -> Callable[..., object]:
+    return functools.lru_cache(maxsize=1024)(functools.partial(function, first))
 
 
 def _targets(variables: Sequence[str]) -> str:
@@ -205,48 +263,5 @@ def _is_settled(key: object) -> bool:
     return all(map(_is_settled, key)) if isinstance(key, tuple) else not isinstance(key, CodeType)
 
 
-def _doubts(parameter: Parameter, tensor: _Tensor) -> list[str]:
-    """Quick tests, one of which is true of any tensor that does not suit. There are none for an unusual parameter."""
-    unit, shape, strides = parameter.unit_axis, tensor.shape, tensor.strides
-    if unit is None or not parameter.aligned:
-        return []
-    outer = [axis for axis in range(parameter.rank) if axis != unit]
-    multiples = " | ".join([tensor.address, *(f"{strides[axis]} * {parameter.dtype.itemsize}" for axis in outer)])
-    doubts = [f"not {tensor.address}", f"{strides[unit]} != 1", f"({multiples}) & {ALIGNMENT - 1}"]
-    doubts += [f"{n} != {fixed}" for n, fixed in zip(shape, parameter.extents, strict=False) if fixed is not None]
-    if parameter.written:  # it repeats no element if each axis steps over all of the one inside it
-        order = [unit, *sorted(outer, key=lambda axis: tensor.array.strides[axis])]
-        doubts += [f"{strides[b]} < {shape[a]} * {strides[a]}" for a, b in itertools.pairwise(order)]
-    return doubts
-
-
-def _judged_strides(
-    parameter: Parameter, tensor: _Tensor, is_choosy: bool, address: int, *sizes: int
-) -> tuple[int, ...] | None:
-    """The strides to pass, or None if the tensor does not suit. `address` is only as null, and as aligned, as its."""
-    array = tensor.at(address, sizes)
-    wanted = parameter_for(parameter.name, array) if is_choosy else parameter
-    suits = (
-        (address or array.is_empty)
-        and address % parameter.dtype.itemsize == 0
-        and (wanted.unit_axis, wanted.aligned) == (parameter.unit_axis, parameter.aligned)
-        and not broken_promise(parameter, array)
-        and not (parameter.written and aliasing.overlaps_itself(array))
-    )
-    return array.launch_strides(parameter.unit_axis) if suits else None
-
-
-def _is_same_view(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and READERS[type(a)](a) == READERS[type(b)](b)
-
-
-def _share_elements(a: _Tensor, b: _Tensor, distance: int, a_sizes: Sequence[int], b_sizes: Sequence[int]) -> bool:
-    anywhere = 1 << 62
-    return aliasing.share_elements(a.at(anywhere + distance, a_sizes), b.at(anywhere, b_sizes))
-
-
-def _map_encoder(wanted: TensorMap, tensor: _Tensor, *sizes: int) -> Callable[[int], bytes | None]:
-    from tilewright.runtime import driver
-
-    request = abi.map_request(wanted, tensor.at(0, sizes))
-    return driver.map_encoder(request) if request else lambda address: None
+def _is_same_view(a: object, b: object) -> bool:
+    return type(a) is type(b) and describe("", a) == describe("", b)
