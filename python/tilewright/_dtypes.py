@@ -1,6 +1,7 @@
 """The element types under their public names, and as other libraries spell them."""
 
 import sys
+from typing import Any
 
 from tilewright_dialect import dtypes
 from tilewright_dialect.dtypes import DTYPES, DType
@@ -26,6 +27,13 @@ def dtype_name(spelling: object) -> str | None:
         if is_scalar_type or isinstance(spelling, numpy.dtype):
             return str(numpy.dtype(spelling))
     return None
+
+
+def numpy_dtype(name: str) -> Any:
+    import ml_dtypes
+    import numpy as np
+
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def find_dtype(spelling: object) -> DType | None:

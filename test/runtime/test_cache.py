@@ -1,10 +1,12 @@
 """The disk cache. A kernel made afresh from its function has nothing in memory, as in a new process."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -114,6 +116,27 @@ def test_a_damaged_entry_is_rebuilt(work, cache):
         assert built().ptx == ptx and entry.read_bytes() == whole
     store.write(entry.stem, "ptx", b"sound, and not a kernel")
     assert built().ptx == ptx and len(work) == 7
+
+
+def test_a_damaged_cubin_is_assembled_again(work, cache):
+    cubin = built().cubin
+    (entry,) = cache.glob("*.cubin")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert built().cubin == cubin and work == ["ptx", "cubin", "cubin"]
+
+
+def test_an_entry_is_only_ever_data(work, cache, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    cubin = built().cubin
+    for code in pickle.dumps(Touch()), f"open({str(tmp_path / 'ran')!r}, 'w')".encode():
+        for contents in code, zlib.compress(code):
+            for entry in cache.iterdir():
+                store.write(entry.stem, entry.suffix[1:], contents)
+            assert built().cubin == cubin
+    assert work == ["ptx", "cubin"] * 5 and not (tmp_path / "ran").exists()
 
 
 def test_a_directory_that_cannot_be_written_costs_only_speed(work, cache, monkeypatch):

@@ -88,4 +88,7 @@ def test_a_launch_that_fails(fake):
     fake.launch_status = cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
     with pytest.raises(RuntimeError, match="failed with CUDA_ERROR_ILLEGAL_ADDRESS: as the driver puts it"):
         kernel(vector(), 1.0)
+    fake.launch_status = cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+    with pytest.raises(RuntimeError, match=r"as the driver puts it\. Free some of the GPU's memory"):
+        kernel(vector(), 1.0)
     assert fake.contexts == [0]

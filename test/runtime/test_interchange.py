@@ -111,6 +111,19 @@ def test_a_named_stream_is_waited_for_and_then_waits(fake):
     assert len(fake.waits) == 2 and [launch.places for launch in fake.launches] == [(1, 1)] * 4
 
 
+@pytest.mark.parametrize("kind", ["built", "tuned"])
+def test_built_and_tuned_kernels_keep_the_same_rules(fake, monkeypatch, kind):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0})
+    memory, kernel = np.zeros((2, 16), np.float32), tw.kernel(double, stream=0x77)
+    x, out = (with_interface(row.ctypes.data, stream=0x55) for row in memory)
+    launcher = kernel.compile(x, out) if kind == "built" else tw.autotune([{}], progress=False)(kernel)
+    launcher(x, out)
+    assert fake.waits[0] == (0x77, 0x55, 0) and fake.waits[-1] == (0x55, 0x77, len(fake.launches))
+    fake.waits, fake.launches = [], []
+    launcher(x, out)
+    assert fake.waits == [(0x77, 0x55, 0), (0x55, 0x77, 1)]
+
+
 @pytest.mark.parametrize(("stream", "passed"), [(None, 0x100), (0, 1)])
 def test_dlpack_is_given_the_stream_and_its_array_outlives_the_launch(fake, stream, passed):
     has_ended = threading.Event()
@@ -165,7 +178,7 @@ for name in "float32", "bfloat16":
     assert out.tolist() == list(range(2, 202, 2))
     with pytest.raises(ValueError, match="argument 'out' is read-only"):
         double[1](out, x)
-assert doubled(jnp.arange(100, dtype="float32")).tolist() == list(range(3, 203, 2))
+    assert doubled(x).tolist() == list(range(3, 203, 2))
 """
 
 

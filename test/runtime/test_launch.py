@@ -126,6 +126,8 @@ BAD_LAUNCHES = [
     (lambda x, y, out: add.options(cluster=(4, 4)), ValueError, "at most 8 blocks"),
     (lambda x, y, out: add.options(target="sm_75"), ValueError, "target='sm_75' is not a known target"),
     (lambda x, y, out: add.options(stream="main"), TypeError, "stream='main' is not a stream"),
+    (lambda x, y, out: add.options(stream=1 << 64), TypeError, "stream=18446744073709551616 is not a stream"),
+    (lambda x, y, out: (add.options(warps=1), add.options(warps=True)), TypeError, "warps=True is not an integer"),
 ]
 
 

@@ -96,6 +96,23 @@ print(built.cubin[1:4].decode(), out.min(), out.max())
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "ELF 6.0 6.0\n"
 
 
+@pytest.mark.gpu
+def test_it_launches_on_a_gpu_with_no_mlir_and_no_ptxas(tmp_path):
+    scale.options(target=None).compile(MATRIX, None, MATRIX).save(tmp_path / "k.twk")
+    script = """
+import sys, subprocess, torch
+x = torch.full((32, 64), -3, dtype=torch.float16, device="cuda")
+sys.modules.update(dict.fromkeys(["mlir", "llvm", "click", "tqdm", "jinja2"]))
+import tilewright as tw
+subprocess.Popen = None
+built, out = tw.Built.load(sys.argv[1]), torch.zeros_like(x)
+built[2](x, None, out)
+built[2](out, None, x)
+print(x.unique().tolist())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "k.twk"], text=True) == "[12.0]\n"
+
+
 @pytest.mark.parametrize(("target", "start"), [("sm_90a", "the cubin"), ("sm_80", "//")])
 def test_the_driver_gets_the_cubin_or_for_a_later_gpu_the_ptx(fake, reloaded, monkeypatch, target, start):
     monkeypatch.setattr(assembler, "assemble", lambda ptx, *_, **__: assembler.Assembly(b"the cubin", 0, 0))

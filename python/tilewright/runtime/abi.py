@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tilewright._dtypes import numpy_dtype
 from tilewright.runtime.arrays import ALIGNMENT, Array, Scalar
 from tilewright_dialect.dtypes import FLOAT32, DType
 from tilewright_lowering.interface import Compiled, TensorMap
@@ -59,7 +60,7 @@ def _narrow_float_bytes(dtype: DType, number: float) -> bytes:
     import ml_dtypes
     import numpy as np
 
-    narrow = np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
+    narrow = numpy_dtype(dtype.name)
     if dtype.is_fp8:
         largest = float(ml_dtypes.finfo(narrow).max)
         number = max(min(number, largest), -largest)

@@ -25,6 +25,16 @@ _IN_ANOTHER_CONTEXT = {
 }
 _UNKNOWN = object()
 
+_AFTER_A_FAULT = "A fault may be that of an earlier launch; run the kernels under tw.simulate() to find it"
+_FOR_AN_OLD_DRIVER = "The driver may be older than the code; `tilewright doctor` gives the versions"
+_REMEDIES = {
+    "OUT_OF_MEMORY": "Free some of the GPU's memory, as with torch.cuda.empty_cache()",
+    "ASSERT": "An assertion failed in an earlier launch, whose message is on standard error; restart the process",
+    "NOT_INITIALIZED": "A forked process cannot use its parent's GPU; start it with multiprocessing's 'spawn'",
+    "UNSUPPORTED_PTX_VERSION": _FOR_AN_OLD_DRIVER,
+    "INVALID_IMAGE": _FOR_AN_OLD_DRIVER,
+}
+
 
 def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     status, *results = call(*arguments)
@@ -35,10 +45,8 @@ def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
 
 def _failure(call: str, status: Any) -> RuntimeError:
     reason = cu.cuGetErrorString(status)[1] or b"unknown error"
-    return RuntimeError(
-        f"{call} failed with {status.name}: {reason.decode()}. A fault may be that of an earlier launch; "
-        "run the kernels under tw.simulate() to find it"
-    )
+    remedy = _REMEDIES.get(status.name.removeprefix("CUDA_ERROR_"), _AFTER_A_FAULT)
+    return RuntimeError(f"{call} failed with {status.name}: {reason.decode()}. {remedy}")
 
 
 @functools.cache
@@ -72,7 +80,10 @@ class Device:
 
     def __init__(self, ordinal: int) -> None:
         if ordinal >= device_count():
-            raise RuntimeError(f"there is no GPU {ordinal} with a CUDA 13 driver; use tw.simulate() to run on the CPU")
+            raise RuntimeError(
+                f"there is no GPU {ordinal} with a CUDA 13 driver; "
+                "run `tilewright doctor` to see what is missing, or use tw.simulate() to run on the CPU"
+            )
         self.ordinal = ordinal
         self._handle = _checked(cu.cuDeviceGet, ordinal)
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.grids import Grids
@@ -13,6 +13,7 @@ from tilewright_lowering.interface import Compiled
 
 if TYPE_CHECKING:
     from tilewright.runtime.assembler import Assembly
+    from tilewright.runtime.driver import Function
 
 
 class TooLarge(ValueError):
@@ -50,7 +51,7 @@ class Program:
 
         return assemble(self.compiled.ptx, architecture, self.where)
 
-    def _load(self, ordinal: int) -> Any:
+    def _load(self, ordinal: int) -> "Function":
         from tilewright.runtime import driver
 
         device = driver.device(ordinal)

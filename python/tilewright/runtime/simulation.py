@@ -3,8 +3,9 @@
 import operator
 from collections.abc import Sequence
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
+from tilewright._dtypes import numpy_dtype
 from tilewright.runtime import abi
 from tilewright.runtime.arrays import Array, Scalar
 from tilewright.runtime.options import Triple, checked_target
@@ -51,7 +52,8 @@ class Simulation:
         from tilewright import sim
 
         def tensor_map(request: abi.MapRequest, address: int) -> sim.TensorMap:
-            return sim.TensorMap(_typed(request.array._replace(address=address)), request.box, request.swizzle)
+            array = request.array._replace(address=address)
+            return sim.TensorMap(array.as_numpy().view(numpy_dtype(array.dtype_name)), request.box, request.swizzle)
 
         report = sim.run(
             compiled.ptx,
@@ -67,12 +69,6 @@ class Simulation:
         self.reports.append(report)
         if report.hazards:
             raise HazardError(name, report)
-
-
-def _typed(array: Array) -> Any:
-    import ml_dtypes
-
-    return array.as_numpy().view(getattr(ml_dtypes, array.dtype_name, array.dtype_name))
 
 
 _active: ContextVar[Simulation | None] = ContextVar("tilewright.simulation", default=None)
