@@ -10,7 +10,7 @@ from tilewright_dialect import types
 from tilewright_dialect.dtypes import BOOL, INT64
 from tilewright_dialect.effects import NO_ACCESS, Effect
 from tilewright_dialect.errors import CompileError
-from tilewright_dialect.locations import error_at
+from tilewright_dialect.locations import as_utf8, error_at
 from tilewright_dialect.targets import Feature
 
 T = TypeVar("T")
@@ -139,7 +139,7 @@ INT: Codec[int] = Codec("an integer", lambda n: ir.IntegerAttr.get(ir.IntegerTyp
 INTS: Codec[tuple[int, ...]] = Codec(
     "an array<i64>", lambda ns: ir.DenseI64ArrayAttr.get(list(ns)), lambda a: tuple(ir.DenseI64ArrayAttr(a))
 )
-TEXT: Codec[str] = Codec("a string", ir.StringAttr.get, _decode_text)
+TEXT: Codec[str] = Codec("a string", lambda text: ir.StringAttr.get(as_utf8(text)), _decode_text)
 MARK: Codec[bool] = Codec("a unit attribute", lambda _: ir.UnitAttr.get(), lambda a: ir.UnitAttr(a) is not None)
 RAW: Codec[ir.Attribute] = Codec("an attribute", lambda a: a, lambda a: a)
 
@@ -189,6 +189,7 @@ class Op:
     internal: ClassVar[bool] = False  # made by passes, and so no part of the stored format
     ordered: ClassVar[bool] = False  # matters though it writes no memory: never removed, merged or moved
     unique: ClassVar[bool] = False  # each one is a new object: removed when unused, but never merged
+    noun: ClassVar[str]  # what a kernel's author would call it; needed if it accesses memory
     operand_fields: ClassVar[list[Operand[Any]]]
     attribute_fields: ClassVar[list[Attribute[Any]]]
     result_kind: ClassVar[Kind | None]
@@ -202,6 +203,8 @@ class Op:
             field.position = position
         if any(field.count != "single" for field in cls.operand_fields[:-1]):
             raise TypeError(f"only the last operand of {cls.__name__} may be optional or variadic")
+        if name and not hasattr(cls, "noun") and any(field.effect is not NO_ACCESS for field in cls.operand_fields):
+            raise TypeError(f"{cls.__name__} accesses memory, and so needs a noun for explanations")
         if name:
             cls.name = f"{DIALECT}.{name}"
             OPS[cls.name] = cls

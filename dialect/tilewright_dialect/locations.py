@@ -1,8 +1,22 @@
 """Between MLIR locations and lines of source."""
 
+import linecache
+
 from mlir import ir
 
 from tilewright_dialect.errors import UNKNOWN_LINE, CompileError, SourceLine
+
+
+def as_utf8(text: str) -> str:
+    """MLIR takes only UTF-8. Bytes of a file's name that are not are spelled as Python's tracebacks spell them."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def location_name(file: str) -> str:
+    """What locations call `file`. `linecache` finds its lines under that name too."""
+    if (name := as_utf8(file)) != file:
+        linecache.cache[name] = (0, None, linecache.getlines(file), name)
+    return name
 
 
 def source_lines(location: ir.Location) -> tuple[SourceLine, ...]:

@@ -5,7 +5,7 @@ An IRDL op cannot be a terminator, so the dialect has no region ops of its own.
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mlir import ir
 from mlir.dialects import func, scf
@@ -51,11 +51,24 @@ def new_module() -> ir.Module:
     return module
 
 
+class Argument(NamedTuple):
+    name: str
+    type: ir.Type
+    aligned: bool = False
+    same_as: int | None = None
+
+    def attributes(self) -> ir.DictAttr:
+        aligned = {"tile.aligned": MARK.encode(True)} if self.aligned else {}
+        same_as = {} if self.same_as is None else {"tile.same_as": INT.encode(self.same_as)}
+        return ir.DictAttr.get({"tile.name": TEXT.encode(self.name), **aligned, **same_as})
+
+
 class Kernel(Carrier):
     """A `func.func` with no results. Its arguments are global tensors and scalars.
 
     An argument's `tile.name` is used in messages. `tile.aligned` promises that a tensor's address, and each stride
-    but the unit one, are multiples of 16 bytes. Two tensor arguments share no element that is written.
+    but the unit one, are multiples of 16 bytes. Two tensor arguments share no element that is written,
+    unless one has `tile.same_as`: the number of an earlier argument of its type, which a launch must pass again.
     """
 
     OP_NAME = "func.func"
@@ -66,15 +79,12 @@ class Kernel(Carrier):
     shared_bytes = _Prefixed(INT, 0)  # set by allocation
 
     @classmethod
-    def create(cls, name: str, arguments: Sequence[tuple[str, ir.Type, bool]]) -> Self:
-        """Makes an empty kernel from (name, type, aligned) triples. The caller ends `body` with `func.return`."""
-        function = func.FuncOp(name, ([type_ for _, type_, _ in arguments], []))
+    def create(cls, name: str, arguments: Sequence[Argument]) -> Self:
+        """Makes an empty kernel. The caller ends `body` with `func.return`."""
+        function = func.FuncOp(name, ([argument.type for argument in arguments], []))
         function.add_entry_block()
         if arguments:
-            function.arg_attrs = [
-                ir.DictAttr.get({"tile.name": TEXT.encode(arg)} | ({"tile.aligned": MARK.encode(True)} if ok else {}))
-                for arg, _, ok in arguments
-            ]
+            function.arg_attrs = [argument.attributes() for argument in arguments]
         return cls(function)
 
     @classmethod
@@ -105,6 +115,10 @@ class Kernel(Carrier):
     def is_aligned(self, index: int) -> bool:
         return "tile.aligned" in self.argument_attributes(index)
 
+    def same_as(self, index: int) -> int | None:
+        attributes = self.argument_attributes(index)
+        return INT.decode(attributes["tile.same_as"]) if "tile.same_as" in attributes else None
+
 
 class Role(Carrier):
     """An `scf.execute_region` with no results, run by warps of its own at the same time as the other roles."""
@@ -132,9 +146,7 @@ class Loop(Carrier):
 
     OP_NAME = "scf.for"
     stages = _Prefixed(INT, 1)  # how many iterations' loads may be in flight
-    independent = _Prefixed(
-        MARK, False
-    )  # iterations may run on different blocks, so their global accesses are unordered
+    independent = _Prefixed(MARK, False)  # iterations may fall to different blocks, which are unordered
 
 
 class Branch(Carrier):

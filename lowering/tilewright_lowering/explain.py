@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -21,6 +22,9 @@ from tilewright_lowering.sync.rings import RingUse, ring_uses
 
 Row = tuple[str, ...]
 
+SLOW_PATHS, FALLBACKS = "slow paths", "fallbacks, taken only where a test at run time finds this"
+AT_RUN_TIME = "tested at run time, for "
+
 _QUEUES = {
     "copy": "cp.async",
     "bulk_read": "bulk read",
@@ -31,10 +35,37 @@ _QUEUES = {
 }
 _BOOKKEEPING = ops.InitRing | ops.InitMbarrier | ops.InitTensorPool | ops.FreeTensorPool | ops.Commit | ops.Keep
 _INDENT = "  "
+_NONE = "none"
 
 
-def explain(kernel: Kernel, target: Target) -> str:
-    """For a kernel with its synchronisation in place. It ends in the list of slow paths, which lowering adds to."""
+class Explanation(NamedTuple):
+    """A note starts with its line. One that goes on with `AT_RUN_TIME` is of a fallback, which may never be taken."""
+
+    decisions: str
+    notes: list[str]
+
+    def text(self, later_notes: Sequence[str]) -> str:
+        """`later_notes` are those that the patterns have made."""
+        notes = dict.fromkeys([*self.notes, *later_notes])
+        slow_paths = [note for note in notes if AT_RUN_TIME not in note]
+        fallbacks = [note.replace(AT_RUN_TIME, "for ", 1) for note in notes if AT_RUN_TIME in note]
+        lines = [self.decisions, *_section(SLOW_PATHS, slow_paths or [_NONE]), *_section(FALLBACKS, fallbacks)]
+        return "\n".join(lines) + "\n"
+
+
+def notes_under(title: str, text: str) -> list[str]:
+    """The rows of `SLOW_PATHS` or `FALLBACKS` in the text of an explanation."""
+    _, found, rest = text.rpartition(f"\n{title}:")
+    rows = rest.partition("\n\n")[0].rstrip("\n").split(f"\n{_INDENT}")[1:]
+    return rows if found and rows != [_NONE] else []
+
+
+def _section(title: str, rows: Sequence[str]) -> list[str]:
+    return ["", f"{title}:", *(_INDENT + row for row in rows)] if rows else []
+
+
+def explain(kernel: Kernel, target: Target) -> Explanation:
+    """For a kernel with its synchronisation in place."""
     operations = tile_ops(kernel.body)
     allocations = sorted((op for op in operations if isinstance(op, Allocation)), key=lambda op: op.offset)
     names, digits = Names(written_roots(kernel.body)), len(str(kernel.shared_bytes))
@@ -47,9 +78,8 @@ def explain(kernel: Kernel, target: Target) -> str:
         "synchronisation, proved to leave no hazard": _table(outline_rows(kernel.body)),
     }
     lines = [f"kernel {kernel.name} for {target.name}, {_count(kernel.warps, 'warp')}"]
-    for title, rows in sections.items():
-        lines += ["", f"{title}:", *(_INDENT + row for row in rows)] if rows else []
-    return "\n".join([*lines, "", "slow paths:", *(_INDENT + row for row in dict.fromkeys(_slow_paths(kernel)))])
+    lines += [line for title, rows in sections.items() for line in _section(title, rows)]
+    return Explanation("\n".join(lines), list(_notes(kernel)))
 
 
 def _count(number: int, noun: str) -> str:
@@ -128,7 +158,7 @@ def _heading(operation: ir.Operation, index: int) -> str:
         return f"role at {_line(role)}, {warps}{f', {role.registers} registers a thread' if role.registers else ''}:"
     kind = "loop"
     if operation.name == Branch.OP_NAME:
-        kind = (("fast path", "slow path") if Branch(operation).slow_else else ("if", "else"))[index]
+        kind = (("fast path", "fallback") if Branch(operation).slow_else else ("if", "else"))[index]
     return f"{kind} at {line_of(operation.location)}:"
 
 
@@ -136,7 +166,9 @@ def _step(op: Op) -> list[Row]:
     if isinstance(op, ops.Wgmma) and op.fence:
         start = op.operation.location
         source = start if op.acc is None else op.acc.location
-        reason: Reason | None = Reason(Event.at("its registers are last used", source), Event.at("wgmma starts", start))
+        reason: Reason | None = Reason(
+            Event.at("its registers are last used", source), Event.at("a product starts", start)
+        )
         name = "wgmma fence"
     elif isinstance(op, ops.Sync) and not isinstance(op, _BOOKKEEPING):
         name, reason = _name(op) + ", tcgen05 fence" * getattr(op, "tensor", False), Reason.parse(op.reason)
@@ -165,11 +197,11 @@ def _name(op: ops.Sync) -> str:
     return op.name.removeprefix("tile.").replace("_", " ")
 
 
-def _slow_paths(kernel: Kernel) -> Iterator[str]:
+def _notes(kernel: Kernel) -> Iterator[str]:
     for operation in walk(kernel.body):
         op = as_tile_op(operation)
         if operation.name == Branch.OP_NAME and (branch := Branch(operation)).slow_else:
-            yield f"{_line(branch)}: tested at run time, for {branch.slow_else}"
+            yield f"{_line(branch)}: {AT_RUN_TIME}{branch.slow_else}"
         elif isinstance(op, ops.Transfer) and op.detour and not Branch.is_slow_side(operation):
             how = "cp.async of single elements" if isinstance(op, ops.AsyncCopy) else "plain loads and stores"
             yield f"{_line(op)}: {how} for {name_of(root_of(op.tensor))}, because {op.detour}"

@@ -6,9 +6,9 @@ from itertools import accumulate
 from mlir import ir
 
 from tilewright_dialect.errors import CompileError, SourceLine
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.locations import as_utf8, error_at, location_name, source_lines
 from tilewright_dialect.registration import new_context
-from tilewright_dialect.structure import walk
+from tilewright_dialect.structure import Role, walk
 
 MAX_TEXT = 32 << 20
 MAX_NESTING = 400  # MLIR's parser recurses, and overflowing the stack would end the process
@@ -20,10 +20,11 @@ _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|->|([(\[{<])|([)\]}>])')
 
 def parse(text: str, name: str = "<ir>") -> ir.Module:
     """Parses and verifies a module in a fresh context. Its locations are lines of the file `name`."""
+    name = location_name(name)
     _check_size(text, name)
     with new_context():
         try:
-            module = ir.Module.parse(text)
+            module = ir.Module.parse(as_utf8(text))
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
             where = _named(source_lines(first.location)[0], name)
@@ -34,6 +35,20 @@ def parse(text: str, name: str = "<ir>") -> ir.Module:
             if (where := source_lines(operation.location)[0]).file == _UNNAMED:
                 operation.location = ir.Location.file(*_named(where, name))
         return module
+
+
+def check_front_end(module: ir.Module) -> None:
+    """Refuses IR that has been through the pipeline already, which would be scheduled a second time."""
+    for operation in walk(module.body):
+        is_scheduled = operation.name == Role.OP_NAME and "tile.first_warp" in operation.attributes
+        if is_scheduled or operation.name in ("gpu.module", "gpu.binary"):
+            raise error_at(
+                operation.location,
+                "this IR is from a later stage than 'tile'",
+                cause="its roles have been given their warps" if is_scheduled else "it has been lowered to NVVM",
+                remedy="compile what --emit tile or built.ir('tile') gives; "
+                "tilewright-opt runs single passes on the other stages",
+            )
 
 
 def _named(where: SourceLine, name: str) -> SourceLine:

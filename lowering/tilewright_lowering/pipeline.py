@@ -33,6 +33,7 @@ from tilewright_lowering.transforms import (  # noqa: F401
     expand_scaled_dots,
     flatten_views,
     fuse_multiply_add,
+    merge_arguments,
     merge_guards,
     offload_products,
     offload_stores,
@@ -54,6 +55,7 @@ __all__ = ["PIPELINES", "compile_module", "ir_at", "parse"]
 _STEPS: dict[str, tuple[str, ...]] = {
     "tile": ("tile-verify",),
     "scheduled": (
+        "tile-merge-arguments",
         "tile-fuse-multiply-add",
         "tile-flatten-views",
         "tile-canonicalize",
@@ -137,10 +139,10 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
         explanation = explain(kernel, options.target)
     run_passes(module, _STEPS["nvgpu"], options)
     attributes = module.body.operations[0].attributes
-    notes = [f"  {TEXT.decode(note)}" for note in attributes[SLOW_PATHS]] if SLOW_PATHS in attributes else []
+    notes = [TEXT.decode(note) for note in attributes[SLOW_PATHS]] if SLOW_PATHS in attributes else []
     run_passes(module, _STEPS["nvvm"] + _STEPS["ptx"], options)
     ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.decode().rstrip("\0")
-    return compiled(ptx=_FILE_DIRECTIVE.sub(_without_quotes, ptx), explanation="\n".join([explanation, *notes]) + "\n")
+    return compiled(ptx=_FILE_DIRECTIVE.sub(_without_quotes, ptx), explanation=explanation.text(notes))
 
 
 def _without_quotes(directive: re.Match[str]) -> str:

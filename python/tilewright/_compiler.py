@@ -94,7 +94,7 @@ def from_text(text: str, name: str, options: Options) -> tuple[Program, tuple[st
         check_front_end(module := parse(text, name))
         source = _source(module, options)
     program = program_for(source)  # which refuses malformed arguments
-    with _turn:
+    with _turn, module.context:
         [kernel] = Kernel.all_in(module.operation)
         arguments = [(kernel.argument_name(i), kernel.same_as(i)) for i in range(len(kernel.body.arguments))]
     is_ambiguous = len(dict(arguments)) < len(arguments)  # a launch finds them by name

@@ -130,3 +130,20 @@ def test_bad_input_gets_one_message(run, line, content, message):
     result = run(line)
     assert result.exit_code != 0 and result.stdout == ""
     assert message in result.stderr and result.stderr.lower().count("error:") == 1
+
+
+@pytest.mark.parametrize("stage", ["scheduled", "synced", "nvgpu", "nvvm"])
+def test_later_stages_are_refused_as_such(run, stage):
+    assert run(f"k.py {ARGS} --emit {stage} -o k.mlir").exit_code == 0
+    assert "error: this IR is from a later stage than 'tile'" in run("k.mlir").stderr
+
+
+def test_names_that_are_not_utf_8(run):
+    kernel, stored = (os.fsdecode(b"caf\xe9" + suffix) for suffix in (b".py", b".mlir"))
+    Path(kernel).write_text(SOURCE)
+    assert run(f"{kernel} {ARGS} --emit tile -o {stored}").exit_code == 0
+    assert run(f"{stored} --emit cubin -o k.cubin").exit_code == 0
+    assert r"caf\udce9.py:12" in run(f"{kernel} {ARGS} --explain").stdout
+    assert "12 |     tile = tw.load(" in run(f"{kernel} {ARGS} --const SIZE=0").stderr
+    Path(stored).write_text("nonsense")
+    assert "1 | nonsense" in run(stored).stderr

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 
@@ -138,3 +139,18 @@ def test_helpers_of_every_kind(backend):
     backend.launch(uses_helpers[1], out, 7, shift := Shift(10))
     assert out.tolist() == [8, 3, 17, 133, 7]
     assert shift.threshold == 5
+
+
+def test_stored_ir_keeps_an_array_that_is_passed_twice():
+    @tw.kernel
+    def shift(x, n, out, extra):
+        tw.store(out, (1,), tw.load(x, (0,), (4,)) + n)
+        tw.store(extra, (0,), tw.load(x, (0,), (4,)))
+
+    x, extra = np.arange(8, dtype=np.int64), np.zeros(4, np.int64)
+    again = tw.compile_ir(shift.compile(x, 10, x, extra).ir("tile"))
+    with tw.simulate():
+        again[1](x, 10, x, extra)
+        with pytest.raises(ValueError, match="one array as both 'x' and 'out'"):
+            again[1](x, 10, out=x.copy(), extra=extra)
+    assert (x.tolist(), extra.tolist()) == ([0, 10, 11, 12, 13, 5, 6, 7], [0, 10, 11, 12])

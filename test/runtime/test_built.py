@@ -133,8 +133,9 @@ def test_a_debug_build_may_lose_its_asynchronous_products():
 
     built = square.compile(tw.spec((64, 64), tw.float16), tw.spec((64, 64), tw.float32))
     assert built.cubin.startswith(b"\x7fELF")
+    disguised = built.ptx.replace(".extern .func", "/* not at the start of a line */ .extern .func")
     with pytest.raises(tw.CompileError, match="C7510"):
-        assembler.assemble(built.ptx, "sm_90a", SourceLine("k.py", 3))
+        assembler.assemble(disguised, "sm_90a", SourceLine("k.py", 3))
 
 
 @pytest.mark.parametrize(

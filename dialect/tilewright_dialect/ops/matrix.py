@@ -44,6 +44,7 @@ def product_type(op: Op) -> ir.Type:
 class Product(Op):
     """`lhs @ rhs + acc`, for an M x K `lhs` and a K x N `rhs`."""
 
+    noun = "a product"
     lhs: Any
     rhs: Any
     acc: Any

@@ -141,6 +141,7 @@ class RegisterAccess(BoxAccess):
 class Load(RegisterAccess, name="load"):
     """Reads a tile, or one scalar. Elements outside `source` are `fill`."""
 
+    noun = "a load"
     source = operand(MEMORY, reads(), at="coords")
     fill = operand(SCALAR)
     coords = variadic(INDEX)
@@ -158,6 +159,7 @@ class Load(RegisterAccess, name="load"):
 class Store(RegisterAccess, name="store"):
     """Writes a tile, or one scalar. Elements outside `target` are dropped."""
 
+    noun = "a store"
     value = operand(VALUE)
     target = operand(MEMORY, writes(), at="coords")
     coords = variadic(INDEX)
@@ -180,6 +182,7 @@ def check_atomic_type(op: Op, type_: ir.Type) -> None:
 class AtomicAdd(RegisterAccess, name="atomic_add"):
     """Adds `value` to `target`, each element atomically, and gives the old values: zero outside `target`."""
 
+    noun = "an atomic add"
     value = operand(VALUE)
     target = operand(MEMORY, updates(), at="coords")
     coords = variadic(INDEX)
@@ -197,6 +200,7 @@ class AtomicAdd(RegisterAccess, name="atomic_add"):
 class Transfer(BoxAccess):
     """Moves a whole view of a shared buffer to or from a box of a global tensor."""
 
+    noun = "a copy"
     detour = Attribute(TEXT, "")  # why a pass could not use a faster way
 
     @property
@@ -214,6 +218,7 @@ class Transfer(BoxAccess):
 
 
 class OutwardTransfer(Transfer):
+    noun = "a bulk store"
     accumulate = Attribute(MARK, False)
 
     def memory_uses(self) -> Iterator[MemoryUse]:
@@ -252,6 +257,7 @@ class StoreBuffer(OutwardTransfer, name="store_buffer"):
 class Clear(Op, name="clear"):
     """Sets every element of `target` to zero."""
 
+    noun = "tw.clear"
     target = operand(MEMORY, writes())
 
     def verify(self) -> None:

@@ -98,6 +98,7 @@ def _check_holds(op: Op, buffer: ir.Value, tile: ir.Type) -> None:
 class TensorLoad(TensorOp, name="tensor_load"):
     """Reads a whole buffer into registers. Only a `tensor_load` wait frees its cells."""
 
+    noun = "a load"
     source = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TENSOR_LOAD))
     result = Result(TILE)
 
@@ -108,6 +109,7 @@ class TensorLoad(TensorOp, name="tensor_load"):
 class TensorStore(TensorOp, name="tensor_store"):
     """Starts writing a tile to a whole buffer."""
 
+    noun = "a store"
     value = operand(TILE)
     target = operand(TENSOR_MEMORY, writes(Proxy.TENSOR, Completion.TENSOR_STORE))
 
@@ -118,6 +120,7 @@ class TensorStore(TensorOp, name="tensor_store"):
 class TensorProduct(TensorOp):
     """One thread starts it. The products of one role on one `target` run in order; a wait for them uses `signal`."""
 
+    noun = "a product"
     lhs = operand(SHARED, reads(Proxy.ASYNC, Completion.TENSOR_MMA))
     rhs = operand(SHARED, reads(Proxy.ASYNC, Completion.TENSOR_MMA))
     target = operand(TENSOR_MEMORY, Effect(reads=True, writes=True, proxy=Proxy.TENSOR, until=Completion.TENSOR_MMA))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from tilewright_dialect.locations import location_name
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.interface import Options
 from tilewright_lowering.opt.job import SPLIT_MARKER, Job, split
@@ -91,7 +92,7 @@ def main(
     except PipelineError as error:
         raise click.UsageError(str(error)) from None
     job = Job(
-        name="<stdin>" if path == "-" else click.format_filename(path),
+        name="<stdin>" if path == "-" else location_name(path),
         steps=tuple(steps),
         options=Options(TARGETS[target], check_hints=check_hints, wait_timeout=wait_timeout),
         verify_diagnostics=verify_diagnostics,

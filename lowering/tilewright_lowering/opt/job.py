@@ -16,11 +16,13 @@ from tilewright_lowering.interface import Options
 from tilewright_lowering.opt.expectations import mismatches
 from tilewright_lowering.opt.isolation import Announce, Crash, isolated
 from tilewright_lowering.opt.steps import MODULE, TO_PTX
+from tilewright_lowering.parsing import check_front_end, parse
 from tilewright_lowering.passes import PASSES
-from tilewright_lowering.pipeline import compile_module, parse
+from tilewright_lowering.pipeline import PIPELINES, compile_module
 
 SPLIT_MARKER = "// -----"
 VERIFY = "tile-verify"
+_SCHEDULE = PIPELINES["scheduled"]
 
 
 def split(text: str) -> list[str]:
@@ -67,6 +69,8 @@ class Job:
     def _output(self, text: str, announce: Announce) -> str:
         announce("the parser")
         module = parse(text, self.name)
+        if self.steps[:1] == (TO_PTX,) or self.steps[: len(_SCHEDULE)] == _SCHEDULE:
+            check_front_end(module)
         is_ours = any(step in PASSES for step in self.steps[:1]) or any(as_tile_op(op) for op in walk(module.body))
         if is_ours and self.steps[:1] != (VERIFY,):
             self._run_pass(VERIFY, module, announce)

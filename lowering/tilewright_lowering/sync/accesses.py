@@ -105,10 +105,10 @@ class Access:
 
     @property
     def event(self) -> Event:
-        operation = self.statement.operation
+        op = self.statement.op
+        assert op is not None
         verb = "adds to" if self.effect.atomic else "writes" if self.effect.writes else "reads"
-        what = self.what or f"{operation.name.removeprefix('tile.')} {verb} {self.name}"
-        return Event.at(what, operation.location)
+        return Event.at(self.what or f"{op.noun} {verb} {self.name}", op.operation.location)
 
 
 def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:

@@ -144,7 +144,7 @@ class Program:
                 if access.space == "global":
                     access.tiles = _tile_loops_behind(statement, [use.view, *(use.coords or ())])
         if isinstance(op, ops.Wgmma):
-            accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="wgmma ends"))
+            accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="a product ends"))
         if isinstance(op, ops.SignallingLoad) and isinstance(producer(op.signal), ops.Mbarrier):
             effect, what = writes(until=Completion.MBARRIER), "the load signals its mbarrier"
             accesses.append(Access(statement, op.signal, effect, signal=op.signal, what=what))

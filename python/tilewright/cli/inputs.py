@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import click
 
@@ -137,7 +137,14 @@ def _from_ir(path: Path, target: str | None) -> tw.Built:
         text = io.TextIOWrapper(io.BytesIO(_read(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
-    return tw.compile_ir(text, target=target, name=click.format_filename(path))
+    return tw.compile_ir(text, target=target, name=str(path))
+
+
+class _Refusal(click.ClickException):
+    """Its message starts with a file's name, as a compiler's do."""
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        click.echo(self.message, file, err=True)
 
 
 def apart(file: Path, work: Callable[[], T]) -> T:
@@ -148,7 +155,9 @@ def apart(file: Path, work: Callable[[], T]) -> T:
         announce("the compiler")
         try:
             return work()
-        except (tw.CompileError, click.ClickException) as error:
+        except tw.CompileError as error:
+            return _Refusal(str(error))  # here, where the lines of its source are known
+        except click.ClickException as error:
             return error
         except RuntimeError as error:
             return click.ClickException(str(error))
@@ -156,11 +165,7 @@ def apart(file: Path, work: Callable[[], T]) -> T:
     try:
         result = isolated(outcome)
     except Crash as crash:
-        click.echo(crash.describe(str(file), "report this input as a bug"), err=True)
-        sys.exit(1)
-    if isinstance(result, tw.CompileError):
-        click.echo(result, err=True)
-        sys.exit(1)
+        raise _Refusal(crash.describe(str(file), "report this input as a bug")) from None
     if isinstance(result, Exception):
         raise result
     return result

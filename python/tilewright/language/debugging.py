@@ -51,5 +51,4 @@ def _fields(parts: Sequence[Part], shape: Shape) -> list[ir.Value]:
 
 
 def _template(parts: Sequence[Part]) -> str:
-    text = "".join("{}" if isinstance(part, Field) else part.replace("{", "{{").replace("}", "}}") for part in parts)
-    return text.encode(errors="backslashreplace").decode()
+    return "".join("{}" if isinstance(part, Field) else part.replace("{", "{{").replace("}", "}}") for part in parts)

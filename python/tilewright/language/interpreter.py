@@ -14,7 +14,7 @@ from tilewright.language.state import HoldsScope, Snapshot, reachable
 from tilewright.language.statements import Executor
 from tilewright.language.trace import Traced, describe, error, tracing
 from tilewright_dialect.errors import CompileError
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.locations import location_name, source_lines
 
 MAX_CALL_DEPTH = 32
 
@@ -93,7 +93,7 @@ class Interpreter(Executor):
         if (definition := source.definition_of(function, lines)) is None:
             return None
         signature = inspect.signature(function, follow_wrapped=False)
-        return Inlinable(self, definition, function.__code__.co_filename, function, signature)
+        return Inlinable(self, definition, location_name(function.__code__.co_filename), function, signature)
 
     def define(self, definition: source.Definition) -> Inlinable:
         arguments, kinds = definition.args, inspect.Parameter

@@ -14,8 +14,9 @@ from tilewright.language.trace import Trace, error, tracing
 from tilewright.language.values import Value
 from tilewright_dialect import types
 from tilewright_dialect.errors import CompileError
+from tilewright_dialect.locations import location_name
 from tilewright_dialect.registration import new_context
-from tilewright_dialect.structure import Kernel, new_module
+from tilewright_dialect.structure import Argument, Kernel, new_module
 from tilewright_lowering.interface import Parameter
 
 
@@ -23,6 +24,15 @@ def _type_of(parameter: Parameter) -> ir.Type:
     if not parameter.rank:
         return types.scalar_type(parameter.dtype)
     return types.global_type([None] * parameter.rank, parameter.dtype, parameter.unit_axis)
+
+
+def _arguments(function: FunctionType, parameters: Sequence[Parameter], aliases: Mapping[str, str]) -> list[Argument]:
+    """In the function's order. A second name for a tensor keeps its place, though the body uses only the first."""
+    own = {each.name: Argument(each.name, _type_of(each), each.aligned) for each in parameters}
+    names = [name for name in function.__code__.co_varnames if name in own or name in aliases]
+    return [
+        own.get(name) or own[aliases[name]]._replace(name=name, same_as=names.index(aliases[name])) for name in names
+    ]
 
 
 def translate(
@@ -36,7 +46,7 @@ def translate(
     """`lines` are those of the function's file. `aliases` maps a name to the parameter whose tensor it also names,
     and `attributes` are those of the dialect's `Kernel`."""
     code, interpreter = function.__code__, Interpreter()
-    with new_context(), ir.Location.file(code.co_filename, code.co_firstlineno, 1):
+    with new_context(), ir.Location.file(location_name(code.co_filename), code.co_firstlineno, 1):
         if (body := interpreter.inlinable(function, lines)) is None:
             raise error(
                 f"the source of {function.__name__} cannot be read",
@@ -46,14 +56,14 @@ def translate(
         module = new_module()
         with ir.InsertionPoint(module.body):
             symbol = re.sub(r"\W", "_", function.__name__, flags=re.ASCII) if function.__name__ != "_" else "kernel"
-            kernel = Kernel.create(symbol, [(each.name, _type_of(each), each.aligned) for each in parameters])
+            kernel = Kernel.create(symbol, declared := _arguments(function, parameters, aliases))
         for name, value in attributes.items():
             setattr(kernel, name, value)
         trace = Trace(kernel)
         with tracing(trace), trace.inside(trace.region):
             arguments: dict[str, object] = {
-                parameter.name: Tensor(handle) if parameter.rank else Value.of(handle)
-                for parameter, handle in zip(parameters, kernel.body.arguments, strict=True)
+                each.name: Tensor(handle) if types.is_memory(each.type) else Value.of(handle)
+                for each, handle in zip(declared, kernel.body.arguments, strict=True)
             }
             arguments |= {name: arguments[other] for name, other in aliases.items()}
             try:

@@ -19,6 +19,7 @@ from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
 from tilewright_dialect.targets import TENSOR_COLUMNS, Target
 from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.explain import FALLBACKS, SLOW_PATHS, notes_under
 from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
 from tilewright_lowering.sync.reasons import line_of
@@ -40,12 +41,12 @@ def page_for(built: Built) -> str:
                 pictures = _pictures(kernels[0], program.target, places)
     listings["ptx"] = ptx_listing(built.ptx, places)
     listings |= {stage: with_callers(listings[stage], listings["tile"]) for stage in ("nvgpu", "nvvm", "ptx")}
-    slow_paths = built.explain().rpartition("\nslow paths:")[2].split("\n  ")[1:]
     return _render(
         built=built,
         program=program,
         listings=listings,
-        slow_paths=[places.spans(line.strip()) for line in slow_paths],
+        slow_paths=[places.spans(note) for note in notes_under(SLOW_PATHS, built.explain())],
+        fallbacks=[places.spans(note) for note in notes_under(FALLBACKS, built.explain())],
         excerpts=places.excerpts(),
         tensor_columns=TENSOR_COLUMNS,
         **pictures,

@@ -14,3 +14,6 @@ func.func @put_one(%t: memref<?xf32, strided<[1]>, 1>, %x: f32) {
   "tile.store"(%x, %t, %block) : (f32, memref<?xf32, strided<[1]>, 1>, i64) -> ()
   return
 }
+
+// RUN: tilewright-opt %s --tile-to-synced | not tilewright-opt --tile-to-ptx 2>&1 | FileCheck %s --check-prefix=AGAIN
+// AGAIN: error: this IR is from a later stage than 'tile'

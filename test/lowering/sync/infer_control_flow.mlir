@@ -6,9 +6,9 @@
 
 // CHECK-LABEL: @the_back_edge
 // CHECK: scf.for
-// CHECK-NEXT: "tile.barrier"() {reason = "after load reads
+// CHECK-NEXT: "tile.barrier"() {reason = "after a load reads
 // CHECK-NEXT: "tile.clear"
-// CHECK-NEXT: "tile.barrier"() {reason = "after clear writes
+// CHECK-NEXT: "tile.barrier"() {reason = "after tw.clear writes
 func.func @the_back_edge(%n: i64, %fill: f32) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %one = "tile.constant"() {value = 1} : () -> i64

@@ -35,7 +35,7 @@ func.func @nothing_at_all(%x: !tensor, %y: !tensor) {
     %b = "tile.shared"() : () -> !buffer
     "tile.async_copy"(%x, %b, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
     // expected-error @below {{refuted: missing a commit, then a copy wait with at most 0 pending, then a proxy fence on shared memory, then a role barrier}}
-    // expected-error @below {{it is needed after async_copy writes a shared buffer (verify_hazards.mlir:}}
+    // expected-error @below {{it is needed after a copy writes a shared buffer (verify_hazards.mlir:}}
     // expected-error @below {{remedy: add it, or let --tile-infer-sync do so}}
     "tile.tma_store"(%b, %y, %zero) {box = array<i64: 64>} : (!buffer, !tensor, i64) -> ()
     scf.yield

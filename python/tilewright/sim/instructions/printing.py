@@ -53,9 +53,8 @@ def fail_assertion(ins: Decoder, guard: Reader) -> Step:
         for lane in lanes_where(guard(group) & group.lanes.mask).singles():
             thread = _Thread(group, site, lane)
             message, file = (thread.string(thread.read("local", at, "Q")) for at in (message_at, file_at))
-            text = (
-                f"{file}:{thread.read('local', line_at, 'I')}: assertion failed in {group.who(lane.first)}: {message}"
-            )
+            line = thread.read("local", line_at, "I")
+            text = f"{file}:{line}: assertion failed in {group.who(lane.first)}: {message}"
             if printed := group.state(_last_printed).get(lane.first):
                 text += f"\n  that thread last printed: {printed.rstrip()}"
             group.cluster.findings.hazard("trap", text, site)
