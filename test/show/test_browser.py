@@ -1,6 +1,7 @@
 """The page in a real browser, with a real mouse and keyboard."""
 
 import itertools
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -12,13 +13,14 @@ sys.path.append(str(Path(__file__).parent))
 from chromium import Chromium
 
 PROGRAM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(PROGRAM is None, reason="needs chromium on the PATH")
+pytestmark = pytest.mark.skipif(PROGRAM is None and not os.environ.get("CI"), reason="needs chromium on the PATH")
 VISITS = itertools.count()  # a new query makes the browser load the page afresh
 NUMBER = "Number(it.dataset.number)"
 
 
 @pytest.fixture(scope="module")
 def chromium(tmp_path_factory):
+    assert PROGRAM, "CI must test the page in a browser; install chromium, as .ci/run does"
     browser = Chromium(PROGRAM, tmp_path_factory.mktemp("profile"))
     yield browser
     browser.close()
