@@ -89,9 +89,11 @@ def cases_with_tensor_maps(count: int) -> dict[str, Callable[[], object]]:
     torch.testing.assert_close(c, a @ b.T, rtol=1e-2, atol=1e-2)
     memory = torch.empty(64 + count, 64, dtype=torch.float16, device="cuda")
     moved = iter([memory[n : n + 64] for n in range(count)])
+    resized = iter([memory[: 64 + n] for n in range(count)])
     return {
         "Three tensor maps, the same call again": lambda: product(a, b, c),
         "Three tensor maps, a new address each time": lambda: product(a, b, next(moved)),
+        "Three tensor maps, a new size each time": lambda: product(next(resized), b, c),
     }
 
 

@@ -29,7 +29,7 @@ class Program:
     ir_at: Callable[[str], str]  # the IR after a stage; the one thing here that needs the compiler
     constants: Mapping[str, object] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are the same tensor as a parameter
-    is_debug: bool = False  # it calls the driver's assertion, for which ptxas gives up some speed
+    is_debug: bool = False  # it was lowered with `wait_timeout`
     saved: "Assembly | None" = None  # it was loaded from a file, and must do without ptxas
 
     def __post_init__(self) -> None:
