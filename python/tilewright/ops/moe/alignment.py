@@ -24,10 +24,10 @@ def _fill(tensor: Any, value: Any) -> None:
 
 @tw.kernel(warps=WARPS)
 def align_routes(
-    ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const,
+    ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const,
     labels: Any, order: Any, block_experts: Any, length: Any, kept: Any, block_size: tw.Const,
 ) -> None:  # fmt: skip
-    sort, filler = Sort(ids, expert_map, experts, bins), ids.shape[0].to(tw.int32)
+    sort, filler = Sort(ids, expert_map, experts, share, bins), ids.shape[0].to(tw.int32)
     earlier, counts = sort.totals(tallies)
     blocks = tw.cdiv(counts, block_size)
     first_blocks, used = starts_of(blocks), tw.sum(blocks, dtype=tw.int32)
@@ -45,7 +45,7 @@ def align_routes(
     if kept is not None:
         for at in range(sort.first, sort.end, _FILLED):
             routes = (at + tw.arange(_FILLED)).to(tw.int32)
-            tw.store(kept[: sort.end], (at,), tw.where(sort.experts_of(at, sort.end, _FILLED) >= 0, routes, -1))
+            tw.store(kept[: sort.end], (at,), tw.where(sort.experts_of(at, sort.end, _FILLED) < experts, routes, -1))
 
 
 def moe_align_block_size(

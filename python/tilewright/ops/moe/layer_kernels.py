@@ -14,10 +14,10 @@ from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, PRODUCT_WARPS
 
 @tw.kernel(warps=WARPS)
 def plan_blocks(
-    ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const,
+    ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const,
     order: Any, slots: Any, table: Any, length: Any, rows: tw.Const,
 ) -> None:  # fmt: skip
-    sort = Sort(ids, expert_map, experts, bins)
+    sort = Sort(ids, expert_map, experts, share, bins)
     earlier, counts = sort.totals(tallies)
     blocks = tw.cdiv(counts, rows)
     starts, first_blocks = starts_of(counts), starts_of(blocks)

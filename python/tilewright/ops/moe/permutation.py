@@ -42,10 +42,10 @@ class PermuteHandle:
 
 @tw.kernel(warps=WARPS)
 def assign_slots(
-    ids: Any, expert_map: Any, experts: Any, tallies: Any, bins: tw.Const,
+    ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const,
     slots: Any, out_ends: Any, out_counts: Any, alignment: tw.Const,
 ) -> None:  # fmt: skip
-    sort = Sort(ids, expert_map, experts, bins)
+    sort = Sort(ids, expert_map, experts, share, bins)
     earlier, counts = sort.totals(tallies)
     starts = starts_of(tw.cdiv(counts, alignment) * alignment)
     sort.place(starts + earlier, None, slots)
