@@ -28,7 +28,7 @@ class Arguments:
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
-        self.sizes: dict[str, int] = {}
+        self.sizes: dict[str | int, int] = {}
 
     def check(self, name: str, value: object, dtypes: Sequence[str], *shape: str | int) -> Array:
         """With no `shape`, any will do."""
@@ -36,15 +36,13 @@ class Arguments:
         array = self.arrays[what] = array_of(what, value, dtypes)
         if not shape:
             return array
-        known = [self.sizes.get(extent, extent) if isinstance(extent, str) else extent for extent in shape]
-        if len(known) != len(array.shape) or any(
-            isinstance(wanted, int) and wanted != size for wanted, size in zip(known, array.shape, strict=True)
-        ):
-            wanted = ", ".join(
-                str(k) if k == extent else f"{extent} = {k}" for extent, k in zip(shape, known, strict=True)
-            )
+        sizes, fits = self.sizes.copy(), len(shape) == len(array.shape)
+        for extent, size in zip(shape, array.shape, strict=False):
+            fits &= size == (sizes.setdefault(extent, size) if isinstance(extent, str) else extent)
+        if not fits:
+            wanted = ", ".join(f"{each} = {self.sizes[each]}" if each in self.sizes else str(each) for each in shape)
             raise ValueError(f"{what} has shape {array.shape}; pass one of shape [{wanted}]")
-        self.sizes |= {extent: size for extent, size in zip(shape, array.shape, strict=True) if isinstance(extent, str)}
+        self.sizes = sizes
         return array
 
     def optional(self, name: str, value: object, dtypes: Sequence[str], *shape: str | int) -> None:
