@@ -15,13 +15,14 @@ MAX_NESTING = 400  # MLIR's parser recurses, and overflowing the stack would end
 
 _UNNAMED = "-"  # what MLIR calls text that it parses from memory
 _ODD_ARRAY = re.compile(r"(?<![.\w\"])array\s*<\s*index")
+_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*)"(:\s*\d)?')  # with a line number after it, a file's name
 _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|->|([(\[{<])|([)\]}>])')
 
 
 def parse(text: str, name: str = "<ir>") -> ir.Module:
     """Parses and verifies a module in a fresh context. Its locations are lines of the file `name`."""
     name = location_name(name)
-    _check_size(text, name)
+    _check_parsable(text, name)
     with new_context():
         try:
             module = ir.Module.parse(as_utf8(text))
@@ -55,12 +56,27 @@ def _named(where: SourceLine, name: str) -> SourceLine:
     return SourceLine(name, max(where.line, 1), where.column) if where.file == _UNNAMED else where
 
 
-def _check_size(text: str, name: str) -> None:
+def _is_utf8(literal: str) -> bool:
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return bytes.fromhex(escape[1].decode()) if escape[1] else escape[0]
+
+    raw = re.sub(rb"\\(?:([0-9A-Fa-f]{2})|.)", byte, as_utf8(literal).encode())
+    return raw.decode(errors="ignore").encode() == raw
+
+
+def _check_parsable(text: str, name: str) -> None:
+    """Refuses what MLIR or its bindings would end the process on."""
+
+    def place(found: re.Match[str]) -> SourceLine:
+        return SourceLine(name, text.count("\n", 0, found.start()) + 1)
+
     if len(text) > MAX_TEXT:
         raise CompileError("the IR is too long", f"the limit is {MAX_TEXT >> 20} MiB", "split it", SourceLine(name, 1))
-    if odd := _ODD_ARRAY.search(text):  # MLIR's parser ends the process on these
-        where = SourceLine(name, text.count("\n", 0, odd.start()) + 1)
-        raise CompileError("the IR is malformed", "an array holds integers or floats", "write array<i64: ...>", where)
+    if odd := _ODD_ARRAY.search(text):
+        cause = "an array holds integers or floats"
+        raise CompileError("the IR is malformed", cause, "write array<i64: ...>", place(odd))
+    if odd := next((found for found in _STRING.finditer(text) if found[2] and not _is_utf8(found[1])), None):
+        raise CompileError("the IR is malformed", "a file's name is not UTF-8", "correct the location", place(odd))
     steps = (bool(opening) - bool(closing) for opening, closing in _BRACKETS.findall(text))
     if max(accumulate(steps), default=0) > MAX_NESTING:
         cause = f"the limit is {MAX_NESTING} levels of brackets"

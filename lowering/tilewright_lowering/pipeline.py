@@ -119,9 +119,8 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
     run_passes(module, _STEPS["tile"], options)
     if (count := len(Kernel.all_in(module.operation))) != 1:
         cause = f"it has {count} func.func ops"
-        raise error_at(
-            module.operation.location, "the IR must hold one kernel", cause=cause, remedy="compile each alone"
-        )
+        remedy = "compile each alone" if count else "give the IR that `tilewright compile --emit tile` writes"
+        raise error_at(module.operation.location, "the IR must hold one kernel", cause=cause, remedy=remedy)
     run_passes(module, _STEPS["scheduled"] + _STEPS["synced"], options)
     with module.context, module.operation.location:
         [kernel] = Kernel.all_in(module.operation)

@@ -49,6 +49,12 @@ def test_missing_and_crashing_tools_are_errors(run, monkeypatch):
     assert "error libdevice the process was ended (exit status 3)" in report and "ok driver for CUDA 13.0" in report
 
 
+def test_it_starts_without_mlir():
+    script = "import sys; sys.modules.update(mlir=None, torch=None); from tilewright.cli import main; main(['doctor'])"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "") and re.search("error +MLIR", result.stdout)
+
+
 @pytest.mark.gpu
 def test_on_a_gpu():
     result = subprocess.run([sys.executable, "-m", "tilewright.cli", "doctor"], capture_output=True, text=True)

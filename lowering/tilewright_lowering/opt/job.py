@@ -13,8 +13,8 @@ from tilewright_dialect.errors import UNKNOWN_LINE, CompileError
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import walk
 from tilewright_lowering.interface import Options
+from tilewright_lowering.isolation import Announce, Crash, isolated
 from tilewright_lowering.opt.expectations import mismatches
-from tilewright_lowering.opt.isolation import Announce, Crash, isolated
 from tilewright_lowering.opt.steps import MODULE, TO_PTX
 from tilewright_lowering.parsing import check_front_end, parse
 from tilewright_lowering.passes import PASSES

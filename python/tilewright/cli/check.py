@@ -10,8 +10,6 @@ from typing import Any
 
 import click
 
-__all__ = ["check"]
-
 _FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
@@ -95,7 +93,7 @@ def check(
         click.echo(f"{report}\n\n{', '.join(counts)}")
     else:
         click.echo(clean)
-    raise SystemExit(bool(report.hazards) * 1)
+    sys.exit(1 if report.hazards else 0)
 
 
 def _read(path: Path) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tilewright.cli import c_launcher
-from tilewright.cli.inputs import apart, build, kernel_options
+from tilewright.cli.inputs import apart, build, check_not_source, kernel_options
 from tilewright_lowering.interface import STAGES
 from tilewright_lowering.output import write
 
@@ -40,6 +40,7 @@ def compile_command(
     """Compiles a kernel in a .py file, or the tile IR in a .mlir file."""
     if emit == "cubin" and output == "-" and sys.stdout.isatty():
         raise click.UsageError("a cubin is binary; give -o a path")
+    check_not_source(output, file)
     stem = _c_stem(output) if emit == "c" else None
     writes_code = emit is not None or output != "-" or not explain
 

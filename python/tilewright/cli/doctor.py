@@ -14,7 +14,7 @@ import click
 import tilewright as tw
 from tilewright.cli.cache import state as cache_state
 from tilewright.runtime import devices, store, toolchain
-from tilewright_lowering.opt.isolation import Crash, isolated
+from tilewright_lowering.isolation import Crash, isolated
 
 _CUDA = 13  # the major version of `ptxas` and of the driver
 _INSTALL_TOOLS = f"pip install 'nvidia-cuda-nvcc>={_CUDA},<{_CUDA + 1}'"

@@ -1,9 +1,8 @@
 """From a command line to a built kernel, for the commands that take a .py or a .mlir file."""
 
-import ast
 import contextlib
 import io
-import re
+import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -15,60 +14,13 @@ import click
 
 import tilewright as tw
 from tilewright._autotune import Tuned
-from tilewright_dialect.dtypes import DTYPES, FLOAT8_E4M3, FLOAT8_E5M2
+from tilewright.cli import kernel_arguments
 from tilewright_dialect.targets import TARGETS
+from tilewright_lowering.isolation import Announce, Crash, isolated
 
 T = TypeVar("T")
 
-_DTYPES = {
-    **DTYPES,
-    **{dtype.mlir.replace("ui", "u"): dtype for dtype in DTYPES.values()},
-    **{dtype.mlir: dtype for dtype in DTYPES.values()},
-    "e4m3": FLOAT8_E4M3,
-    "e5m2": FLOAT8_E5M2,
-}
-_WORDS = {"none": None, "true": True, "false": False}
-_NUMBERS = r"\[\s*(-?\d+(?:\s*,\s*-?\d+)*)\s*\]"
-_TENSOR = re.compile(rf"(\w+){_NUMBERS}(?::{_NUMBERS})?")
 _MODULE_NAME = "__kernels__"
-
-
-def _integers(text: str) -> list[int]:
-    return [int(number) for number in text.split(",")]
-
-
-def _argument(text: str) -> object:
-    if match := _TENSOR.fullmatch(text):
-        dtype, shape, strides = match.groups()
-        if dtype not in _DTYPES:
-            raise ValueError(f"'{dtype}' is not a dtype; use one of {', '.join(_DTYPES)}")
-        return tw.spec(_integers(shape), _DTYPES[dtype], _integers(strides) if strides else None)
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    for number in (int, float):
-        with contextlib.suppress(ValueError):
-            return number(text)
-    raise ValueError("write a tensor as f16[512,512], or with strides as f16[512,512]:[1,512]; or a number, or none")
-
-
-def _constant(text: str, module: ModuleType) -> object:
-    """A Python literal, a dtype or a name that the file defines; anything else is a string."""
-    with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return ast.literal_eval(text)
-    return (_WORDS | _DTYPES | vars(module)).get(text.removeprefix("tw."), text)
-
-
-def _named(option: str, pairs: Sequence[str], read: Callable[[str], object]) -> dict[str, object]:
-    values: dict[str, object] = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        try:
-            if not equals or name in values:
-                raise ValueError("give each parameter once, as NAME=VALUE")
-            values[name] = read(text)
-        except ValueError as problem:
-            raise click.UsageError(f"{option} {pair}: {problem}") from None
-    return values
 
 
 def _read(path: Path) -> bytes:
@@ -117,10 +69,10 @@ def _find_kernel(module: ModuleType, path: Path, name: str | None) -> tw.Kernel:
 def _from_python(
     path: Path, name: str | None, args: Sequence[str], consts: Sequence[str], target: str | None
 ) -> tw.Built:
-    arguments = _named("--arg", args, _argument)
+    arguments = kernel_arguments.arguments(args)
     module = _load(path)
     kernel = _find_kernel(module, path, name)
-    constants = _named("--const", consts, lambda text: _constant(text, module))
+    constants = kernel_arguments.constants(consts, module)
     if twice := arguments.keys() & constants.keys():
         raise click.UsageError(f"{min(twice)} is given by both --arg and --const; give it once")
     try:
@@ -149,7 +101,6 @@ class _Refusal(click.ClickException):
 
 def apart(file: Path, work: Callable[[], T]) -> T:
     """Runs `work` in a child process, so that even an abort inside MLIR or LLVM ends in one message."""
-    from tilewright_lowering.opt.isolation import Announce, Crash, isolated
 
     def outcome(announce: Announce) -> T | Exception:
         announce("the compiler")
@@ -191,12 +142,18 @@ def kernel_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def check_not_source(output: str | Path, file: Path) -> None:
+    if os.path.realpath(output) == os.path.realpath(file):
+        raise click.UsageError(f"-o {output} is the kernel's own file; give another path")
+
+
 def build(file: Path, name: str | None, args: Sequence[str], consts: Sequence[str], target: str | None) -> tw.Built:
     """Call this inside `apart`."""
     if (suffix := file.suffix.lower()) == ".py":
         return _from_python(file, name, args, consts, target)
     if suffix != ".mlir":
-        raise click.UsageError(f"{file} is neither a .py nor a .mlir file; give one of those")
+        other = ", or run PTX with `tilewright check`" if suffix == ".ptx" else ""
+        raise click.UsageError(f"{file} is neither a .py nor a .mlir file; give one of those{other}")
     if name or args or consts:
         raise click.UsageError("tile IR fixes its kernel and its arguments; leave out --kernel, --arg and --const")
     return _from_ir(file, target)

@@ -1,11 +1,10 @@
 """`tilewright show`: one HTML page that explains a kernel."""
 
-import os
 from pathlib import Path
 
 import click
 
-from tilewright.cli.inputs import apart, build, kernel_options
+from tilewright.cli.inputs import apart, build, check_not_source, kernel_options
 from tilewright_lowering.output import write
 
 
@@ -17,14 +16,13 @@ def show(
 ) -> None:
     """Writes one HTML page with a kernel's source, IR, PTX, layouts, memory and synchronisation."""
     path = Path(output or f"{name or file.stem}.html")
-    if os.path.realpath(path) == os.path.realpath(file):
-        raise click.UsageError(f"-o {output} is the kernel's own file; give another path")
+    check_not_source(path, file)
 
     def page() -> bytes:
         from tilewright.show.page import page_for
 
         built = build(file, name, args, consts, target)
-        return page_for(built).encode(errors="replace")  # a file's name need not be UTF-8
+        return page_for(built).encode(errors="backslashreplace")  # a constant need not be UTF-8
 
     write(str(path), apart(file, page))
     if output != "-":
