@@ -139,29 +139,26 @@ def with_dtype(type_: ir.Type, dtype: DType) -> ir.Type:
 
 def describe(type_: ir.Type) -> str:
     """A type as a kernel's author would say it."""
-    if is_scalar(type_):
-        return _with_article(f"{dtype_of(type_)} scalar")
-    if not isinstance(type_, ir.ShapedType) or flaw_of(type_):
+    if not is_scalar(type_) and (not isinstance(type_, ir.ShapedType) or flaw_of(type_)):
         return str(type_)
     noun = "tile" if is_tile(type_) else "shared buffer" if is_shared(type_) else "tensor"
-    noun = "buffer in tensor memory" if is_tensor_memory(type_) else noun
-    extents = extents_of(type_)
-    if all(extent is None for extent in extents):
-        size = f"{len(extents)}-D"
-    elif len(extents) == 1:
-        size = f"{extents[0]}-element"
+    return phrase(extents_of(type_), dtype_of(type_), "buffer in tensor memory" if is_tensor_memory(type_) else noun)
+
+
+def phrase(extents: Extents, dtype: DType, noun: str) -> str:
+    """As in "a 2-D float16 tensor" and "an 8 x 8 int32 tile". With no extents it is a scalar."""
+    if not extents:
+        words = f"{dtype} scalar"
+    elif all(extent is None for extent in extents):
+        words = f"{len(extents)}-D {dtype} {noun}"
     else:
-        size = _spelled(extents)
-    return _with_article(f"{size} {dtype_of(type_)} {noun}")
+        words = f"{_spelled(extents)}{'-element' * (len(extents) == 1)} {dtype} {noun}"
+    starts_with_vowel = re.match(r"int|8|1[18](\d{3})*\b", words)  # as it is spoken
+    return f"{'an' if starts_with_vowel else 'a'} {words}"
 
 
 def _spelled(extents: Extents) -> str:
     return " x ".join("?" if extent is None else str(extent) for extent in extents)
-
-
-def _with_article(phrase: str) -> str:
-    starts_with_vowel = re.match(r"int|8|1[18](\d{3})*\b", phrase)  # as it is spoken
-    return f"{'an' if starts_with_vowel else 'a'} {phrase}"
 
 
 def flaw_of(type_: ir.Type) -> str | None:

@@ -103,7 +103,7 @@ def mismatched_shapes(t, n):
     tw.zeros((8, 4)) + tw.zeros((8,))  # here
 
 
-@refused("the value does not have the tensor's type | it is a 4 x 4 float16 tile, for a ? x ? float32 tensor")
+@refused("the value does not have the tensor's type | it is a 4 x 4 float16 tile, for a 2-D float32 tensor")
 def store_does_not_convert(t, n):
     tw.store(t, (0, 0), tw.zeros((4, 4), tw.float16))  # here
 
@@ -118,7 +118,7 @@ def fp8_arithmetic(t, n):
     tw.zeros((4,), tw.float8_e5m2) * tw.zeros((4,))  # here
 
 
-@refused("the access does not match the tensor's rank | a ? x ? float32 tensor is given 1 coordinates")
+@refused("the access does not match the tensor's rank | a 2-D float32 tensor is given 1 coordinates")
 def too_few_coordinates(t, n):
     tw.load(t, (0,), (8,))  # here
 
@@ -133,7 +133,7 @@ def too_few_indices(t, n):
     tw.load(t, (tw.arange(4), 0), (8, 8))  # here
 
 
-@refused("it is a ? x ? float32 tensor | read it with tw.load first")
+@refused("it is a 2-D float32 tensor | read it with tw.load first")
 def arithmetic_on_a_tensor(t, n):
     t + 1  # here
 
@@ -158,7 +158,7 @@ def tile_indexed_at_run_time(t, n):
     tw.arange(8)[n]  # here
 
 
-@refused("an 8 int64 tile has no attribute 'sum'")
+@refused("an 8-element int64 tile has no attribute 'sum'")
 def unknown_method(t, n):
     tw.arange(8).sum()  # here
 
@@ -180,7 +180,7 @@ def odd_dot(t, n):
     tw.dot(x, x.T)  # here
 
 
-@refused("a condition must be a scalar | it is a 4 bool tile")
+@refused("a condition must be a scalar | it is a 4-element bool tile")
 def tile_as_condition(t, n):
     if tw.arange(4) > n:  # here
         tw.clear(t)
@@ -209,7 +209,7 @@ def assigned_after_a_continue(t, n):
     tw.store(t, (0, 0), x)  # here
 
 
-@refused("it is a 4 float16 tile before the loop at line")
+@refused("it is a 4-element float16 tile before the loop at line")
 def type_changes_in_a_loop(t, n):
     acc = tw.zeros((4,), tw.float16)
     for i in range(n):

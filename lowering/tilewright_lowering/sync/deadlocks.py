@@ -13,7 +13,7 @@ from tilewright_dialect.locations import error_at, source_lines
 from tilewright_dialect.structure import Loop
 from tilewright_lowering.analysis.footprint import ring_of
 from tilewright_lowering.sync.program import Body, Program, Statement, Step
-from tilewright_lowering.sync.rings import RingUse
+from tilewright_lowering.sync.rings import RingUse, ring_name
 from tilewright_lowering.sync.samples import Known, Sample, UndecidedError
 
 _SIZE = 1000
@@ -147,8 +147,7 @@ def _describe(move: Step) -> str:
     line = source_lines(move.location)[0].line
     if not isinstance(acquire := _source(move), ops.Acquire):
         return f"line {line} waits for all roles to meet"
-    ring = ring_of(acquire)
-    name = f"'{ring.label}'" if ring.label else "the ring"
+    name = ring_name(ring := ring_of(acquire))
     state = (
         f"a free slot of {name}, which has {ring.stages}" if isinstance(acquire, ops.Put) else f"a full slot of {name}"
     )

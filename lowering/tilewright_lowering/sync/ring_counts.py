@@ -78,14 +78,11 @@ def _compare(use: RingUse, sizes: tuple[int, ...], *sides: Side) -> bool:
         if samples[0].inputs != samples[1].inputs:
             return False
         if totals[0] != totals[1]:
-            raise (
-                sides[totals[0] < totals[1]]
-                .acquires[0]
-                .error(
-                    f"the roles do not use {use.name} equally often",
-                    cause=f"{samples[0]}{', but '.join(map(_describe, sides, totals))}",
-                    remedy="use the same bounds and conditions on both sides; tw.cdiv also covers a last, partial tile",
-                )
+            first_of_the_busier = sides[totals[0] < totals[1]].acquires[0]
+            raise first_of_the_busier.error(
+                f"the roles do not use {use.name} equally often",
+                cause=f"{samples[0]}{', but '.join(map(_describe, sides, totals))}",
+                remedy="use the same bounds and conditions on both sides; tw.cdiv also covers a last, partial tile",
             )
         if not samples[0].inputs:
             return True

@@ -84,7 +84,11 @@ class RingUse:
 
     @property
     def name(self) -> str:
-        return f"'{self.ring.label}'" if self.ring.label else "the ring"
+        return ring_name(self.ring)
+
+
+def ring_name(ring: ops.Ring) -> str:
+    return f"'{ring.label}'" if ring.label else "the ring"
 
 
 def ring_uses(kernel: Kernel) -> list[RingUse]:

@@ -72,8 +72,8 @@ class Trimmer:
         for change in _weaker_forms(step.kind, step.attributes):
             weaker = replace(step, attributes=step.attributes | change)
             if self._adopt([(body, [weaker if node is step else node for node in body])], step):
-                return self._weaken(body, weaker)
-        return None
+                self._weaken(body, weaker)
+                return
 
     def _hoist(self, loop: Statement) -> None:
         """What only orders the code before a loop against the loop runs once, before it."""

@@ -7,11 +7,11 @@ from mlir import ir
 
 from tilewright.language import promotion, values
 from tilewright.language.messages import Field, Part, parts_of
-from tilewright.language.promotion import Shape
 from tilewright.language.trace import builtin
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 from tilewright_dialect.dtypes import BOOL
+from tilewright_dialect.layout import Shape
 
 
 @builtin

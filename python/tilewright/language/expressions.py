@@ -16,12 +16,10 @@ from tilewright.language.scopes import Frame, Scope, Unusable
 from tilewright.language.state import reachable
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, describe, error
-from tilewright.language.values import Value
+from tilewright.language.values import Condition, Value
 from tilewright_dialect.errors import CompileError
 
 MAX_STEPS = 150_000
-
-Condition = Value | bool
 
 _SYMBOLS = {
     ast.Add: "add",

@@ -8,12 +8,13 @@ from mlir import ir
 
 from tilewright.language import promotion, values
 from tilewright.language.messages import Message
-from tilewright.language.promotion import Shape, as_number
+from tilewright.language.promotion import as_number
 from tilewright.language.scopes import ABSENT, Provisional, Unusable
 from tilewright.language.state import Container, Snapshot, is_record, refill
 from tilewright.language.trace import Region, Traced, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect.dtypes import DType
+from tilewright_dialect.layout import Shape
 
 _MISSING = object()
 

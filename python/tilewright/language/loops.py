@@ -17,7 +17,7 @@ from tilewright.language.ranges import TILES_LOOP, Counter
 from tilewright.language.scopes import ABSENT, Exits, Frame, Unusable
 from tilewright.language.state import Snapshot
 from tilewright.language.trace import Region, current, error
-from tilewright.language.values import Value
+from tilewright.language.values import Condition, Value
 from tilewright_dialect import types
 from tilewright_dialect.dtypes import BOOL, INT64
 from tilewright_dialect.errors import CompileError
@@ -25,7 +25,6 @@ from tilewright_dialect.structure import Loop
 
 _MOST_ATTEMPTS = 32
 
-Condition = Value | bool
 Iteration = Callable[[Any], Condition]  # translates the body for an item; gives a `while` loop's next condition
 
 

@@ -5,12 +5,12 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import static, values
-from tilewright.language.promotion import Shape
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value, operand
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.layout import Shape
 from tilewright_dialect.ops.memory import EVICTIONS
 
 

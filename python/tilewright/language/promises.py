@@ -6,22 +6,17 @@ from tilewright.language import static
 from tilewright.language.trace import builtin, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
-from tilewright_dialect.errors import CompileError
-
-
-def not_static(condition: Value) -> CompileError:
-    return error(
-        "an asserted condition must be known at compile time",
-        cause=f"it is {condition!r}",
-        remedy="check it while the kernel runs, with tw.device_assert(condition, message)",
-    )
 
 
 @builtin
 def static_assert(condition: Any, message: Any = "") -> None:
     """Refuses to compile the kernel unless the constant `condition` holds."""
     if isinstance(condition, Value):
-        raise not_static(condition)
+        raise error(
+            "an asserted condition must be known at compile time",
+            cause=f"it is {condition!r}",
+            remedy="check it while the kernel runs, with tw.device_assert(condition, message)",
+        )
     if not static.flag(condition, "an asserted condition"):
         raise error(
             f"static assertion failed: {message}" if message else "static assertion failed",

@@ -9,9 +9,9 @@ import numpy as np
 
 from tilewright.language.trace import error
 from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
+from tilewright_dialect.layout import Shape
 
 Number = bool | int | float
-Shape = tuple[int, ...]
 
 _CATEGORIES = {"bool": 0, "int": 1, "uint": 1, "float": 2}
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import scf
 
+from tilewright_lowering.analysis.dependence import terminator
+
 
 @contextmanager
 def scratch_blocks(count: int) -> Iterator[list[ir.Block]]:
@@ -34,11 +36,6 @@ def _adopt(
 
 def end(block: ir.Block, yielded: Sequence[ir.Value]) -> None:
     scf.YieldOp(list(yielded), ip=ir.InsertionPoint(block))
-
-
-def terminator(block: ir.Block) -> ir.Operation:
-    operations = block.operations
-    return operations[len(operations) - 1].operation
 
 
 def build_if(condition: ir.Value, then: ir.Block, otherwise: ir.Block | None) -> ir.Operation:

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilewright.language import branches, promises, ranges, regions, rings, source
-from tilewright.language.expressions import Condition, Evaluator, arithmetic, check_key, unrolled
+from tilewright.language.expressions import Evaluator, arithmetic, check_key, unrolled
 from tilewright.language.loops import LoopBuilder
 from tilewright.language.scopes import ABSENT, Exits, Unusable
 from tilewright.language.state import Snapshot, is_record
 from tilewright.language.trace import Region, Traced, current, describe, error
-from tilewright.language.values import Value
+from tilewright.language.values import Condition, Value
 from tilewright_dialect.structure import Role
 
 MAX_UNROLLED_WHILE = 32  # iterations that build ops; those that only compute constants count towards the usual limit
@@ -119,13 +119,9 @@ class Executor(Evaluator):
         self.frame.scope.write(node.name, function)
 
     def _assert(self, node: ast.Assert) -> None:
-        if isinstance(holds := self._asserted(node.test), Value):
-            raise promises.not_static(holds)
-        if not holds:
-            promises.static_assert(False, self.evaluate(node.msg) if node.msg else ast.unparse(node.test))
-
-    def _asserted(self, node: ast.expr) -> object:
-        return self.test(node) if isinstance(node, ast.BoolOp) else self.evaluate(node)
+        holds = self.test(node.test) if isinstance(node.test, ast.BoolOp) else self.evaluate(node.test)
+        if isinstance(holds, Value) or not holds:
+            promises.static_assert(holds, self.evaluate(node.msg) if node.msg else ast.unparse(node.test))
 
     def _raise(self, node: ast.Raise) -> None:
         raise error(

@@ -120,5 +120,4 @@ class Tensor(Traced):
         )
 
     def __repr__(self) -> str:
-        extents = " x ".join("?" if extent is None else str(extent) for extent in self._extents)
-        return values.with_article(f"{extents} {self.dtype} {'shared buffer' if self.is_shared else 'tensor'}")
+        return types.phrase(self._extents, self.dtype, "shared buffer" if self.is_shared else "tensor")

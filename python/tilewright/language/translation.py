@@ -8,7 +8,6 @@ from mlir import ir
 from mlir.dialects import func
 
 from tilewright.language.interpreter import Interpreter
-from tilewright.language.pruning import prune
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Trace, error, tracing
 from tilewright.language.values import Value
@@ -18,6 +17,7 @@ from tilewright_dialect.locations import location_name
 from tilewright_dialect.registration import new_context
 from tilewright_dialect.structure import Argument, Kernel, new_module
 from tilewright_lowering.interface import Parameter
+from tilewright_lowering.rewriting import remove_dead_code
 
 
 def _type_of(parameter: Parameter) -> ir.Type:
@@ -71,5 +71,5 @@ def translate(
             except CompileError as fault:  # it names the author's lines, which the interpreter's frames would bury
                 raise fault.with_traceback(None) from fault.__cause__
             func.return_([])
-        prune(kernel)
+        remove_dead_code(kernel.operation)  # translation carries values on the chance that they will be read
     return module

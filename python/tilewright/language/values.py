@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from tilewright.language import promotion, static
-from tilewright.language.promotion import Number, Shape, as_number
+from tilewright.language.promotion import Number, as_number
 from tilewright.language.trace import Region, Traced, current, describe, error
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import BOOL, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, INT64, DType
+from tilewright_dialect.layout import Shape
 
 _LARGEST_FP8 = {FLOAT8_E4M3: 448.0, FLOAT8_E5M2: 57344.0}
 # For these, a literal's bits matter and its sign does not: 0xFFFFFFFF is a fine int32 mask.
@@ -157,9 +158,7 @@ class Value(Traced):
     __float__ = __index__
 
     def __repr__(self) -> str:
-        return with_article(
-            f"{' x '.join(map(str, self.shape))} {self.dtype} tile" if self.shape else f"{self.dtype} scalar"
-        )
+        return types.phrase(self.shape, self.dtype, "tile")
 
     __add__, __radd__ = _operator(ops.Add)
     __sub__, __rsub__ = _operator(ops.Sub)
@@ -205,10 +204,7 @@ class Value(Traced):
 
 
 Operand = Value | Number
-
-
-def with_article(noun: str) -> str:
-    return f"an {noun}" if noun.startswith(("int", "8", "11 ", "18 ")) else f"a {noun}"
+Condition = Value | bool  # a bool scalar, or what constants have settled
 
 
 def _pick(item: object, extent: int) -> range:
@@ -337,7 +333,7 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     return Value.of(ops.Select.build(convert(condition, BOOL, shape).handle, *choices))
 
 
-def truth(thing: object) -> Value | bool:
+def truth(thing: object) -> Condition:
     """What `if thing:` tests."""
     if not isinstance(thing, Traced):
         return bool(thing)
@@ -350,5 +346,5 @@ def truth(thing: object) -> Value | bool:
     return thing.to(BOOL)
 
 
-def negation(condition: Value | bool) -> Value | bool:
+def negation(condition: Condition) -> Condition:
     return ~condition if isinstance(condition, Value) else not condition
