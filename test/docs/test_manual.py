@@ -5,6 +5,8 @@ import contextlib
 import io
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,13 +24,19 @@ def blocks(page, language):
     return [(text.count("\n", 0, found.start(2)), found[2]) for found in BLOCK.finditer(text) if found[1] == language]
 
 
-def run(page, folder, wanted=lambda code: True, **given):
-    """Runs a page's blocks as one script, whose lines have the page's numbers. Gives its names and its output."""
+def script_of(page, folder, wanted=lambda code: True):
+    """A file with a page's blocks, whose lines have the page's numbers."""
     script = ""
     for start, code in blocks(page, "python"):
         script += "\n" * (start - script.count("\n")) + code * wanted(code)
     path = folder / f"{Path(page).stem}.py"
     path.write_text(script)
+    return path
+
+
+def run(page, folder, wanted=lambda code: True, **given):
+    """Runs a page's blocks as one script. Gives its names and its output."""
+    path = script_of(page, folder, wanted)
     torch.manual_seed(0)
     with contextlib.redirect_stdout(io.StringIO()) as output:
         names = runpy.run_path(str(path), given)
@@ -88,12 +96,30 @@ def test_the_readme_multiplies(tmp_path):
     assert torch.equal(c.float(), a.float() @ b.float().T)
 
 
-@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/triton.md", "docs/show.md"])
+def test_the_kernels_of_the_language_reference_run(tmp_path, capsys):
+    names, _ = run("docs/language.md", tmp_path)
+    x, rows, sums = torch.randn(40, 64), torch.empty(2, 64), torch.empty(64)
+    x[31, :2] = torch.tensor([1.5, -2])
+    with tw.simulate():
+        names["softmax"][2](x, rows)
+        names["column_sums"][1](x, sums)
+        names["checked_gather"][1](x, torch.tensor([31, 0]), torch.empty(2, 2))
+    torch.testing.assert_close(rows, x[:2].softmax(1))
+    torch.testing.assert_close(sums, x.sum(0))
+    assert is_quoted_from(blocks("docs/language.md", "text")[0][1], capsys.readouterr().err)
+
+
+def test_the_compiler_can_be_extended_as_told(tmp_path):
+    """In a process of its own, since it adds to the compiler's tables."""
+    ended = subprocess.run([sys.executable, script_of("docs/extending.md", tmp_path)], capture_output=True, text=True)
+    assert (ended.stderr, ended.stdout) == ("", blocks("docs/extending.md", "text")[0][1])
+
+
+@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
 def test_names_and_links_exist(page):
     text = (ROOT / page).read_text()
     assert [name for name in re.findall(r"\btw\.(\w+)", text) if name not in dir(tw)] == []
     links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", BLOCK.sub("", text)))
-    assert links
     for file, anchor in links:
         target = (ROOT / page).parent / file if file else ROOT / page
         assert target.exists(), file
