@@ -134,7 +134,7 @@ class Evaluator:
     def assign(self, target: ast.expr, value: object) -> None:
         raise NotImplementedError
 
-    def visit(self, node: ast.expr | ast.stmt, handler: Callable[..., Any] | None, *extra: object) -> Any:
+    def visit(self, node: ast.expr | ast.stmt, handler: Callable[..., Any], *extra: object) -> Any:
         """Runs `handler` with `node` as the location of its ops and of whatever goes wrong."""
         frame = self.frame
         location = ir.Location.file(frame.file, node.lineno, node.col_offset + 1)
@@ -146,8 +146,6 @@ class Evaluator:
                     cause=f"unrolling and inlining it takes more than {MAX_STEPS} steps",
                     remedy="loop over range() in place of tw.static_range, comprehensions and recursion",
                 )
-            if handler is None:
-                raise unsupported(node)
             try:
                 return handler(node, *extra)
             except CompileError:

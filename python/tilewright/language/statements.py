@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tilewright.language import branches, promises, ranges, regions, rings, source
-from tilewright.language.expressions import Evaluator, arithmetic, check_key, unrolled
+from tilewright.language.expressions import Evaluator, arithmetic, check_key, unrolled, unsupported
 from tilewright.language.loops import LoopBuilder
 from tilewright.language.scopes import ABSENT, Exits, Unusable
 from tilewright.language.state import Snapshot, is_record
@@ -36,7 +36,12 @@ class Executor(Evaluator):
                 if self.visit(statement, self._if, statements[position + 1 :]):
                     return
             else:
-                self.visit(statement, getattr(self, _HANDLERS.get(type(statement), ""), None))
+                self.visit(statement, self._execute)
+
+    def _execute(self, node: ast.stmt) -> None:
+        if (handler := _HANDLERS.get(type(node))) is None:
+            raise unsupported(node)
+        handler(self, node)
 
     def _guard(self, first: ast.stmt, statements: Sequence[ast.stmt]) -> None:
         branches.unless_skipping(self.frames, lambda: self.run(statements))
@@ -295,20 +300,20 @@ def _refuse_else(loop: ast.For | ast.While) -> None:
         )
 
 
-_HANDLERS: dict[Any, str] = {
-    ast.Assign: "_assign",
-    ast.AnnAssign: "_assign",
-    ast.AugAssign: "_augment",
-    ast.Expr: "_expression",
-    ast.Pass: "_nothing",
-    ast.Nonlocal: "_nothing",
-    ast.FunctionDef: "_function",
-    ast.Assert: "_assert",
-    ast.Raise: "_raise",
-    ast.Break: "_jump",
-    ast.Continue: "_jump",
-    ast.Return: "_jump",
-    ast.For: "_for",
-    ast.While: "_while",
-    ast.With: "_with",
+_HANDLERS: dict[type, Callable[[Executor, Any], None]] = {
+    ast.Assign: Executor._assign,
+    ast.AnnAssign: Executor._assign,
+    ast.AugAssign: Executor._augment,
+    ast.Expr: Executor._expression,
+    ast.Pass: Executor._nothing,
+    ast.Nonlocal: Executor._nothing,
+    ast.FunctionDef: Executor._function,
+    ast.Assert: Executor._assert,
+    ast.Raise: Executor._raise,
+    ast.Break: Executor._jump,
+    ast.Continue: Executor._jump,
+    ast.Return: Executor._jump,
+    ast.For: Executor._for,
+    ast.While: Executor._while,
+    ast.With: Executor._with,
 }
