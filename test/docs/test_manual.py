@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import io
 import re
 import runpy
@@ -86,6 +87,26 @@ def test_the_triton_kernel_and_its_port_agree(tmp_path):
     names["launch_triton"](x, weight, theirs)
     names["launch"](x, weight, ours)
     torch.testing.assert_close(ours, theirs)
+
+
+def test_the_pytorch_page_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))  # no C++ compiler
+    with tw.simulate():
+        check_the_pytorch_page(tmp_path, "cpu")
+
+
+@pytest.mark.gpu
+def test_the_pytorch_page_runs_on_a_gpu(tmp_path):
+    check_the_pytorch_page(tmp_path, "cuda")
+
+
+def check_the_pytorch_page(folder, device):
+    names, _ = run("docs/pytorch.md", folder, lambda code: 'device = "cuda"' not in code, device=device)
+    x, w = names["x"].float(), names["w"].float()
+    gate, up = (x @ w.T).chunk(2, 1)
+    torch.testing.assert_close(names["hidden"].float(), torch.nn.functional.silu(gate) * up, rtol=0.03, atol=0.01)
+    torch.testing.assert_close(names["v"].grad, 2 * names["v"].detach())
+    assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in names["layer"].parameters())
 
 
 def test_the_readme_multiplies(tmp_path):

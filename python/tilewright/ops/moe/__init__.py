@@ -1,12 +1,17 @@
 """A mixture-of-experts layer and its parts, under the contracts of vLLM and DeepEP."""
 
-from tilewright.ops.moe.activations import silu_and_mul
-from tilewright.ops.moe.alignment import moe_align_block_size
-from tilewright.ops.moe.gemm import moe_gemm
-from tilewright.ops.moe.layer import fused_experts
-from tilewright.ops.moe.parallel import expert_parallel_experts
-from tilewright.ops.moe.permutation import PermuteHandle, combine, permute
-from tilewright.ops.moe.quantisation import per_token_group_quant_fp8
+from tilewright.integrations.tracing import traceable
+from tilewright.ops.moe import activations, alignment, gemm, layer, parallel, permutation, quantisation
+from tilewright.ops.moe.permutation import PermuteHandle
+
+silu_and_mul = traceable(activations.silu_and_mul)
+moe_align_block_size = traceable(alignment.moe_align_block_size)
+moe_gemm = traceable(gemm.moe_gemm)
+fused_experts = traceable(layer.fused_experts)
+expert_parallel_experts = traceable(parallel.expert_parallel_experts)
+combine = traceable(permutation.combine)
+permute = traceable(permutation.permute)
+per_token_group_quant_fp8 = traceable(quantisation.per_token_group_quant_fp8)
 
 __all__ = [
     "PermuteHandle",

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from tilewright.compat.deep_gemm.utils.math import align, pack_ue8m0_to_int
+from tilewright.integrations.tracing import is_traced
 from tilewright.ops.gemm import checks
 from tilewright.ops.gemm.repacking import in_columns
 from tilewright.ops.gemm.settings import (
@@ -48,7 +49,9 @@ def _column_major(x: torch.Tensor) -> torch.Tensor:
     rows, columns = x.shape[-2:]
     pitch = get_tma_aligned_size(rows, x.element_size())
     strides = (pitch * columns, 1, pitch)[-x.ndim :]
-    return x if x.stride() == strides else in_columns(x)
+    if x.stride() == strides:
+        return x
+    return x.new_empty_strided(x.shape, strides).copy_(x) if is_traced() else in_columns(x)  # Inductor can fuse a copy
 
 
 def get_mn_major_tma_aligned_tensor(sf: torch.Tensor) -> torch.Tensor:
@@ -86,6 +89,7 @@ def transform_sf_into_required_layout(
     own = (recipe[0 if is_sfa else 1], recipe[2]) if len(recipe) == 3 else tuple(recipe)
     if own not in ((1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)):
         raise ValueError(f"recipe={recipe!r} is not supported; use one scale for 1 or 128 rows and 128 of K")
-    shapes = checks.Shapes({"G": num_groups or 0, "N": mn, "K": k})
-    shapes.check("sf", sf, ("float32",), "NK" if num_groups is None else "GNK", N=own[0], K=SCALE_BLOCK)
+    if not is_traced():  # a traced tensor has no memory to describe, and the GEMM checks it again when it runs
+        shapes = checks.Shapes({"G": num_groups or 0, "N": mn, "K": k})
+        shapes.check("sf", sf, ("float32",), "NK" if num_groups is None else "GNK", N=own[0], K=SCALE_BLOCK)
     return get_mn_major_tma_aligned_tensor(sf) if own[0] == 1 else sf

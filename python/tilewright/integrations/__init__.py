@@ -1,0 +1,1 @@
+"""Tilewright inside other frameworks. Only a subpackage imports the framework that it is named after."""

@@ -1,0 +1,7 @@
+"""Tilewright in PyTorch. Importing this registers the library's functions under `torch.ops.tilewright`."""
+
+from tilewright.integrations.torch import library as library
+from tilewright.integrations.torch.kernels import custom_op
+from tilewright.integrations.torch.linear import FP8Linear
+
+__all__ = ["FP8Linear", "custom_op"]

@@ -1,0 +1,62 @@
+"""`@custom_op`: a user's kernel, which launches as ever and which torch traces as one op."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilewright._autotune import Tuned
+from tilewright._kernel import Kernel
+from tilewright.integrations.torch.launches import LaunchOperator
+from tilewright.integrations.tracing import is_traced
+from tilewright.runtime.built import Built
+from tilewright.runtime.grids import NO_GRID
+
+
+class CustomOp:
+    """Has the attributes of its kernel too, such as `compile` and `tunings`."""
+
+    def __init__(self, operator: LaunchOperator, options: Mapping[str, Any]) -> None:
+        self._operator, self._options = operator, options
+        # Dynamo cannot trace the copying of a kernel. The op does it instead, as does an eager call of this object.
+        self._kernel: Any = None if is_traced() else operator.configured(options)
+
+    def options(self, **changes: Any) -> "CustomOp":
+        """The same, with other options for the kernel."""
+        return CustomOp(self._operator, {**self._options, **changes})
+
+    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
+        if is_traced():
+            self._operator.call(self._options, grid, args, kwargs)
+        else:
+            self._configured()[grid](*args, **kwargs)
+
+    def _configured(self) -> Any:
+        return self._operator.configured(self._options) if self._kernel is None else self._kernel
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._launch, grid)
+
+    def __call__(self, /, *args: object, **kwargs: object) -> None:
+        self._launch(NO_GRID, *args, **kwargs)
+
+    __iter__ = None  # with only `__getitem__`, Python would iterate for ever
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"a custom_op has no attribute '{name}'")
+        return getattr(self._configured(), name)
+
+    def __repr__(self) -> str:
+        return f"<custom_op of {self._operator.kernel!r}>"
+
+
+def custom_op(kernel: Kernel | Tuned | Built) -> CustomOp:
+    """Above `@tw.kernel` and any `@tw.autotune`, lets a kernel be launched inside `torch.compile`.
+
+    It becomes the op `torch.ops.tilewright.launch_<name>`. The tensors that a launch writes are read from its IR.
+    """
+    if not isinstance(kernel, Kernel | Tuned | Built):
+        raise TypeError(f"custom_op is given a {type(kernel).__name__}; put it above @tw.kernel and any @tw.autotune")
+    decorated = CustomOp(LaunchOperator(kernel), {})
+    functools.update_wrapper(decorated, kernel, updated=())
+    return decorated

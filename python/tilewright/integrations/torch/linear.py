@@ -1,0 +1,65 @@
+"""`FP8Linear`: a linear layer whose three products, forward and backward, are block-scaled FP8 GEMMs."""
+
+from typing import Any
+
+import torch
+
+from tilewright import ops
+from tilewright.integrations.torch.casting import BLOCK, cast
+
+_FLOATS = torch.bfloat16, torch.float16, torch.float32
+
+
+class _Product(torch.autograd.Function):
+    """`x @ weight.T + bias` for a matrix `x`. What it saves is in FP8, and laid out for the product that needs it."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Any, weight: Any, bias: Any, dtype: Any, records: bool) -> Any:
+        x_rows, x_columns = cast(x, rows=True, columns=records and weight.requires_grad)
+        weight_rows, weight_columns = cast(weight, rows=True, columns=records and x.requires_grad, squares=True)
+        out = x.new_empty((x.shape[0], weight.shape[0]), dtype=dtype)
+        ops.fp8_gemm_nt(x_rows, weight_rows, out, None if bias is None else bias.expand_as(out))
+        ctx.save_for_backward(*x_columns, *weight_columns)
+        ctx.dtypes = x.dtype, weight.dtype, None if bias is None else bias.dtype
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Any) -> Any:
+        (x_data, x_scales, weight_data, weight_scales), (x_dtype, weight_dtype, bias_dtype) = (
+            ctx.saved_tensors,
+            ctx.dtypes,
+        )
+        grad_x = grad_weight = grad_bias = None
+        if x_data is not None or weight_data is not None:
+            grad_rows, grad_columns = cast(grad, rows=weight_data is not None, columns=x_data is not None)
+        if weight_data is not None:
+            grad_x = grad.new_empty((grad.shape[0], weight_data.shape[0]), dtype=x_dtype)
+            ops.fp8_gemm_nt(grad_rows, (weight_data, weight_scales), grad_x)
+        if x_data is not None:
+            grad_weight = grad.new_empty((grad.shape[1], x_data.shape[0]), dtype=weight_dtype)
+            ops.fp8_gemm_nt(grad_columns, (x_data, x_scales), grad_weight, recipe=(1, 1, BLOCK))
+        if ctx.needs_input_grad[2]:
+            grad_bias = grad.sum(0, dtype=torch.float32).to(bias_dtype)
+        return grad_x, grad_weight, grad_bias, None, None
+
+
+class FP8Linear(torch.nn.Linear):
+    """`torch.nn.Linear`, with its arguments and its parameters, whose products take their operands in FP8.
+
+    The weight has a scale for each 128 x 128 block. Inputs and gradients have one for each 128 elements along the axis
+    that a product sums over. Scales come from the values at hand, so the layer has no state but its parameters.
+    """
+
+    def forward(self, input: Any) -> Any:
+        """The result has autocast's dtype if that is on, and else the input's."""
+        if input.ndim == 0 or input.shape[-1] != self.in_features:
+            raise ValueError(f"the input has shape {tuple(input.shape)}; pass one of shape [..., {self.in_features}]")
+        for name, tensor in ("input", input), ("weight", self.weight):
+            if tensor.dtype not in _FLOATS:
+                raise TypeError(f"the {name} has dtype {tensor.dtype}; convert it to bfloat16, float16 or float32")
+        device = input.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
+        rows = input.unsqueeze(0).flatten(0, -2)
+        out = _Product.apply(rows, self.weight, self.bias, dtype, torch.is_grad_enabled())
+        return out.view(*input.shape[:-1], self.out_features)

@@ -1,0 +1,41 @@
+"""Which of its tensors a kernel writes, read from its IR."""
+
+from collections.abc import Mapping
+
+from tilewright._autotune import Tuned
+from tilewright._kernel import Kernel
+from tilewright.runtime.built import Built
+from tilewright.runtime.simulation import simulate
+from tilewright_dialect.errors import CompileError
+
+
+def written_by(kernel: Kernel | Tuned | Built, arguments: Mapping[str, object]) -> set[str]:
+    """Only the front end runs, so an array among `arguments` need only say that it is on the CPU."""
+    if isinstance(kernel, Built):
+        return {parameter.name for parameter in kernel._program.compiled.parameters if parameter.written}
+    if isinstance(kernel, Kernel):
+        return _written_in_ir(kernel, arguments)
+    written, faults = set(), []
+    for config in kernel.configs:
+        try:
+            written |= _written_in_ir(kernel.kernel.options(**config.options), {**arguments, **config.constants})
+        except CompileError as fault:  # the tuner will drop it
+            faults.append(fault)
+    if len(faults) == len(kernel.configs):
+        raise faults[0]
+    return written
+
+
+def _written_in_ir(kernel: Kernel, arguments: Mapping[str, object]) -> set[str]:
+    from tilewright import _compiler
+    from tilewright_dialect import structure
+    from tilewright_lowering.analysis.placement import written_roots
+    from tilewright_lowering.parsing import parse
+
+    with simulate():  # tracing needs no GPU, and the front end no target
+        source = kernel._source((), arguments)
+    with _compiler._turn:
+        module = parse(source.exact_text)
+        (function,) = structure.Kernel.all_in(module.operation)
+        roots = written_roots(function.body)
+        return {function.argument_name(n) for n, argument in enumerate(function.body.arguments) if argument in roots}

@@ -1,0 +1,193 @@
+"""`@custom_op` on kernels as users write them."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch_checks import Recorder, check_compiles_once, check_replays, compiled, made, opcheck
+
+import tilewright as tw
+from tilewright.integrations.torch import custom_op
+
+
+@custom_op
+@tw.kernel
+def axpy(x, y, out, total, alpha, shift=0, negate=False, BLOCK: tw.Const = 64):
+    at = (tw.block_id(0) * BLOCK,)
+    result = tw.load(x, at, (BLOCK,)) * (-alpha if negate else alpha)
+    if y is not None:
+        result += tw.load(y, at, (BLOCK,))
+    tw.store(out, at, result + shift)
+    if total is not None:
+        tw.atomic_add(total, (0,), tw.sum(result))
+
+
+@custom_op
+@tw.autotune([{"BLOCK": 16}, tw.Config({"BLOCK": 32}, warps=1), {"BLOCK": 48}], progress=False)
+@tw.kernel
+def increment(x, BLOCK: tw.Const):
+    tw.static_assert(BLOCK != 16, "too small")
+    at = (tw.block_id(0) * BLOCK,)
+    tw.store(x, at, tw.load(x, at, (BLOCK,)) + 1)
+
+
+@custom_op
+@tw.kernel
+def move(left, right, forwards: tw.Const, change: tw.Const = None):
+    source, target = (left, right) if forwards else (right, left)
+    for i in tw.tiles(tw.cdiv(len(source), 64)):
+        tile = tw.load(source, (i * 64,), (64,))
+        tw.store(target, (i * 64,), tile if change is None else change(tile))
+
+
+def vectors(size):
+    return tuple(torch.randint(-9, 9, (size,)).float() for _ in range(2))
+
+
+def with_scalars(x, y):
+    n, out, total = x.shape[0], torch.empty_like(x), x.new_zeros(1)
+    axpy[tw.cdiv(n, 64)](x * 2, y, out, total, n / 4, shift=n, negate=n > 1)
+    return out + 1, total
+
+
+def with_grid_functions(x, y):
+    n, out = x.shape[0], torch.empty_like(x)
+    axpy[lambda BLOCK: tw.cdiv(n, BLOCK)](x, None, out, None, 0.5)
+    axpy.options(warps=2)[lambda c: (tw.cdiv(n, c["BLOCK"]), 1)](out, None, y, None, 2.0, BLOCK=32)
+    return out
+
+
+def in_place(x, y):
+    axpy[lambda c: tw.cdiv(x.shape[0], c.BLOCK)](x, None, x, None, 3.0)
+    move(y[:4], y[4:8], False, lambda tile: -tile)
+    return x + y
+
+
+def tuned(x, y):
+    increment[lambda BLOCK: tw.cdiv(x.shape[0], BLOCK)](x)
+    return x * y
+
+
+USES = [with_scalars, with_grid_functions, in_place, tuned]
+
+
+@pytest.mark.parametrize("function", USES)
+def test_passes_opcheck_and_compiles_once_for_every_size(function, device):
+    assert opcheck(function, *made(vectors, 100, device))[0].startswith("launch_")
+    check_compiles_once(function, vectors, (100, 37, 200), device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("function", USES)
+def test_cuda_graphs(function):
+    check_replays(function, vectors, 100)
+
+
+def written(launch, *args):
+    with Recorder() as recorder:
+        launch(*args)
+    [(_, (_, tensors, *_), _)] = recorder.calls
+    return [position for position, arg in enumerate(args) if any(arg is tensor for tensor in tensors)]
+
+
+def test_the_ir_says_what_is_written(simulated):
+    (x, y), (out, total) = vectors(8), vectors(8)
+    assert written(axpy[1], x, y, out, total, 1.0) == [2, 3]
+    assert written(axpy[1], x, None, x, None, 1.0) == [0, 2]
+    assert written(move, x, y, True) == [1]
+    assert written(move, x, y, False) == [0]
+    assert written(custom_op(move.compile(x, y, False)), x, y) == [0]
+
+
+def test_each_configuration_gets_its_own_grid():
+    fast = compiled(tuned, "cpu")
+    for seed in 1, 2:
+        with tw.simulate(seed=seed):
+            assert fast(torch.zeros(100), torch.ones(100)).tolist() == [1] * 100
+    assert {tuning.best for tuning in increment.tunings} >= set(increment.configs[1:])
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    factor: float
+    dtype: object = tw.float16
+
+
+class Shift(NamedTuple):
+    amount: int
+
+
+@custom_op
+@tw.kernel
+def transform(x, out, scale: tw.Const, shifts: tw.Const, function: tw.Const):
+    tile = tw.load(x, (0,), (8,)).to(scale.dtype) * scale.factor + shifts[0].amount
+    tw.store(out, (0,), function(tile).to(out.dtype))
+
+
+def times(factor):
+    return lambda tile: tile * factor
+
+
+def test_a_change_to_any_part_of_a_constant_is_seen(simulated):
+    def run(x, *constants):
+        transform[1](x, out := torch.empty_like(x), *constants)
+        return out
+
+    fast = compiled(run, "cpu")
+    x, twice = torch.full((8,), 1.5), times(2)
+    for constants, expected in [
+        ((Scale(2.0), (Shift(1),), twice), 8),
+        ((Scale(4.0), (Shift(1),), twice), 14),
+        ((Scale(4.0), (Shift(1),), times(3)), 21),
+        ((Scale(4.0, torch.int32), (Shift(2),), functools.partial(tw.minimum, 100)), 6),
+    ]:
+        assert fast(x, *constants).tolist() == [expected] * 8
+
+
+def test_kernels_of_one_name_stay_apart(simulated):
+    def filling(value):
+        @custom_op
+        @tw.kernel
+        def fill(out):
+            tw.store(out, (0,), value)
+
+        return fill
+
+    one, two = filling(1), filling(2)
+    fast = compiled(lambda a, b: (one[1](a), two[1](b)), "cpu")
+    fast(a := torch.zeros(2), b := torch.zeros(2))
+    assert (a[0], b[0]) == (1, 2)
+
+
+def test_export(simulated):
+    class Module(torch.nn.Module):
+        forward = staticmethod(with_scalars)
+
+    size = torch.export.Dim("size", min=2, max=4096)
+    program = torch.export.export(Module(), vectors(100), dynamic_shapes=({0: size}, {0: size}))
+    arguments = vectors(70)
+    torch.testing.assert_close(program.module()(*arguments), with_scalars(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("launch", "message"),
+    [
+        (lambda x: axpy[1](x, None, x), "is not given 'total', 'alpha'"),
+        (lambda x: axpy[1](x, None, x, None, "1"), "argument 'alpha' is a str"),
+        (lambda x: axpy[1](x.double(), None, x, None, 1.0), "argument 'x' has dtype float64"),
+        (lambda x: axpy[1](x[None], None, x, None, 1.0), r"test_custom_op.py:\d+:\d+: error"),
+        (lambda x: axpy.options(stream=0)[1](x, None, x, None, 1.0), "stream= cannot be traced"),
+        (lambda x: axpy(x, None, x, None, 1.0), "axpy needs a grid"),
+        (lambda x: increment[1](x, BLOCK=32), "'BLOCK' is tuned"),
+    ],
+)
+def test_faults_keep_their_messages(launch, message, simulated):
+    with pytest.raises(Exception, match=message):
+        compiled(launch, "cpu")(torch.zeros(8))
+
+
+def test_only_kernels_are_taken():
+    with pytest.raises(TypeError, match=r"custom_op is given a function; put it above @tw\.kernel"):
+        custom_op(vectors)
