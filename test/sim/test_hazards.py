@@ -3,6 +3,8 @@
 `<<right~wrong|kind>>` swaps in a weaker form instead, and a kind that ends in `?` must be only a warning.
 """
 
+import re
+
 import numpy as np
 import pytest
 from sim_kernels import kinds, registers, run, wait
@@ -282,6 +284,7 @@ def test_fault(body, kind, message):
     (hazard,) = run(body, tensor_map=MAP, max_steps=5000).hazards
     assert hazard.kind == kind
     assert message in hazard.message
+    assert kind == "deadlock" or re.search("; |missing: ", hazard.message), "it gives a remedy"
 
 
 def test_a_map_passed_as_none_may_only_be_prefetched():

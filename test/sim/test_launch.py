@@ -151,7 +151,7 @@ def test_progress_counts_blocks():
         ("call f;", {"before": ".func f() { call f; }"}, "f is recursive"),
         ("", {"grid": 10**9}, "shrink the problem"),
         ("", {"grid": 0}, "one to three positive integers"),
-        ("", {"block": 2048}, "this kernel allows 1024"),
+        ("", {"block": 2048}, "use at most 1024"),
         ("", {"grid": 3, "cluster": 2}, "not a whole number"),
         ("", {"shared": 1 << 20}, "has 232448 in all"),
     ],

@@ -58,14 +58,17 @@ def locate(group: Warpgroup, site: Site, space: str | None, address: int, lanes:
         buffer = group.cluster.launch.memory.buffer_at(address)
         if buffer is None:
             what = "a null pointer" if 0 <= address < 1 << 32 else "a pointer to no buffer of this launch"
-            group.fault("bounds", site, f"address {address % (1 << 64):#x} comes from {what}", lanes.first)
+            problem = f"address {address % (1 << 64):#x} comes from {what}"
+            group.fault("bounds", site, problem, "check the argument and the offset that is added to it", lanes.first)
         return buffer, buffer.address
     rank = address >> RANK_SHIFT
     if rank == group.block.rank:
         return group.block.shared, group.block.window
     if space != "shared::cluster" or not 0 <= rank < len(group.cluster.blocks):
         owner = "cluster" if space == "shared::cluster" else "block"
-        group.fault("bounds", site, f"address {address:#x} is outside this {owner}'s shared memory", lanes.first)
+        problem = f"address {address:#x} is outside this {owner}'s shared memory"
+        remedy = "check the address, and reach another block's memory with mapa and .shared::cluster"
+        group.fault("bounds", site, problem, remedy, lanes.first)
     return peer(group, site, rank, lanes).shared, rank << RANK_SHIFT
 
 
@@ -73,15 +76,16 @@ def peer(group: Warpgroup, site: Site, rank: int, lanes: Lanes) -> Block:
     """A block of the cluster whose memory is about to be accessed, which it must be alive for."""
     cluster = group.cluster
     if rank >= len(cluster.blocks):
-        group.fault("bounds", site, f"it names block {rank} of a cluster of {len(cluster.blocks)}", lanes.first)
+        problem = f"it names block {rank} of a cluster of {len(cluster.blocks)}"
+        group.fault("bounds", site, problem, "name a lower rank, or launch a larger cluster", lanes.first)
     block = cluster.blocks[rank]
     if block is group.block:
         return block
     if block.exit_site:
         report_early_exit(block, site, f"{site}, {group.who(lanes.first)}")
     elif not group.knowledge.views.floor(lanes.bits)[ORDER, block.columns].any():
-        problem = f"block {block.index} may not have started; put a cluster barrier before the first remote access"
-        cluster.findings.hazard("race", f"{site}, {group.who(lanes.first)}: {problem}", site)
+        problem = f"block {block.index} may not have started"
+        group.hazard("race", site, problem, "put a cluster barrier before the first remote access", lanes.first)
     return block
 
 
@@ -106,7 +110,9 @@ def validate(group: Warpgroup, site: Site, target: Target, size: int, align: int
     if isinstance(memory, Buffer):
         if (piece := memory.outside(starts, size, mode in (STORE, ATOMIC))) is not None:
             where = memory.explain_outside(int(starts[piece]), size)
-            group.fault("bounds", site, f"it accesses {size} bytes at {where}", lane(piece))
+            problem = f"it accesses {size} bytes at {where}"
+            remedy = "guard the access with a predicate, or check the argument"
+            group.fault("bounds", site, problem, remedy, lane(piece))
     else:
         outside = (starts < 0) | (starts + size > len(memory.data))
         if isinstance(memory, SharedMemory) and not outside.any():
@@ -118,11 +124,14 @@ def validate(group: Warpgroup, site: Site, target: Target, size: int, align: int
                 dynamic = group.cluster.launch.dynamic_shared
                 where = f"at {memory.place(int(starts[outside.argmax()]))}, outside its variables"
                 where += f" and the {dynamic} dynamic bytes of this launch"
-            group.fault("bounds", site, f"it accesses {size} bytes {where}", lane(outside.argmax()))
+            problem = f"it accesses {size} bytes {where}"
+            remedy = "check the offset, or give the launch more memory"
+            group.fault("bounds", site, problem, remedy, lane(outside.argmax()))
     excess = (starts + memory.address if isinstance(memory, Buffer) else starts) & (align - 1)
     if np.count_nonzero(excess):
         where = memory.place(int(starts[excess.argmax()]))
-        group.fault("alignment", site, f"{where} is not aligned to {align} bytes", lane(excess.argmax()))
+        problem = f"{where} is not aligned to {align} bytes"
+        group.fault("alignment", site, problem, "align the address, or use a narrower access", lane(excess.argmax()))
 
 
 def touch(target: Target, size: int, mode: int, access: Access, align: int = 0) -> Footprint | None:

@@ -109,7 +109,7 @@ class Launch:
         if "reqntid" in directives and self.block != (required := _triple(".reqntid", directives["reqntid"])):
             raise SimulationError(f"block is {self.block} but the kernel has .reqntid {required}; launch it with that")
         if self.threads > (limit := min(1024, math.prod(directives.get("maxntid") or [1024]))):
-            raise SimulationError(f"block {self.block} has {self.threads} threads; this kernel allows {limit}")
+            raise SimulationError(f"block {self.block} has {self.threads} threads; use at most {limit}")
         blocks = math.prod(self.grid)
         if blocks > _MAX_BLOCKS or blocks * self.threads > MAX_THREADS:
             raise SimulationError(

@@ -284,7 +284,7 @@ class Decoder:
 
         def checked(group: Warpgroup) -> None:
             if group.lanes.bits != group.lanes.whole_warps:
-                group.fault("invalid", site, "only part of the warp executes it; all 32 lanes must")
+                group.fault("invalid", site, "only part of the warp executes it", "all 32 lanes must")
             step(group)
 
         return checked

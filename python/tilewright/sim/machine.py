@@ -87,9 +87,7 @@ class Warpgroup(Extensible):
         # Where the lanes are: about to run a segment, waiting there for the rest of their warp, or suspended.
         self.ready: dict[int, int] = {0: self.live}
         self.gathering: dict[int, int] = {}
-        self.exchanged: dict[
-            Site, tuple[int, Array]
-        ] = {}  # lanes that have met others at another shuffle, and the values
+        self.exchanged: dict[Site, tuple[int, Array]] = {}  # lanes that met others at another shuffle, and the values
         self.suspended: list[tuple[Wait, int, int]] = []
         self.next_segment = 0
         self.falling_through = 0
@@ -119,10 +117,13 @@ class Warpgroup(Extensible):
         name = {1: f"warp {warp} lane {lane % WARP}", WARP: f"warp {warp}", WIDTH: f"warps {warp}-{warp + 3}"}[width]
         return f"{name} of block {self.block.index}"
 
-    def fault(self, kind: str, site: Site, problem: str, lane: int | None = None) -> NoReturn:
+    def hazard(self, kind: str, site: Site, problem: str, remedy: str, lane: int) -> None:
+        """Reports a hazard of one instruction."""
+        self.cluster.findings.hazard(kind, f"{site}, {self.who(lane)}: {problem}; {remedy}", site)
+
+    def fault(self, kind: str, site: Site, problem: str, remedy: str, lane: int | None = None) -> NoReturn:
         """Reports a hazard that no run can go on from."""
-        who = self.who(self.lanes.first if lane is None else lane)
-        self.cluster.findings.hazard(kind, f"{site}, {who}: {problem}", site)
+        self.hazard(kind, site, problem, remedy, self.lanes.first if lane is None else lane)
         raise Halt
 
 

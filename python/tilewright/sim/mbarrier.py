@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.sim.clocks import FENCED_SHARED, ORDER, SIGNAL, WRITE
 from tilewright.sim.footprints import Footprint
-from tilewright.sim.lanes import WIDTH, Array, Lanes
+from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes
 from tilewright.sim.machine import Block, Signal, Warpgroup
 from tilewright.sim.report import Halt, Site, refusal, two_sided
 
@@ -103,7 +103,9 @@ class MBarrier:
         if count < 0:
             self._arrivals[0] = None
         if abs(self.bytes_pending) > MAX_COUNT:
-            self._fault(site, f"it takes the byte count of {self} to {self.bytes_pending}; the limit is {MAX_COUNT}")
+            problem = f"it takes the byte count of {self} to {self.bytes_pending}; keep it within {MAX_COUNT}"
+            self.block.cluster.findings.hazard("invalid", f"{site}: {problem}", site)
+            raise Halt
         self._settle(site)
 
     def observe(self, group: Warpgroup, lanes: Lanes, site: Site, scope: str | None, by_parity: bool) -> None:
@@ -111,10 +113,10 @@ class MBarrier:
         if by_parity and self.phase >= 2 and not self._knows_of(group, lanes, 1):
             problem = (
                 f"the wait for phase {self.phase - 1} of {self} could pass early, since nothing tells these threads "
-                f"that phase {self.phase - 2} is over and a parity cannot tell the two before it apart; "
-                "wait for every phase in turn, or synchronise with a thread that has"
+                f"that phase {self.phase - 2} is over and a parity cannot tell the two before it apart"
             )
-            group.cluster.findings.hazard("race", f"{site}, {group.who(lanes.first)}: {problem}", site)
+            remedy = "wait for every phase in turn, or synchronise with a thread that has"
+            group.hazard("race", site, problem, remedy, lanes.first)
         self._waiters[group, lanes] = site, group.cluster.tick()
         clock = self._released
         if scope is None:
@@ -141,7 +143,7 @@ class MBarrier:
         if self.phase and not self._knows_of(group, lanes, 0):
             problem = (
                 f"this arrival at {self} is meant for phase {self.phase} but could count towards the one before, "
-                "since nothing tells the thread that it is over"
+                "since nothing tells the thread that it is over; wait for that phase first"
             )
             group.cluster.findings.warning("race", f"{site}, {group.who(lanes.first)}: {problem}", site)
 
@@ -171,7 +173,7 @@ class MBarrier:
                 continue
             message = two_sided(
                 f"{self} can run two phases ahead of a waiter, which would then hang or read the wrong stage",
-                f"{wait}, {group.who(late.first, 32)}, waits for phase {self.phase - 1}",
+                f"{wait}, {group.who(late.first, WARP)}, waits for phase {self.phase - 1}",
                 f"{site} completes phase {self.phase}",
                 "an arrival or barrier that leads from the waiter to the next phase",
             )
@@ -183,19 +185,13 @@ class MBarrier:
     def _report_loose_extensions(self) -> None:
         cluster = self.block.cluster
         for site, threads, _ in self._extensions:
-            who = cluster.groups[threads[0] // WIDTH].who(threads[0] % WIDTH)
-            problem = (
-                f"phase {self.phase} of {self} can end before this adds to its count, and then not await the copies"
-            )
+            group, lane = divmod(int(threads[0]), WIDTH)
+            problem = f"phase {self.phase} of {self} can end before this adds to its count, and not await the copies"
             remedy = "follow it with the thread's own arrival, or with a barrier and then another's"
-            cluster.findings.hazard("race", f"{site}, {who}: {problem}; {remedy}", site)
+            cluster.groups[group].hazard("race", site, problem, remedy, lane)
         self._extensions = []
 
     def _report_surplus(self, site: Site) -> None:
         remedy = "check the count in mbarrier.init, and wait for the phase to end before arriving for the next"
         message = f"{site}: it arrives at {self.state()}, which is too many arrivals for the phase; {remedy}"
         self.block.cluster.findings.hazard("race", message, site)
-
-    def _fault(self, site: Site, problem: str) -> None:
-        self.block.cluster.findings.hazard("invalid", f"{site}: {problem}", site)
-        raise Halt

@@ -33,7 +33,8 @@ def _copy(ins: Decoder) -> Step:
         for lanes, (value,) in group.lanes.by_value(read_option(group)):
             wanted = (0 if value else size) if ignores else value
             if wanted > size:
-                group.fault("invalid", site, f"its source size is {wanted}, more than the {size} copied", lanes.first)
+                problem = f"its source size is {wanted}, more than the {size} copied"
+                group.fault("invalid", site, problem, "clamp the source size to the size of the copy", lanes.first)
             for target in resolve(group, site, from_space, origin(group), lanes) if wanted else ():
                 touch(target, wanted, LOAD, Access(site, group, COPY, now), align=size)
                 rows[target.lanes.index, :wanted] = target.memory.read(target.starts, wanted)

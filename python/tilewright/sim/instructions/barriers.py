@@ -61,18 +61,17 @@ class _NamedBarriers:
     ) -> tuple[_Round, Lanes]:
         """Adds as many of the warps as the current round has room for."""
         if not 0 <= number < 16 or (threads is not None and (threads % WARP or not threads)):
-            problem = f"it names barrier {number} with {threads} threads; use 0 to 15 and a positive multiple of 32"
-            group.fault("invalid", site, problem, lanes.first)
+            problem = f"it names barrier {number} with {threads} threads"
+            group.fault("invalid", site, problem, "use 0 to 15 and a positive multiple of 32", lanes.first)
         if threads is not None and 0 <= threads - group.cluster.launch.threads < WARP:
             threads = None
         current = self.rounds.setdefault(number, _Round(group.block.groups, threads, site))
-        problem = ""
         if current.threads != threads:
             problem = f"barrier {number} is in use by {current.site}, {current.describe()}, with another thread count"
-        elif current.arrived.get(group, 0) & lanes.bits:
+            group.fault("race", site, problem, "use one count, or another barrier", lanes.first)
+        if current.arrived.get(group, 0) & lanes.bits:
             problem = f"it arrives at barrier {number} again before the round begun by {current.site} is over"
-        if problem:
-            group.fault("race", site, problem, lanes.first)
+            group.fault("race", site, problem, "wait for that round, or use another barrier", lanes.first)
         if threads is not None:
             room = (threads - current.threads_arrived()) // WARP
             lanes = lanes_of(sum(warp.bits for warp in list(lanes.warps())[:room]))
@@ -169,7 +168,8 @@ def _cluster_barrier(ins: Decoder) -> Step:
         cluster, knowledge, lanes = group.cluster, group.knowledge, group.lanes
         barrier: _ClusterBarrier = cluster.state(_ClusterBarrier)
         if any(bits & lanes.bits for _, bits in barrier.unawaited[group]):
-            group.fault("invalid", site, "it arrives again with no barrier.cluster.wait in between")
+            problem = "it arrives again with no barrier.cluster.wait in between"
+            group.fault("invalid", site, problem, "wait after each arrival")
         current = barrier.current = barrier.current or _Round(cluster.groups, None, site)
         current.add(
             group, lanes, (knowledge.release_relaxed if is_relaxed else knowledge.release)(lanes, cluster.tick())
@@ -190,7 +190,8 @@ def _cluster_barrier(ins: Decoder) -> Step:
         barrier: _ClusterBarrier = group.cluster.state(_ClusterBarrier)
         entries, here = barrier.unawaited[group], group.lanes.bits
         if here & ~sum(bits for _, bits in entries):
-            group.fault("deadlock", site, "it waits for the cluster barrier without having arrived at it")
+            problem = "it waits for the cluster barrier without having arrived at it"
+            group.fault("deadlock", site, problem, "put barrier.cluster.arrive before the wait")
         barrier.unawaited[group] = [(current, bits & ~here) for current, bits in entries if bits & ~here]
         for current, bits in entries:
             if bits & here:

@@ -45,7 +45,9 @@ def _copy(ins: Decoder) -> Step:
         for lane in group.lanes.singles():
             to_address, from_address, size, *rest = (int(column[lane.first]) for column in columns)
             if size % 16:
-                group.fault("alignment", site, f"its size is {size} bytes, not a multiple of 16", lane.first)
+                problem = f"its size is {size} bytes, not a multiple of 16"
+                remedy = "round the size, and copy the rest with plain accesses"
+                group.fault("alignment", site, problem, remedy, lane.first)
             if not size:
                 continue
             transfer, source = (
@@ -58,7 +60,8 @@ def _copy(ins: Decoder) -> Step:
             block, offset = place_of(group, site, to_space, to_address, lane)
             owner, barrier = place_of(group, site, to_space, rest[0], lane)
             if owner is not block:
-                group.fault("invalid", site, "its mbarrier is not in the block that receives the data", lane.first)
+                problem = "its mbarrier is not in the block that receives the data"
+                group.fault("invalid", site, problem, "map the mbarrier's address to that block too", lane.first)
             receivers = transfer.receivers(block, rest[1] if multicasts else None)
             deliveries = [(Region(each.shared, np.array([offset]), size), each, barrier) for each in receivers]
             transfer.to_shared(source, source.read, deliveries)

@@ -51,7 +51,8 @@ def _indexed_branch(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         for lanes, (choice,) in group.lanes.by_value(read(group)):
             if choice >= len(targets):
-                group.fault("bounds", site, f"it takes target {choice} of {len(targets)}", lanes.first)
+                problem = f"it takes target {choice} of {len(targets)}"
+                group.fault("bounds", site, problem, "clamp the index, or lengthen the list", lanes.first)
             group.jump(lanes.bits, targets[choice])
 
     return step
@@ -131,8 +132,8 @@ def _check_shared_memory_is_idle(block: Block, site: Site) -> None:
 def _trap(ins: Decoder) -> Step:
     ins.expect(0)
     ins.ends_segment, ins.falls_through = True, False
-    site = ins.site
-    return lambda group: group.fault("trap", site, "the kernel trapped: a check on that source line failed")
+    site, problem = ins.site, "the kernel trapped: a check on that source line failed"
+    return lambda group: group.fault("trap", site, problem, "see what it checks, and correct the arguments")
 
 
 class _RegisterPool:

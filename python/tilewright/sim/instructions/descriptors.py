@@ -34,7 +34,8 @@ class MatrixDescriptor:
             cause = f"{site.opcode}: the descriptor {bits:#018x} has a base offset or an absolute leading address"
             raise refusal(site.line, cause, "align the tile to its swizzle pattern and leave bits 49 to 52 clear")
         if is_tcgen05 and (bits >> 46 & 7 != 1 or mode not in _MODES):
-            group.fault("invalid", site, f"the descriptor {bits:#018x} needs 1 in bits 46-48 and a valid swizzle mode")
+            problem = f"the descriptor {bits:#018x} needs 1 in bits 46-48 and a valid swizzle mode"
+            group.fault("invalid", site, problem, "set those bits, and use a mode of 0, 1, 2, 4 or 6")
         start, leading, stride = ((bits >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
         return cls(start, leading, stride, *_MODES[mode])
 

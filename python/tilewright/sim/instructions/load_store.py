@@ -94,7 +94,8 @@ def _store_zeros(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         for lanes, (size,) in group.lanes.by_value(read_length(group)):
             if size % 8 or size > 1 << 24:
-                group.fault("alignment", site, f"its size is {size}, not a multiple of 8 up to 2**24", lanes.first)
+                problem = f"its size is {size}, not a multiple of 8 up to 2**24"
+                group.fault("alignment", site, problem, "round the size, or split the store", lanes.first)
             targets: list[Target] = resolve(group, site, space, address(group), lanes) if size else []
             for target in targets:
                 zeros = np.broadcast_to(np.uint8(0), (len(target.starts), size))

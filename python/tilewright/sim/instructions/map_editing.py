@@ -36,11 +36,12 @@ def read_map(group: Warpgroup, site: Site, lane: Lanes, address: int) -> bytes:
     _, memory, starts = _map_bytes(group, site, lane, None, address, LOAD)
     raw = memory.read(starts, MAP_BYTES).tobytes()
     if not isinstance(memory, Buffer):
-        group.fault("invalid", site, "its tensor map is not in parameter, constant or global memory", lane.first)
+        problem = "its tensor map is not in parameter, constant or global memory"
+        group.fault("invalid", site, problem, "put the map in one of those", lane.first)
     if memory.is_writable and group.block.state(_acquired).get(address) != raw:
         problem = f"the block has not acquired the tensor map at {memory.place(int(starts[0]))} since it was written"
         remedy = "put fence.proxy.tensormap::generic.acquire before the copy"
-        group.cluster.findings.hazard("proxy", f"{site}, {group.who(lane.first)}: {problem}; {remedy}", site)
+        group.hazard("proxy", site, problem, remedy, lane.first)
     return raw
 
 
@@ -100,7 +101,8 @@ def _replace_field(ins: Decoder) -> Step:
             rows = target.memory.read(target.starts, MAP_BYTES)
             field = rows.view(ENCODING)[name][0]
             if value > np.iinfo(field.dtype).max:
-                group.fault("invalid", site, f"{value} is not a valid {name}", lanes.first)
+                problem = f"{value} is not a valid {name}"
+                group.fault("invalid", site, problem, "pass a value that the field can hold", lanes.first)
             field[0 if not has_axis else (0, index)] = value
             commit(group, site, target.memory, target.starts, rows)
 

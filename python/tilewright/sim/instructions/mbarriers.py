@@ -21,7 +21,8 @@ _SPACES = ("shared", "shared::cta", "shared::cluster")
 def place_of(group: Warpgroup, site: Site, space: str | None, address: int, lanes: Lanes) -> tuple[Block, int]:
     memory, origin = locate(group, site, space, address, lanes)
     if not isinstance(memory, SharedMemory):
-        group.fault("bounds", site, f"the address {address:#x} is not in shared memory", lanes.first)
+        problem = f"the address {address:#x} is not in shared memory"
+        group.fault("bounds", site, problem, "pass the address of a .shared variable", lanes.first)
     return memory.block, address - origin
 
 
@@ -37,8 +38,8 @@ def use(group: Warpgroup, site: Site, lanes: Lanes, block: Block, offset: int) -
     _log(group, site, lanes, block, offset)
     barrier = block.mbarriers.get(offset)
     if barrier is None:
-        problem = f"no mbarrier.init of {block.shared.place(offset)} comes before it; initialise it, then synchronise"
-        group.fault("race", site, problem, lanes.first)
+        problem = f"no mbarrier.init of {block.shared.place(offset)} comes before it"
+        group.fault("race", site, problem, "initialise it, then synchronise", lanes.first)
     if barrier.overwriter:
         first, second = f"written by {barrier.overwriter}", f"used by {site}, {group.who(lanes.first)}"
         message = two_sided(
@@ -70,7 +71,7 @@ def _init(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         for lanes, block, offset, (expected,) in each(group):
             if not 1 <= expected <= MAX_COUNT:
-                group.fault("invalid", site, f"its count is {expected}; use 1 to {MAX_COUNT}", lanes.first)
+                group.fault("invalid", site, f"its count is {expected}", f"use 1 to {MAX_COUNT}", lanes.first)
             _log(group, site, lanes, block, offset, STORE)
             if (live := block.mbarriers.get(offset)) and not live.overwriter:
                 message = f"{site} initialises {live} again, after {live.site}; put an mbarrier.inval between them"
@@ -114,7 +115,7 @@ def _arrive(ins: Decoder) -> Step:
             barrier.make_room(site)
             phase, count = barrier.phase, lanes.count * (1 if expects_bytes else value)
             if not 1 <= count <= MAX_COUNT:
-                group.fault("invalid", site, f"its count is {count}; use 1 to {MAX_COUNT}", lanes.first)
+                group.fault("invalid", site, f"its count is {count}", f"use 1 to {MAX_COUNT}", lanes.first)
             states[lanes.index] = phase << 32 | barrier.pending & MAX_COUNT
             clock = (knowledge.release_relaxed if is_relaxed else knowledge.release)(lanes, group.cluster.tick())
             barrier.gather(clock, group.block, has_cluster_scope)
@@ -123,9 +124,8 @@ def _arrive(ins: Decoder) -> Step:
             barrier.expected -= count * drops
             barrier.arrive(site, count, (group, lanes))
             if must_not_complete and barrier.phase != phase:
-                group.fault(
-                    "invalid", site, f"it is marked .noComplete but completes a phase of {barrier}", lanes.first
-                )
+                problem = f"it is marked .noComplete but completes a phase of {barrier}"
+                group.fault("invalid", site, problem, "drop .noComplete, or leave an arrival for later", lanes.first)
         write(group, states)
 
     return step
@@ -177,7 +177,8 @@ def _wait(ins: Decoder) -> Step:
         passed = np.zeros(WIDTH, np.bool_)
         for lanes, block, offset, (value,) in each(group):
             if block is not group.block:
-                group.fault("invalid", site, "it waits on another block's mbarrier; only arrivals may be remote")
+                problem = "it waits on another block's mbarrier"
+                group.fault("invalid", site, problem, "wait on one of this block, as only arrivals may be remote")
             barrier = block.mbarriers.get(offset)
             if barrier and (barrier.phase & 1 != value & 1 if by_parity else barrier.phase > value >> 32):
                 use(group, site, lanes, block, offset)

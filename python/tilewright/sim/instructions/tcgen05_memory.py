@@ -38,14 +38,15 @@ def cell_runs(group: Warpgroup, site: Site, memory: TensorMemory, firsts: Array,
     if firsts.max() + count > TMEM_LANES or columns.max() >= TMEM_COLUMNS or not memory.is_allocated[columns].all():
         span = f"lanes {firsts.min()} to {firsts.max() + count - 1}, columns {columns.min()} to {columns.max()}"
         owned = ", ".join(f"{start} to {start + size - 1}" for start, (size, _) in memory.allocations.items()) or "none"
-        group.fault("bounds", site, f"it accesses {span} of tensor memory, but the allocated columns are {owned}")
+        problem = f"it accesses {span} of tensor memory, but the allocated columns are {owned}"
+        group.fault("bounds", site, problem, "allocate more columns, or check the address")
     runs: Array = 4 * (TMEM_LANES * columns[:, None] + firsts).ravel()
     return runs
 
 
 def _uniform(group: Warpgroup, site: Site, warp: Lanes, values: Array) -> int:
     if np.count_nonzero(warp.pick(values) != values[warp.first]):
-        group.fault("invalid", site, "the lanes of the warp pass different operands; all must agree", warp.first)
+        group.fault("invalid", site, "the lanes of the warp pass different operands", "all must agree", warp.first)
     return int(values[warp.first])
 
 
@@ -72,9 +73,12 @@ def _allocate(ins: Decoder) -> Step:
         memory, count = group.block.tensor, _uniform(group, site, warp, read_count(group))
         group.block.state(_watch_for_leaks)
         if count not in (32, 64, 128, 256, 512):
-            group.fault("invalid", site, f"it asks for {count} columns; use a power of two from 32 to 512", warp.first)
+            problem = f"it asks for {count} columns"
+            group.fault("invalid", site, problem, "use a power of two from 32 to 512", warp.first)
         if not memory.may_allocate:
-            group.fault("invalid", site, "the block has already given up its right to allocate", warp.first)
+            problem = "the block has already given up its right to allocate"
+            remedy = "move tcgen05.relinquish_alloc_permit after the last allocation"
+            group.fault("invalid", site, problem, remedy, warp.first)
         targets = resolve(group, site, space, address(group), lanes_of(1 << warp.first))
         # Other seeds allocate from the top, which shows up code that takes the address to be zero.
         candidates = range(0, TMEM_COLUMNS, count)[:: -1 if group.cluster.launch.seed else 1]
@@ -108,7 +112,9 @@ def _free(ins: Decoder) -> Step:
         for warp in group.lanes.warps():
             start, count = (_uniform(group, site, warp, read(group)) for read in readers)
             if memory.allocations.pop(start, (0, site))[0] != count or not count:
-                group.fault("invalid", site, f"{count} columns at {start:#x} are not a live allocation", warp.first)
+                problem = f"{count} columns at {start:#x} are not a live allocation"
+                remedy = "free once, with the address and count of the tcgen05.alloc"
+                group.fault("invalid", site, problem, remedy, warp.first)
             memory.is_allocated[start : start + count] = False
             access = Access(site, group, ORDER, group.cluster.tick(), is_collective=True)
             touch(Target(warp, memory, np.array([4 * TMEM_LANES * start])), 4 * TMEM_LANES * count, STORE, access, 4)
@@ -160,10 +166,8 @@ def _load_or_store(ins: Decoder) -> Step:
         for warp in group.lanes.warps():
             lane, column = split_address(_uniform(group, site, warp, address(group)))
             if not warp.first <= lane <= warp.first + WARP - height or lane % 16:
-                problem = (
-                    f"it addresses lane {lane}, but this warp may only use lanes {warp.first} to {warp.first + 31}"
-                )
-                group.fault("bounds", site, problem, warp.first)
+                problem = f"it addresses lane {lane}, but this warp has only lanes {warp.first} to {warp.first + 31}"
+                group.fault("bounds", site, problem, "put one of those in the address's upper half", warp.first)
             runs = cell_runs(group, site, memory, np.array([lane]), height, column + used_columns)
             access = Access(site, group, TMEM_LOAD if loads else TMEM_STORE, group.cluster.tick(), is_collective=True)
             touch(Target(warp, memory, runs), 4 * height, LOAD if loads else STORE, access, 4)

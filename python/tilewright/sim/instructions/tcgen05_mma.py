@@ -84,9 +84,8 @@ class _Shape:
         if a is None or b is None or output is None or (output == "f16" and "bf16" in (a, b)):
             return f"names types that .kind::{family} does not have"
         if m // blocks not in (64, 128) or (is_scaled and m < 128) or not 8 <= n <= 256 or n % step:
-            return (
-                f"has M = {m} and N = {n}; M must be {64 * blocks} or {128 * blocks}, and N a multiple of {step} to 256"
-            )
+            allowed = f"M must be {64 * blocks} or {128 * blocks}, and N a multiple of {step} to 256"
+            return f"has M = {m} and N = {n}, but {allowed}"
         if any(majors) and family.startswith("mxf4"):
             return "asks for an M- or N-major operand, which packed 4-bit types cannot be"
         scales = (bits >> 29 & 3, bits >> 4 & 3), "ue8m0" if bits >> 23 & 1 else "e4m3"
@@ -128,9 +127,9 @@ class _Issue:
         (lane, column), memory = split_address(address), block.tensor
         firsts, count = (lane + np.arange(0, 128, 32), 16) if rows == 64 else (np.array([lane]), 128)
         if lane not in ((0, 16) if rows == 64 else (0,)):
-            self.group.fault(
-                "alignment", self.site, f"a tile of {rows} rows cannot start at lane {lane}", self.lane.first
-            )
+            problem = f"a tile of {rows} rows cannot start at lane {lane}"
+            remedy = "start at lane 0, or with 64 rows at lane 16"
+            self.group.fault("alignment", self.site, problem, remedy, self.lane.first)
         runs = cell_runs(self.group, self.site, memory, firsts, count, np.arange(column, column + columns))
         access = Access(self.site, self.group, TMEM_MMA, self.time, pipeline=self.pipeline)
         if also_reads:
@@ -171,7 +170,9 @@ class _Multiply:
     def _issue(self, group: Warpgroup, lane: Lanes, d: int, a: int, b: int, bits: int, adds: int, *rest: int) -> None:
         shape = _Shape.decode(bits, self.family, self.block_count)
         if isinstance(shape, str):
-            group.fault("invalid", self.site, f"the instruction descriptor {bits:#010x} {shape}", lane.first)
+            problem = f"the instruction descriptor {bits:#010x} {shape}"
+            remedy = "encode it as the PTX ISA's table for this .kind says"
+            group.fault("invalid", self.site, problem, remedy, lane.first)
         if self.scale_count and shape.m // self.block_count != 128:
             raise refusal(self.site.line, "block scales with 64 rows in each block are not supported", "use M = 256")
         issue = _Issue(group, self.site, lane, self.block_count, (d, shape.m, shape.n, self.family))
@@ -192,7 +193,9 @@ class _Multiply:
         if not self.a_is_in_tmem:
             return issue.matrix(block, SharedOperand(issue.descriptor(a), rows, kind, shape.is_mn_major[0], is_packed))
         if shape.is_mn_major[0]:
-            issue.group.fault("invalid", self.site, "an A operand in tensor memory must be K-major", issue.lane.first)
+            problem = "an A operand in tensor memory must be K-major"
+            remedy = "clear bit 15 of the instruction descriptor"
+            issue.group.fault("invalid", self.site, problem, remedy, issue.lane.first)
         index = issue.cells(block, a, rows if self.block_count == 1 else 128, 8, LOAD)
 
         def values() -> Array:
@@ -206,7 +209,8 @@ class _Multiply:
     def _scales(self, issue: _Issue, block: Block, shape: _Shape, address: int, side: int) -> Callable[[], Array]:
         rows, first, count = shape.n if side else 128, shape.scale_bytes[side], self.scale_count
         if first % count:
-            issue.group.fault("invalid", self.site, f"scale byte {first} does not start a group of {count}")
+            problem = f"scale byte {first} does not start a group of {count}"
+            issue.group.fault("invalid", self.site, problem, "choose a byte whose number is a multiple of that")
         index = issue.cells(block, address, 128, -(-rows // 32), LOAD)
 
         def values() -> Array:

@@ -85,14 +85,15 @@ class _Box:
         group, site, lane = transfer.group, transfer.site, transfer.lane
         tensor = _decode(read_map(group, site, lane, map_address), site.line)
         if isinstance(tensor, str):
-            group.fault("invalid", site, f"its tensor map cannot be used: {tensor}", lane.first)
+            problem, _, remedy = f"its tensor map cannot be used: {tensor}".partition("; ")
+            group.fault("invalid", site, problem, remedy or "pass a valid map", lane.first)
         if len(tensor.shape) != (2 if by_rows else len(coordinates)) or (by_rows and tensor.box[1] != 1):
             problem = f"the tensor map's box {tuple(tensor.box[::-1])} does not suit this instruction's rank or mode"
-            group.fault("invalid", site, problem, lane.first)
+            group.fault("invalid", site, problem, "match the ranks, and a gather takes a box of one row", lane.first)
         self.tensor, size, first = tensor, DTYPES[tensor.kind].itemsize, coordinates[0] // tensor.per_element
         if first * size % 16:
             problem = f"its innermost coordinate is {first}, or {first * size} bytes, not a multiple of 16"
-            group.fault("alignment", site, problem, lane.first)
+            group.fault("alignment", site, problem, "start the box on a multiple, or use plain accesses", lane.first)
 
         offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
         for axis, stride in enumerate(tensor.strides, 1):
@@ -112,8 +113,8 @@ class _Box:
             starts, length, overruns = self.region.starts, self.region.size, high > tensor.shape[0]
             if overruns and isinstance(buffer, Buffer) and buffer.outside(starts, length, writes=True) is not None:
                 problem = f"the tensor's rows have {tensor.shape[0] * size} bytes, and a store overwrites what "
-                problem += "follows them up to a multiple of 16; pad the rows, or store the edge another way"
-                group.fault("bounds", site, problem, lane.first)
+                problem += "follows them up to a multiple of 16"
+                group.fault("bounds", site, problem, "pad the rows, or store the edge another way", lane.first)
 
     def in_shared(self, block: Block, offset: int) -> Region:
         (rows, row_bytes), tensor = self.shape, self.tensor
@@ -159,17 +160,21 @@ def _copy(ins: Decoder) -> Step:
             place_of(group, site, space, address, lane),
         )
         if offset % 128:
-            group.fault("alignment", site, f"{block.shared.place(offset)} is not aligned to 128 bytes", lane.first)
+            problem = f"{block.shared.place(offset)} is not aligned to 128 bytes"
+            group.fault("alignment", site, problem, "declare the tile with .align 128", lane.first)
         if not loads:
             if min(at) < 0:
-                group.fault("bounds", site, f"a store cannot start at the negative coordinates {at}", lane.first)
+                problem = f"a store cannot start at the negative coordinates {at}"
+                group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
             if operation and box.tensor.kind in FLOATS and operation not in FLOAT_OPERATIONS:
-                group.fault("invalid", site, f".{operation} does not apply to .{box.tensor.kind}", lane.first)
+                problem = f".{operation} does not apply to .{box.tensor.kind}"
+                group.fault("invalid", site, problem, "use .add, .min or .max", lane.first)
             transfer = Transfer(group, site, lane, (operation, box.tensor.kind) if operation else None)
             return transfer.to_global(box.in_shared(block, offset), box.clip, box.region)
         owner, barrier = place_of(group, site, "shared::cluster" if is_paired else space, signal, lane)
         if owner is not block and not (is_paired and (multicasts or owner.rank == block.rank ^ 1)):
-            group.fault("invalid", site, "its mbarrier is not in the block that receives the data", lane.first)
+            problem = "its mbarrier is not in the block that receives the data"
+            group.fault("invalid", site, problem, "map the mbarrier's address to that block too", lane.first)
         deliveries = []
         for each in transfer.receivers(block, mask if multicasts else None):
             signalled = peer(group, site, each.rank & ~1 | owner.rank & 1, lane) if is_paired else each

@@ -71,7 +71,8 @@ class Transfer:
         if mask is None:
             return [block]
         if not mask:
-            self.group.fault("invalid", self.site, "its multicast mask is empty", self.lane.first)
+            problem = "its multicast mask is empty"
+            self.group.fault("invalid", self.site, problem, "set a bit for each block that receives", self.lane.first)
         return [peer(self.group, self.site, rank, self.lane) for rank in range(16) if mask >> rank & 1]
 
     def to_shared(

@@ -31,7 +31,9 @@ def members_of(ins: Decoder, operand: Operand) -> Reader:
         if is_whole_warp and lanes.bits == lanes.whole_warps:
             return mask
         if (outsiders := lanes.mask & (mask & _LANE_BIT == 0)).any():
-            group.fault("invalid", site, "the lane is not in its own member mask", int(outsiders.argmax()))
+            problem = "the lane is not in its own member mask"
+            remedy = "add it to the mask, or skip the instruction in that lane"
+            group.fault("invalid", site, problem, remedy, int(outsiders.argmax()))
         present: Array = mask & ballot(lanes.mask)
         return present
 

@@ -128,7 +128,7 @@ def _collective(ins: Decoder, action: Callable[[Warpgroup, _Pipeline], None]) ->
 
     def step(group: Warpgroup) -> None:
         if group.lanes.bits != ALL:
-            group.fault("invalid", site, f"{group.lanes.count} threads execute it; a whole warpgroup of 128 must")
+            group.fault("invalid", site, f"{group.lanes.count} threads execute it", "a whole warpgroup of 128 must")
         group.last_wgmma_time = group.cluster.tick()
         action(group, group.state(_Pipeline))
 
@@ -174,7 +174,7 @@ def _uniform(group: Warpgroup, site: Site, read: Reader, what: str) -> int:
     if np.count_nonzero(values != values[0]):
         lane = int((values != values[0]).argmax())
         problem = f"its {what} is {int(values[lane]):#x}, but {int(values[0]):#x} in the warpgroup's first thread"
-        group.fault("invalid", site, f"{problem}; all 128 must agree", lane)
+        group.fault("invalid", site, problem, "all 128 must agree", lane)
     return int(values[0])
 
 
