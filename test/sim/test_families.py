@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from sim_families import CASES, RECORD, digest
+from families.case import digest
+from sim_families import CASES, RECORD
 
 from tilewright import sim
 

@@ -1,10 +1,10 @@
-"""Blackwell's matrix instructions against NumPy. Descriptors and layouts are those that Triton uses for each shape."""
+"""Blackwell's matrix instructions and copies against NumPy. Descriptors and layouts are those that Triton uses."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 from sim_kernels import registers, run, wait
-from sim_snippets import AFTER, BEFORE, MEET, PROXY, init
+from sim_snippets import AFTER, BEFORE, MEET, ON_BARRIER, PROXY, init, write_map
 
 from tilewright.sim import TensorMap
 
@@ -132,3 +132,14 @@ def test_gather4_takes_rows_in_order_and_fills_those_outside():
         ld.shared.v4.b32 {registers(0, 4)}, [%mine]; st.global.v4.b32 [%my_out], {registers(0, 4)};"""
     assert not run(body, target="sm_100a", out=out, tensor_map=TensorMap(from_rows, (1, 16)), block=16).hazards
     np.testing.assert_array_equal(out, from_rows[[7, 0, 19, 0], 8:24] * [[1], [0], [1], [0]])
+
+
+def test_padded_four_bit_elements_take_half_of_each_16_bytes():
+    source, out = np.arange(64, dtype=np.uint8), np.zeros((128, 16), np.uint8)
+    body = f"""{init(1)} {write_map("[%out]")} tensormap.replace.tile.elemtype.global.b1024.b32 [%out], 14;
+        fence.proxy.tensormap::generic.release.gpu; fence.proxy.tensormap::generic.acquire.gpu [%out], 128;
+        mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 32;
+        cp.async.bulk.tensor.1d.shared::cta.global.{ON_BARRIER} [%tile], [%out, {{32}}], [%bar]; {wait(0)}
+        ld.shared.b64 %d0, [%tile+16]; ld.shared.b64 %d1, [%tile+32]; st.global.v2.b64 [%out+128], {{%d0, %d1}};"""
+    assert not run(body, target="sm_100a", source=source, out=out, block=1).hazards
+    assert out[8].tolist() == [*range(24, 32), *[0] * 8]

@@ -29,7 +29,7 @@ class Target(NamedTuple):
 def resolve(group: Warpgroup, site: Site, space: str | None, addresses: Array, lanes: Lanes) -> list[Target]:
     """Splits lanes by the memory they point into. `space` is None for generic addresses."""
     if space in ("param", "const"):
-        addresses, space = addresses + group.cluster.launch.windows[space], "global"
+        addresses, space = addresses + group.cluster.launch.global_offset(space), "global"
     mine = lanes.pick(addresses)
     shift = BUFFER_BITS if space == "global" else RANK_SHIFT
     first = int(mine[0])
@@ -87,6 +87,15 @@ def peer(group: Warpgroup, site: Site, rank: int, lanes: Lanes) -> Block:
         problem = f"block {block.index} may not have started"
         group.hazard("race", site, problem, "put a cluster barrier before the first remote access", lanes.first)
     return block
+
+
+def receivers(group: Warpgroup, site: Site, lane: Lanes, block: Block, mask: int | None) -> list[Block]:
+    """The blocks that a multicast `mask` names, or with no mask `block`."""
+    if mask is None:
+        return [block]
+    if not mask:
+        group.fault("invalid", site, "its multicast mask is empty", "set a bit for each receiving block", lane.first)
+    return [peer(group, site, rank, lane) for rank in range(mask.bit_length()) if mask >> rank & 1]
 
 
 def report_early_exit(block: Block, site: Site, access: str) -> None:

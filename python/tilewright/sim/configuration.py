@@ -40,7 +40,7 @@ class Launch:
         self.threads = math.prod(self.block)
         self.groups_per_block = -(-self.threads // WIDTH)
         self.blocks_per_cluster = math.prod(self.cluster)
-        self.cluster_counts = tuple(g // c for g, c in zip(self.grid, self.cluster, strict=True))
+        self.cluster_counts: tuple[int, ...] = tuple(g // c for g, c in zip(self.grid, self.cluster, strict=True))
         self.dynamic_shared: int = _integer("shared", shared)
         self._check_size()
         self.shared_extents: Array = program.layout.shared_extents(self.dynamic_shared)
@@ -56,6 +56,10 @@ class Launch:
         inner = np.unravel_index(rank, self.cluster, order="F")
         x, y, z = (int(o * size + i) for o, size, i in zip(outer, self.cluster, inner, strict=True))
         return x, y, z
+
+    def global_offset(self, space: str | None) -> int:
+        """What turns an address in `space` into a global one. Parameters and constants lie in global memory."""
+        return self.windows[space] if space in ("param", "const") else 0
 
     def bind(self, args: Sequence[Any], names: Sequence[str] | None = None) -> None:
         """Maps the arrays into global memory and fills the parameter space."""
@@ -117,7 +121,7 @@ class Launch:
                 f"{_MAX_BLOCKS} blocks and {MAX_THREADS} threads; shrink the problem: a few tiles show the same hazards"
             )
         static = program.layout.sizes["shared"] - RESERVED_SHARED
-        limit = _SHARED_LIMITS.get(int(program.target[3:].rstrip("af")), _LARGEST_SHARED)
+        limit = _SHARED_LIMITS.get(program.sm, _LARGEST_SHARED)
         if not 0 <= self.dynamic_shared <= limit - static:
             raise SimulationError(
                 f"shared is {self.dynamic_shared} bytes beside {static} static ones, but a block on {program.target} "

@@ -11,17 +11,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tilewright.sim.lanes import WARP, WARP_BITS, WIDTH, Array, lanes_of
+from tilewright.sim.accessors import Reader, Writer, address_reader, constant_reader, register_reader, register_writer
+from tilewright.sim.lanes import WARP, WARP_BITS, Array, lanes_of
 from tilewright.sim.layout import Symbol
 from tilewright.sim.machine import Step, Warpgroup
 from tilewright.sim.names import Frame, Register
 from tilewright.sim.report import SimulationError, Site, refusal
-from tilewright.sim.scalars import DTYPES, FLOATS, UNSIGNED, literal_bytes
+from tilewright.sim.scalars import BITS, DTYPES, FLOATS, INTEGERS, UNSIGNED, literal_bytes
 from tilewright.sim.special_registers import special_register
 from tilewright.sim.syntax import Address, FloatBits, Instruction, Name, Operand, Pair, Vector
 
-Reader: TypeAlias = Callable[[Warpgroup], Array]
-Writer: TypeAlias = Callable[[Warpgroup, Array], None]
 Gate: TypeAlias = Callable[[Warpgroup, int], int]  # of the lanes that have arrived, those that may go on
 Handler: TypeAlias = Callable[["Decoder"], Step]
 
@@ -128,10 +127,15 @@ class Decoder:
             pass
         return int(has_policy)
 
+    def vector_type(self) -> tuple[str, int]:
+        """The element type, and how many elements `.v2`, `.v4` or `.v8` asks for."""
+        return self.need(*BITS, "b128", *INTEGERS, *FLOATS), int((self.take("v2", "v4", "v8") or "v1")[1])
+
     def need_target(self, lowest: int, highest: int = 999) -> None:
-        target = self.frame.names.module.target
-        if not lowest <= int(target[3:].rstrip("af")) <= highest:
-            raise self.error(f"{target} does not have this instruction", f"it needs a target such as sm_{lowest}a")
+        module = self.frame.names.module
+        if not lowest <= module.sm <= highest:
+            cause = f"{module.target} does not have this instruction"
+            raise self.error(cause, f"it needs a target such as sm_{lowest}a")
 
     # Operands
 
@@ -174,7 +178,7 @@ class Decoder:
             operand = operand.items[0]
         if isinstance(operand, _LITERALS):
             try:
-                return _constant(literal_bytes(operand, type_name), type_name)
+                return constant_reader(literal_bytes(operand, type_name), type_name)
             except (ValueError, OverflowError) as error:
                 raise self.error(str(error)) from None
         if not isinstance(operand, Name) or (operand.negated and type_name != "pred"):
@@ -183,11 +187,11 @@ class Decoder:
         if isinstance(found, Register):
             self._check_size(operand, found, type_name, may_truncate)
             self.site.reads.append(found.slot)
-            return _register_reader(found.slot, found.size, type_name, operand.negated)
+            return register_reader(found.slot, found.size, type_name, operand.negated)
         if type_name == "b128":
             raise self._undeclared(operand)
         if isinstance(found, Symbol):
-            address = _symbol_address(found, operand.offset)
+            address = address_reader(found, operand.offset)
             return lambda group: address(group).astype(UNSIGNED[dtype.itemsize]).view(dtype)
         if special := special_register(operand.text):
             self.frame.names.layout.uses_reserved_shared |= operand.text.startswith("%reserved_smem")
@@ -202,7 +206,12 @@ class Decoder:
         register = self.register(operand)
         self._check_size(operand, register, type_name, may_extend)
         self.site.writes.append(register.slot)
-        return _register_writer(register.slot, register.size, type_name)
+        return register_writer(register.slot, register.size, type_name)
+
+    def read_registers(self, operand: Operand, type_name: str, count: int) -> Reader:
+        """Reads `count` registers as one array, with a row for each."""
+        readers = [self.read(item, type_name) for item in self.items(operand, count)]
+        return lambda group: np.array([read(group) for read in readers])
 
     def read_bytes(self, operand: Operand, type_name: str, count: int) -> Reader:
         """Reads `count` registers as one row of bytes per lane."""
@@ -230,7 +239,7 @@ class Decoder:
         if isinstance(found, Symbol):
             if space and not space.startswith(found.variable.space):
                 raise self.error(f"{operand.base.text} is in the .{found.variable.space} space, not .{space}")
-            return _symbol_address(found, operand.offset), space if space == "shared::cluster" else found.space
+            return address_reader(found, operand.offset), space if space == "shared::cluster" else found.space
         size, offset = self.register(operand.base).size, np.uint64(operand.offset % (1 << 64)).astype(np.int64)
         base = self.read(operand.base, "s64" if size == 8 else "u32")
         if size == 8 and space in (None, "global"):
@@ -300,52 +309,3 @@ class Decoder:
         if not fits or register.is_predicate != (type_name == "pred"):
             assert isinstance(operand, Name)
             raise self.error(f"{operand.text} is a .{register.type} register, which cannot be used as .{type_name}")
-
-
-@lru_cache(maxsize=1 << 14)
-def _constant(raw: bytes, type_name: str) -> Reader:
-    value = np.frombuffer(raw * WIDTH, DTYPES[type_name])
-    return lambda group: value
-
-
-@lru_cache(maxsize=1 << 16)
-def _register_reader(slot: int, size: int, type_name: str, negated: bool) -> Reader:
-    dtype = DTYPES[type_name]
-    if negated:
-        return lambda group: ~group.registers[slot]
-    if size != dtype.itemsize:
-        wide, narrow = UNSIGNED[size], UNSIGNED[dtype.itemsize]
-        return lambda group: group.registers[slot].view(wide).astype(narrow).view(dtype)
-
-    def read(group: Warpgroup) -> Array:
-        value = group.registers[slot]
-        return value if value.dtype is dtype else value.view(dtype)
-
-    return read
-
-
-@lru_cache(maxsize=1 << 16)
-def _register_writer(slot: int, size: int, type_name: str) -> Writer:
-    dtype = DTYPES[type_name]
-    extend_from, wide = dtype if dtype.kind == "i" else UNSIGNED[dtype.itemsize], UNSIGNED[size]
-
-    def write(group: Warpgroup, value: Array) -> None:
-        group.registers[slot] = value
-
-    def extend(group: Warpgroup, value: Array) -> None:
-        group.registers[slot] = value.view(extend_from).astype(wide)
-
-    return write if size == dtype.itemsize else extend
-
-
-def _symbol_address(symbol: Symbol, offset: int) -> Reader:
-    key = (symbol, offset)
-
-    def read(group: Warpgroup) -> Array:
-        if key not in group.constants:
-            base = {"shared": group.block.window, "global": group.cluster.launch.windows["global"]}.get(symbol.space, 0)
-            address = (base + symbol.offset + offset) % (1 << 64)
-            group.constants[key] = np.full(WIDTH, address, np.uint64).view(np.int64)
-        return group.constants[key]
-
-    return read

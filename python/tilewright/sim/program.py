@@ -10,7 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from tilewright.sim import instructions  # noqa: F401 (importing it registers the handlers)
-from tilewright.sim.decoder import Decoder, Gate, Reader
+from tilewright.sim.accessors import Reader
+from tilewright.sim.decoder import Decoder, Gate
 from tilewright.sim.lanes import WIDTH, lanes_where
 from tilewright.sim.layout import Symbol
 from tilewright.sim.machine import Step, Warpgroup
@@ -45,7 +46,7 @@ class Program:
     """One kernel, ready to run under any launch."""
 
     def __init__(self, module: Module, kernel: Function) -> None:
-        self.kernel, self.target = kernel, module.target
+        self.kernel, self.target, self.sm = kernel, module.target, module.sm
         names = Names(module)
         self.layout = names.layout
         self.parameters = [self.layout.place(variable, variable.space) for variable in kernel.parameters]

@@ -10,9 +10,8 @@ class SimulationError(ValueError):
 
 
 def refusal(line: int, cause: str, remedy: str) -> SimulationError:
-    cause = (
-        cause if len(cause) <= _LONGEST_CAUSE else f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
-    )
+    if len(cause) > _LONGEST_CAUSE:
+        cause = f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
     return SimulationError(f"PTX line {line}: {cause}; {remedy}")
 
 

@@ -26,17 +26,13 @@ def _cluster_index(group: Warpgroup) -> tuple[int, ...]:
     return tuple(index // size for index, size in zip(group.block.index, group.cluster.launch.cluster, strict=True))
 
 
-def _cluster_counts(group: Warpgroup) -> tuple[int, ...]:
-    return group.cluster.launch.cluster_counts
-
-
 _VECTORS: dict[str, Callable[[Warpgroup], tuple[Array | np.intp | int, ...]]] = {
     "tid": _thread_index,
     "ntid": lambda g: g.cluster.launch.block,
     "ctaid": lambda g: g.block.index,
     "nctaid": lambda g: g.cluster.launch.grid,
     "clusterid": _cluster_index,
-    "nclusterid": _cluster_counts,
+    "nclusterid": lambda g: g.cluster.launch.cluster_counts,
     "cluster_ctaid": lambda g: np.unravel_index(g.block.rank, g.cluster.launch.cluster, order="F"),
     "cluster_nctaid": lambda g: g.cluster.launch.cluster,
 }

@@ -115,6 +115,11 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
 
+    @property
+    def sm(self) -> int:
+        """90 for sm_90a."""
+        return int(self.target.removeprefix("sm_").rstrip("af"))
+
     def describe(self, source: SourceLine | None) -> str | None:
         places = []
         while source is not None:

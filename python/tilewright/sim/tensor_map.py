@@ -85,7 +85,7 @@ class TensorMap:
             return f"the box is {self.box}; use 1 to 5 axes, and give the box as many as the array"
         if array.shape[-1] > 1 and array.strides[-1] != array.itemsize:
             return "its last axis is not contiguous; transpose or copy it"
-        if (self.fill_nan and "float" not in array.dtype.name) or (self.fill_nan and array.itemsize == 1):
+        if self.fill_nan and ("float" not in array.dtype.name or array.itemsize == 1):
             return f"{array.dtype} cannot be filled with NaN; leave fill_nan out"
         shape, box = array.shape, self.box
         return limit_broken(host_address(array), array.itemsize, shape, self.byte_strides, box, steps, self.swizzle)

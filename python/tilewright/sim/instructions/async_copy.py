@@ -6,7 +6,7 @@ from tilewright.sim.addressing import Target, check_lanes_agree, resolve, touch
 from tilewright.sim.clocks import COPY
 from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.footprints import LOAD, STORE, Access
-from tilewright.sim.instructions.commit_groups import CommitGroups, Deferred
+from tilewright.sim.instructions.commit_groups import CommitGroups, Deferred, groups_left
 from tilewright.sim.instructions.mbarriers import place_of, use
 from tilewright.sim.lanes import WIDTH, Array, Lanes
 from tilewright.sim.machine import Signal, Step, Warpgroup
@@ -63,7 +63,8 @@ def _commit(ins: Decoder) -> Step:
 @instruction("cp.async.wait_group", "cp.async.wait_all")
 def _wait(ins: Decoder) -> Step:
     waits_for_all = ins.name.endswith("all")
-    newest = len(ins.expect(0)) if waits_for_all else ins.literal(ins.expect(1)[0], range(1 << 16))
+    ins.expect(0 if waits_for_all else 1)
+    newest = 0 if waits_for_all else groups_left(ins)
 
     def step(group: Warpgroup) -> None:
         copies: _Copies = group.state(_Copies)

@@ -10,9 +10,8 @@ from tilewright.sim.decoder import SPACES, Decoder, instruction
 from tilewright.sim.footprints import ATOMIC, Access
 from tilewright.sim.formats import F32, format_of
 from tilewright.sim.instructions.compare import choose
-from tilewright.sim.instructions.flags import Semantics
 from tilewright.sim.instructions.floating import extreme
-from tilewright.sim.instructions.load_store import vector_type
+from tilewright.sim.instructions.semantics import Semantics
 from tilewright.sim.lanes import WIDTH, Array
 from tilewright.sim.machine import Step, Warpgroup
 from tilewright.sim.scalars import DTYPES, FLOATS
@@ -29,8 +28,8 @@ _INTEGER_OPERATIONS: dict[str, Callable[..., Array]] = {
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: choose(new, old, old == expected),
 }
-OPERATIONS = tuple(_INTEGER_OPERATIONS)
-FLOAT_OPERATIONS = ("add", "min", "max")
+REDUCTIONS = tuple(name for name in _INTEGER_OPERATIONS if name not in ("exch", "cas"))
+FLOAT_REDUCTIONS = ("add", "min", "max")
 
 
 def apply(operation: str, kind: str, flushes: bool, old: Array, *operands: Array) -> Array:
@@ -50,8 +49,8 @@ def apply(operation: str, kind: str, flushes: bool, old: Array, *operands: Array
 
 @instruction("atom", "red")
 def _atomic(ins: Decoder) -> Step:
-    semantics, (kind, count), site = Semantics(ins, "relaxed"), vector_type(ins), ins.site
-    operation, returns = ins.need(*(FLOAT_OPERATIONS if kind in FLOATS else OPERATIONS)), ins.name == "atom"
+    semantics, (kind, count), site = Semantics(ins, "relaxed"), ins.vector_type(), ins.site
+    operation, returns = ins.need(*(FLOAT_REDUCTIONS if kind in FLOATS else _INTEGER_OPERATIONS)), ins.name == "atom"
     if kind == "b128" and operation not in ("exch", "cas"):
         raise ins.error("only .exch and .cas take .b128")
     ins.flag("noftz")

@@ -2,39 +2,34 @@
 
 import numpy as np
 
-from tilewright.sim.addressing import locate
+from tilewright.sim.addressing import locate, receivers
 from tilewright.sim.decoder import Decoder, instruction
-from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
-from tilewright.sim.instructions.load_store import vector_type
+from tilewright.sim.instructions.atomics import FLOAT_REDUCTIONS, REDUCTIONS
+from tilewright.sim.instructions.commit_groups import groups_left
 from tilewright.sim.instructions.mbarriers import place_of
-from tilewright.sim.instructions.transfers import BulkGroups, Region, Transfer
+from tilewright.sim.instructions.transfers import BULK_SPACES, ON_MBARRIER, BulkGroups, Region, Transfer
 from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine import Step, Warpgroup
-from tilewright.sim.scalars import BITS, FLOATS, INTEGERS
-
-SPACES = ("global", "shared::cta", "shared::cluster")
-ON_MBARRIER = "mbarrier::complete_tx::bytes"
+from tilewright.sim.scalars import FLOATS
 
 
 @instruction("cp.async.bulk", "cp.reduce.async.bulk")
 def _copy(ins: Decoder) -> Step:
     ins.need_target(90)
-    to_name, from_name, site = ins.need(*SPACES), ins.need(*SPACES), ins.site
+    to_name, from_name, site = ins.need(*BULK_SPACES), ins.need(*BULK_SPACES), ins.site
     signals = to_name != "global"
     ins.need(ON_MBARRIER if signals else "bulk_group")
     multicasts, reduction = ins.flag("multicast::cluster"), None
     if "reduce" in ins.name:
         ins.flag("noftz")
-        kind = ins.need(*BITS[2:], *INTEGERS[2:4], *INTEGERS[6:], *FLOATS)
-        reduction = ins.need(*(FLOAT_OPERATIONS if kind in FLOATS else OPERATIONS[:-2])), kind
+        kind = ins.need("b32", "b64", "u32", "u64", "s32", "s64", *FLOATS)
+        reduction = ins.need(*(FLOAT_REDUCTIONS if kind in FLOATS else REDUCTIONS)), kind
     operands = ins.expect(3 + signals + multicasts + ins.skip_cache_hints())
     (to, to_space), (origin, from_space) = ins.address(operands[0], to_name), ins.address(operands[1], from_name)
     readers = [to, origin, ins.read(operands[2], "u32")]
     if signals:
-        readers += [
-            ins.address(operands[3], to_name)[0],
-            *[ins.read(mask, "u16") for mask in operands[4 : 4 + multicasts]],
-        ]
+        readers.append(ins.address(operands[3], to_name)[0])
+        readers += [ins.read(mask, "u16") for mask in operands[4 : 4 + multicasts]]
 
     def region(group: Warpgroup, lane: Lanes, space: str | None, address: int, size: int) -> Region:
         memory, start = locate(group, site, space, address, lane)
@@ -50,10 +45,8 @@ def _copy(ins: Decoder) -> Step:
                 group.fault("alignment", site, problem, remedy, lane.first)
             if not size:
                 continue
-            transfer, source = (
-                Transfer(group, site, lane, reduction),
-                region(group, lane, from_space, from_address, size),
-            )
+            transfer = Transfer(group, site, lane, reduction)
+            source = region(group, lane, from_space, from_address, size)
             if not signals:
                 transfer.to_global(source, lambda rows: rows, region(group, lane, to_space, to_address, size))
                 continue
@@ -62,8 +55,8 @@ def _copy(ins: Decoder) -> Step:
             if owner is not block:
                 problem = "its mbarrier is not in the block that receives the data"
                 group.fault("invalid", site, problem, "map the mbarrier's address to that block too", lane.first)
-            receivers = transfer.receivers(block, rest[1] if multicasts else None)
-            deliveries = [(Region(each.shared, np.array([offset]), size), each, barrier) for each in receivers]
+            blocks = receivers(group, site, lane, block, rest[1] if multicasts else None)
+            deliveries = [(Region(each.shared, np.array([offset]), size), each, barrier) for each in blocks]
             transfer.to_shared(source, source.read, deliveries)
 
     return step
@@ -75,10 +68,9 @@ def _store_remotely(ins: Decoder) -> Step:
     ins.need(ON_MBARRIER)
     ins.take("weak", "relaxed")
     ins.flag("cluster")
-    (kind, count), name, site = vector_type(ins), ins.take("shared::cluster"), ins.site
-    reduction = (
-        (ins.need(*OPERATIONS[:-2]), kind) if ins.name == "red.async" and kind not in (*FLOATS, "b128") else None
-    )
+    (kind, count), name, site = ins.vector_type(), ins.take("shared::cluster"), ins.site
+    reduces = ins.name == "red.async" and kind not in (*FLOATS, "b128")
+    reduction = (ins.need(*REDUCTIONS), kind) if reduces else None
     destination, value, mbarrier = ins.expect(3)
     (to, space), (signalled, _) = ins.address(destination, name), ins.address(mbarrier, name)
     read = ins.read_bytes(value, kind, count)
@@ -102,7 +94,7 @@ def _commit(ins: Decoder) -> Step:
 
 @instruction("cp.async.bulk.wait_group")
 def _wait(ins: Decoder) -> Step:
-    only_reads, newest = ins.flag("read"), ins.literal(ins.expect(1)[0], range(1 << 16))
+    only_reads, newest = ins.flag("read"), groups_left(ins)
     return lambda group: group.state(BulkGroups).wait(newest, only_reads)
 
 

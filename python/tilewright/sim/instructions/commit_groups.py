@@ -4,8 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.sim.decoder import Decoder
 from tilewright.sim.lanes import Lanes, lanes_of
 from tilewright.sim.machine import Warpgroup
+
+
+def groups_left(ins: Decoder) -> int:
+    """The operand of a `wait_group`: how many of the newest groups may stay in flight."""
+    return ins.literal(ins.expect(1)[0], range(1 << 16))
 
 
 class CommitGroups:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.decoder import SINK, Decoder, Reader, instruction
+from tilewright.sim.accessors import Reader
+from tilewright.sim.decoder import SINK, Decoder, instruction
 from tilewright.sim.formats import format_of
 from tilewright.sim.lanes import Array
 from tilewright.sim.machine import Step, Warpgroup

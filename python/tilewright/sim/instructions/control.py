@@ -1,18 +1,16 @@
-"""Branches, calls, exits, traps, and the hints that have no effect on a single grid's results."""
+"""Branches, calls, exits and traps."""
 
 import numpy as np
 
 from tilewright.sim import clocks
 from tilewright.sim.addressing import report_early_exit
-from tilewright.sim.decoder import SPACES, Decoder, instruction
+from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.instructions.printing import fail_assertion, print_formatted
-from tilewright.sim.lanes import WARP, Lanes, lanes_where
-from tilewright.sim.machine import Block, Step, Wait, Warpgroup
+from tilewright.sim.lanes import lanes_where
+from tilewright.sim.machine import Block, Step, Warpgroup
 from tilewright.sim.ordering import awaited_by, describe, is_covered
 from tilewright.sim.report import Site, two_sided
 from tilewright.sim.syntax import Name, Operand, Vector
-
-_REGISTER_FILE = 65536
 
 
 def _jump(ins: Decoder, position: int) -> Step:
@@ -134,62 +132,3 @@ def _trap(ins: Decoder) -> Step:
     ins.ends_segment, ins.falls_through = True, False
     site, problem = ins.site, "the kernel trapped: a check on that source line failed"
     return lambda group: group.fault("trap", site, problem, "see what it checks, and correct the arguments")
-
-
-class _RegisterPool:
-    def __init__(self, block: Block) -> None:
-        launch = block.cluster.launch
-        directives = launch.program.kernel.directives
-        threads = 128 * launch.groups_per_block * max([1, *directives.get("minnctapersm", ())])
-        at_launch = min([256, _REGISTER_FILE // threads // 8 * 8, *directives.get("maxnreg", ())])
-        self.held = [at_launch] * (4 * launch.groups_per_block)  # by warp
-        self.total = sum(self.held)
-
-
-@instruction("setmaxnreg")
-def _set_register_count(ins: Decoder) -> Step:
-    ins.need_target(90)
-    grows, site = ins.need("inc", "dec") == "inc", ins.site
-    ins.need("u32")
-    count = ins.literal(ins.expect(1)[0], range(24, 257, 8))
-
-    def resize(group: Warpgroup, warp: Lanes) -> None:
-        pool: _RegisterPool = group.block.state(_RegisterPool)
-        number = 4 * group.number + warp.first // WARP
-
-        def take() -> bool:
-            if grows and sum(pool.held) - pool.held[number] + count > pool.total:
-                return False
-            pool.held[number] = count
-            return True
-
-        def describe_wait() -> str:
-            return f"{count} registers a thread, but the block's warps hold {pool.held} of their {pool.total}"
-
-        if not take():
-            group.suspend(warp, Wait(site, take, lambda group: None, describe_wait))
-
-    def step(group: Warpgroup) -> None:
-        for warp in group.lanes.warps():
-            resize(group, warp)
-
-    ins.ends_segment = True
-    return ins.aligned(step)
-
-
-@instruction("nanosleep", "griddepcontrol", "prefetch", "prefetchu", "pmevent", "applypriority", "discard")
-def _hint(ins: Decoder) -> Step:
-    """Earlier grids have always ended, and nothing is cached."""
-    ins.skip_cache_hints()
-    while ins.take("u32", "wait", "launch_dependents", "tensormap", "L1", "L2", "mask", *SPACES):
-        pass
-    return lambda group: None
-
-
-@instruction("createpolicy")
-def _create_cache_policy(ins: Decoder) -> Step:
-    ins.skip_cache_hints()
-    while ins.take("fractional", "range", "cvt", "global", "L2", "b64"):
-        pass
-    write, zero = ins.write(ins.expect(1, 2, 4)[0], "b64"), ins.read(0, "b64")
-    return lambda group: write(group, zero(group))

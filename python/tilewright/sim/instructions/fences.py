@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.sim import clocks
 from tilewright.sim.clocks import COPY, READ
 from tilewright.sim.decoder import SCOPES, Decoder, instruction
-from tilewright.sim.instructions.flags import acquire_at_fence, release_at_fence
+from tilewright.sim.instructions.semantics import acquire_at_fence, release_at_fence
 from tilewright.sim.lanes import Array
 from tilewright.sim.machine import Step, Warpgroup
 

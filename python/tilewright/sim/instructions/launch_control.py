@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tilewright.sim.addressing import receivers
 from tilewright.sim.decoder import Decoder, instruction
-from tilewright.sim.instructions.bulk_copy import ON_MBARRIER
 from tilewright.sim.instructions.mbarriers import place_of
-from tilewright.sim.instructions.transfers import Region, Transfer
+from tilewright.sim.instructions.transfers import ON_MBARRIER, Region, Transfer
 from tilewright.sim.lanes import Array
 from tilewright.sim.machine import Step, Warpgroup
 
@@ -28,10 +28,9 @@ def _try_cancel(ins: Decoder) -> Step:
             )
             number = cluster.cancel_another()
             answer = np.array([0] * 4 if number is None else [*cluster.launch.block_index(number, 0), 1], np.uint32)
-            transfer = Transfer(group, site, lane)
-            blocks = transfer.receivers(group.block, (1 << len(cluster.blocks)) - 1 if multicasts else None)
+            blocks = receivers(group, site, lane, group.block, (1 << len(cluster.blocks)) - 1 if multicasts else None)
             deliveries = [(Region(each.shared, np.array([offset]), _RESPONSE_BYTES), each, barrier) for each in blocks]
-            transfer.to_shared(None, answer.view(np.uint8).copy, deliveries)
+            Transfer(group, site, lane).to_shared(None, answer.view(np.uint8).copy, deliveries)
 
     return step
 

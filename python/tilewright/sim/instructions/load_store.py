@@ -6,22 +6,17 @@ from tilewright.sim.addressing import Target, load, resolve, store, touch, valid
 from tilewright.sim.clocks import WRITE
 from tilewright.sim.decoder import SPACES, Decoder, instruction
 from tilewright.sim.footprints import ATOMIC, ATOMIC_LOAD, LOAD, STORE, Access
-from tilewright.sim.instructions.flags import Semantics
+from tilewright.sim.instructions.semantics import Semantics
 from tilewright.sim.lanes import WIDTH
 from tilewright.sim.layout import Symbol
 from tilewright.sim.machine import Step, Warpgroup
-from tilewright.sim.scalars import BITS, DTYPES, FLOATS, INTEGERS
+from tilewright.sim.scalars import DTYPES
 from tilewright.sim.syntax import Address, Operand
-
-
-def vector_type(ins: Decoder) -> tuple[str, int]:
-    """The element type, and how many elements `.v2`, `.v4` or `.v8` asks for."""
-    return ins.need(*BITS, "b128", *INTEGERS, *FLOATS), int((ins.take("v2", "v4", "v8") or "v1")[1])
 
 
 @instruction("ld", "ldu")
 def _load(ins: Decoder) -> Step:
-    semantics, (kind, count), site = Semantics(ins, "weak"), vector_type(ins), ins.site
+    semantics, (kind, count), site = Semantics(ins, "weak"), ins.vector_type(), ins.site
     ins.take("ca", "cg", "cs", "lu", "cv")
     ins.flag("nc")
     destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
@@ -66,7 +61,7 @@ def _parameter_offset(ins: Decoder, source: Operand, size: int) -> int | None:
 
 @instruction("st")
 def _store(ins: Decoder) -> Step:
-    semantics, (kind, count), site = Semantics(ins, "weak"), vector_type(ins), ins.site
+    semantics, (kind, count), site = Semantics(ins, "weak"), ins.vector_type(), ins.site
     ins.take("wb", "cg", "cs", "wt")
     destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
     (address, space), read = ins.address(destination, ins.take(*SPACES)), ins.read_bytes(source, kind, count)

@@ -67,18 +67,15 @@ def _fence(ins: Decoder) -> Step:
         footprint = touch(target, MAP_BYTES, LOAD, Access(site, group, READ, cluster.tick()), align=64)
         for written in (overlap.other for overlap in (footprint.rivals if footprint else ())):
             if written.last and cluster.state(_release_times)[written.threads].min() < written.last.time:
-                headline = (
-                    f"a tensor map is acquired but was not released, at {target.memory.place(int(target.starts[0]))}"
-                )
+                place, acquirer = target.memory.place(int(target.starts[0])), f"{site}, {group.who(lane.first)}"
+                headline = f"a tensor map is acquired but was not released, at {place}"
                 missing = "fence.proxy.tensormap::generic.release in the first thread, before it synchronises"
-                message = two_sided(
-                    headline, describe(written, written.last), f"{site}, {group.who(lane.first)}", missing
-                )
+                message = two_sided(headline, describe(written, written.last), acquirer, missing)
                 cluster.findings.hazard("proxy", message, written.last.site, site)
         group.block.state(_acquired)[at] = target.memory.read(target.starts, MAP_BYTES).tobytes()
 
     def step(group: Warpgroup) -> None:
-        window = group.cluster.launch.windows[space] if space in ("param", "const") else 0
+        window = group.cluster.launch.global_offset(space)
         for lanes, (at,) in group.lanes.by_value(address(group)):
             acquire(group, next(lanes.singles()), at + window)
 
@@ -113,7 +110,7 @@ def _replace_field(ins: Decoder) -> Step:
 def _publish_map(ins: Decoder) -> Step:
     ins.need("tensormap::generic")
     ins.need("release")
-    ins.need("cta", "cluster", "gpu", "sys")
+    ins.need(*SCOPES)
     destination, source, size = ins.expect(3)
     ins.literal(size, (MAP_BYTES,))
     to, origin, site = ins.address(destination, "global")[0], ins.address(source, "shared")[0], ins.site

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tilewright.sim.accessors import Reader
 from tilewright.sim.addressing import Target, locate, touch
 from tilewright.sim.clocks import BARRIER_INIT, ORDER
-from tilewright.sim.decoder import Decoder, Reader, instruction
+from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.footprints import LOAD, STORE, Access
 from tilewright.sim.lanes import WIDTH, Lanes
 from tilewright.sim.machine import Block, Step, Wait, Warpgroup

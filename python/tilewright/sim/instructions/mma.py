@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tilewright.sim.decoder import Decoder, Reader, instruction
+from tilewright.sim.accessors import Reader
+from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.formats import FORMATS
 from tilewright.sim.instructions import fragments
 from tilewright.sim.lanes import LANE, Array
@@ -22,11 +23,6 @@ _INPUT_BITS = {
 _ACCUMULATORS = ("f16", "f32", "f64", "s32")
 
 
-def read_registers(ins: Decoder, operand: Operand, kind: str, count: int) -> Reader:
-    readers = [ins.read(item, kind) for item in ins.items(operand, count)]
-    return lambda group: np.array([read(group) for read in readers])
-
-
 @instruction("mma")
 def _multiply(ins: Decoder) -> Step:
     m, k = map(int, ins.need_match(r"m(8|16)n8k(4|8|16|32|64)", "a shape such as .m16n8k16").groups())
@@ -44,9 +40,9 @@ def _multiply(ins: Decoder) -> Step:
     if not steps or bits != _INPUT_BITS[b_kind] or (m == 8 and bits == 16) or (c_kind == "f64") != (bits == 64):
         raise ins.unsupported("this shape is not supported for these types")
     operands = ins.expect(8 if is_scaled else 4)
-    read_a = read_registers(ins, operands[1], f"b{word}", steps * halves)
-    read_b = read_registers(ins, operands[2], f"b{word}", steps)
-    read_c = read_registers(ins, operands[3], f"b{word}", halves * (1 if c_kind == "f16" else 2))
+    read_a = ins.read_registers(operands[1], f"b{word}", steps * halves)
+    read_b = ins.read_registers(operands[2], f"b{word}", steps)
+    read_c = ins.read_registers(operands[3], f"b{word}", halves * (1 if c_kind == "f16" else 2))
     results = ins.items(operands[0], halves * (1 if d_kind == "f16" else 2))
     writers = [ins.write(result, "b64" if d_kind == "f64" else "b32") for result in results]
     if is_scaled:

@@ -6,8 +6,9 @@ import sys
 
 import numpy as np
 
+from tilewright.sim.accessors import Reader
 from tilewright.sim.addressing import Target, resolve, validate
-from tilewright.sim.decoder import Decoder, Reader
+from tilewright.sim.decoder import Decoder
 from tilewright.sim.footprints import LOAD
 from tilewright.sim.lanes import WIDTH, Lanes, lanes_where
 from tilewright.sim.layout import Symbol

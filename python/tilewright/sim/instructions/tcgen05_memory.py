@@ -5,11 +5,11 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.sim import clocks
+from tilewright.sim.accessors import Reader
 from tilewright.sim.addressing import Target, resolve, store, touch
 from tilewright.sim.clocks import ORDER, TMEM_LOAD, TMEM_STORE
-from tilewright.sim.decoder import Decoder, Reader, instruction
+from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.footprints import LOAD, STORE, Access
-from tilewright.sim.instructions.mma import read_registers
 from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes, lanes_of
 from tilewright.sim.machine import Block, Step, Wait, Warpgroup
 from tilewright.sim.memory import TMEM_COLUMNS, TMEM_LANES, TensorMemory
@@ -159,7 +159,7 @@ def _load_or_store(ins: Decoder) -> Step:
     if loads:
         writers = [ins.write(item, "b32") for item in ins.items(registers, count)]
     else:
-        read = read_registers(ins, registers, "b32", count)
+        read = ins.read_registers(registers, "b32", count)
 
     def step(group: Warpgroup) -> None:
         memory, values = group.block.tensor, np.zeros((count, WIDTH), np.uint32) if loads else read(group)

@@ -5,15 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilewright.sim.addressing import locate, peer
+from tilewright.sim.addressing import locate, peer, receivers
 from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.global_memory import Buffer
-from tilewright.sim.instructions.atomics import FLOAT_OPERATIONS, OPERATIONS
-from tilewright.sim.instructions.bulk_copy import ON_MBARRIER, SPACES
+from tilewright.sim.instructions.atomics import FLOAT_REDUCTIONS, REDUCTIONS
 from tilewright.sim.instructions.descriptors import swizzled
 from tilewright.sim.instructions.map_editing import read_map
 from tilewright.sim.instructions.mbarriers import place_of
-from tilewright.sim.instructions.transfers import Region, Transfer
+from tilewright.sim.instructions.transfers import BULK_SPACES, ON_MBARRIER, Region, Transfer
 from tilewright.sim.lanes import Array, Lanes
 from tilewright.sim.machine import Block, Step, Warpgroup
 from tilewright.sim.report import refusal
@@ -58,11 +57,8 @@ def _decode(raw: bytes, line: int) -> _Map | str:
     kind, swizzle = ELEMENT_TYPES[fields["elemtype"]], SWIZZLES[fields["swizzle_mode"]]
     strides, atom = fields["global_stride"][: rank - 1].tolist(), 16 << int(fields["swizzle_atomicity"])
     per_element = 2 if fields["elemtype"] in (PACKED_NIBBLES, PADDED_NIBBLES) else 1
-    shape[0], box[0], chunk_bytes = (
-        shape[0] // per_element,
-        box[0] // per_element,
-        8 if fields["elemtype"] == PADDED_NIBBLES else 16,
-    )
+    shape[0], box[0] = shape[0] // per_element, box[0] // per_element
+    chunk_bytes = 8 if fields["elemtype"] == PADDED_NIBBLES else 16
     problem = limit_broken(address, DTYPES[kind].itemsize, shape[::-1], strides[::-1], box[::-1], steps[::-1], swizzle)
     return problem or _Map(
         address, kind, shape, strides, box, steps, swizzle, atom, bool(fields["fill_mode"]), per_element, chunk_bytes
@@ -137,12 +133,12 @@ class _Box:
 def _copy(ins: Decoder) -> Step:
     ins.need_target(90)
     rank, site = int(ins.need_match(r"([1-5])d", "a rank from .1d to .5d")[1]), ins.site
-    to_name, from_name = ins.need(*SPACES), ins.need(*SPACES)
+    to_name, from_name = ins.need(*BULK_SPACES), ins.need(*BULK_SPACES)
     loads = to_name != "global"
     by_rows = ins.take("tile", "tile::gather4" if loads else "tile::scatter4") not in ("tile", None)
     ins.need(ON_MBARRIER if loads else "bulk_group")
     multicasts, is_paired = ins.flag("multicast::cluster"), ins.take("cta_group::1", "cta_group::2") == "cta_group::2"
-    operation = ins.need(*OPERATIONS[:-2]) if "reduce" in ins.name and not loads else None
+    operation = ins.need(*REDUCTIONS) if "reduce" in ins.name and not loads else None
     operands = ins.expect(2 + loads + multicasts + ins.skip_cache_hints())
     tile, tensor = operands[:2] if loads else operands[1::-1]
     if not isinstance(tensor, Address) or len(tensor.coordinates) != (5 if by_rows else rank):
@@ -154,11 +150,9 @@ def _copy(ins: Decoder) -> Step:
 
     def issue(group: Warpgroup, lane: Lanes, address: int, map_address: int, signal: int, mask: int, *at: int) -> None:
         transfer = Transfer(group, site, lane)
-        map_address += group.cluster.launch.windows[map_space] if map_space in ("param", "const") else 0
-        box, (block, offset) = (
-            _Box(transfer, map_address, list(at), by_rows, not loads),
-            place_of(group, site, space, address, lane),
-        )
+        map_address += group.cluster.launch.global_offset(map_space)
+        box = _Box(transfer, map_address, list(at), by_rows, not loads)
+        block, offset = place_of(group, site, space, address, lane)
         if offset % 128:
             problem = f"{block.shared.place(offset)} is not aligned to 128 bytes"
             group.fault("alignment", site, problem, "declare the tile with .align 128", lane.first)
@@ -166,7 +160,7 @@ def _copy(ins: Decoder) -> Step:
             if min(at) < 0:
                 problem = f"a store cannot start at the negative coordinates {at}"
                 group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
-            if operation and box.tensor.kind in FLOATS and operation not in FLOAT_OPERATIONS:
+            if operation and box.tensor.kind in FLOATS and operation not in FLOAT_REDUCTIONS:
                 problem = f".{operation} does not apply to .{box.tensor.kind}"
                 group.fault("invalid", site, problem, "use .add, .min or .max", lane.first)
             transfer = Transfer(group, site, lane, (operation, box.tensor.kind) if operation else None)
@@ -176,7 +170,7 @@ def _copy(ins: Decoder) -> Step:
             problem = "its mbarrier is not in the block that receives the data"
             group.fault("invalid", site, problem, "map the mbarrier's address to that block too", lane.first)
         deliveries = []
-        for each in transfer.receivers(block, mask if multicasts else None):
+        for each in receivers(group, site, lane, block, mask if multicasts else None):
             signalled = peer(group, site, each.rank & ~1 | owner.rank & 1, lane) if is_paired else each
             deliveries.append((box.in_shared(each, offset), signalled, barrier))
         return transfer.to_shared(box.region, box.fetch, deliveries)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.sim.addressing import Target, commit, peer, touch
+from tilewright.sim.addressing import Target, commit, touch
 from tilewright.sim.clocks import BULK_READ, BULK_WRITE, NEVER
 from tilewright.sim.footprints import ATOMIC, LOAD, STORE, Access
 from tilewright.sim.instructions.atomics import apply
@@ -16,6 +16,9 @@ from tilewright.sim.machine import Block, Signal, Warpgroup
 from tilewright.sim.mbarrier import MBarrier
 from tilewright.sim.memory import Memory
 from tilewright.sim.report import Site
+
+BULK_SPACES = ("global", "shared::cta", "shared::cluster")
+ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
 @dataclass(frozen=True)
@@ -66,14 +69,6 @@ class Transfer:
     lane: Lanes
     reduction: tuple[str, str] | None = None
     is_async: bool = True
-
-    def receivers(self, block: Block, mask: int | None) -> list[Block]:
-        if mask is None:
-            return [block]
-        if not mask:
-            problem = "its multicast mask is empty"
-            self.group.fault("invalid", self.site, problem, "set a bit for each block that receives", self.lane.first)
-        return [peer(self.group, self.site, rank, self.lane) for rank in range(16) if mask >> rank & 1]
 
     def to_shared(
         self, source: Region | None, fetch: Callable[[], Array], deliveries: list[tuple[Region, Block, int]]

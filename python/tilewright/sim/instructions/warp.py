@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.decoder import SINK, Decoder, Reader, instruction
+from tilewright.sim.accessors import Reader
+from tilewright.sim.decoder import SINK, Decoder, instruction
 from tilewright.sim.formats import F32
 from tilewright.sim.instructions.floating import extreme
 from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WARP_START, Array
@@ -70,9 +71,10 @@ def _shuffle(ins: Decoder) -> Step:
         else:
             source = {"up": np.subtract, "down": np.add, "bfly": np.bitwise_xor}[mode](LANE_IN_WARP, amount)
         is_valid = source >= limit if mode == "up" else source <= limit
+        routed = np.where(is_valid, WARP_START + source, LANE), is_valid
         if isinstance(selector, int) and isinstance(bounds, int):
-            fixed.append((np.where(is_valid, WARP_START + source, LANE), is_valid))
-        return np.where(is_valid, WARP_START + source, LANE), is_valid
+            fixed.append(routed)
+        return routed
 
     def step(group: Warpgroup) -> None:
         members(group)

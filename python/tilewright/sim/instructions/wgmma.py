@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.sim.accessors import Reader
 from tilewright.sim.addressing import Target, touch
 from tilewright.sim.clocks import WGMMA
-from tilewright.sim.decoder import Decoder, Reader, instruction
+from tilewright.sim.decoder import Decoder, instruction
 from tilewright.sim.footprints import LOAD, Access
 from tilewright.sim.instructions import fragments
-from tilewright.sim.instructions.commit_groups import CommitGroups
+from tilewright.sim.instructions.commit_groups import CommitGroups, groups_left
 from tilewright.sim.instructions.descriptors import K_BYTES, MatrixDescriptor, SharedOperand
-from tilewright.sim.instructions.mma import read_registers
 from tilewright.sim.lanes import ALL, WARP, WIDTH, Array
 from tilewright.sim.machine import Step, Warpgroup
 from tilewright.sim.ordering import awaited_by
@@ -48,7 +48,7 @@ class _Pipeline:
         self.queue: list[tuple[int, _Multiply, bool, Callable[[], Array]]] = []
         self.busy: dict[int, _Multiply] = {}
         self.since_fence: dict[Segment, None] = {}
-        self.has_fenced = self.is_fence_fresh = False  # fresh: no wait has come since
+        self.has_fenced = self.is_fence_fresh = False  # fresh: no commit has come since
         group.register_watch = self.watch
 
     def watch(self, segment: "Segment") -> None:
@@ -57,9 +57,7 @@ class _Pipeline:
         self.since_fence[segment] = None
         if self.busy and not self.busy.keys().isdisjoint(segment.touched.keys()):
             slot = next(slot for slot in segment.touched if slot in self.busy)
-            self._report(
-                "in-flight", "is used while a wgmma still owns it", self.busy[slot].site, segment.touched[slot]
-            )
+            self._report("is used while a wgmma still owns it", self.busy[slot].site, segment.touched[slot])
 
     def issue(self, multiply: _Multiply, time: int, accumulates: bool, product: Callable[[], Array]) -> None:
         self._check_fence(multiply)
@@ -67,9 +65,7 @@ class _Pipeline:
             for owner in {self.busy[slot] for slot in slots if slot in self.busy}:
                 shares_inputs = slots is multiply.inputs and set(slots).isdisjoint(owner.accumulator)
                 if not shares_inputs and owner.accumulator != slots:
-                    self._report(
-                        "in-flight", "is shared by wgmmas of different shapes or roles", owner.site, multiply.site
-                    )
+                    self._report("is shared by wgmmas of different shapes or roles", owner.site, multiply.site)
         self.busy.update(dict.fromkeys(multiply.accumulator + multiply.inputs, multiply))
         self.queue.append((time, multiply, accumulates, product))
 
@@ -115,11 +111,10 @@ class _Pipeline:
                         "race", message, user or users[0], site
                     )
 
-    def _report(self, kind: str, problem: str, first: Site, second: Site) -> None:
+    def _report(self, problem: str, first: Site, second: Site) -> None:
         headline = f"a register of {self.group.who(0, WIDTH)} {problem}"
-        self.group.cluster.findings.hazard(
-            kind, two_sided(headline, str(first), str(second), awaited_by(WGMMA)), first, second
-        )
+        message = two_sided(headline, str(first), str(second), awaited_by(WGMMA))
+        self.group.cluster.findings.hazard("in-flight", message, first, second)
 
 
 def _collective(ins: Decoder, action: Callable[[Warpgroup, _Pipeline], None]) -> Step:
@@ -160,7 +155,7 @@ def _commit(ins: Decoder) -> Step:
 
 @instruction("wgmma.wait_group")
 def _wait(ins: Decoder) -> Step:
-    newest = ins.literal(ins.expect(1)[0], range(1 << 16))
+    newest = groups_left(ins)
 
     def wait(group: Warpgroup, pipeline: _Pipeline) -> None:
         for _, time in pipeline.groups.wait(group, newest, WGMMA):
@@ -197,7 +192,7 @@ def _multiply(ins: Decoder) -> Step:
     inputs = [item for item in ins.items(a) if isinstance(item, Name)] if in_registers else []
     owned, held = (tuple(ins.register(item).slot for item in items) for items in (accumulator, inputs))
     multiply = _Multiply(site, owned, held, d_kind, ins.flag("satfinite"))
-    read_a = read_registers(ins, a, "b32", 4) if in_registers else ins.read(a, "b64")
+    read_a = ins.read_registers(a, "b32", 4) if in_registers else ins.read(a, "b64")
     read_b, read_scale = ins.read(b, "b64"), ins.read(scale_d, "pred")
 
     def from_shared(group: Warpgroup, time: int, read: Reader, rows: int, kind: str, is_mn: int) -> Callable[[], Array]:
