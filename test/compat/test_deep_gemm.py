@@ -131,6 +131,8 @@ def test_the_required_layout_depends_on_the_operand():
         (lambda: deep_gemm.set_block_size_multiple_of((1, 64)), ValueError, "set_block_size_multiple_of"),
         (lambda: deep_gemm.get_tma_aligned_size(5, 3), ValueError, "element_size=3"),
         (lambda: deep_gemm.per_token_cast_to_fp8(torch.ones(4), False), ValueError, r"'x' has shape \(4,\)"),
+        (lambda: deep_gemm.per_custom_dims_cast_to_fp8([1.0], (0,), False), TypeError, "'x' is a list"),
+        (lambda: deep_gemm.per_custom_dims_cast_to_fp8(torch.ones(4), (1,), False), ValueError, r"'dims' is \(1,\)"),
         (lambda: deep_gemm.per_token_cast_to_fp8(torch.ones(4, 512), False, 128, True), ValueError, "use_packed_ue8m0"),
         (
             lambda: deep_gemm.get_mn_major_tma_aligned_tensor(torch.ones(4, 4).half()),

@@ -51,9 +51,13 @@ def _cast(x: torch.Tensor, axes: Sequence[int], use_ue8m0: bool) -> Scaled:
     return (x * scales.reciprocal()).to(torch.float8_e4m3fn), scales
 
 
-def _cast_blocks(x: torch.Tensor, height: int, width: int, use_ue8m0: bool) -> Scaled:
+def _check_floats(x: object) -> None:
     if not isinstance(x, torch.Tensor) or not x.is_floating_point():
         raise TypeError(f"argument 'x' is a {getattr(x, 'dtype', type(x).__name__)}; pass a torch tensor of floats")
+
+
+def _cast_blocks(x: torch.Tensor, height: int, width: int, use_ue8m0: bool) -> Scaled:
+    _check_floats(x)
     if x.ndim != 2:
         raise ValueError(f"argument 'x' has shape {tuple(x.shape)}; pass a matrix")
     (m, n), down, across = x.shape, cdiv(len(x), height), cdiv(x.shape[1], width)
@@ -79,10 +83,14 @@ def per_channel_cast_to_fp8(x: torch.Tensor, use_ue8m0: bool, gran_k: int = 128)
 
 def per_block_cast_to_fp8(x: torch.Tensor, use_ue8m0: bool, gran_k: int = 128) -> Scaled:
     """One scale for each square of side `gran_k`."""
-    return _cast_blocks(x, side := checked_integer("gran_k", gran_k, 1), side, use_ue8m0)
+    side = checked_integer("gran_k", gran_k, 1)
+    return _cast_blocks(x, side, side, use_ue8m0)
 
 
 def per_custom_dims_cast_to_fp8(x: torch.Tensor, dims: Sequence[int], use_ue8m0: bool) -> Scaled:
     """One scale for each index along `dims`."""
+    _check_floats(x)
+    if not all(0 <= axis < x.ndim for axis in dims):
+        raise ValueError(f"argument 'dims' is {dims!r}, and 'x' has rank {x.ndim}; pass axes from 0 to {x.ndim - 1}")
     data, scales = _cast(x, [axis for axis in range(x.ndim) if axis not in dims], use_ue8m0)
     return data, scales.squeeze()
