@@ -1,5 +1,6 @@
 """Casts a matrix to FP8 for the products of training, which need it both as it is and transposed."""
 
+import functools
 from typing import Any
 
 import torch
@@ -42,10 +43,11 @@ def _empty(like: Any, rows: Any, columns: Any, squares: bool) -> Scaled:
 
     Torch compiles again when a size makes a padded tensor dense, so the data is always dense and the scales never are.
     """
-    data = like.new_empty((rows, tw.cdiv(columns, ALIGNMENT) * ALIGNMENT), dtype=torch.float8_e4m3fn)
+    empty = functools.partial(torch.empty, device=like.device)  # Inductor would merge equal `new_empty`s, then copy one
+    data = empty((rows, tw.cdiv(columns, ALIGNMENT) * ALIGNMENT), dtype=torch.float8_e4m3fn)
     blocks, vector = tw.cdiv(columns, BLOCK), ALIGNMENT // torch.float32.itemsize
     if squares:
-        return data, like.new_empty((tw.cdiv(rows, BLOCK), blocks), dtype=torch.float32)
+        return data, empty((tw.cdiv(rows, BLOCK), blocks), dtype=torch.float32)
     return data, like.new_empty_strided((rows, blocks), (1, (rows // vector + 1) * vector), dtype=torch.float32)
 
 
