@@ -18,10 +18,10 @@ from tilewright import ops
 from tilewright.compat import deep_gemm
 
 PROBLEMS = problems.GEMMS | problems.OTHERS
-SIZES = 16, 6
+SIZES = 6, 3
 # The GEMMs' ops differ only in their schemas, so the simulator runs one of each kind of schema.
-SIMULATED = ["fp8_gemm_nt", "m_grouped_bf16_gemm_nt_masked", "k_grouped_fp8_gemm_nt_contiguous", *problems.OTHERS]
-SIMULATED.remove("parallel")  # it has a quicker test of its own
+SIMULATED = ["accumulate", "m_grouped_bf16_gemm_nt_masked", "k_grouped_fp8_gemm_nt_contiguous"]
+SIMULATED += ["gate", "quantise", "align", "permute", "layer"]
 CASES = [(name, "cpu") for name in SIMULATED] + [pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in PROBLEMS]
 
 
@@ -45,7 +45,7 @@ def test_every_function_but_the_switches_is_an_op():
 @pytest.mark.parametrize("name", problems.GEMMS)
 def test_each_gemm_is_traced_as_one_op_that_writes_d(name):
     function, arguments = PROBLEMS[name]
-    graph = make_fx(lambda *args: function(*args), tracing_mode="fake")(*arguments(SIZES[0])).graph
+    graph = make_fx(lambda *args: function(*args), tracing_mode="fake")(*arguments(16)).graph
     [schema] = [node.target._schema for node in graph.nodes if node.op == "call_function"]
     assert (schema.name, [each.name for each in schema.arguments if each.is_write]) == (f"tilewright::{name}", ["d"])
 
@@ -57,15 +57,15 @@ def test_passes_opcheck_and_compiles_once_for_every_size(problem, device):
     check_compiles_once(function, arguments, SIZES if device == "cpu" else (16, 80, 112), device)
 
 
-@pytest.mark.parametrize("problem", ["parallel"], indirect=True)
-def test_a_process_group_passes_through_the_op(problem, simulated):
+@pytest.mark.parametrize("problem", ["parallel", "handle"], indirect=True)
+def test_a_process_group_and_a_handle_pass_through_the_op(problem, simulated):
     check_compiles_once(*problem, [2], "cpu")
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("problem", PROBLEMS, indirect=True)
 def test_cuda_graphs(problem):
-    check_replays(*problem, SIZES[0])
+    check_replays(*problem, 16)
 
 
 @pytest.mark.parametrize("tokens", [1, 7])

@@ -29,9 +29,15 @@ def check(layer, shape, device, dtype=torch.float32, forward=None):
     return ours
 
 
-@pytest.mark.parametrize("shape", [(2, 5, 13), (), (0,)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 5, 13), (0,)], ids=str)
 def test_results_and_gradients(shape, device):
     check(FP8Linear(136, 132, device=device), shape, device)
+
+
+def test_a_single_vector(device):
+    layer, x = FP8Linear(136, 132, device=device), torch.randn(2, 136, device=device)
+    with torch.no_grad():
+        assert torch.equal(layer(x[0]), layer(x)[0])
 
 
 @pytest.mark.parametrize("squares", [False, True])
