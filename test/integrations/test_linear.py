@@ -115,7 +115,7 @@ def test_a_network_trains_in_cuda_graphs_as_it_does_in_float():
         model = torch.nn.Sequential(kind(136, 300), torch.nn.ReLU(inplace=True), kind(300, 132)).cuda()
         fast = torch.compile(model, fullgraph=True, mode="reduce-overhead") if kind is FP8Linear else model
         with torch._inductor.config.patch({"triton.cudagraph_or_error": True}):
-            final.append(train(model, fast, "cuda", 20, rate=4))
+            final.append(train(model, fast, "cuda", 30, rate=2))
     (first, *_, last), (*_, reference) = final
     assert last < first / 10 and last < reference + 0.01
 
