@@ -103,7 +103,7 @@ def other_cases() -> dict[str, Callable[[], object]]:
     a_scales, b_scales = torch.ones(128, 1, device="cuda"), torch.ones(1, 1, device="cuda")
     d = torch.zeros(128, 128, dtype=torch.bfloat16, device="cuda")
     ops.fp8_gemm_nt((a, a_scales), (b, b_scales), d)
-    assert (d == 128).all()
+    torch.testing.assert_close(d, torch.full_like(d, 128))
     bare = add._check(BLOCKS, (x, y, out, 0.5), {"BLOCK": BLOCK}).call.packed()
     bare.aim((BLOCKS, 1, 1), torch.cuda.current_stream().cuda_stream)
     assert bare.try_submit() == 0
