@@ -19,6 +19,7 @@ from tilewright_lowering.passes import kernel_pass
 # Importing a module registers its patterns.
 from tilewright_lowering.patterns import (  # noqa: F401
     arithmetic,
+    arrivals,
     barriers,
     conversions,
     cp_async,
@@ -30,6 +31,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     mma_sync,
     reductions,
     shapes,
+    slots,
     sweeps,
     tcgen05_mma,
     tma,

@@ -18,10 +18,11 @@ from tilewright_lowering.analysis.tma_boxes import box_starts, split_axis
 from tilewright_lowering.patterns import inline_ptx, nvgpu_values
 from tilewright_lowering.patterns.accesses import Elements
 from tilewright_lowering.patterns.addressing import SharedMemory, Window, memory_of, shared_address
+from tilewright_lowering.patterns.arrivals import signalled_by
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.grid import cluster_rank
 from tilewright_lowering.patterns.integers import Number, clamped, narrow, value_of
-from tilewright_lowering.patterns.mbarriers import Mbarrier, signalled_by
+from tilewright_lowering.patterns.mbarriers import Mbarrier
 from tilewright_lowering.rewriting import statements
 
 # A box that starts at either limit lies outside any tensor that has a map, as does one from further out.

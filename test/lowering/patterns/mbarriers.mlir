@@ -5,15 +5,15 @@
 
 // CHECK-LABEL: llvm.func @a_ring
 // One thread initialises a full and an empty mbarrier for each stage.
-// They count warps, or before sm_90 lanes, of which a putter's arrive again for their copies.
-// HOPPER-DAG: %[[ONE:.*]] = llvm.mlir.constant(1 : i64)
-// HOPPER-DAG: %[[FOUR:.*]] = llvm.mlir.constant(4 : i64)
-// AMPERE-DAG: %[[ONE:.*]] = llvm.mlir.constant(64 : i64)
-// AMPERE-DAG: %[[FOUR:.*]] = llvm.mlir.constant(128 : i64)
+// They count warps, or before sm_90 lanes. A putter's lanes also arrive for their copies.
+// HOPPER-DAG: %[[FULL:.*]] = llvm.mlir.constant(33 : i64)
+// HOPPER-DAG: %[[EMPTY:.*]] = llvm.mlir.constant(4 : i64)
+// AMPERE-DAG: %[[FULL:.*]] = llvm.mlir.constant(64 : i64)
+// AMPERE-DAG: %[[EMPTY:.*]] = llvm.mlir.constant(128 : i64)
 // HOPPER: nvvm.elect.sync
-// CHECK: %[[PUTTERS:.*]] = builtin.unrealized_conversion_cast %[[ONE]] : i64 to index
+// CHECK: %[[PUTTERS:.*]] = builtin.unrealized_conversion_cast %[[FULL]] : i64 to index
 // CHECK-COUNT-2: nvgpu.mbarrier.init %{{.*}}], %[[PUTTERS]] : {{.*}}num_barriers = 4>
-// CHECK: %[[TAKERS:.*]] = builtin.unrealized_conversion_cast %[[FOUR]] : i64 to index
+// CHECK: %[[TAKERS:.*]] = builtin.unrealized_conversion_cast %[[EMPTY]] : i64 to index
 // CHECK-COUNT-2: nvgpu.mbarrier.init %{{.*}}], %[[TAKERS]] :
 // HOPPER-NEXT: nvvm.fence.mbarrier.init
 // The taker. Before sm_90 a wait is a loop, and with --wait-timeout it gives up in the end.
@@ -28,8 +28,7 @@
 // The putter.
 // CHECK: } else {
 // HOPPER: nvgpu.mbarrier.try_wait.parity
-// HOPPER: nvvm.cp.async.mbarrier.arrive %{{[0-9]+}} :
-// AMPERE: nvvm.cp.async.mbarrier.arrive %{{[0-9]+}} {noinc = true}
+// CHECK: nvvm.cp.async.mbarrier.arrive %{{[0-9]+}} {noinc = true}
 // CHECK: nvgpu.mbarrier.arrive
 func.func @a_ring(%fill: i32) attributes {tile.warps = 5} {
   %ring = "tile.ring"() {offset = 256, stages = 2} : () -> !tile.ring
