@@ -27,9 +27,10 @@ def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
         backend.launch(ragged_sums[blocks], a, b, steps, guarded[:-5, :columns], is_scaled)
         np.testing.assert_array_equal(guarded[:-5, :columns], expected[:-5, :columns])
         assert np.isnan(guarded).sum() == guarded.size - (8 * 64 - 5) * columns
-    scheduled = ragged_sums.options(target="sm_90a").compile(a, b, steps, guarded, is_scaled).ir("scheduled")
-    assert "drained" in scheduled
+    built = ragged_sums.options(target="sm_90a").compile(a, b, steps, guarded, is_scaled)
+    assert "drained" in (scheduled := built.ir("scheduled"))
     assert ("tile.overlapped" in scheduled) == is_scaled
+    assert built.explain().count("puts and takes are proved equal") == 2
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])

@@ -12,6 +12,7 @@ from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.sync.naming import Names, Path, path_to
 from tilewright_lowering.sync.rings import RingUse, Side
 from tilewright_lowering.sync.samples import Known, Sample, UndecidedError
+from tilewright_lowering.sync.tallies import tally
 
 _SIZES = (1000, 1024, 77, 1)
 
@@ -28,10 +29,16 @@ def check_counts(use: RingUse, names: Names, seeks_witness: bool = True) -> bool
             cause="this would wait forever for the other side",
             remedy=f"add a role with `with ring.{'take' if use.puts else 'put'}()`",
         )
-    shapes = [(side, Counter(names.control(op.operation) for op in side.acquires)) for side in use.puts + use.takes]
     sizes = _SIZES if seeks_witness else _SIZES[-1:]
-    verdicts = [a == b or _compare(use, sizes, first, second) for (first, a), (second, b) in combinations(shapes, 2)]
+    pairs = combinations(use.puts + use.takes, 2)
+    verdicts = [_are_alike(names, *pair) or _compare(use, sizes, *pair) for pair in pairs]
     return all(verdicts)
+
+
+def _are_alike(names: Names, *sides: Side) -> bool:
+    first, second = ([acquire.operation for acquire in side.acquires] for side in sides)
+    has_one_shape = Counter(map(names.control, first)) == Counter(map(names.control, second))
+    return has_one_shape or tally(first, names) == tally(second, names)
 
 
 def is_level_at_meetings(use: RingUse, names: Names) -> bool:

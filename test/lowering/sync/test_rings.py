@@ -85,6 +85,36 @@ def test_counts_from_the_same_data_are_proved_equal():
     assert "proved equal" in alike.options(target="sm_90a").compile(X, tw.spec((4,), tw.int64)).explain()
 
 
+def put_if(condition, ring):
+    if condition:
+        with ring.put():
+            pass
+
+
+@tw.kernel
+def a_tile_late(steps, SLIP: tw.Const):
+    """Tile i is put in the first step of the next, or before it if that has none. `SLIP` names a wrong condition."""
+    ring, tiles = tw.ring(2, {"row": ((1, 64), tw.float32)}), tw.load(steps, (0,))
+    with tw.role(warps=1):
+        for i in range(tiles):
+            count = tw.load(steps, (i + 1,))
+            put_if((i > 0) & (count <= (1 if SLIP == "no steps" else 0)), ring)
+            for k in range(count):
+                follows = (i - k if SLIP == "varies" else i) > 0
+                put_if(follows & (k == (1 if SLIP == "first step" else 0)), ring)
+        put_if((1 if SLIP == "last tile" else 0) < tiles, ring)
+    with tw.role(warps=1):
+        for _ in range(tiles):
+            with ring.take():
+                pass
+
+
+@pytest.mark.parametrize("slip", [None, "no steps", "varies", "first step", "last tile"])
+def test_puts_that_are_made_an_iteration_late(slip):
+    explanation = a_tile_late.options(target="sm_90a").compile(tw.spec((9,), tw.int64), slip).explain()
+    assert ("proved equal" in explanation) == (slip is None)
+
+
 def test_undecided_counts_are_accepted_and_the_simulator_names_the_wait():
     with tw.simulate():
         assert "undecided whether puts and takes are equal" in counted.compile(*arguments(2, 2)).explain()

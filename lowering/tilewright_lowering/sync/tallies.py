@@ -1,0 +1,127 @@
+"""How often some ops of a role run, as a sum that two roles can compare.
+
+A term counts the iterations of some nested loops in which some conditions hold. Three identities shorten a sum, for a
+loop L from `start` to `stop`:
+
+    L in its first iteration = (start < stop)
+    (c) + (not c) = always
+    L after its first iteration + (start < stop) = L
+
+So a put that waits for the next iteration, and is made once more after the loop, tallies as one in each iteration.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import permutations
+from typing import NamedTuple
+
+from mlir import ir
+
+from tilewright_dialect import ops
+from tilewright_dialect.definition import producer
+from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of
+from tilewright_lowering.analysis.facts import Facts, is_integer_scalar
+from tilewright_lowering.sync.naming import Names, path_to
+
+
+class _Condition(NamedTuple):
+    subject: Hashable  # the name of a flag, or those of two integers of which the first is the less
+    holds: bool = True
+
+    def negated(self) -> "_Condition":
+        return _Condition(self.subject, not self.holds)
+
+
+class _Term(NamedTuple):
+    loops: tuple[Hashable, ...]  # outermost first, by the names of their counters
+    conditions: frozenset[_Condition]
+
+
+def tally(operations: Iterable[ir.Operation], names: Names) -> Counter[Hashable]:
+    """Equal for two sets of ops only if they run equally often."""
+    summation = _Summation(names)
+    terms = [summation.term(operation) for operation in operations]
+    while found := next(summation.merges(terms), None):
+        first, second, merged = found
+        terms.remove(first)
+        terms.remove(second)
+        terms.append(merged)
+    return Counter(terms)
+
+
+def _conjuncts(flag: ir.Value) -> list[ir.Value]:
+    op = producer(flag)
+    return _conjuncts(op.lhs) + _conjuncts(op.rhs) if isinstance(op, ops.And) else [flag]
+
+
+def _is_made_in(value: ir.Value, loop: ir.Operation) -> bool:
+    owner = value.owner.owner.operation if isinstance(value.owner, ir.Block) else value.owner.operation
+    return loop in (owner, *ancestors(owner))
+
+
+class _Summation:
+    def __init__(self, names: Names) -> None:
+        self._names, self._facts = names, Facts()
+        self._loops: dict[Hashable, Loop] = {}
+
+    def term(self, operation: ir.Operation) -> _Term:
+        loops: list[Hashable] = []
+        flags: list[tuple[ir.Value, bool]] = []
+        innermost = None
+        for outer, block in path_to(operation):
+            if outer.name == Branch.OP_NAME:
+                flag = outer.operands[0]
+                flags += (
+                    [(each, True) for each in _conjuncts(flag)] if block == blocks_of(outer)[0] else [(flag, False)]
+                )
+            elif outer.name == Loop.OP_NAME:
+                loops.append(self._names.of(block.arguments[0]))
+                innermost = self._loops[loops[-1]] = Loop(outer)
+            else:
+                loops.append(block)
+                innermost = None
+        varying = [each for each in flags if innermost and _is_made_in(each[0], innermost.operation)]
+        if innermost and len(varying) == 1 and self._picks_first_iteration(*varying[0], innermost):
+            others = {self._condition(*each) for each in flags if each not in varying}
+            return _Term(tuple(loops[:-1]), frozenset(others | self._runs(innermost)))
+        return _Term(tuple(loops), frozenset(self._condition(*each) for each in flags))
+
+    def merges(self, terms: list[_Term]) -> Iterator[tuple[_Term, _Term, _Term]]:
+        """Two of `terms`, and their sum."""
+        for first, second in permutations(dict.fromkeys(terms), 2):
+            for condition in first.conditions - second.conditions:
+                rest = first.conditions - {condition}
+                if second in self._complements(first.loops, condition, rest):
+                    yield first, second, _Term(first.loops, rest)
+
+    def _complements(
+        self, loops: tuple[Hashable, ...], condition: _Condition, rest: frozenset[_Condition]
+    ) -> list[_Term]:
+        """The terms that count what `condition` leaves out."""
+        found = [_Term(loops, rest | {condition.negated()})]
+        loop = self._loops.get(loops[-1]) if loops else None
+        if loop and condition == self._less(loop.operation.operands[0], loop.body.arguments[0]):
+            found.append(_Term(loops[:-1], rest | self._runs(loop)))
+        return found
+
+    def _picks_first_iteration(self, flag: ir.Value, holds: bool, loop: Loop) -> bool:
+        op, wanted = (
+            producer(flag),
+            {self._names.of(loop.operation.operands[0]), self._names.of(loop.body.arguments[0])},
+        )
+        is_equality = holds and isinstance(op, ops.Compare) and op.predicate == "eq"
+        return is_equality and {*map(self._names.of, flag.owner.operands)} == wanted
+
+    def _runs(self, loop: Loop) -> set[_Condition]:
+        start, stop, *_ = loop.operation.operands
+        return set() if self._facts.difference(stop, start)[0] > 0 else {self._less(start, stop)}
+
+    def _less(self, lhs: ir.Value, rhs: ir.Value) -> _Condition:
+        return _Condition((self._names.of(lhs), self._names.of(rhs)))
+
+    def _condition(self, flag: ir.Value, holds: bool) -> _Condition:
+        op = producer(flag)
+        if isinstance(op, ops.Compare) and op.predicate in ("lt", "le", "gt", "ge") and is_integer_scalar(op.lhs):
+            less = self._less(op.lhs, op.rhs) if op.predicate in ("lt", "ge") else self._less(op.rhs, op.lhs)
+            return _Condition(less.subject, holds == (op.predicate in ("lt", "gt")))
+        return _Condition(self._names.of(flag), holds)
