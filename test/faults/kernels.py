@@ -241,9 +241,9 @@ def scales_rewritten(a, b, scales, c):
 
 
 @tw.kernel(warps=4)
-def running_sum_of_a_block(a, sums):
-    """Each tile loads the sum that the block's last tile stored, perhaps in bulk."""
+def running_sum_of_a_block(a, b, sums):
+    """Each tile loads the sum that the block's last tile stored, perhaps in bulk, and moves it up by a warp's rows."""
     own = tw.block_id(0)
     for i in tw.tiles(tw.cdiv(len(a), 64)):
         x = tw.load(a, (i * 64, 0), (64, 32))
-        tw.store(sums, (own, 0, 0), tw.dot(x, tw.load(a, (0, 0), (32, 32)).T, tw.load(sums, (own, 0, 0), (64, 32))))
+        tw.store(sums, (own, 0, 0), tw.dot(x, tw.load(b, (0, 0), (32, 32)).T, tw.load(sums, (own, 16, 0), (64, 32))))

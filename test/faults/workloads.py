@@ -310,8 +310,10 @@ def scales_rewritten(array):
 
 @_fault(needs=Feature.TMA)
 def running_sum_of_a_block(array):
-    a = array(192, 32, dtype=np.float16)
-    return (a, _stale(1, 64, 32)), 77 + _product(a, a[:32]).reshape(1, 3, 64, 32).sum(1)
+    a, b, expected = array(192, 32, dtype=np.float16), array(32, 32, dtype=np.float16), _stale(64, 32)
+    for tile in np.split(_product(a, b), 3):
+        expected = tile + np.pad(expected[16:], [(0, 16), (0, 0)])
+    return (a, b, _stale(1, 64, 32)), expected[None]
 
 
 WORKLOADS = EXAMPLES | FAULTS
