@@ -41,13 +41,14 @@ test-gpu: $(INSTALLED)
 	$(PYTEST) -n $(JOBS) --maxprocesses 8 -m gpu --require-gpu $(ARGS)
 	$(LIT) $$(grep -rl --include='*.mlir' --include='*.test' 'REQUIRES:.*gpu' test)
 
-# The examples' sm_80 and sm_89 code under the CUDA toolkit's checker. The only driver calls that fail are those in which
-# cuda-python probes for newer functions.
+# The examples under the CUDA toolkit's checker. The only driver calls that fail are those in which cuda-python probes
+# for newer functions. racecheck misreads the rings of sm_90a.
+SANITIZER := compute-sanitizer --report-api-errors no --error-exitcode 1
+EXAMPLES := $(PY) -m pytest -q -m gpu --require-gpu test/test_examples.py
 sanitize: $(INSTALLED)
-	set -e; for tool in memcheck racecheck synccheck; do \
-	  compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
-	    $(PY) -m pytest -q -m gpu --require-gpu test/test_examples.py -k 'sm_80 or sm_89'; \
-	done
+	$(SANITIZER) --tool memcheck $(EXAMPLES)
+	$(SANITIZER) --tool synccheck $(EXAMPLES)
+	$(SANITIZER) --tool racecheck $(EXAMPLES) -k 'sm_80 or sm_89'
 
 demo: $(INSTALLED)
 	$(PY) examples/fp8_gemm.py $(ARGS)

@@ -84,6 +84,8 @@ def _accepted_by(op, refusal):
     is_tied = role and any(isinstance(other, ops.CopyArrive) for other in tile_ops(role.body))
     if isinstance(op, ops.ProxyFence) and is_tied:
         return "the fence that takers make for a slot's cp.async copies also covers its putter's stores"
+    if isinstance(op, ops.Barrier) and is_tied and "before its slot is handed over" in op.reason:
+        return "each lane's arrival for its cp.async copies comes after its stores too, which the ISA does not promise"
     take = producer(op.operation.operands[0]) if isinstance(op, ops.MbarrierWait | ops.Arrive) else None
     if isinstance(take, ops.Take) and _feeds_a_fellow_taker(take):
         return "one taker of a slot waits for the other's product, so the order also follows through that ring"

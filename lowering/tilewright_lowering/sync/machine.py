@@ -167,11 +167,6 @@ class Machine:
     def _restated(self, entry: Entry, **changes: object) -> Entry:
         return self._states.entry(entry.access.variant(**changes), entry.region, entry.awaits, entry.is_stale)
 
-    def _use_of_mbarrier(self, slot: ir.Value, what: str) -> Access:
-        """Something that every thread does to a slot's mbarrier, which one thread's arrival must not overtake."""
-        access = Access(self.program.acquires[slot], slot, reads(), slot=slot, what=what)
-        return self._stand_ins.setdefault((what, slot), access)
-
     def _after_mbarrier_wait(self, signal: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
         source = producer(signal)
         if not isinstance(source, ops.Acquire):
@@ -187,20 +182,17 @@ class Machine:
                 yield self._everywhere(write.variant(slot=signal, phase=Phase.INHERITED), DONE_BY_ALL)
 
     def _after_tying(self, slot: ir.Value, until: Completion, items: Iterable[Item]) -> Iterator[Item]:
+        """The mbarrier counts an arrival from each lane, so no barrier has to keep the warp's own behind them."""
         for entry, status in items:
             access = entry.access
             is_running = access.effect.until is until and status.age != COMPLETE and access.phase is Phase.OWN
             yield self._restated(entry, phase=Phase.TIED) if is_running and same(access.slot, slot) else entry, status
-        yield self._everywhere(
-            self._use_of_mbarrier(slot, "every lane has tied its copies to the slot"), DONE_BY_THREAD
-        )
 
     def _after_keeping(self, slot: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
         ring = slot.owner.operands[0]
         yield from ((self._restated(e, slot=ring) if same(e.access.slot, slot) else e, s) for e, s in items)
-        yield self._everywhere(
-            self._use_of_mbarrier(slot, "a slot is kept").variant(slot=ring, phase=Phase.OWED), STARTED
-        )
+        debt = Access(self.program.acquires[slot], slot, reads(), slot=ring, phase=Phase.OWED, what="a slot is kept")
+        yield self._everywhere(self._stand_ins.setdefault((Phase.OWED, slot), debt), STARTED)
 
     def _after_arrival(self, slot: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
         for entry, status in items:

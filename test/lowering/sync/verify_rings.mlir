@@ -211,7 +211,6 @@ func.func @a_tied_copy_is_still_running(%x: !tensor, %fill: f32) {
     %b = "tile.slot_buffer"(%s, %all) : (!tile.slot, !buffer) -> !buffer
     "tile.async_copy"(%x, %b, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
     "tile.copy_arrive"(%s) : (!tile.slot) -> ()
-    "tile.barrier"() {scope = "warp"} : () -> ()
     // expected-error @below {{refuted: missing a commit, then a copy wait}}
     %r = "tile.load"(%b, %fill, %zero) : (!buffer, f32, i64) -> f32
     "tile.arrive"(%s) : (!tile.slot) -> ()
@@ -245,7 +244,6 @@ func.func @a_tied_copy_is_not_fenced(%x: !tensor, %y: !tensor) {
     %b = "tile.slot_buffer"(%s, %all) : (!tile.slot, !buffer) -> !buffer
     "tile.async_copy"(%x, %b, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
     "tile.copy_arrive"(%s) : (!tile.slot) -> ()
-    "tile.barrier"() {scope = "warp"} : () -> ()
     "tile.arrive"(%s) : (!tile.slot) -> ()
     "tile.release"(%s) : (!tile.slot) -> ()
     scf.yield
