@@ -55,6 +55,7 @@ class Access:
     slot: ir.Value | None = None  # or the ring, once the slot is kept
     signal: ir.Value | None = None
     owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
+    warp_owner: Hashable = None  # accesses with the same one touch each byte from the same warp
     per_warp: bool = False
     commutes: bool = False
     guard: Linear | None = None  # it happens only if this is negative
@@ -76,6 +77,7 @@ class Access:
             access.space, access.per_warp = "shared", Placement.of(use.view).is_per_warp
             if buffer.offset >= 0:
                 access.byte_range = range(buffer.offset, buffer.offset + size_of(buffer))
+            access.warp_owner = _warp_owner(op, use, buffer, facts)
         if isinstance(op, ops.SignallingLoad):
             access.signal = op.signal
         access.owner = _owner(op, use, access)
@@ -126,6 +128,20 @@ def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
     if types.is_scalar(op.data.type):
         return "the first thread" if use.effect.writes else None
     return _holders(op.data, use)
+
+
+def _warp_owner(op: Op, use: MemoryUse, buffer: ops.Buffer, facts: Facts) -> Hashable:
+    """Known where each warp has a copy, or where a tile that no two warps share covers the whole buffer."""
+    if not isinstance(buffer, ops.Shared):
+        return None
+    if buffer.per_warp:
+        return hash(buffer.result)
+    if not isinstance(op, ops.RegisterAccess) or use.view != buffer.result:
+        return None
+    layout, is_at_start = types.layout_of(op.data.type), all(facts.constant(coord) == 0 for coord in op.coords)
+    if not layout or not is_at_start or types.shape_of(op.data.type) != buffer.layout.shape:
+        return None
+    return None if any(digit.axis is None for digit in layout.warps) else (buffer.offset, buffer.layout, layout.warps)
 
 
 def _holders(tile: ir.Value, use: MemoryUse) -> Hashable:

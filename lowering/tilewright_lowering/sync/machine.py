@@ -124,7 +124,8 @@ class Machine:
             (access.statement.loop, access.effect, access.phase, access.tiles, handles), access
         )
         if not like.is_merged:
-            like = like.variant(owner=None, commutes=False, guard=None, conditions=frozenset(), is_merged=True)
+            owners = {"owner": None, "warp_owner": like.warp_owner if like.per_warp else None}
+            like = like.variant(**owners, commutes=False, guard=None, conditions=frozenset(), is_merged=True)
         return self._states.entry(like, EVERYWHERE), status
 
     def _needs_nothing_more(self, entry: Entry, status: Status) -> bool:

@@ -118,7 +118,8 @@ class Rules:
     def _between(self, entry: Entry, second: Access) -> Need:
         first = entry.access
         is_same = first.root == second.root and entry.region == second.region and entry.region.is_known
-        reach = Reach.WARP if self.warps == 1 or (first.per_warp and first.root == second.root) else Reach.ROLE
+        is_same_warp = first.warp_owner is not None and first.warp_owner == second.warp_owner
+        reach = Reach.WARP if self.warps == 1 or is_same_warp else Reach.ROLE
         if first.owner is not None and first.owner == second.owner and (is_same or isinstance(first.owner, Elected)):
             reach = Reach.THREAD
         if self.warps <= WARPGROUP_WARPS and {first.effect.until, second.effect.until} <= set(_OF_OWN_LANES):

@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.fragments import SECTOR_BYTES, VECTOR_BYTES, WGMMA_ROWS, WarpGrid, coalesced, has_fragment_rows
-from tilewright_dialect.layout import Layout
+from tilewright_dialect.layout import Layout, Shape
 from tilewright_dialect.targets import WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_dialect.tensor_layout import AccumulatorCells
 from tilewright_lowering.analysis.dependence import carried_groups
@@ -141,7 +141,17 @@ def store_layout(store: ops.Store, current: Layout, spare: int) -> Layout:
     size = math.prod(shape) * itemsize
     if has_fragment_rows(current, shape):
         is_scattered = set(Placement.of(store.target).gathers) == {1 - inner} and size <= spare
+        natural = _coalesced_within_warps(current, shape, inner, itemsize)
     return natural if is_scattered and is_worth_it and size <= _LARGEST_TURNED_TILE else current
+
+
+def _coalesced_within_warps(layout: Layout, shape: Shape, inner: int, itemsize: int) -> Layout:
+    """Each element stays in its warp, so no warp waits for another while the tile is turned."""
+    strides = [[digit.stride for digit in layout.warps if digit.axis == axis] for axis in range(len(shape))]
+    part = tuple(min(along, default=extent) for along, extent in zip(strides, shape, strict=True))
+    own = coalesced(part, inner, itemsize, 1)
+    turned = Layout.of(len(shape), own.registers, own.lanes, layout.warps).resized(shape)
+    return turned if turned.describes(shape) else coalesced(shape, inner, itemsize, layout.warp_count)
 
 
 def _lanes_stride_over(layout: Layout, inner: int, itemsize: int) -> bool:

@@ -191,6 +191,38 @@ func.func @a_load_over_the_buffers_of_warps(%x: !tensor, %y: !tensor) {
   return
 }
 
+// Tiles that give each element to the same warp need only that warp to meet, also in another buffer at the same place.
+// CHECK-LABEL: @elements_that_stay_in_their_warps
+// CHECK: "tile.store"
+// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "warp"
+// CHECK-NEXT: "tile.load"
+// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "warp"
+// CHECK-NEXT: "tile.store"
+// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "role"
+// CHECK-NEXT: "tile.load"
+// CHECK-NEXT: "tile.barrier"() {{.*}}scope = "role"
+// CHECK-NEXT: "tile.store"
+!strided = tensor<128xi32, "reg[2x32@0] lane[32x1@0] warp[2x64@0]">
+!paired = tensor<128xi32, "reg[2x1@0] lane[32x2@0] warp[2x64@0]">
+!interleaved = tensor<128xi32, "reg[2x64@0] lane[32x1@0] warp[2x32@0]">
+!row = memref<128xi32, 3>
+func.func @elements_that_stay_in_their_warps(%fill: i32) {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  scf.execute_region no_inline {
+    %first = "tile.shared"() {offset = 0} : () -> !row
+    %second = "tile.shared"() {offset = 0} : () -> !row
+    %shifted = "tile.shared"() {offset = 256} : () -> !row
+    %tile = "tile.arange"() : () -> !strided
+    "tile.store"(%tile, %first, %zero) : (!strided, !row, i64) -> ()
+    %turned = "tile.load"(%first, %fill, %zero) : (!row, i32, i64) -> !paired
+    "tile.store"(%tile, %second, %zero) : (!strided, !row, i64) -> ()
+    %crossed = "tile.load"(%second, %fill, %zero) : (!row, i32, i64) -> !interleaved
+    "tile.store"(%crossed, %shifted, %zero) : (!interleaved, !row, i64) -> ()
+    scf.yield
+  } {tile.warps = 2}
+  return
+}
+
 // Global memory keeps program order: the plain wait lets the store land, and the fence names the global space.
 // CHECK-LABEL: @program_order_in_global_memory
 // CHECK: "tile.commit"
