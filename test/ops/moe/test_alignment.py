@@ -69,7 +69,11 @@ def test_numpy_arrays_give_numpy_arrays(simulation):
     ("change", "error", "message"),
     [
         ({"topk_ids": torch.zeros(4, 2)}, TypeError, "'topk_ids' has dtype float32; convert it to int32"),
-        ({"topk_ids": torch.zeros(4).int()}, ValueError, r"'topk_ids' has shape \(4,\); pass one of shape \[T, k\]"),
+        (
+            {"topk_ids": torch.zeros(4).int()},
+            ValueError,
+            r"'topk_ids' has shape \(4,\); pass one of rank 2, as \[T, k\]",
+        ),
         ({"block_size": 0}, ValueError, "'block_size' is 0"),
         ({"block_size": 1 << 30}, ValueError, "'topk_ids' needs 8589934592 slots"),
         ({"num_experts": 4097}, ValueError, "'num_experts' is 4097; pass a number from 1 to 4096"),

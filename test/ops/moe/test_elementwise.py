@@ -91,7 +91,7 @@ X = torch.zeros(4, 256, dtype=BF16)
         (lambda: per_token_group_quant_fp8(X, 128, dtype=torch.int8), TypeError, "'dtype' is torch.int8"),
         (lambda: per_token_group_quant_fp8(X[None], 128, column_major_scales=True), ValueError, "is for matrices"),
         (lambda: per_token_group_quant_fp8(X, 128, out_q=X.to(E4M3).T), ValueError, r"'out_q'.*\[4, 256\]"),
-        (lambda: silu_and_mul(X, X), ValueError, r"'out' has shape \(4, 256\); pass one of shape \[4, 128\]"),
+        (lambda: silu_and_mul(X, X), ValueError, r"'out' has shape \(4, 256\), but it must be \(4, 128\)"),
         (lambda: silu_and_mul(X[:, :128].half(), X), TypeError, "'out' has dtype float16; convert it to bfloat16"),
         (lambda: silu_and_mul(X[:, :2], X[:, :5]), ValueError, "two equal halves"),
         (lambda: silu_and_mul(X[:, :128], X), ValueError, "'out'.*'x'|'x'.*'out'"),

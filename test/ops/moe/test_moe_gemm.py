@@ -124,8 +124,8 @@ def test_the_large_case_assembles_without_spills(name, product):
     [
         ("a", lambda a: a[0], TypeError, "'a_scales' is a NoneType"),
         ("a", lambda a: (a[0].half(), a[1]), TypeError, "'a' has dtype float16; convert it to float8_e4m3fn"),
-        ("b", lambda b: (b[0][..., :128], b[1]), ValueError, r"'b' has shape \(4, 16, 128\).*\[E, N, K = 256\]"),
-        ("b", lambda b: (b[0], b[1][..., :1]), ValueError, r"'b_scales' has shape \(4, 1, 1\).*\[E = 4, 1, 2\]"),
+        ("b", lambda b: (b[0][..., :128], b[1]), ValueError, r"'b' has shape \(4, 16, 128\), but with K = 256"),
+        ("b", lambda b: (b[0], b[1][..., :1]), ValueError, r"'b_scales' has shape \(4, 1, 1\).*must be \(4, 1, 2\)"),
         ("out", lambda out: out[:4], ValueError, r"'out' has shape \(4, 2, 16\).*T \* k = 16"),
         ("out", lambda out: out.transpose(0, 1), ValueError, "'out' has strides"),
         ("block_size", lambda _: 16, ValueError, "'expert_ids' has shape"),

@@ -119,9 +119,9 @@ def test_wrong_arguments_are_named_before_anything_is_launched(simulation):
     x, ids, launches = torch.zeros(4, 16), torch.zeros(4, TOP_K).long(), len(simulation.reports)
     for call, error, message in [
         (lambda: permute(x, ids), TypeError, "'num_experts' is a NoneType"),
-        (lambda: permute(x, ids[:3], num_experts=5), ValueError, r"'topk_idx' has shape \(3, 3\).*\[T = 4, k\]"),
+        (lambda: permute(x, ids[:3], num_experts=5), ValueError, r"'topk_idx' has shape \(3, 3\), but with T = 4"),
         (lambda: permute(x, ids.repeat(1, 11), num_experts=5), ValueError, "'topk_idx' has 33 choices"),
-        (lambda: permute(x, ids, p[:, :2], num_experts=5), ValueError, r"'topk_weights'.*\[T = 4, k = 3\]"),
+        (lambda: permute(x, ids, p[:, :2], num_experts=5), ValueError, r"'topk_weights'.*T = 4, k = 3"),
         (lambda: permute(x, ids, num_experts=5, expert_alignment=0), ValueError, "'expert_alignment' is 0"),
         (lambda: permute((x, x.half()), ids, num_experts=5), TypeError, "'x_scales' has dtype float16"),
         (lambda: permute((x, x, x), ids, num_experts=5), TypeError, "'x' has 3 items"),

@@ -1,15 +1,9 @@
 """What the GEMMs ask of their arguments. Nothing is written before all of it holds."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.language.host import cdiv
-from tilewright.ops._arrays import array_of
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
-from tilewright.runtime.arrays import Array
-from tilewright.runtime.calls import label
 
-FP8 = ("float8_e4m3fn", "float8_e5m2")
 HALVES = ("bfloat16", "float16")
 OUTPUTS = (*HALVES, "float32")
 INDICES = ("int32", "int64")
@@ -45,30 +39,3 @@ def check_hints(compiled_dims: Any, alpha: Any = None, epilogue: Any = None) -> 
         raise ValueError("alpha is not supported; leave it out, and multiply the scales or the result by it")
     if epilogue is not None:
         raise ValueError("epilogue is not supported; leave it out, and apply it to the result")
-
-
-class Shapes:
-    """Checks arrays one after another against axes named by letters. The first to have an axis fixes its extent."""
-
-    def __init__(self, extents: Mapping[str, int] | None = None) -> None:
-        self.extents = dict(extents or {})
-        self.arrays: dict[str, Array] = {}  # by how errors refer to them
-
-    def __getitem__(self, name: str) -> Array:
-        return self.arrays[label(name)]
-
-    def check(self, name: str, value: object, dtypes: tuple[str, ...], axes: Sequence[str], **blocks: int) -> Array:
-        """`blocks` has, for some axes, how many elements share one of this array's."""
-        what = label(name)
-        array = self.arrays[what] = array_of(what, value, dtypes)
-        steps = [blocks.get(axis, 1) for axis in axes]
-        form = ", ".join(axis if step == 1 else f"cdiv({axis}, {step})" for axis, step in zip(axes, steps, strict=True))
-        if len(array.shape) != len(axes):
-            raise ValueError(f"{what} has shape {array.shape}; pass one of rank {len(axes)}, as [{form}]")
-        known = ", ".join(f"{axis} = {self.extents[axis]}" for axis in axes if axis in self.extents)
-        for axis, extent in zip(axes, array.shape, strict=True):
-            self.extents.setdefault(axis, extent)
-        expected = tuple(cdiv(self.extents[axis], step) for axis, step in zip(axes, steps, strict=True))
-        if array.shape != expected:
-            raise ValueError(f"{what} has shape {array.shape}, but with {known} it must be {expected}; pass [{form}]")
-        return array

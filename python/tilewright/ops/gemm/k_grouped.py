@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.language.host import cdiv
+from tilewright.ops._arrays import FP8, Shapes
 from tilewright.ops.gemm import checks, settings, walks
 from tilewright.ops.gemm.checks import check_hints, pair
 from tilewright.ops.gemm.dense import Scaled
@@ -98,11 +99,11 @@ def k_grouped_fp8_gemm_nt_contiguous(
     if use_psum_layout:
         raise ValueError("use_psum_layout is not supported for flat operands; use k_grouped_fp8_gemm_tn_contiguous")
     (a_data, a_scales), (b_data, b_scales), sizes = pair("a", a), pair("b", b), _sizes(ks_cpu)
-    shapes = checks.Shapes(_extents(sizes))
+    shapes = Shapes(_extents(sizes))
     _, m, n = shapes.check("d", d, checks.OUTPUTS, "GMN").shape
     for name, data, scales, axis in (("a", a_data, a_scales, "M"), ("b", b_data, b_scales, "N")):
         shapes.extents[f"{axis} * K"] = shapes.extents[axis] * sum(sizes)
-        shapes.check(name, data, checks.FP8, [f"{axis} * K"])
+        shapes.check(name, data, FP8, [f"{axis} * K"])
         shapes.check(f"{name}_scales", scales, ("float32",), f"{axis}S")
     if c is not None:
         shapes.check("c", c, checks.OUTPUTS, "GMN")

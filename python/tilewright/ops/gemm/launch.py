@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arrays import start_together
+from tilewright.ops._arrays import FP8, Shapes, start_together
 from tilewright.ops.gemm import checks, settings, walks
 from tilewright.ops.gemm.cost_model import Workload, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.kernel import gemm_kernel
@@ -89,11 +89,11 @@ def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
     return Plan(kernel, kernel[blocks], tuple(adapters))
 
 
-def _check(form: Form, tensors: Tensors) -> checks.Shapes:
+def _check(form: Form, tensors: Tensors) -> Shapes:
     a, a_scales, b, b_scales, c, d, layout = tensors
-    shapes = checks.Shapes(dict(form.extents))
-    first = shapes.check("a", a, checks.FP8 if form.span else checks.HALVES, form.a)
-    shapes.check("b", b, checks.FP8 if form.span else (first.dtype_name,), form.b)
+    shapes = Shapes(dict(form.extents))
+    first = shapes.check("a", a, FP8 if form.span else checks.HALVES, form.a)
+    shapes.check("b", b, FP8 if form.span else (first.dtype_name,), form.b)
     if form.span:
         along_k = "S" if isinstance(form.walk, walks.AlongK) else "K"  # each such group rounds up for itself
         shapes.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
@@ -109,7 +109,7 @@ def _check(form: Form, tensors: Tensors) -> checks.Shapes:
     return shapes
 
 
-def _workload(form: Form, shapes: checks.Shapes, alignment: int, in_place: bool) -> Workload:
+def _workload(form: Form, shapes: Shapes, alignment: int, in_place: bool) -> Workload:
     m, n, k = (shapes.extents[axis] for axis in "MNK")
     groups = max(shapes.extents.get("G", 1), 1)
     if isinstance(form.walk, walks.AlongK):

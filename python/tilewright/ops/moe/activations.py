@@ -59,7 +59,7 @@ def activation_named(activation: object) -> Activation:
 
 @tw.kernel(warps=4)
 def gate_halves(out: Any, x: Any, activation: tw.Const) -> None:
-    row, column = tile_origin(out, _TILE)
+    row, column = tile_origin(out, _TILE, tw.block_id(0))
     gate, up = tw.load(x, (row, column), _TILE), tw.load(x, (row, out.shape[1] + column), _TILE)
     tw.store(out, (row, column), activation.apply(gate, up))
 
@@ -71,6 +71,6 @@ def silu_and_mul(out: Any, x: Any) -> None:
     *leading, width = source.shape
     if width % 2:
         raise ValueError(f"argument 'x' has shape {source.shape}; pass one whose last axis has two equal halves")
-    result = call.check("out", out, [source.dtype_name], *leading, width // 2)
+    result = call.check("out", out, [source.dtype_name], [*leading, width // 2])
     kernel, out = with_early_start(gate_halves, call.destination()), as_output_rows("out", out, result)
     kernel[tile_count(out, _TILE)](out, as_rows(x), _ACTIVATIONS["silu"])

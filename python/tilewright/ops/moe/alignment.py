@@ -66,8 +66,8 @@ def moe_align_block_size(
     """
     call = Arguments()
     block_size, num_experts = integer("block_size", block_size), integer("num_experts", num_experts, 1, MAX_EXPERTS)
-    tokens, top_k = call.check("topk_ids", topk_ids, INDICES, "T", "k").shape
-    call.optional("expert_map", expert_map, SIGNED, num_experts)
+    tokens, top_k = call.check("topk_ids", topk_ids, INDICES, "Tk").shape
+    call.optional("expert_map", expert_map, SIGNED, [num_experts])
     if return_scatter_idx and expert_map is not None and not ignore_invalid_experts:
         raise ValueError("argument 'return_scatter_idx' is given with an expert_map; pass ignore_invalid_experts=True")
     routes = tokens * top_k

@@ -5,52 +5,23 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import array_of
+from tilewright.ops._arrays import Shapes
 from tilewright.runtime.arrays import Array
-from tilewright.runtime.calls import label
 from tilewright.runtime.devices import Destination, destination
 from tilewright_dialect.targets import Feature, targets_with
 
 FLOATS = ("bfloat16", "float16", "float32")
-FP8 = ("float8_e4m3fn", "float8_e5m2")
 SIGNED = ("int32", "int64", "int16", "int8")
 INDICES = (*SIGNED, "uint32", "uint8")
 FLOAT32, INT32 = ("float32",), ("int32",)
 MAX_INT32 = (1 << 31) - 1
 
 
-class Arguments:
-    """The arrays of one call. An extent given by name takes its size from the first array that has it."""
-
-    def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
-        self.sizes: dict[str | int, int] = {}
-
-    def check(self, name: str, value: object, dtypes: Sequence[str], *shape: str | int) -> Array:
-        """With no `shape`, any will do."""
-        what = label(name)
-        array = self.arrays[what] = array_of(what, value, dtypes)
-        if not shape:
-            return array
-        sizes, fits = self.sizes.copy(), len(shape) == len(array.shape)
-        for extent, size in zip(shape, array.shape, strict=False):
-            fits &= size == (sizes.setdefault(extent, size) if isinstance(extent, str) else extent)
-        if not fits:
-            wanted = ", ".join(f"{each} = {self.sizes[each]}" if each in self.sizes else str(each) for each in shape)
-            raise ValueError(f"{what} has shape {array.shape}; pass one of shape [{wanted}]")
-        self.sizes = sizes
-        return array
-
-    def optional(self, name: str, value: object, dtypes: Sequence[str], *shape: str | int) -> None:
-        if value is not None:
-            self.check(name, value, dtypes, *shape)
-
-    def dtype_of(self, name: str) -> str:
-        return self.arrays[label(name)].dtype_name
+class Arguments(Shapes):
+    """The arrays of one call."""
 
     def destination(self, needs_fp8: bool = False) -> Destination:
         """Where the call runs, which must be where all its arrays are."""

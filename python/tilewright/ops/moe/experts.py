@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
+from tilewright.ops._arrays import FP8
 from tilewright.ops.moe.activations import Activation, activation_named
-from tilewright.ops.moe.arguments import FLOAT32, FLOATS, FP8, Arguments, empty, with_early_start
-from tilewright.ops.moe.layer_kernels import down_projection, plan_blocks, up_projection
+from tilewright.ops.moe.arguments import FLOAT32, FLOATS, Arguments, empty, with_early_start
+from tilewright.ops.moe.layer_kernels import down_projection, up_projection
 from tilewright.ops.moe.quantisation import EPSILON, launch_quantise
-from tilewright.ops.moe.routing import MAX_EXPERTS, launch_sort
+from tilewright.ops.moe.routing import MAX_EXPERTS
 from tilewright.ops.moe.row_kernels import launch_sum
-from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, tiling_of
+from tilewright.ops.moe.schedule import make_plan
+from tilewright.ops.moe.tiling import PANEL, Tiling, choose_panels, choose_rows, tiling_of
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
 
@@ -41,41 +43,56 @@ class Experts:
         """The tokens as the first product takes them, and their scales or None."""
         if not self.is_fp8:
             return tokens, None
-        x = empty(tokens, tuple(tokens.shape), FP8[0])
-        scales = empty(tokens, (len(tokens), tw.cdiv(tokens.shape[1], PANEL)), "float32")
+        x, scales = _room_to_quantise(tokens)
         launch_quantise(where, tokens, x, scales, PANEL, EPSILON, self.use_ue8m0)
         return x, scales
 
     def run(self, where: Destination, x: Any, scales: Any, weights: Any, ids: Any, expert_map: Any, total: int) -> Any:
-        """Each token's weighted sum over the experts that are here. The routes are spread over `total` experts."""
+        """Each token's weighted sum over the experts that are here. The routes are spread over `total` experts.
+
+        Tokens that have not been through `prepare` come with no `scales`.
+        """
         (tokens, top_k), (experts, hidden_size, width), target = ids.shape, self.w2.shape, where.target
         routes = tokens * top_k
         straddles = self.is_fp8 and self.activation.is_gated and width % PANEL != 0
         rows = min(choose_rows(routes / total, target), 64 if straddles else 128)
-        most_blocks = (routes + min(experts, routes) * (rows - 1)) // rows
-        order, slots, length = (empty(x, (size,), "int32") for size in (routes, routes, 1))
-        table = empty(x, (most_blocks, 4), "int32")
-        launch_sort(plan_blocks, where, ids, expert_map, experts, order, slots, table, length, rows)
+        tiling, quantising = tiling_of(rows, 1 + self.activation.is_gated, target), (None, None, None)
+        if self.is_fp8 and scales is None:
+            _, x, scales = quantising = x, *_room_to_quantise(x)
+        order, slots, table, counts = make_plan(where, ids, expert_map, experts, tiling, *quantising, self.use_ue8m0)
 
-        middle = empty(x, (routes, width), FP8[0] if self.is_fp8 else self.dtype)
-        middle_scales = empty(x, (routes, tw.cdiv(width, PANEL)), "float32") if self.is_fp8 else None
-        with_early_start(up_projection, where)(
+        middle, middle_scales = self._room_for_activations(x, order.shape[0], tiling)
+        with_early_start(up_projection, where)[where.sm_count](
             x, scales, self.w1, self.w1_scale, self.w1_bias, weights.reshape(routes) if self.weights_on_input else None,
-            middle, middle_scales, order, table, length, top_k, self.activation, DTYPES[self.dtype], self.use_ue8m0,
-            straddles, tiling_of(rows, 1 + self.activation.is_gated, target),
+            middle, middle_scales, order, table, counts, top_k, self.activation, DTYPES[self.dtype], self.use_ue8m0,
+            straddles, tiling,
         )  # fmt: skip
 
-        results = empty(x, (routes, hidden_size), self.dtype)
+        results = empty(x, (order.shape[0], hidden_size), self.dtype)
         likely_blocks = max(routes // rows, min(routes, total)) * experts // total
         tiling = tiling_of(rows, choose_panels(likely_blocks, hidden_size, target, where.sm_count), target)
-        with_early_start(down_projection, where)(
-            middle, middle_scales, self.w2, self.w2_scale, self.w2_bias, results, table, length, tiling
+        with_early_start(down_projection, where)[where.sm_count](
+            middle, middle_scales, self.w2, self.w2_scale, self.w2_bias, results, table, counts, tiling
         )
 
         del middle, middle_scales  # so that the result can take their place
         out = empty(x, (tokens, hidden_size), self.dtype)
         launch_sum(where, results, slots.reshape(tokens, top_k), None if self.weights_on_input else weights, out)
         return out
+
+    def _room_for_activations(self, like: Any, slots: int, tiling: Tiling) -> tuple[Any, Any]:
+        """Where slots are aligned, a tile's scales can come by TMA if they lie in columns."""
+        width = self.w2.shape[2]
+        if not self.is_fp8:
+            return empty(like, (slots, width), self.dtype), None
+        shape = slots, tw.cdiv(width, PANEL)
+        scales = empty(like, shape[::-1], "float32").T if tiling.alignment > 1 else empty(like, shape, "float32")
+        return empty(like, (slots, width), FP8[0]), scales
+
+
+def _room_to_quantise(tokens: Any) -> tuple[Any, Any]:
+    rows, columns = tokens.shape
+    return empty(tokens, (rows, columns), FP8[0]), empty(tokens, (rows, tw.cdiv(columns, PANEL)), "float32")
 
 
 def checked_experts(
@@ -84,17 +101,17 @@ def checked_experts(
 ) -> Experts:  # fmt: skip
     """`call` has checked `hidden_states`. The `keywords` stand in for the attributes of `quant_config`."""
     settings, function = _settings(quant_config, keywords), activation_named(activation)
-    dtype, block_shape = call.dtype_of("hidden_states"), settings.pop("block_shape")
-    is_fp8 = call.check("w2", w2, (dtype, *FP8), "E", "H", "I").dtype_name in FP8
+    dtype, block_shape = call["hidden_states"].dtype_name, settings.pop("block_shape")
+    is_fp8 = call.check("w2", w2, (dtype, *FP8), "EHI").dtype_name in FP8
     experts, hidden_size, width = w2.shape
     if not 1 <= experts <= MAX_EXPERTS:
         raise ValueError(f"argument 'w2' has {experts} experts; pass from 1 to {MAX_EXPERTS}")
     first_width = 2 * width if function.is_gated else width
-    call.check("w1", w1, FP8 if is_fp8 else [dtype], "E", first_width, "H")
+    call.check("w1", w1, FP8 if is_fp8 else [dtype], ["E", first_width, "H"])
     for name, (n, k) in {"w1": (first_width, hidden_size), "w2": (hidden_size, width)}.items():
-        call.optional(f"{name}_bias", settings[f"{name}_bias"], FLOATS, "E", n)
+        call.optional(f"{name}_bias", settings[f"{name}_bias"], FLOATS, ["E", n])
         if is_fp8:
-            call.check(f"{name}_scale", settings[f"{name}_scale"], FLOAT32, "E", tw.cdiv(n, PANEL), tw.cdiv(k, PANEL))
+            call.check(f"{name}_scale", settings[f"{name}_scale"], FLOAT32, ["E", tw.cdiv(n, PANEL), tw.cdiv(k, PANEL)])
         elif settings[f"{name}_scale"] is not None:
             raise TypeError(f"argument '{name}_scale' is given for {dtype} weights; pass FP8 weights, or no scales")
     if block_shape is not None and not (isinstance(block_shape, list | tuple) and list(block_shape) == [PANEL, PANEL]):

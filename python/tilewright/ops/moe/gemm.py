@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import start_together
+from tilewright.ops._arrays import FP8, start_together
 from tilewright.ops.moe.arguments import (
     FLOAT32,
     FLOATS,
-    FP8,
     INT32,
     Arguments,
     as_output_rows,
@@ -16,8 +15,10 @@ from tilewright.ops.moe.arguments import (
     with_early_start,
     with_scales,
 )
-from tilewright.ops.moe.main_loop import BAND, MainLoop, with_bias
+from tilewright.ops.moe.main_loop import MainLoop, with_bias
 from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, PRODUCT_WARPS, choose_panels, rows_for_blocks, tiling_of
+
+_BAND = 16  # blocks of rows that sweep the weights together, so that L2 serves all but the first
 
 
 @tw.kernel
@@ -29,19 +30,18 @@ def gathering_gemm(
     parts, width = tw.cdiv(block_size, tiling.rows), tiling.panels * PANEL
     stored = PANEL // 2 if tiling.is_largest else PANEL  # columns at a time, through what shared memory is left
     blocks = min(tw.cdiv(tw.load(length, (0,)), block_size), len(experts))
-    for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=BAND):
+    for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=_BAND):
         expert = tw.load(experts, (i // parts,))
         block, first = order[: (i // parts + 1) * block_size], i // parts * block_size + i % parts * tiling.rows
-        columns = [j * width + panel * PANEL for panel in tw.static_range(tiling.panels)]
+        columns = tiling.columns(j)
         is_here = 0 <= expert < len(b)
         steps = loop.steps if is_here else 0
         with tw.role(warps=GATHER_WARPS):
-            loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, expert, columns, steps)
+            loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, tiling.rows, expert, columns, steps)
         with tw.role(warps=PRODUCT_WARPS):
-            totals = loop.multiply(steps)
+            totals = with_bias(loop.multiply(tiling.rows, steps), bias, expert, columns)
             routes = tw.load(block, (first,), (tiling.rows,), fill=-1)
             for total, column in zip(totals, columns, strict=True):
-                total = with_bias(total, bias, expert, column)
                 if weights is not None:
                     total *= tw.where(is_here, tw.load(weights, (routes,)), 0)[:, None]
                 for at in tw.static_range(0, PANEL, stored):
@@ -70,11 +70,11 @@ def moe_gemm(
     (a, a_scales), (b, b_scales), call = with_scales("a", a), with_scales("b", b), Arguments()
     top_k, block_size = integer("top_k", top_k), integer("block_size", block_size)
     is_scaled = a_scales is not None or b_scales is not None
-    lhs = call.check("a", a, FP8 if is_scaled else FLOATS, "M", "K")
-    experts, n, k = call.check("b", b, FP8 if is_scaled else [lhs.dtype_name], "E", "N", "K").shape
+    lhs = call.check("a", a, FP8 if is_scaled else FLOATS, "MK")
+    experts, n, _ = call.check("b", b, FP8 if is_scaled else [lhs.dtype_name], "ENK").shape
     if is_scaled:
-        call.check("a_scales", a_scales, FLOAT32, "M", tw.cdiv(k, PANEL))
-        call.check("b_scales", b_scales, FLOAT32, "E", tw.cdiv(n, PANEL), tw.cdiv(k, PANEL))
+        call.check("a_scales", a_scales, FLOAT32, "MK", K=PANEL)
+        call.check("b_scales", b_scales, FLOAT32, "ENK", N=PANEL, K=PANEL)
     routes = lhs.shape[0] * top_k
     result = call.check("out", out, FLOATS)
     *leading, _ = result.shape
@@ -82,11 +82,11 @@ def moe_gemm(
         raise ValueError(f"argument 'out' has shape {result.shape}; pass [T, k, {n}] with T * k = {routes}")
     if start_together(result, lhs):
         raise ValueError("argument 'out' is also argument 'a', which other blocks would still read; pass another array")
-    call.optional("topk_weights", topk_weights, FLOATS, *leading)
-    call.optional("bias", bias, FLOATS, "E", "N")
-    (slots,) = call.check("sorted_token_ids", sorted_token_ids, INT32, "slots").shape
-    call.check("expert_ids", expert_ids, INT32, tw.cdiv(slots, block_size))
-    call.check("num_tokens_post_padded", num_tokens_post_padded, INT32, 1)
+    call.optional("topk_weights", topk_weights, FLOATS, leading)
+    call.optional("bias", bias, FLOATS, "EN")
+    (slots,) = call.check("sorted_token_ids", sorted_token_ids, INT32, ["slots"]).shape
+    call.check("expert_ids", expert_ids, INT32, [tw.cdiv(slots, block_size)])
+    call.check("num_tokens_post_padded", num_tokens_post_padded, INT32, [1])
     where, out = call.destination(is_scaled), as_output_rows("out", out, result)
     rows = rows_for_blocks(block_size, where.target)
     panels = choose_panels(max(routes // rows, min(routes, experts)), n, where.target, where.sm_count)

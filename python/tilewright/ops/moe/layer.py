@@ -40,15 +40,14 @@ def fused_experts(
     )  # fmt: skip
     total = integer("global_num_experts", global_num_experts, -1)
     if expert_map is not None:
-        (total,) = call.check("expert_map", expert_map, SIGNED, "global_num_experts" if total == -1 else total).shape
+        (total,) = call.check("expert_map", expert_map, SIGNED, ["global_num_experts" if total == -1 else total]).shape
     elif total not in (-1, len(w1)):
         raise ValueError(f"argument 'global_num_experts' is {total}, and w1 has {len(w1)}; pass an expert_map too")
     where = call.destination(experts.is_fp8)
-    x, scales = experts.prepare(where, hidden_states)
-    return experts.run(where, x, scales, topk_weights, topk_ids, expert_map, max(total, len(w1)))
+    return experts.run(where, hidden_states, None, topk_weights, topk_ids, expert_map, max(total, len(w1)))
 
 
 def check_tokens(call: Arguments, hidden_states: object, topk_weights: object, topk_ids: object) -> None:
-    call.check("hidden_states", hidden_states, FLOATS, "T", "H")
+    call.check("hidden_states", hidden_states, FLOATS, "TH")
     check_routes(call, "topk_ids", topk_ids)
-    call.check("topk_weights", topk_weights, FLOATS, "T", "k")
+    call.check("topk_weights", topk_weights, FLOATS, "Tk")

@@ -3,9 +3,7 @@
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops.moe.tiling import PANEL, STEP_BYTES, Tiling
-
-BAND = 16  # blocks of rows that sweep the weights together, so that L2 serves all but the first
+from tilewright.ops.moe.tiling import PANEL, SHORTEST_UPRIGHT, STEP_BYTES, Tiling
 
 
 class MainLoop:
@@ -24,29 +22,31 @@ class MainLoop:
             fields["b_scales"] = (tiling.panels, self.scale_rows, 1), tw.float32
         self.ring = tw.ring(tiling.stages, fields)
 
-    def feed(self, rows: Any, expert: Any, columns: list[Any], steps: Any) -> None:
+    def feed(self, rows: Any, height: int, expert: Any, columns: list[Any], steps: Any) -> None:
         """`rows` is the first row of A, or a tile of rows to gather. `columns` has the first of each panel."""
         for k in range(steps):
             with self.ring.put() as slot:
                 for panel, column in enumerate(columns):
                     tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel])
-                tw.copy(self.a, (rows, k * self.depth), slot.a)
+                tw.copy(self.a, (rows, k * self.depth), slot.a[:height])
                 if self.a_scales is not None:
-                    tw.copy(self.a_scales, (rows, k), slot.a_scales)
+                    tw.copy(self.a_scales, (rows, k), slot.a_scales[:height])
                     for panel, column in enumerate(columns):
                         each = column + tw.arange(PANEL) if self.scale_rows > 1 else column
                         tw.copy(self.b_scales[expert], (each // PANEL, k), slot.b_scales[panel])
 
-    def multiply(self, steps: Any) -> list[Any]:
+    def multiply(self, height: int, steps: Any) -> list[Any]:
         """The float32 product for each panel. A short tile is computed transposed, as matrix units want many rows."""
-        rows, is_short = self.tiling.rows, self.tiling.is_short
-        totals = [tw.zeros((PANEL, rows) if is_short else (rows, PANEL)) for _ in tw.static_range(self.tiling.panels)]
+        is_short = height < SHORTEST_UPRIGHT or height < self.tiling.rows
+        totals = [
+            tw.zeros((PANEL, height) if is_short else (height, PANEL)) for _ in tw.static_range(self.tiling.panels)
+        ]
         precision = "tf32" if self.a.dtype == tw.float32 else None
         for _ in range(steps):
             with self.ring.take() as slot:
-                a_scales = None if self.a_scales is None else tw.load(slot.a_scales, (0, 0), (rows, 1))
+                a_scales = None if self.a_scales is None else tw.load(slot.a_scales, (0, 0), (height, 1))
                 for p in tw.static_range(self.tiling.panels):
-                    lhs, rhs = (slot.b[p], slot.a.T) if is_short else (slot.a, slot.b[p].T)
+                    lhs, rhs = (slot.b[p], slot.a[:height].T) if is_short else (slot.a, slot.b[p].T)
                     if a_scales is None:
                         totals[p] = tw.dot(lhs, rhs, totals[p], precision=precision)
                     else:
@@ -55,5 +55,8 @@ class MainLoop:
         return [total.T if is_short else total for total in totals]
 
 
-def with_bias(total: Any, bias: Any, expert: Any, column: Any) -> Any:
-    return total if bias is None else total + tw.load(bias, (expert, column), (1, PANEL)).to(tw.float32)
+def with_bias(totals: list[Any], bias: Any, expert: Any, columns: list[Any]) -> list[Any]:
+    if bias is None:
+        return totals
+    lines = [tw.load(bias, (expert, column), (1, PANEL)).to(tw.float32) for column in columns]
+    return [total + line for total, line in zip(totals, lines, strict=True)]

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
+from tilewright.ops._arrays import FP8
 from tilewright.ops.moe.arguments import (
     FLOAT32,
     FLOATS,
-    FP8,
     INT32,
     Arguments,
     column_major,
@@ -74,8 +74,8 @@ def permute(
     `handle` stands in for `topk_idx`, `num_experts` and `expert_alignment`.
     """
     (x, scales), call = with_scales("x", x), Arguments()
-    call.check("x", x, FLOATS + FP8, "T", "H")
-    call.optional("x_scales", scales, FLOAT32 + INT32, "T", "groups")
+    call.check("x", x, FLOATS + FP8, "TH")
+    call.optional("x_scales", scales, FLOAT32 + INT32, ["T", "groups"])
     if handle is None:
         experts = integer("num_experts", num_experts, 1, MAX_EXPERTS)
         alignment = 1 if expert_alignment is None else integer("expert_alignment", expert_alignment)
@@ -91,18 +91,18 @@ def permute(
         ):
             if given not in (None, own):
                 raise ValueError(f"argument '{name}' is {given}, and the handle's is {own}; leave it out")
-    call.optional("topk_weights", topk_weights, FLOATS, "T", "k")
-    where = call.destination(needs_fp8=call.dtype_of("x") in FP8)
+    call.optional("topk_weights", topk_weights, FLOATS, "Tk")
+    where = call.destination(needs_fp8=call["x"].dtype_name in FP8)
     handle = handle or _route(where, topk_idx, experts, alignment, do_cpu_sync)
 
     def rows_like(name: str, source: Any, *shape: int) -> Any:
-        return None if source is None else empty(x, (handle.num_rows, *shape), call.dtype_of(name))
+        return None if source is None else empty(x, (handle.num_rows, *shape), call[name].dtype_name)
 
     out, out_weights = rows_like("x", x, x.shape[1]), rows_like("topk_weights", topk_weights)
     if scales is not None and use_tma_aligned_col_major_sf:
-        out_scales = column_major(x, handle.num_rows, scales.shape[1], 4, call.dtype_of("x_scales"))
+        out_scales = column_major(x, handle.num_rows, scales.shape[1], 4, call["x_scales"].dtype_name)
     else:
-        out_scales = rows_like("x_scales", scales, call.sizes.get("groups", 0))
+        out_scales = rows_like("x_scales", scales, call.extents.get("groups", 0))
     ends = handle.psum_num_recv_tokens_per_expert if do_zero_padding and handle.expert_alignment > 1 else None
     outs = out, out_scales, out_weights
     launch_scatter(where, (x, scales, topk_weights), outs, handle.slots, ends, handle.expert_alignment)
@@ -123,7 +123,7 @@ def _route(where: Destination, ids: Any, experts: int, alignment: int, do_cpu_sy
 def _check_handle(call: Arguments, handle: object) -> None:
     if not isinstance(handle, PermuteHandle):
         raise TypeError(f"argument 'handle' is a {type(handle).__name__}; pass the last result of permute")
-    call.check("handle.slots", handle.slots, INT32, "T", "k")
+    call.check("handle.slots", handle.slots, INT32, "Tk")
 
 
 def combine(
@@ -143,17 +143,17 @@ def combine(
     """
     call = Arguments()
     _check_handle(call, handle)
-    dtype = call.check("x", x, FLOATS, handle.num_rows, "H").dtype_name
-    call.optional("topk_weights", topk_weights, FLOATS, handle.num_rows)
-    call.optional("route_weights", route_weights, FLOATS, "T", "k")
+    dtype = call.check("x", x, FLOATS, [handle.num_rows, "H"]).dtype_name
+    call.optional("topk_weights", topk_weights, FLOATS, [handle.num_rows])
+    call.optional("route_weights", route_weights, FLOATS, "Tk")
     biases = list(bias) if isinstance(bias, tuple | list) else [bias]
     if len(biases) > 2:
         raise ValueError(f"argument 'bias' has {len(biases)} items; pass an array, or a pair of them")
     for each in biases:
-        call.optional("bias", each, [dtype], "T", "H")
+        call.optional("bias", each, [dtype], "TH")
     where, (tokens, top_k) = call.destination(), handle.slots.shape
     out = empty(x, (tokens, x.shape[1]), dtype)
-    out_weights = None if topk_weights is None else empty(x, (tokens, top_k), call.dtype_of("topk_weights"))
+    out_weights = None if topk_weights is None else empty(x, (tokens, top_k), call["topk_weights"].dtype_name)
     first, second, *_ = *biases, None, None
     carried = topk_weights, out_weights
     launch_sum(where, x, handle.slots, route_weights, out, (first, second), carried, not allow_multiple_reduction)

@@ -6,9 +6,9 @@ from typing import Any
 
 import tilewright as tw
 from tilewright._dtypes import dtype_name
+from tilewright.ops._arrays import FP8
 from tilewright.ops.moe.arguments import (
     FLOATS,
-    FP8,
     Arguments,
     as_output_rows,
     as_rows,
@@ -36,14 +36,19 @@ def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, An
     return (x * (1 / scales)).to(dtype), scales
 
 
-@tw.kernel(warps=4)
-def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const, power_of_two: tw.Const) -> None:
-    rows, columns = shape = tile_shape(_TILE_ELEMENTS, group)
-    row, column = tile_origin(x, shape)
+def quantise_tile(
+    x: Any, out: Any, out_scales: Any, number: Any, shape: tuple[int, int], group: int, eps: Any, power_of_two: bool
+) -> None:
+    (rows, columns), (row, column) = shape, tile_origin(x, shape, number)
     groups = tw.load(x, (row, column), shape).reshape(rows, columns // group, group)
     values, scales = quantised(groups, out.dtype, eps, power_of_two)
     tw.store(out, (row, column), values.reshape(rows, columns))
     tw.store(out_scales, (row, column // group), scales.reshape(rows, columns // group))
+
+
+@tw.kernel(warps=4)
+def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const, power_of_two: tw.Const) -> None:
+    quantise_tile(x, out, out_scales, tw.block_id(0), tile_shape(_TILE_ELEMENTS, group), group, eps, power_of_two)
 
 
 def launch_quantise(where: Destination, x: Any, out: Any, scales: Any, group: int, eps: float, ue8m0: bool) -> None:
@@ -75,7 +80,7 @@ def per_token_group_quant_fp8(
         raise ValueError(f"argument 'eps' is {eps!r}; pass a number from 1e-30 to 1e30")
     if column_major_scales and len(shape) != 2:
         raise ValueError(f"argument 'x' has shape {shape}, and column_major_scales is for matrices; reshape it")
-    given = None if out_q is None else call.check("out_q", out_q, [name], *shape)
+    given = None if out_q is None else call.check("out_q", out_q, [name], shape)
     where, groups = call.destination(needs_fp8=True), tw.cdiv(shape[-1], group_size)
     q = empty(x, shape, name) if given is None else out_q
     if column_major_scales:

@@ -111,15 +111,20 @@ def tally_routes(ids: Any, expert_map: Any, experts: Any, share: Any, tallies: A
     tw.store(tallies, (tw.block_id(0) * bins,), counts)
 
 
-def launch_sort(kernel: tw.Kernel, where: Destination, ids: Any, expert_map: Any, experts: int, *rest: Any) -> None:
-    """Runs a kernel whose parameters are `ids, expert_map, experts, share, tallies, bins` and then the `rest`."""
+def launch_sort(
+    kernel: tw.Kernel, where: Destination, ids: Any, expert_map: Any, experts: int, *rest: Any, more: int = 0
+) -> None:
+    """Runs a kernel whose parameters are `ids, expert_map, experts, share, tallies, bins` and then the `rest`.
+
+    It gets `more` blocks beside those that sort.
+    """
     ids, bins, tallies = ids.reshape(-1), max(1 << (experts - 1).bit_length(), 128), None
     blocks = min(max(tw.cdiv(len(ids), _PLACED), _FEWEST_BLOCKS), where.sm_count)
     share = tw.cdiv(len(ids), blocks * _PLACED) * _PLACED
     if len(ids) > _MOST_RECOUNTED:
         tallies = empty(ids, (blocks * bins,), "int32")
         with_early_start(tally_routes, where)[blocks](ids, expert_map, experts, share, tallies, bins)
-    with_early_start(kernel, where)[blocks](ids, expert_map, experts, share, tallies, bins, *rest)
+    with_early_start(kernel, where)[blocks + more](ids, expert_map, experts, share, tallies, bins, *rest)
 
 
 def check_slot_count(name: str, slots: int) -> None:
@@ -128,7 +133,7 @@ def check_slot_count(name: str, slots: int) -> None:
 
 
 def check_routes(call: Arguments, name: str, ids: object) -> None:
-    tokens, top_k = call.check(name, ids, INDICES, "T", "k").shape
+    tokens, top_k = call.check(name, ids, INDICES, "Tk").shape
     if not 1 <= top_k <= MAX_TOP_K:
         raise ValueError(f"argument '{name}' has {top_k} choices for each token; pass from 1 to {MAX_TOP_K}")
     check_slot_count(name, tokens * top_k)

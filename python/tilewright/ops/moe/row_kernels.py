@@ -22,7 +22,7 @@ def scatter_rows(
 ) -> None:  # fmt: skip
     """A block copies a piece of one token to all its slots. With `ends`, the first blocks zero the gaps instead."""
     buffer = tw.shared((piece,), x.dtype)
-    job, part = row_and_piece(x, piece)
+    job, part = row_and_piece(x, piece, tw.block_id(0))
     token = job - (0 if ends is None else len(ends) * _GAP_SHARES)
     if ends is not None and token < 0:
         expert, share = divmod(job, _GAP_SHARES)
@@ -66,7 +66,7 @@ def sum_rows(
     top_k: tw.Const, piece: tw.Const, biases_first: tw.Const,
 ) -> None:  # fmt: skip
     """A block adds up a piece of one token's rows, in the order of its choices."""
-    token, part = row_and_piece(out, piece)
+    token, part = row_and_piece(out, piece, tw.block_id(0))
     biases = [tw.load(bias, (token, part * piece), (piece,)) for bias in (bias0, bias1) if bias is not None]
     total = sum(biases, tw.zeros((piece,))) if biases_first else tw.zeros((piece,))
     for first in tw.static_range(0, top_k, _SUMMED_ROWS):

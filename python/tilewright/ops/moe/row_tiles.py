@@ -17,13 +17,12 @@ def tile_count(matrix: Any, shape: tuple[int, int]) -> int:
     return tw.cdiv(matrix.shape[0], shape[0]) * tw.cdiv(matrix.shape[1], shape[1])
 
 
-def row_and_piece(matrix: Any, piece: int) -> tuple[Any, Any]:
-    """This block's number as a row and a piece of it, so that neighbouring blocks read neighbouring memory."""
+def row_and_piece(matrix: Any, piece: int, number: Any) -> tuple[Any, Any]:
+    """A block's number as a row and a piece of it, so that neighbouring blocks read neighbouring memory."""
     pieces = max(tw.cdiv(matrix.shape[1], piece), 1)
-    return tw.block_id(0) // pieces, tw.block_id(0) % pieces
+    return number // pieces, number % pieces
 
 
-def tile_origin(matrix: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
-    """Where this block's tile starts."""
-    row, column = row_and_piece(matrix, shape[1])
+def tile_origin(matrix: Any, shape: tuple[int, int], number: Any) -> tuple[Any, Any]:
+    row, column = row_and_piece(matrix, shape[1], number)
     return row * shape[0], column * shape[1]

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from tilewright_dialect.targets import Feature, Target
 
 PANEL = 128  # the columns of one product, and the side of a block of weights that shares a scale
 STEP_BYTES = 128  # of each row, in one step along K
 PRODUCT_WARPS, GATHER_WARPS = 8, 4
+SHORTEST_UPRIGHT = 64  # shorter tiles are computed transposed
 
+_WARP_ROWS, _TAIL = 16, 32
 _MAX_STAGES, _MAX_TALL_STAGES = 8, 5  # tall tiles need the rest of shared memory for their output
 _RESERVED_BYTES = 18 << 10  # for staging the output, and for mbarriers
 _HEIGHTS = {16: 10, 32: 22, 64: 56}  # and the most rows, for an average expert, that seldom overflow one tile
@@ -21,10 +24,16 @@ class Tiling:
     rows: int
     panels: int
     stages: int
+    tail: int = 0  # a tile with no more rows than this is computed at this height
 
     @property
-    def is_short(self) -> bool:
-        return self.rows < 64
+    def alignment(self) -> int:
+        """Of each expert's first slot in the layer."""
+        return 1 if self.rows < SHORTEST_UPRIGHT else _WARP_ROWS
+
+    def columns(self, number: Any) -> list[Any]:
+        """Where the panels start in a row's tile of that number."""
+        return [(number * self.panels + panel) * PANEL for panel in range(self.panels)]
 
     @property
     def is_largest(self) -> bool:
@@ -58,4 +67,4 @@ def tiling_of(rows: int, panels: int, target: Target) -> Tiling:
     stages = min(
         max((target.shared_bytes - _RESERVED_BYTES) // stage_bytes, 2), _MAX_TALL_STAGES if rows == 128 else _MAX_STAGES
     )
-    return Tiling(rows, panels, stages)
+    return Tiling(rows, panels, stages, _TAIL if rows == 128 and target.has(Feature.WGMMA) else 0)

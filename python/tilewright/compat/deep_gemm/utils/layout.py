@@ -6,7 +6,7 @@ import torch
 
 from tilewright.compat.deep_gemm.utils.math import align, pack_ue8m0_to_int
 from tilewright.integrations.tracing import is_traced
-from tilewright.ops.gemm import checks
+from tilewright.ops._arrays import Shapes
 from tilewright.ops.gemm.repacking import in_columns
 from tilewright.ops.gemm.settings import (
     DEFAULT_ALIGNMENT,
@@ -90,6 +90,6 @@ def transform_sf_into_required_layout(
     if own not in ((1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)):
         raise ValueError(f"recipe={recipe!r} is not supported; use one scale for 1 or 128 rows and 128 of K")
     if not is_traced():  # a traced tensor has no memory to describe, and the GEMM checks it again when it runs
-        shapes = checks.Shapes({"G": num_groups or 0, "N": mn, "K": k})
+        shapes = Shapes({"G": num_groups or 0, "N": mn, "K": k})
         shapes.check("sf", sf, ("float32",), "NK" if num_groups is None else "GNK", N=own[0], K=SCALE_BLOCK)
     return get_mn_major_tma_aligned_tensor(sf) if own[0] == 1 else sf
