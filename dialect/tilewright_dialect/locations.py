@@ -1,6 +1,7 @@
 """Between MLIR locations and lines of source."""
 
 import linecache
+from pathlib import PurePath
 
 from mlir import ir
 
@@ -30,6 +31,16 @@ def source_lines(location: ir.Location) -> tuple[SourceLine, ...]:
     if location.is_a_fused() and location.locations:
         return source_lines(location.locations[0])
     return (UNKNOWN_LINE,)
+
+
+def line_of(location: ir.Location) -> str:
+    """Without the folder, so that nothing built from it depends on where the source lies."""
+    where = source_lines(location)[0]
+    return f"{PurePath(where.file).name}:{where.line}"
+
+
+def without_callers(location: ir.Location) -> ir.Location:
+    return ir.Location.file(*source_lines(location)[0])
 
 
 def error_at(location: ir.Location, summary: str, *, cause: str = "", remedy: str = "") -> CompileError:

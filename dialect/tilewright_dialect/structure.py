@@ -181,3 +181,28 @@ def ancestors(operation: ir.Operation) -> Iterator[ir.Operation]:
     while parent is not None:
         yield parent.operation
         parent = parent.parent
+
+
+def is_within(operation: ir.Operation, outer: ir.Operation) -> bool:
+    """Whether `operation` is `outer`, or is nested in it."""
+    return operation == outer or outer in ancestors(operation)
+
+
+def loops_around(operation: ir.Operation) -> list[ir.Operation]:
+    """The `for` and `while` loops, innermost first."""
+    return [parent for parent in ancestors(operation) if parent.name in (Loop.OP_NAME, "scf.while")]
+
+
+def definer(value: ir.Value) -> ir.Operation:
+    """The op that has `value` as a result, or as an argument of one of its blocks."""
+    owner = value.owner
+    return (owner.owner if isinstance(owner, ir.Block) else owner).operation
+
+
+def values_defined_by(operation: ir.Operation) -> list[ir.Value]:
+    return [*operation.results, *(argument for block in blocks_of(operation) for argument in block.arguments)]
+
+
+def attributes_of(operation: ir.Operation) -> dict[str, ir.Attribute]:
+    attributes = operation.attributes
+    return {named.name: named.attr for named in map(attributes.__getitem__, range(len(attributes)))}

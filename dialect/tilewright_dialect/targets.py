@@ -6,6 +6,7 @@ from enum import Flag, auto
 WARP_SIZE = 32
 WARPGROUP_WARPS = 4
 MAX_WARPS = 32
+MAX_ROLES = 14  # of the 16 named barriers, one is the block's and one is for rendezvous
 REGISTERS_PER_BLOCK = 65536
 MAX_CLUSTER_BLOCKS = 8
 TENSOR_LANES, TENSOR_COLUMNS = 128, 512
@@ -75,3 +76,8 @@ def target_named(name: str) -> Target:
 
 def targets_with(feature: Feature) -> str:
     return ", ".join(name for name, target in TARGETS.items() if target.has(feature))
+
+
+def launch_registers(warps: int) -> int:
+    """The most that each thread of a block can start with."""
+    return REGISTERS_PER_BLOCK // (warps * WARP_SIZE) // 8 * 8

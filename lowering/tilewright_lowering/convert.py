@@ -8,7 +8,7 @@ from mlir.dialects import llvm, nvvm
 from tilewright_dialect import types
 from tilewright_dialect.definition import TEXT
 from tilewright_dialect.errors import CompileError
-from tilewright_dialect.locations import error_at, source_lines
+from tilewright_dialect.locations import error_at, source_lines, without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering import abi
@@ -57,7 +57,7 @@ def convert_tile_to_nvgpu(kernel: Kernel, options: Options) -> None:
         raise error_at(
             kernel.operation.location, "the kernel's warps are not assigned", remedy="run --tile-to-synced first"
         )
-    with before(kernel.operation, ir.Location.file(*source_lines(kernel.operation.location)[0])):
+    with before(kernel.operation, without_callers(kernel.operation.location)):
         module = ir.Operation.create(
             "gpu.module", attributes={"sym_name": TEXT.encode(f"{abi.entry_name(kernel)}_module")}, regions=1
         )

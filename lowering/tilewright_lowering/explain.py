@@ -9,6 +9,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.effects import Completion
+from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, walk
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.footprint import Allocation, ring_of, size_of
@@ -16,7 +17,7 @@ from tilewright_lowering.analysis.placement import Placement, name_of, root_of, 
 from tilewright_lowering.analysis.tensor_memory import columns_of
 from tilewright_lowering.sync.naming import Names
 from tilewright_lowering.sync.pending import COUNTED_QUEUES
-from tilewright_lowering.sync.reasons import Event, Reason, line_of
+from tilewright_lowering.sync.reasons import Event, Reason
 from tilewright_lowering.sync.ring_counts import check_counts
 from tilewright_lowering.sync.rings import RingUse, ring_uses
 

@@ -4,14 +4,14 @@ A handle to an erased op crashes the process or silently reads another op. So a 
 first, and erases last, through `erase` or `keep_only`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import blocks_of, walk
+from tilewright_dialect.structure import attributes_of, blocks_of, walk
 from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
 
 
@@ -28,12 +28,16 @@ def after(operation: ir.Operation) -> Iterator[None]:
         yield
 
 
+def end_with(*values: ir.Value) -> ir.Operation:
+    return ir.Operation.create("scf.yield", [], list(values)).operation
+
+
 @contextmanager
 def building(block: ir.Block) -> Iterator[None]:
     """Builds the body of a new `scf` op that carries no values."""
     with ir.InsertionPoint(block):
         yield
-        ir.Operation.create("scf.yield")
+        end_with()
 
 
 def new_branch(condition: ir.Value, has_else: bool = False, results: Iterable[ir.Type] = ()) -> ir.Operation:
@@ -43,26 +47,44 @@ def new_branch(condition: ir.Value, has_else: bool = False, results: Iterable[ir
     return branch
 
 
+def either(condition: ir.Value, type_: ir.Type, *sides: Callable[[], ir.Value]) -> ir.Operation:
+    """A branch whose result is what the first side builds if `condition` holds, else what the second does."""
+    branch = new_branch(condition, has_else=True, results=[type_])
+    for block, side in zip(blocks_of(branch), sides, strict=True):
+        with ir.InsertionPoint(block):
+            end_with(side())
+    return branch
+
+
 def carry_more(loop: ir.Operation, initial: list[ir.Value], yielded: list[ir.Value]) -> ir.Operation:
-    """Moves the body and the uses of an `scf.for` to a new one that also carries these. `loop` is left to erase."""
-    body, attributes, kinds = blocks_of(loop)[0], loop.attributes, [value.type for value in initial]
+    """Moves the body and the uses of an `scf.for` to a new one that also carries these. `loop` is left to erase.
+
+    The body is given arguments for them, unless it has those already.
+    """
+    body, operands = blocks_of(loop)[0], [*loop.operands, *initial]
+    kinds = [value.type for value in operands[3:]]
     with before(loop):
-        wider = ir.Operation.create(
-            loop.name,
-            [result.type for result in loop.results] + kinds,
-            [*loop.operands, *initial],
-            {attributes[index].name: attributes[index].attr for index in range(len(attributes))},
-            regions=1,
-        ).operation
+        wider = ir.Operation.create(loop.name, kinds, operands, attributes_of(loop), regions=1).operation
     body.append_to(wider.regions[0])
-    for kind in kinds:
+    for kind in kinds[len(body.arguments) - 1 :]:
         body.add_argument(kind, loop.location)
     with before(old_end := terminator(body)):
-        ir.Operation.create(old_end.name, [], [*old_end.operands, *yielded])
+        end_with(*old_end.operands, *yielded)
     old_end.erase()
     for old, new in zip(loop.results, wider.results, strict=False):
         old.replace_all_uses_with(new)
     return wider
+
+
+class Uses:
+    """Those that a value has now. What is built from it afterwards can then take its place in them."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.places = [(use.owner.operation, use.operand_number) for use in value.uses]
+
+    def replace_with(self, value: ir.Value) -> None:
+        for user, index in self.places:
+            user.operands[index] = value
 
 
 def users(value: ir.Value) -> list[Op | None]:
@@ -154,13 +176,12 @@ def _sweep(verdicts: list[_Verdict]) -> None:
 
 
 def _rebuilt(operation: ir.Operation, operands: list[bool], results: list[bool]) -> ir.Operation:
-    attributes = operation.attributes
     with before(operation):
         return ir.Operation.create(
             operation.name,
             [result.type for result, keep in zip(operation.results, results, strict=True) if keep],
             [operand for operand, keep in zip(operation.operands, operands, strict=True) if keep],
-            {attributes[index].name: attributes[index].attr for index in range(len(attributes))},
+            attributes_of(operation),
             regions=len(operation.regions),
         ).operation
 

@@ -12,13 +12,13 @@ import tilewright as tw
 from tilewright import sim
 from tilewright_dialect import ops
 from tilewright_dialect.definition import MARK, producer
+from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering import pipeline
 from tilewright_lowering.analysis.placement import kernel_of, tile_ops
 from tilewright_lowering.interface import Options
 from tilewright_lowering.rewriting import users
-from tilewright_lowering.sync.reasons import line_of
 from tilewright_lowering.sync.rings import ring_uses
 
 SEEDS = (0, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from tilewright_dialect.structure import blocks_of
+from tilewright_dialect.structure import blocks_of, definer
 
 
 def terminator(block: ir.Block) -> ir.Operation:
@@ -72,8 +72,7 @@ def backward_slice(
             for values, operands in carried_groups(operation) if len(operation.regions) else ():
                 feeds |= dict.fromkeys(values, values + [user.operands[index] for user, index in operands])
         elif (value := pending_values.pop()) not in found.values:
-            owner = value.owner
-            owner = (owner.owner if isinstance(owner, ir.Block) else owner).operation
+            owner = definer(value)
             if owner not in found.operations and owner != within and is_inside(owner) and not stop_at(owner):
                 pending_values.append(value)
                 pending_ops.append(owner)

@@ -55,6 +55,11 @@ def name_of(root: ir.Value) -> str:
     return f"'{kernel.argument_name(ir.BlockArgument(root).arg_number)}'"
 
 
+def label_for(view: ir.Value) -> str:
+    """That of a new buffer which holds a part of `view`."""
+    return name_of(root_of(view)).strip("'")
+
+
 @dataclass(frozen=True)
 class Placement:
     """A view as a window of `base`, which is a root, a slot's buffer or a regrouped view."""

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.definition import MemoryUse, Op
-from tilewright_dialect.structure import Loop, ancestors
+from tilewright_dialect.structure import Loop, is_within
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.linear import Linear, Unknown
 from tilewright_lowering.analysis.placement import Placement, root_of
@@ -130,7 +130,4 @@ def _hull(span: Span | None, loop: ir.Operation) -> Span | None:
 
 
 def _varies_in(unknown: Unknown, loop: ir.Operation) -> bool:
-    if unknown.scope is None:
-        return False
-    owner = unknown.scope.owner.operation
-    return owner == loop or loop in ancestors(owner)
+    return unknown.scope is not None and is_within(unknown.scope.owner.operation, loop)

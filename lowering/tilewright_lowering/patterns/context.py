@@ -10,7 +10,7 @@ from mlir.dialects import llvm, nvvm
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layout import Layout, digit_values
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.locations import line_of, without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.facts import Facts
@@ -19,7 +19,6 @@ from tilewright_lowering.interface import Options, TensorMap
 from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.emitter import Emitter, Flag
 from tilewright_lowering.patterns.integers import Int, Number, equal
-from tilewright_lowering.sync.reasons import line_of
 
 P = TypeVar("P", bound=Callable[..., Any])
 ALL_LANES = -1
@@ -87,7 +86,7 @@ class Context:
                 raise op.error(
                     f"{op.name} cannot be lowered as it is", remedy="run the passes of --tile-to-synced first"
                 )
-            with ir.Location.file(*source_lines(operation.location)[0]):
+            with without_callers(operation.location):
                 result = lower(op or operation, self)
             if op and op.result_kind:
                 self.lowered[operation.result] = result

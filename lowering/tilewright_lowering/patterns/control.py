@@ -6,13 +6,12 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import types
-from tilewright_dialect.locations import error_at, source_lines
+from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.structure import Branch, Role, blocks_of
-from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
 from tilewright_lowering.analysis.footprint import round_up
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.integers import Int, less
-from tilewright_lowering.transforms.assign_warps import launch_registers
 
 
 def _flat(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Value]:
@@ -70,7 +69,7 @@ def lower_roles(roles: list[Role], ctx: Context) -> None:
         ctx.e.either(is_own, lambda: _lower_role(role, ctx), lambda: dispatch(*rest) if rest else None)
 
     def enter() -> None:
-        with ir.Location.file(*source_lines(first.operation.location)[0]):
+        with without_callers(first.operation.location):
             if first.registers:
                 grows = first.registers >= launch_registers(ctx.kernel.warps)
                 nvvm.setmaxregister(first.registers, nvvm.SetMaxRegisterAction["increase" if grows else "decrease"])

@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import producer
 from tilewright_dialect.dtypes import FLOAT32
-from tilewright_dialect.structure import Loop, ancestors
+from tilewright_dialect.structure import Loop, ancestors, definer, is_within
 from tilewright_lowering.patterns.arithmetic import for_each_element, in_float32
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
@@ -27,8 +27,7 @@ def _is_reused(op: ops.Binary) -> bool:
     while loop is not None and pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
-            home = (value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block).owner.operation
-            if home == loop or loop in ancestors(home):
+            if is_within(definer(value), loop):
                 if not (source := producer(value)) or not source.is_pure:
                     return False
                 pending += source.operation.operands

@@ -9,7 +9,7 @@ from mlir.dialects import nvgpu, nvvm
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op, producer
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.locations import without_callers
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.abi import tensor_map_of
 from tilewright_lowering.analysis.placement import Placement
@@ -92,7 +92,7 @@ def lower_load(op: ops.SignallingLoad, ctx: Context) -> None:
     def issue() -> None:
         nvvm.mbarrier_expect_tx(barrier.pointer(e), e.constant(sum(map(_byte_count, loads))))
         for load in loads:
-            with ir.Location.file(*source_lines(load.operation.location)[0]):
+            with without_callers(load.operation.location):
                 _load_boxes(load, barrier, ctx) if isinstance(load, ops.TmaLoad) else _load_row(load, barrier, ctx)
         if arrives:
             barrier.arrive(e)

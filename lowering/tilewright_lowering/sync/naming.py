@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, producer
-from tilewright_dialect.structure import Branch, Kernel, Loop, Role, ancestors, blocks_of
+from tilewright_dialect.structure import Branch, Kernel, Loop, Role, ancestors, attributes_of, blocks_of, definer
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.linear import Linear
 from tilewright_lowering.analysis.placement import root_of
@@ -88,12 +88,11 @@ class Names:
     def _name(self, value: ir.Value) -> None:
         owner, inputs = value.owner, tuple(self._names[each] for each in self._inputs(value))
         recipe: Hashable = value
-        is_fixed = isinstance(owner, ir.Block) and owner.owner.operation.name == Kernel.OP_NAME
+        is_fixed = definer(value).name == Kernel.OP_NAME
         if _is_counter(value):
             recipe = (inputs, sum(1 for _ in ancestors(owner.owner.operation)))
         elif self._is_repeatable(producer(value)):
-            attributes = (owner.attributes[index] for index in range(len(owner.attributes)))
-            recipe = (owner.name, value.type, tuple((each.name, each.attr) for each in attributes), inputs)
+            recipe = (owner.name, value.type, tuple(attributes_of(owner).items()), inputs)
             is_fixed = all(name in self._fixed for name in inputs)
         name = self._names[value] = self._by_recipe.setdefault(recipe, len(self._by_recipe))
         if is_fixed:

@@ -11,7 +11,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import INDEX, Op, as_tile_op, producer
 from tilewright_dialect.effects import Completion, Proxy, writes
-from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of
+from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, definer
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.linear import Linear
@@ -183,7 +183,7 @@ def _tile_loops_behind(statement: Statement, places: list[ir.Value]) -> frozense
         if (value := places.pop()) in seen:
             continue
         seen.add(value)
-        owner = (value.owner.owner if isinstance(value.owner, ir.Block) else value.owner).operation
+        owner = definer(value)
         if not len(owner.regions):
             places += owner.operands
         elif owner.name == Loop.OP_NAME and value == Loop(owner).body.arguments[0]:

@@ -6,13 +6,13 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.effects import Completion
 from tilewright_dialect.errors import CompileError
+from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_lowering.analysis.footprint import Allocation, size_of
 from tilewright_lowering.analysis.placement import Placement, same, slot_of, tile_ops
 from tilewright_lowering.analysis.uniformity import differs_between_blocks, differs_between_warps
 from tilewright_lowering.rewriting import statements, users
 from tilewright_lowering.sync.products import continues_a_product
-from tilewright_lowering.sync.reasons import line_of
 from tilewright_lowering.sync.rings import RingUse, Side, completions_by_slot
 
 INFER = "add it, or let --tile-infer-sync do so"

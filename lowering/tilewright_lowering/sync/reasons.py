@@ -1,20 +1,13 @@
 """Why a barrier, fence or wait is there: the two things in the source that it stands between."""
 
 import re
-from pathlib import PurePath
 from typing import NamedTuple
 
 from mlir import ir
 
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.locations import line_of
 
 _TEXT = re.compile(r"after (.*) \((.*:\d+)\), before (.*) \((.*:\d+)\)")
-
-
-def line_of(location: ir.Location) -> str:
-    """Without the folder, so that nothing built from it depends on where the source lies."""
-    where = source_lines(location)[0]
-    return f"{PurePath(where.file).name}:{where.line}"
 
 
 class Event(NamedTuple):

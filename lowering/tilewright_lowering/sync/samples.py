@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import producer
-from tilewright_dialect.structure import Kernel
+from tilewright_dialect.structure import Kernel, definer
 from tilewright_lowering.analysis.facts import is_integer_scalar
 from tilewright_lowering.analysis.placement import name_of
 
@@ -85,7 +85,7 @@ class Sample:
 
     def _compute(self, value: ir.Value, of: Callable[[ir.Value], int]) -> int:
         match op := producer(value):
-            case None if isinstance(value.owner, ir.Block) and value.owner.owner.operation.name == Kernel.OP_NAME:
+            case None if definer(value).name == Kernel.OP_NAME:
                 return self._input(name_of(value), self.size)
             case ops.Constant():
                 return int(op.number)

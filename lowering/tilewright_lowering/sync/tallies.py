@@ -19,7 +19,7 @@ from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
-from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of
+from tilewright_dialect.structure import Branch, Loop, blocks_of, definer, is_within
 from tilewright_lowering.analysis.facts import Facts, is_integer_scalar
 from tilewright_lowering.sync.naming import Names, path_to
 
@@ -54,11 +54,6 @@ def _conjuncts(flag: ir.Value) -> list[ir.Value]:
     return _conjuncts(op.lhs) + _conjuncts(op.rhs) if isinstance(op, ops.And) else [flag]
 
 
-def _is_made_in(value: ir.Value, loop: ir.Operation) -> bool:
-    owner = value.owner.owner.operation if isinstance(value.owner, ir.Block) else value.owner.operation
-    return loop in (owner, *ancestors(owner))
-
-
 class _Summation:
     def __init__(self, names: Names) -> None:
         self._names, self._facts = names, Facts()
@@ -80,7 +75,7 @@ class _Summation:
             else:
                 loops.append(block)
                 innermost = None
-        varying = [each for each in flags if innermost and _is_made_in(each[0], innermost.operation)]
+        varying = [each for each in flags if innermost and is_within(definer(each[0]), innermost.operation)]
         if innermost and len(varying) == 1 and self._picks_first_iteration(*varying[0], innermost):
             others = {self._condition(*each) for each in flags if each not in varying}
             return _Term(tuple(loops[:-1]), frozenset(others | self._runs(innermost)))

@@ -10,7 +10,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.layout import Layout
 from tilewright_dialect.locations import error_at
-from tilewright_dialect.structure import Kernel, Role, blocks_of, walk
+from tilewright_dialect.structure import Kernel, Role, walk
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.footprint import spare_bytes
 from tilewright_lowering.analysis.placement import Placement
@@ -25,6 +25,7 @@ from tilewright_lowering.analysis.registers import (
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import after, remove_dead_code
+from tilewright_lowering.tiles import tiles_defined_by
 from tilewright_lowering.transforms import layout_rules as rules
 from tilewright_lowering.transforms.layout_rules import Link
 
@@ -42,7 +43,7 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
     operations = list(walk(kernel.body))
     tile_ops = [op for operation in operations if (op := as_tile_op(operation))]
     kernel.warps = max((role.warps for role in kernel.roles), default=kernel.warps or rules.default_warps(tile_ops))
-    owners = {value: operation for operation in operations for value in _tiles_defined_by(operation)}
+    owners = {value: operation for operation in operations for value in tiles_defined_by(operation)}
     links = [link for operation in operations for link in rules.links_of(operation)]
     recomputer = _Recomputer(tile_ops)
     chosen = _choose(owners, links, tile_ops, recomputer, options.target)
@@ -60,11 +61,6 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
         if isinstance(op, ops.BoxAccess):
             _honour_access(op, recomputer, spare)
     remove_dead_code(kernel.operation)
-
-
-def _tiles_defined_by(operation: ir.Operation) -> list[ir.Value]:
-    arguments = [argument for block in blocks_of(operation) for argument in block.arguments]
-    return [value for value in (*operation.results, *arguments) if types.is_tile(value.type)]
 
 
 def _check(value: ir.Value, layout: Layout, owner: ir.Operation) -> None:

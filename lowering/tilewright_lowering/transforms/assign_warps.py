@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from tilewright_dialect import ops, types
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, Role, walk
-from tilewright_dialect.targets import MAX_WARPS, REGISTERS_PER_BLOCK, WARP_SIZE, WARPGROUP_WARPS, Feature
+from tilewright_dialect.targets import (
+    MAX_ROLES,
+    MAX_WARPS,
+    WARPGROUP_WARPS,
+    Feature,
+    launch_registers,
+)
 from tilewright_lowering.analysis.footprint import round_up
 from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.analysis.pressure import peak_registers
@@ -13,7 +19,6 @@ from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
-MAX_ROLES = 14  # of the 16 named barriers, one is the block's and one is for rendezvous
 _MOST_REGISTERS = 240
 _FOR_SCALARS, _FOR_SMALL_TILES = 40, 72
 _SMALL_TILE = 16
@@ -71,10 +76,6 @@ def _check_accumulators(role: Role, registers: int) -> None:
                 cause=f"each thread of its {role.warps} warps needs {needed} and has {registers}",
                 remedy="use a smaller tile, such as 128 x 256",
             )
-
-
-def launch_registers(warps: int) -> int:
-    return REGISTERS_PER_BLOCK // (warps * WARP_SIZE) // 8 * 8
 
 
 def _modest_need(role: Role) -> int | None:

@@ -11,7 +11,7 @@ from tilewright_dialect.structure import Kernel, ancestors
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.footprint import spare_bytes
-from tilewright_lowering.analysis.placement import Placement, name_of, root_of, same, slot_of, tile_ops
+from tilewright_lowering.analysis.placement import Placement, label_for, root_of, same, slot_of, tile_ops
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before, erase, remove_dead_code, statements, with_nested
@@ -44,7 +44,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
             elif len(takers) == len(uses) and fills_with_zero(load) and (has_product or size <= spare):
                 spare -= size
                 type_ = types.shared_type(shape, types.dtype_of(load.result.type))
-                view = ops.Shared.build(type=type_, label=name_of(root_of(load.source)).strip("'"))
+                view = ops.Shared.build(type=type_, label=label_for(load.source))
                 ops.Copy.create(load.source, view, load.coords)
             else:
                 continue

@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import Branch, Kernel, Role, blocks_of
+from tilewright_dialect.structure import Branch, Kernel, Role, attributes_of, blocks_of
 from tilewright_lowering.analysis.facts import Facts, is_integer_scalar
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -69,7 +69,7 @@ def _merge(op: Op, known: Known, facts: Facts) -> None:
     if (same := _identity(op, facts)) is not None:
         result.replace_all_uses_with(same)
         return
-    attributes = tuple(operation.attributes[index].attr for index in range(len(operation.attributes)))
+    attributes = tuple(attributes_of(operation).values())
     holder = Role.around(operation) if types.is_tile(result.type) else None  # no tile passes into a role
     key = (operation.name, result.type, attributes, tuple(operation.operands), *([holder.operation] if holder else []))
     if known.setdefault(key, result) != result:

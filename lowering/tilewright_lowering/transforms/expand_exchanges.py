@@ -10,12 +10,13 @@ from tilewright_dialect.shared_layout import SharedLayout
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
 from tilewright_lowering import scalars
+from tilewright_lowering.analysis.exchanges import needs_exchange
 from tilewright_lowering.analysis.placement import tile_ops
-from tilewright_lowering.analysis.registers import all_in_registers, assigned_layout, one_per_warp, renaming
+from tilewright_lowering.analysis.registers import all_in_registers, assigned_layout, one_per_warp
 from tilewright_lowering.analysis.shared_access import best_layout
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import after, before, remove_dead_code
+from tilewright_lowering.rewriting import Uses, after, before, remove_dead_code
 from tilewright_lowering.windows import load_at, load_whole, new_buffer, store_whole
 
 _LABEL = "exchange"
@@ -27,23 +28,19 @@ def expand_exchanges(kernel: Kernel, options: Options) -> None:
     for op in tile_ops(kernel.body):
         if isinstance(op, ops.AtomicAdd):
             _share_old_values(op, options.target)
-            continue
-        with before(op.operation):
-            if (replacement := _expanded(op, options.target)) is not None:
-                op.operation.result.replace_all_uses_with(replacement)
+        elif needs_exchange(op):
+            with before(op.operation):
+                op.operation.result.replace_all_uses_with(_expanded(op, options.target))
     remove_dead_code(kernel.operation)
 
 
-def _expanded(op: Op, target: Target) -> ir.Value | None:
-    match op:
-        case ops.Reduce() if assigned_layout(op.source).warps_along(op.axis) > 1:
-            totals = _warp_totals(op, op.kind, target)
-            return ops.Reduce.build(totals, type=op.result.type, kind=op.kind, axis=op.axis)
-        case ops.Cumsum() if assigned_layout(op.source).warps_along(op.axis) > 1 and op.warp_totals is None:
-            return ops.Cumsum.build(op.source, _warp_totals(op, "sum", target), axis=op.axis)
-        case ops.Rearrangement() if renaming(op) is None:
-            return _rearranged(op, target)
-    return None
+def _expanded(op: Op, target: Target) -> ir.Value:
+    if isinstance(op, ops.Reduce):
+        return ops.Reduce.build(_warp_totals(op, op.kind, target), type=op.result.type, kind=op.kind, axis=op.axis)
+    if isinstance(op, ops.Cumsum):
+        return ops.Cumsum.build(op.source, _warp_totals(op, "sum", target), axis=op.axis)
+    assert isinstance(op, ops.Rearrangement)
+    return _rearranged(op, target)
 
 
 def _scratch(like: ir.Type, tiles: list[tuple[ir.Type, bool]], target: Target) -> ir.Value:
@@ -103,9 +100,8 @@ def _progression(start: int, step: int, count: int, layout: Layout) -> ir.Value:
 def _share_old_values(op: ops.AtomicAdd, target: Target) -> None:
     """Where several threads hold an element, only the first adds it, and so only that one learns the old value."""
     layout = types.layout_of(op.result.type)
-    uses = [(use.owner.operation, use.operand_number) for use in op.result.uses]
-    if uses and (layout is None or layout.has_copies):
+    uses = Uses(op.result)
+    if uses.places and (layout is None or layout.has_copies):
         with after(op.operation):
             shared = _exchanged(op.result, op.result.type, target)
-        for user, index in uses:
-            user.operands[index] = shared
+        uses.replace_with(shared)

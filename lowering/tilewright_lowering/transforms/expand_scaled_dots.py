@@ -11,7 +11,8 @@ from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before, remove_dead_code
-from tilewright_lowering.transforms.matrix_operands import in_new_buffer, is_zero
+from tilewright_lowering.tiles import is_zero
+from tilewright_lowering.transforms.matrix_operands import in_new_buffer
 from tilewright_lowering.windows import Box, load_at, new_buffer, store_whole
 
 _MANTISSA_BITS, _NAN_EXPONENT = 23, 255

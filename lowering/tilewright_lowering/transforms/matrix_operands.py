@@ -5,7 +5,6 @@ import math
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import producer
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES
 from tilewright_dialect.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_dialect.targets import Target
@@ -16,12 +15,6 @@ from tilewright_lowering.analysis.tensor_memory import suits_tensor_memory
 from tilewright_lowering.rewriting import after, before
 from tilewright_lowering.transforms.layout_rules import natural_layout
 from tilewright_lowering.windows import load_whole, new_buffer, store_whole
-
-
-def is_zero(value: ir.Value | None) -> bool:
-    splat = producer(value) if value is not None else None
-    number = producer(splat.source) if isinstance(splat, ops.Splat) else None
-    return value is None or (isinstance(number, ops.Constant) and number.number == 0)
 
 
 def may_lie_either_way(dot: ops.Product, target: Target) -> bool:

@@ -5,14 +5,14 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.structure import Kernel, Role, ancestors
-from tilewright_dialect.targets import MAX_WARPS, TENSOR_COLUMNS, Feature
+from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, TENSOR_COLUMNS, Feature
 from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.placement import root_of, slot_of, tile_ops, written_roots
 from tilewright_lowering.analysis.tensor_memory import column_count
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import after, before, clone, keep_only, remove_dead_code, users
-from tilewright_lowering.transforms.assign_warps import MAX_ROLES
+from tilewright_lowering.rewriting import after, before, keep_only, remove_dead_code, users
+from tilewright_lowering.transforms.roles import effects_of, twin_of
 
 
 @kernel_pass("tile-offload-products")
@@ -101,26 +101,18 @@ def _offload(role: Role, buffers: list[ops.TensorBuffer], stages: int, written: 
             copies = ops.TensorBuffer.create(ring, type=buffer.result.type, label=buffer.label)
         leaving.append(_hold(ops.Put, copies, buffer, _products(buffer)))
         _hold(ops.Take, copies, buffer, [user for user in users(buffer.result) if user])
-    with before(role.operation):
-        twins = clone([role.operation], {})
-    issuer = Role(twins[role.operation])
-    issuer.warps, issuer.operation.location = 1, products[0].operation.location
+    issuer, twins = twin_of(role, 1, products[0].operation.location)
     for product in products:
         ops.TensorMma(twins[product.operation]).signal = signal
     gone = {op.operation for op in leaving}
-    staying = [op.operation for op in _effects(role) if op.operation not in gone]
+    staying = [op.operation for op in effects_of(role) if op.operation not in gone]
     keep_only(issuer.operation, [twins[op.operation] for op in needs + leaving])
     keep_only(role.operation, staying)
     _leave_unread_rings(role, issuer)
 
 
-def _effects(role: Role) -> list[Op]:
-    """What the role is for. A put or take stays only through its release."""
-    return [op for op in tile_ops(role.body) if not op.is_removable and not isinstance(op, ops.Acquire)]
-
-
 def _leave_unread_rings(role: Role, issuer: Role) -> None:
     slots = [slot for op in tile_ops(role.body) for use in op.memory_uses() if (slot := slot_of(use.view)) is not None]
     unread = {op.ring for op in tile_ops(issuer.body) if isinstance(op, ops.Take)} - set(map(_ring_of, slots))
-    kept = [op for op in _effects(role) if not isinstance(op, ops.Release) or _ring_of(op.slot) not in unread]
+    kept = [op for op in effects_of(role) if not isinstance(op, ops.Release) or _ring_of(op.slot) not in unread]
     keep_only(role.operation, [op.operation for op in kept])

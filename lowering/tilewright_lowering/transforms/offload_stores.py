@@ -5,18 +5,17 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.shared_layout import MAX_PANEL_BYTES, SharedLayout
-from tilewright_dialect.structure import Kernel, Role, ancestors
-from tilewright_dialect.targets import WARPGROUP_WARPS, Target
+from tilewright_dialect.structure import Kernel, Role, loops_around
+from tilewright_dialect.targets import MAX_ROLES, WARPGROUP_WARPS, Target
 from tilewright_lowering.analysis.dependence import backward_slice
-from tilewright_lowering.analysis.footprint import spare_for_stores
-from tilewright_lowering.analysis.placement import name_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.placement import label_for, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
+from tilewright_lowering.analysis.staging import is_worth_staging, spare_for_stores
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import before, clone, keep_only
-from tilewright_lowering.transforms.assign_warps import MAX_ROLES
-from tilewright_lowering.transforms.stage_stores import is_worth_staging
+from tilewright_lowering.rewriting import before, keep_only
+from tilewright_lowering.transforms.roles import effects_of, twin_of
 from tilewright_lowering.windows import store_whole
 
 
@@ -32,7 +31,8 @@ def offload_stores(kernel: Kernel, options: Options) -> None:
         has_spare_warp = sum(each.warps for each in roles) % WARPGROUP_WARPS and len(roles) < MAX_ROLES
         if not has_spare_warp or not any(isinstance(op, ops.Wgmma) for op in operations):
             continue
-        stores = [op for op in operations if isinstance(op, ops.Store) and is_worth_staging(op) and _repeats(op)]
+        repeated = [op for op in operations if isinstance(op, ops.Store) and loops_around(op.operation)]
+        stores = [store for store in repeated if is_worth_staging(store)]
         layouts = [layout for store in stores if (layout := _buffer_layout(store, options.target))]
         if not stores or len(layouts) < len(stores):
             continue
@@ -41,18 +41,10 @@ def offload_stores(kernel: Kernel, options: Options) -> None:
             _offload(role, dict(zip(stores, layouts, strict=True)))
 
 
-def _repeats(store: ops.Store) -> bool:
-    return any(parent.name in ("scf.for", "scf.while") for parent in ancestors(store.operation))
-
-
 def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
     """Narrower panels would take too many TMA instructions."""
-    held, shape, itemsize = (
-        assigned_layout(store.value),
-        store.access_shape(),
-        types.dtype_of(store.value.type).itemsize,
-    )
-    layout = SharedLayout.widest(shape, itemsize, 1)
+    held, shape = assigned_layout(store.value), store.access_shape()
+    layout = SharedLayout.widest(shape, types.dtype_of(store.value.type).itemsize, 1)
     plan = plan_access(held, shape, layout, allows_matrices(held, True, target))
     return layout if plan and not plan.conflicts and 2 * layout.panel >= MAX_PANEL_BYTES else None
 
@@ -78,10 +70,7 @@ def _can_move(stores: list[ops.Store], role: Role, kernel: Kernel) -> bool:
 def _offload(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
     sent: list[ir.Operation] = []
     for store, layout in layouts.items():
-        label, type_ = (
-            name_of(root_of(store.target)).strip("'"),
-            types.shared_type(layout.shape, types.dtype_of(store.value.type)),
-        )
+        label, type_ = label_for(store.target), types.shared_type(layout.shape, types.dtype_of(store.value.type))
         with before(role.operation, store.operation.location):
             ring = ops.Ring.build(stages=1, label="results", drained=True)
             buffer = ops.RingBuffer.build(ring, type=type_, label=label, inner=layout.inner, panel=layout.panel)
@@ -93,11 +82,8 @@ def _offload(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
                 ops.StoreBuffer.create(view, store.target, store.coords).operation,
                 ops.Release.create(slot).operation,
             ]
-    with before(role.operation):
-        twins = clone([role.operation], {})
-    sender = Role(twins[role.operation])
-    sender.warps, sender.operation.location = 1, sent[0].location
+    sender, twins = twin_of(role, 1, sent[0].location)
     gone = {*sent, *(store.operation for store in layouts)}
-    effects = [op.operation for op in tile_ops(role.body) if not op.is_removable and not isinstance(op, ops.Acquire)]
+    staying = [op.operation for op in effects_of(role) if op.operation not in gone]
     keep_only(sender.operation, [twins[operation] for operation in sent])
-    keep_only(role.operation, [operation for operation in effects if operation not in gone])
+    keep_only(role.operation, staying)

@@ -6,24 +6,25 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op, producer
-from tilewright_dialect.structure import Branch, Kernel, Loop, ancestors, blocks_of, walk
+from tilewright_dialect.structure import Branch, Kernel, Loop, ancestors, walk
 from tilewright_lowering.analysis.dependence import backward_slice, terminator
 from tilewright_lowering.analysis.placement import slot_of
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import (
+    Uses,
     after,
     before,
     carry_more,
     clone,
+    either,
     erase,
-    new_branch,
     remove_dead_code,
     statements,
     users,
 )
 from tilewright_lowering.scalars import Scalar
-from tilewright_lowering.transforms.matrix_operands import is_zero
+from tilewright_lowering.tiles import is_zero, way_to_store, zero_tile
 
 
 @dataclass
@@ -78,14 +79,8 @@ def _epilogue(outer: Loop, inner: Loop, index: int) -> _Epilogue | None:
     total, result = inner.body.arguments[index + 1], inner.operation.results[index]
     if not types.is_tile(total.type) or not is_zero(inner.operation.operands[index + 3]):
         return None
-    value = result
-    while len(found := users(value)) == 1 and isinstance(found[0], ops.Elementwise):
-        value = found[0].operation.result
-    if (
-        len(found) != 1
-        or not isinstance(store := found[0], ops.Store)
-        or not _is_of_results(slot := slot_of(store.target))
-    ):
+    _, store = way_to_store(result)
+    if store is None or not _is_of_results(slot := slot_of(store.target)):
         return None
     assert slot is not None
     wanted = [store.operation, *(user.operation for user in users(slot) if isinstance(user, ops.Release))]
@@ -100,24 +95,15 @@ def _epilogue(outer: Loop, inner: Loop, index: int) -> _Epilogue | None:
     return _Epilogue(index, [each for each in statements(outer.body) if each in needs.operations], position)
 
 
-def _zeros(type_: ir.Type) -> ir.Value:
-    return ops.Splat.build(ops.Constant.of(0, types.dtype_of(type_)), type=type_)
-
-
-def _end_with(*values: ir.Value) -> None:
-    ir.Operation.create("scf.yield", [], list(values))
-
-
 def _flushed(is_due: Scalar, total: ir.Value, epilogue: _Epilogue, result: ir.Value) -> ir.Operation:
     """A branch that hands `total` over and gives zeros, or leaves it as it is."""
+
+    def hand_over() -> ir.Value:
+        clone(epilogue.steps, {result: total})
+        return zero_tile(total.type)
+
     with epilogue.steps[-1].location:
-        branch = new_branch(is_due.value, has_else=True, results=[total.type])
-        with ir.InsertionPoint(blocks_of(branch)[0]):
-            clone(epilogue.steps, {result: total})
-            _end_with(_zeros(total.type))
-        with ir.InsertionPoint(blocks_of(branch)[1]):
-            _end_with(total)
-    return branch
+        return either(is_due.value, total.type, hand_over, lambda: total)
 
 
 def _overlap(outer: Loop, inner: Loop, epilogues: list[_Epilogue]) -> list[ir.Operation]:
@@ -126,7 +112,7 @@ def _overlap(outer: Loop, inner: Loop, epilogues: list[_Epilogue]) -> list[ir.Op
     start, stop = (Scalar(outer.operation.operands[index]) for index in (0, 1))
     first, last = (Scalar(inner.operation.operands[index]) for index in (0, 1))
     with before(outer.operation):
-        initial = [_zeros(result.type) for result in results]
+        initial = [zero_tile(result.type) for result in results]
     carrier, body = Loop(carry_more(outer.operation, initial, results)), statements(inner.body)
     with before(inner.operation):
         follows_a_tile = start < Scalar(carrier.body.arguments[0])
@@ -137,12 +123,11 @@ def _overlap(outer: Loop, inner: Loop, epilogues: list[_Epilogue]) -> list[ir.Op
         with before(inner.operation):
             inner.operation.operands[epilogue.index + 3] = _flushed(has_no_steps, held, epilogue, result).result
         total = inner.body.arguments[epilogue.index + 1]
-        uses = [(use.owner.operation, use.operand_number) for use in total.uses]
+        uses = Uses(total)
         with before(body[epilogue.position]):
             branch = _flushed(is_first_step, total, epilogue, result)
         Branch(branch).overlapped = True
-        for user, index in uses:
-            user.operands[index] = branch.result
+        uses.replace_with(branch.result)
     with after(carrier.operation):
         for epilogue, result, held in zip(epilogues, results, carrier.operation.results, strict=True):
             _flushed(start < stop, held, epilogue, result)

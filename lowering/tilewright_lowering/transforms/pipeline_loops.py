@@ -8,16 +8,19 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.dtypes import FLOAT32
-from tilewright_dialect.structure import Branch, Kernel, Loop, Role, ancestors, blocks_of, walk
+from tilewright_dialect.structure import Branch, Kernel, Loop, ancestors, blocks_of, walk
 from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature
 from tilewright_lowering import scalars
 from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
-from tilewright_lowering.analysis.placement import Placement, name_of, root_of, written_roots
+from tilewright_lowering.analysis.placement import Placement, label_for, root_of, written_roots
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import (
+    Uses,
     before,
+    carry_more,
     clone,
+    end_with,
     erase,
     keep_only,
     new_branch,
@@ -26,7 +29,8 @@ from tilewright_lowering.rewriting import (
     with_nested,
 )
 from tilewright_lowering.scalars import Scalar
-from tilewright_lowering.transforms.split_roles import wrap_in_role
+from tilewright_lowering.tiles import tiles_defined_by
+from tilewright_lowering.transforms.roles import twin_of, wrap_in_role
 from tilewright_lowering.windows import Box, fills_with_zero, load_whole, refilled
 
 
@@ -110,10 +114,6 @@ def _can_repeat(needs: Slice, written: set[ir.Value]) -> bool:
     return True
 
 
-def _label(load: ops.Load) -> str:
-    return name_of(root_of(load.source)).strip("'")
-
-
 def _buffer_type(load: ops.Load, *leading: int) -> ir.Type:
     return types.shared_type((*leading, *load.access_shape()), types.dtype_of(load.result.type))
 
@@ -137,11 +137,11 @@ def _rotate(loop: Loop, loads: list[ops.Load]) -> None:
     start, stop, step = map(Scalar, list(operation.operands)[:3])
     with before(operation):
         trips = ((stop - start + step - 1) // step).at_least(0)
-        buffers = [ops.Shared.build(type=_buffer_type(load, stages), label=_label(load)) for load in loads]
+        buffers = [ops.Shared.build(type=_buffer_type(load, stages), label=label_for(load.source)) for load in loads]
         for index, bound in enumerate(scalars.values([0, trips, 1])):
             operation.operands[index] = bound
     body, updates = statements(loop.body), [terminator(loop.body).operands[index] for index in ahead]
-    old_uses = [(use.owner.operation, use.operand_number) for use in variable.uses]
+    old_uses = Uses(variable)
 
     def stage(buffer: ir.Value, trip: Scalar) -> ir.Value:
         return Box.of(buffer).indexed(0, trip % stages).build(types.shape_of(buffer.type)[1:])
@@ -151,9 +151,10 @@ def _rotate(loop: Loop, loads: list[ops.Load]) -> None:
         branch = new_branch((trip < trips).value, has_else=bool(state), results=[value.type for value in state])
         with ir.InsertionPoint(blocks_of(branch)[0]):
             copies = clone(body, mapping)
-            kept = [ir.Operation.create("scf.yield", [], [mapping.get(value, value) for value in updates]).operation]
+            kept = [end_with(*(mapping.get(value, value) for value in updates))]
         for otherwise in blocks_of(branch)[1:]:
-            ir.Operation.create("scf.yield", [], state, ip=ir.InsertionPoint(otherwise))
+            with ir.InsertionPoint(otherwise):
+                end_with(*state)
         for load, buffer in zip(loads, buffers, strict=True):
             with before(copies[load.operation]):
                 kept.append(_copy_instead(ops.Load(copies[load.operation]), stage(buffer, trip)))
@@ -168,44 +169,30 @@ def _rotate(loop: Loop, loads: list[ops.Load]) -> None:
         state = [loop.body.add_argument(value.type, operation.location) for value in initial]
         state = prefetch(Scalar(variable) + (stages - 1), state)
         position = start + Scalar(variable) * step
-    for user, index in old_uses:
-        user.operands[index] = position.value
+    old_uses.replace_with(position.value)
     for load, buffer in zip(loads, buffers, strict=True):
         with before(load.operation):
             _read_from(load, stage(buffer, Scalar(variable)))
     loop.stages = 1
     if initial:
-        _carry_also(loop, initial, state)
-
-
-def _carry_also(loop: Loop, initial: list[ir.Value], updates: list[ir.Value]) -> None:
-    """Rebuilds a loop whose body has been given further arguments."""
-    old, end = loop.operation, terminator(loop.body)
-    with before(end):
-        ir.Operation.create("scf.yield", [], [*end.operands, *updates])
-    with before(old):
-        operands, attributes = [*old.operands, *initial], {name: old.attributes[name] for name in old.attributes}
-        new = ir.Operation.create(old.name, [value.type for value in operands[3:]], operands, attributes, regions=1)
-    loop.body.append_to(new.regions[0])
-    for result, replacement in zip(old.results, new.results, strict=False):
-        result.replace_all_uses_with(replacement)
-    erase([old, end])
+        carry_more(operation, initial, state)
+        erase([operation])
 
 
 def _add_producer(kernel: Kernel, produced: list[_Staged]) -> None:
     loads = [load for staged in produced for load in staged.loads]
     needs_threads = any((place := Placement.of(load.source)).gathers or not place.is_aligned for load in loads)
     consumer = wrap_in_role(kernel, kernel.warps)
-    with before(consumer.operation):
-        copies = clone([consumer.operation], {})
-    feeder = Role(copies[consumer.operation])
-    feeder.warps = WARPGROUP_WARPS if needs_threads else 1
+    feeder, copies = twin_of(consumer, WARPGROUP_WARPS if needs_threads else 1, consumer.operation.location)
     kept: list[ir.Operation] = []
     for staged in produced:
         twin = Loop(copies[staged.loop.operation])
         with before(feeder.operation, staged.loop.operation.location):
             ring = ops.Ring.build(stages=staged.loop.stages, label="stages")
-            buffers = [ops.RingBuffer.build(ring, type=_buffer_type(load), label=_label(load)) for load in staged.loads]
+            buffers = [
+                ops.RingBuffer.build(ring, type=_buffer_type(load), label=label_for(load.source))
+                for load in staged.loads
+            ]
         staged.loop.stages = twin.stages = 1
         first = next(op for op in statements(staged.loop.body) if staged.loads[0].operation in with_nested(op))
         taken, _ = _hold_slot(ops.Take, ring, first)
@@ -218,9 +205,8 @@ def _add_producer(kernel: Kernel, produced: list[_Staged]) -> None:
                 kept.append(_copy_instead(ops.Load(copies[load.operation]), ops.SlotBuffer.build(put, buffer)))
     keep_only(feeder.operation, kept)
     for operation in walk(feeder.body):  # these layouts were for the consumer's warps
-        for value in (*operation.results, *(a for block in blocks_of(operation) for a in block.arguments)):
-            if types.is_tile(value.type):
-                value.set_type(types.with_layout(value.type, None))
+        for value in tiles_defined_by(operation):
+            value.set_type(types.with_layout(value.type, None))
 
 
 def _hold_slot(acquire: type[ops.Acquire], ring: ir.Value, first: ir.Operation) -> tuple[ir.Value, ir.Operation]:

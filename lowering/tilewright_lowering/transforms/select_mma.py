@@ -14,7 +14,8 @@ from tilewright_lowering.analysis.registers import assigned_layout, holds_all_of
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before, remove_dead_code
-from tilewright_lowering.transforms.matrix_operands import described, in_new_buffer, is_zero
+from tilewright_lowering.tiles import is_zero
+from tilewright_lowering.transforms.matrix_operands import described, in_new_buffer
 from tilewright_lowering.windows import load_at
 
 

@@ -17,9 +17,10 @@ from tilewright_lowering.analysis.registers import warps_at
 from tilewright_lowering.analysis.tensor_memory import suits_tensor_memory
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import after, before, remove_dead_code, statements
+from tilewright_lowering.rewriting import Uses, after, before, either, remove_dead_code, statements
 from tilewright_lowering.scalars import Scalar
-from tilewright_lowering.transforms.matrix_operands import described, is_zero
+from tilewright_lowering.tiles import is_zero, zero_tile
+from tilewright_lowering.transforms.matrix_operands import described
 
 
 @kernel_pass("tile-select-tensor-mma")
@@ -52,12 +53,7 @@ def _in_tensor_memory(scales: ir.Value, dot: ops.DotScaled) -> ir.Value:
 
 
 def _load_or_zeros(is_written: ir.Value, buffer: ir.Value, type_: ir.Type) -> ir.Value:
-    branch = ir.Operation.create("scf.if", [type_], [is_written], regions=2)
-    with ir.InsertionPoint(branch.regions[0].blocks.append()):
-        ir.Operation.create("scf.yield", [], [ops.TensorLoad.build(buffer, type=type_)])
-    with ir.InsertionPoint(branch.regions[1].blocks.append()):
-        ir.Operation.create("scf.yield", [], [ops.Splat.build(ops.Constant.of(0, types.dtype_of(type_)), type=type_)])
-    return branch.result
+    return either(is_written, type_, lambda: ops.TensorLoad.build(buffer, type=type_), lambda: zero_tile(type_)).result
 
 
 def _settle_after_loop(flag: ir.Value) -> None:
@@ -98,7 +94,7 @@ class _Selector:
 
     def convert(self, end: ir.Value, chain: Chain) -> None:
         assert chain.first is not None
-        type_, readers = end.type, [(use.owner.operation, use.operand_number) for use in end.uses]
+        type_, readers = end.type, Uses(end)
         start = next((user.operands[index] for user, index in chain.feeds), None)  # it may have been replaced
         with before(chain.first, chain.products[0].operation.location):
             buffer, has_start = _buffer_for(type_, "accumulator"), not is_zero(start)
@@ -107,8 +103,7 @@ class _Selector:
             initial, written = Scalar(has_start).value, Scalar(True).value
         with after(end.owner.operation), chain.products[-1].operation.location:
             result = _load_or_zeros(written if has_start else end, buffer, type_)
-        for user, index in readers:
-            user.operands[index] = result
+        readers.replace_with(result)
         for user, index in chain.feeds:
             user.operands[index] = initial
         for value in chain.carried:

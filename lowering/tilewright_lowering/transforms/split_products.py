@@ -27,7 +27,7 @@ from tilewright_lowering.rewriting import (
     with_nested,
 )
 from tilewright_lowering.scalars import Scalar
-from tilewright_lowering.transforms.matrix_operands import is_zero
+from tilewright_lowering.tiles import is_zero, way_to_store
 from tilewright_lowering.windows import Box
 
 _FITS_TWICE, _PART = 96, 64  # registers of a thread
@@ -152,13 +152,8 @@ def _carry_apart(total: ir.Value, parts: list[ir.Value], bands: _Bands, dead: se
 
 
 def _store_apart(whole: ir.Value, parts: list[ir.Value], bands: _Bands) -> list[ir.Operation]:
-    steps, value = list[ops.Elementwise](), whole
-    while len(found := users(value)) == 1 and isinstance(found[0], ops.Elementwise):
-        steps.append(found[0])
-        value = found[0].operation.result
-    if len(found) != 1 or not isinstance(store := found[0], ops.Store):
-        return []
-    if len(store.coords) != 2 or Placement.of(store.target).gathers:
+    steps, store = way_to_store(whole)
+    if store is None or len(store.coords) != 2 or Placement.of(store.target).gathers:
         return []
     with before(store.operation):
         for part, starts in zip(parts, bands.starts, strict=True):

@@ -7,12 +7,13 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op
 from tilewright_dialect.locations import error_at
-from tilewright_dialect.structure import Kernel, Loop, Role, ancestors, walk
-from tilewright_lowering.analysis.dependence import backward_slice, terminator
+from tilewright_dialect.structure import Kernel, Role, ancestors, loops_around, walk
+from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import after, before, clone, inline, keep_only, statements
+from tilewright_lowering.rewriting import Uses, after, before, inline, keep_only
+from tilewright_lowering.transforms.roles import twin_of, wrap_in_role
 from tilewright_lowering.windows import load_whole, store_whole
 
 
@@ -41,24 +42,11 @@ def split_roles(kernel: Kernel, options: Options) -> None:
     _hoist_buffers(whole, everything=True)
     for role in roles:
         own = [op.operation for op in tile_ops(role.body) if not op.is_removable]
-        with before(whole.operation):
-            copies = clone([whole.operation], {})
-        program, body = Role(copies[whole.operation]), Role(copies[role.operation])
-        program.warps, program.operation.location = role.warps, role.operation.location
+        program, copies = twin_of(whole, role.warps, role.operation.location)
+        body = Role(copies[role.operation])
         inline(body.operation, body.body)
         keep_only(program.operation, [copies[op] for op in own + everyones + (hosts if role is host else [])])
     whole.operation.erase()
-
-
-def wrap_in_role(kernel: Kernel, warps: int) -> Role:
-    contents = statements(kernel.body)
-    with before(terminator(kernel.body), kernel.operation.location):
-        role = Role.create(warps)
-        with ir.InsertionPoint(role.body):
-            end = ir.Operation.create("scf.yield")
-    for operation in contents:
-        operation.move_before(end)
-    return role
 
 
 def _hoist_buffers(whole: Role, everything: bool) -> None:
@@ -103,7 +91,7 @@ def _meet_around(roles: list[Role], private: list[Op], guests: list[Op], ids: "c
     touched, changed = {root for root, _ in uses}, {root for root, writes in uses if writes}
     first, last = roles[0].operation, roles[-1].operation
     order = {operation: position for position, operation in enumerate(walk(kernel_of(first).body))}
-    loops = [parent for parent in ancestors(first) if parent.name in (Loop.OP_NAME, "scf.while")]
+    loops = loops_around(first)
     sides: set[bool] = set()
     for op in private:
         for use in op.memory_uses():
@@ -135,14 +123,13 @@ def _pass_scalars(
             value = operation.result
             if not types.is_scalar(value.type):
                 raise error_at(operation.location, "a role uses a tile from outside it", remedy="make it in the role")
-            uses = [(use.owner.operation, use.operand_number) for use in value.uses]
+            uses = Uses(value)
             with after(operation):
                 cell = ops.Shared.build(type=types.shared_type((1,), types.dtype_of(value.type)), label="scalar")
                 store_whole(value, cell)
                 hosts += [use.owner.operation for use in cell.uses]
                 everyones.append(ops.Rendezvous.create(id=next(ids), reason="a scalar goes to every role").operation)
                 passed = load_whole(cell, value.type)
-                if any(parent.name in (Loop.OP_NAME, "scf.while") for parent in ancestors(operation)):
+                if loops_around(operation):
                     everyones.append(ops.Rendezvous.create(id=next(ids), reason="every role has read it").operation)
-            for user, index in uses:
-                user.operands[index] = passed
+            uses.replace_with(passed)

@@ -7,26 +7,24 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import DType
-from tilewright_dialect.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid, has_fragment_rows
+from tilewright_dialect.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid
 from tilewright_dialect.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering import scalars
-from tilewright_lowering.analysis.footprint import spare_for_stores
-from tilewright_lowering.analysis.placement import Placement, tile_ops
+from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
+from tilewright_lowering.analysis.staging import Write, is_worth_staging, spare_for_stores
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import before, erase, users
+from tilewright_lowering.rewriting import before, erase
 from tilewright_lowering.scalars import Scalar
 from tilewright_lowering.windows import new_buffer, store_whole
 
 _MAX_BUFFERS = 4
 _WIDEST_ROW = 512
 _ONE_WARP = WarpGrid(1, 1, 1)
-
-Write = ops.Store | ops.AtomicAdd
 
 
 @kernel_pass("tile-stage-stores")
@@ -60,16 +58,6 @@ def _warp_width(op: Write) -> int:
     return op.access_shape()[1] // assigned_layout(op.value).warps_along(1)
 
 
-def is_worth_staging(op: Write) -> bool:
-    layout = types.layout_of(op.value.type)
-    if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
-        return False
-    if not types.is_global(op.target.type) or (isinstance(op, ops.AtomicAdd) and users(op.result)):
-        return False
-    place = Placement.of(op.target)
-    return place.is_aligned and place.inner == 1 and not place.gathers and not place.is_regrouped
-
-
 def _buffer_layout(width: int, dtype: DType, budget: int, target: Target) -> SharedLayout | None:
     """A warp's buffer: the widest panels that are written without bank conflicts, and as many as suit."""
     itemsize = dtype.itemsize
@@ -77,10 +65,8 @@ def _buffer_layout(width: int, dtype: DType, budget: int, target: Target) -> Sha
         limit = min(budget // MMA_ROWS, panel if panel == MAX_PANEL_BYTES else _WIDEST_ROW)
         widths = [w for w in range(MMA_COLUMNS, limit // itemsize + 1, MMA_COLUMNS) if width % w == 0]
         for columns in reversed([w for w in widths if w * itemsize % panel == 0]):
-            layout, part = (
-                SharedLayout((MMA_ROWS, columns), itemsize, 1, panel),
-                _ONE_WARP.accumulator(MMA_ROWS, columns),
-            )
+            layout = SharedLayout((MMA_ROWS, columns), itemsize, 1, panel)
+            part = _ONE_WARP.accumulator(MMA_ROWS, columns)
             plan = plan_access(part, layout.shape, layout, allows_matrices(part, True, target))
             if plan and not plan.conflicts:
                 return layout

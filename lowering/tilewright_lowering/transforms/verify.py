@@ -19,7 +19,11 @@ from tilewright_dialect.structure import (
     Loop,
     Role,
     ancestors,
+    attributes_of,
     blocks_of,
+    definer,
+    loops_around,
+    values_defined_by,
     walk,
 )
 from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Feature, Target, targets_with
@@ -74,17 +78,17 @@ def _check_version(module: ir.Operation) -> None:
 
 def _check_attributes(operation: ir.Operation) -> None:
     codecs = _CARRIERS[operation.name].codecs() if operation.name in _CARRIERS else {}
-    for named in (operation.attributes[index] for index in range(len(operation.attributes))):
-        if not named.name.startswith("tile."):
+    for name, attribute in attributes_of(operation).items():
+        if not name.startswith("tile."):
             continue
-        if named.name not in codecs:
+        if name not in codecs:
             remedy = f"use one of: {', '.join(codecs)}" if codecs else "remove it"
-            raise _refuse(operation, f"{operation.name} has no attribute '{named.name}'", remedy)
+            raise _refuse(operation, f"{operation.name} has no attribute '{name}'", remedy)
         try:
-            codecs[named.name].decode(named.attr)
+            codecs[name].decode(attribute)
         except ValueError:
-            remedy = f"make it {codecs[named.name].description}"
-            raise _refuse(operation, f"attribute '{named.name}' has the wrong form", remedy) from None
+            remedy = f"make it {codecs[name].description}"
+            raise _refuse(operation, f"attribute '{name}' has the wrong form", remedy) from None
 
 
 def _require(operation: ir.Operation, target: Target, feature: Feature, what: str) -> None:
@@ -157,19 +161,17 @@ def _check_control(operation: ir.Operation) -> None:
         remedy = "use tile ops, with scf.for, scf.if and scf.while for control"
         raise _refuse(operation, f"{operation.name} is not allowed in a kernel", remedy)
     _check_attributes(operation)
-    around = [parent.name for parent in ancestors(operation)]
-    if len(around) > MAX_DEPTH or around.count(Loop.OP_NAME) + around.count("scf.while") > MAX_LOOP_DEPTH:
+    if len(list(ancestors(operation))) > MAX_DEPTH or len(loops_around(operation)) > MAX_LOOP_DEPTH:
         remedy = f"stay within {MAX_DEPTH} levels, at most {MAX_LOOP_DEPTH} of them loops"
         raise _refuse(operation, "control flow is nested too deeply", remedy)
-    arguments = [argument for block in blocks_of(operation) for argument in block.arguments]
-    for value in (*operation.results, *arguments):
+    for value in values_defined_by(operation):
         if (flaw := types.flaw_of(value.type)) or not (types.is_scalar(value.type) or types.is_tile(value.type)):
             remedy = "carry the scalars that select it, and take the view where it is used"
             raise _refuse(operation, "only scalars and tiles can be carried", remedy, flaw or f"one is {value.type}")
     if operation.name == Loop.OP_NAME:
         loop, step = Loop(operation), producer(operation.operands[2])
         is_backward = isinstance(step, ops.Constant) and step.number <= 0
-        if str(arguments[0].type) != INT64.mlir or is_backward or "unsignedCmp" in operation.attributes:
+        if str(loop.body.arguments[0].type) != INT64.mlir or is_backward or "unsignedCmp" in operation.attributes:
             raise _refuse(operation, "a loop counts upwards in i64", "give it signed i64 bounds and a positive step")
         if not 1 <= loop.stages <= MAX_STAGES:
             raise _refuse(operation, f"a loop cannot have {loop.stages} stages", f"use 1 to {MAX_STAGES}")
@@ -216,8 +218,7 @@ def _check_roles(kernel: Kernel) -> None:
             )
         for operation in walk(role.body):
             for value in operation.operands:
-                owner = value.owner.owner if isinstance(value.owner, ir.Block) else value.owner
-                if types.is_tile(value.type) and Role.around(owner.operation) is None:
+                if types.is_tile(value.type) and Role.around(definer(value)) is None:
                     raise _refuse(
                         operation,
                         "a role uses a tile from outside it",

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.show.places import At, Places, Span
 from tilewright_dialect import ops, types
+from tilewright_dialect.locations import line_of
 from tilewright_dialect.shared_layout import (
     BANK_BYTES,
     BANKS,
@@ -25,7 +26,6 @@ from tilewright_lowering.analysis.placement import Placement, tile_ops
 from tilewright_lowering.analysis.shared_access import plan_of
 from tilewright_lowering.analysis.tensor_memory import columns_of, copy_columns
 from tilewright_lowering.explain import allocation_row, columns_row
-from tilewright_lowering.sync.reasons import line_of
 
 LINE_BYTES = BANKS * BANK_BYTES
 

@@ -15,14 +15,13 @@ from tilewright.show.memory import arrangements_of, shared_regions, tensor_regio
 from tilewright.show.places import Places
 from tilewright.show.registers import tiles_of
 from tilewright.show.steps import steps_of
-from tilewright_dialect.locations import source_lines
+from tilewright_dialect.locations import line_of, source_lines
 from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
 from tilewright_dialect.targets import TENSOR_COLUMNS, Target
 from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.explain import FALLBACKS, SLOW_PATHS, notes_under
 from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
-from tilewright_lowering.sync.reasons import line_of
 
 _NO_FILE = "<stored>"
 _SCRIPTS = ("colours.js", "pictures.js", "links.js")

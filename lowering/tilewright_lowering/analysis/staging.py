@@ -1,0 +1,27 @@
+"""Which global writes gain from a trip through shared memory, and how much of it is left for them."""
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.fragments import has_fragment_rows
+from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.exchanges import exchanged_bytes
+from tilewright_lowering.analysis.footprint import RESERVED_BYTES, spare_bytes
+from tilewright_lowering.analysis.placement import Placement, tile_ops
+
+Write = ops.Store | ops.AtomicAdd
+
+
+def is_worth_staging(op: Write) -> bool:
+    layout = types.layout_of(op.value.type)
+    if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
+        return False
+    if not types.is_global(op.target.type) or (isinstance(op, ops.AtomicAdd) and list(op.result.uses)):
+        return False
+    place = Placement.of(op.target)
+    return place.is_aligned and place.inner == 1 and not place.gathers and not place.is_regrouped
+
+
+def spare_for_stores(kernel: Kernel, target: Target) -> int:
+    """As `spare_bytes`, once layouts show which exchanges are to come. Those of a role take turns at one place."""
+    exchanges = sum(max(map(exchanged_bytes, tile_ops(role.body)), default=0) for role in kernel.roles)
+    return spare_bytes(kernel, target) - max(exchanges - RESERVED_BYTES // 2, 0)
