@@ -29,6 +29,7 @@ from tilewright_lowering.transforms import (  # noqa: F401
     assign_warps,
     bypass_registers,
     canonicalize,
+    drop_unit_axes,
     expand_exchanges,
     expand_scaled_dots,
     flatten_views,
@@ -57,6 +58,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
     "scheduled": (
         "tile-merge-arguments",
         "tile-fuse-multiply-add",
+        "tile-drop-unit-axes",
         "tile-flatten-views",
         "tile-canonicalize",
         "tile-assign-layouts",

@@ -5,16 +5,20 @@ import math
 from mlir import ir
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import producer
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES
+from tilewright_dialect.layout import Shape
 from tilewright_dialect.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_dialect.targets import Target
+from tilewright_lowering import scalars
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.analysis.registers import warps_at
 from tilewright_lowering.analysis.tensor_memory import suits_tensor_memory
 from tilewright_lowering.rewriting import after, before
+from tilewright_lowering.tiles import is_zero
 from tilewright_lowering.transforms.layout_rules import natural_layout
-from tilewright_lowering.windows import load_whole, new_buffer, store_whole
+from tilewright_lowering.windows import load_whole, new_buffer
 
 
 def may_lie_either_way(dot: ops.Product, target: Target) -> bool:
@@ -28,11 +32,27 @@ def in_new_buffer(value: ir.Value, dot: ops.Product, depth_axis: int) -> ir.Valu
     shape, dtype = types.shape_of(value.type), types.dtype_of(value.type)
     if types.is_shared(value.type):
         value = load_whole(value, types.tile_type(shape, dtype, natural_layout(value, warps_at(dot.operation))))
+    pieces = _pieces(value, (0,) * len(shape))
+    if len(computed := [piece for piece, _ in pieces if not is_zero(piece)]) == 1:
+        value = computed[0]  # joining it to its padding in registers would take a trip through shared memory too
+    else:
+        pieces = [(value, (0,) * len(shape))]
     owner = value.owner
     with before(dot.operation) if isinstance(owner, ir.Block) else after(owner.operation):
         buffer = new_buffer(SharedLayout.widest(shape, dtype.itemsize, depth_axis), dtype, "operand")
-        store_whole(value, buffer)
+        for piece, starts in pieces:
+            stored = piece if piece == value else ops.Splat.build(ops.Constant.of(0, dtype), type=piece.type)
+            ops.Store.create(stored, buffer, scalars.values(starts))
     return buffer
+
+
+def _pieces(value: ir.Value, starts: Shape) -> list[tuple[ir.Value, Shape]]:
+    """The tiles that were joined to make `value`, and where each starts."""
+    if not isinstance(op := producer(value), ops.Concat):
+        return [(value, starts)]
+    length = types.shape_of(op.source.type)[op.axis]
+    later = tuple(start + length * (axis == op.axis) for axis, start in enumerate(starts))
+    return _pieces(op.source, starts) + _pieces(op.rest, later)
 
 
 def described(dot: ops.Product, index: int, span: int, facts: Facts, target: Target) -> ir.Value:
