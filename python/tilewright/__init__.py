@@ -37,25 +37,33 @@ if TYPE_CHECKING:
         abs,
         ceil,
         clamp,
+        cos,
         erf,
         exp,
         exp2,
+        expm1,
         floor,
         log,
+        log1p,
         log2,
         maximum,
         minimum,
+        round,
         rsqrt,
+        sigmoid,
+        sin,
         sqrt,
         tanh,
         where,
     )
     from tilewright.language.grid import block_id, cluster_rank, num_blocks
-    from tilewright.language.memory import atomic_add, clear, copy, load, shared, store
+    from tilewright.language.memory import atomic_add, atomic_max, atomic_min, clear, copy, load, shared, store
+    from tilewright.language.products import dot, dot_scaled
     from tilewright.language.promises import multiple_of, static_assert
     from tilewright.language.ranges import range, static_range, tiles
+    from tilewright.language.reductions import all, any, argmax, argmin, cumsum, max, min, sum
     from tilewright.language.rings import ring, role
-    from tilewright.language.tiles import arange, concat, cumsum, dot, dot_scaled, full, max, min, sum, zeros
+    from tilewright.language.tiles import arange, concat, full, stack, zeros
 
 __all__ = [
     "Built",
@@ -66,8 +74,14 @@ __all__ = [
     "HazardError",
     "Kernel",
     "abs",
+    "all",
+    "any",
     "arange",
+    "argmax",
+    "argmin",
     "atomic_add",
+    "atomic_max",
+    "atomic_min",
     "autotune",
     "bfloat16",
     "block_id",
@@ -80,6 +94,7 @@ __all__ = [
     "compile_ir",
     "concat",
     "copy",
+    "cos",
     "cumsum",
     "device_assert",
     "device_print",
@@ -88,6 +103,7 @@ __all__ = [
     "erf",
     "exp",
     "exp2",
+    "expm1",
     "float8_e4m3fn",
     "float8_e5m2",
     "float16",
@@ -101,6 +117,7 @@ __all__ = [
     "kernel",
     "load",
     "log",
+    "log1p",
     "log2",
     "max",
     "maximum",
@@ -111,11 +128,15 @@ __all__ = [
     "range",
     "ring",
     "role",
+    "round",
     "rsqrt",
     "shared",
+    "sigmoid",
     "simulate",
+    "sin",
     "spec",
     "sqrt",
+    "stack",
     "static_assert",
     "static_range",
     "store",
@@ -128,10 +149,21 @@ __all__ = [
     "uint64",
     "where",
     "zeros",
-]  # fmt: skip
+]
 
 _SUBPACKAGES = ("ops", "sim")
-_LANGUAGE_MODULES = ("debugging", "elementwise", "grid", "memory", "promises", "ranges", "rings", "tiles")
+_LANGUAGE_MODULES = (
+    "debugging",
+    "elementwise",
+    "grid",
+    "memory",
+    "products",
+    "promises",
+    "ranges",
+    "reductions",
+    "rings",
+    "tiles",
+)
 
 
 def __getattr__(name: str) -> Any:

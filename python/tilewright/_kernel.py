@@ -3,11 +3,12 @@
 import functools
 import inspect
 import linecache
+import re
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from tilewright.language.host import Const
+from tilewright.language.host import marks_constant
 from tilewright.runtime import aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.built import Built
@@ -34,8 +35,8 @@ def _lowering_options(options: KernelOptions, default: Callable[[], Target]) -> 
 
 def _is_const(annotation: object, namespace: Mapping[str, object]) -> bool:
     if isinstance(annotation, str):  # postponed, and perhaps naming an import that only the enclosing function has
-        return annotation.strip("'\"").rpartition(".")[2] == "Const" or namespace.get(annotation) is Const
-    return annotation is Const
+        return any(name == "Const" or marks_constant(namespace.get(name)) for name in re.findall(r"\w+", annotation))
+    return marks_constant(annotation)
 
 
 def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:

@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import pytest
+import torch
 
 import tilewright as tw
 
@@ -31,12 +33,12 @@ def fault_in_constants(t, n):
     tw.zeros((8 // 0,))  # here
 
 
-@refused("evaluating this raised AttributeError | module 'tilewright' has no attribute 'program_id'")
+@refused("there is no tw.program_id | the language has no such name | use tw.block_id(axis)")
 def unknown_function(t, n):
     tw.program_id(0)  # here
 
 
-@refused("the arguments do not fit tw.load | got an unexpected keyword argument 'mask' | call it as tw.load(tensor, co")
+@refused("the arguments do not fit tw.load | got an unexpected keyword argument 'mask' | leave it out: what lies outs")
 def unknown_keyword(t, n):
     tw.load(t, (0, 0), (8, 8), mask=None)  # here
 
@@ -138,14 +140,21 @@ def arithmetic_on_a_tensor(t, n):
     t + 1  # here
 
 
-@refused("a tensor cannot be assigned to")
-def assignment_to_a_tensor(t, n):
-    t[0, 0] = 1  # here
+@refused("only one element of a tensor can be assigned to")
+def assignment_to_a_row(t, n):
+    t[0] = 1  # here
 
 
-@refused("indexing leaves no axis")
-def element_by_subscript(t, n):
-    t[0, n]  # here
+@refused("only one element of a tensor can be assigned to")
+def assignment_of_a_tile(t, n):
+    t[0, 0] = tw.zeros((8,))  # here
+
+
+@refused(
+    "a negative index does not count from a tensor's end | the index is -2, which lies outside the tensor | write t"
+)
+def element_from_the_end(t, n):
+    t[-2, n]  # here
 
 
 @refused("a view's slice cannot have a step")
@@ -158,14 +167,14 @@ def tile_indexed_at_run_time(t, n):
     tw.arange(8)[n]  # here
 
 
-@refused("an 8-element int64 tile has no attribute 'sum'")
+@refused("an 8-element int64 tile has no attribute 'median'")
 def unknown_method(t, n):
-    tw.arange(8).sum()  # here
+    tw.arange(8).median()  # here
 
 
 @refused("a number must be known at compile time here")
-def host_mathematics(t, n):
-    math.sqrt(n)  # here
+def host_indexing(t, n):
+    "abc".center(n)  # here
 
 
 @refused('pass precision="tf32" to accept that')
@@ -174,10 +183,10 @@ def float32_dot(t, n):
     tw.dot(x, x)  # here
 
 
-@refused("M, N, K are 10, 10, 16, and for float16 must be multiples of 16, 8, 16")
-def odd_dot(t, n):
+@refused("it is a 16 x 16 float32 tile, and the product has shape (10, 10)")
+def accumulator_as_large_as_the_padded_product(t, n):
     x = tw.zeros((10, 16), tw.float16)
-    tw.dot(x, x.T)  # here
+    tw.dot(x, x.T, tw.zeros((16, 16)))  # here
 
 
 @refused("a condition must be a scalar | it is a 4-element bool tile")
@@ -339,6 +348,33 @@ def put_without_with(t, n):
 @pytest.mark.parametrize(("function", "message"), FAULTS)
 def test_a_fault_is_named(refusal, function, message):
     assert message in refusal(tw.kernel(function), MATRIX, 1)
+
+
+HABITS = {
+    "use tw.float32, if that is what was meant": lambda t, x, n: tw.flaot32,  # here
+    "leave it out; the compiler places every barrier": lambda t, x, n: tw.debug_barrier(),  # here
+    "build it from the operators": lambda t, x, n: tw.bessel(x),  # here
+    "call the function, as in tw.exp(x)": lambda t, x, n: x.exp(),  # here
+    "convert with x.to(dtype)": lambda t, x, n: x.float(),  # here
+    "use .reshape, if that is what was meant": lambda t, x, n: x.reshap(8),  # here
+    "read it with tw.load first": lambda t, x, n: t.sum(),  # here
+    "write axis= for dim=; call it as tw.sum(x, axis=None": lambda t, x, n: x.sum(dim=0),  # here
+    "write stages= for num_stages=": lambda t, x, n: tw.range(n, num_stages=3),  # here
+    "compare two operands with tw.maximum(a, b)": lambda t, x, n: tw.max(x, x),  # here
+    "convert with x.to(tw.int32)": lambda t, x, n: tw.int32(n),  # here
+    "tw.where(tw.arange(N) == i, x, 0)": lambda t, x, n: x[n],  # here
+    "torch's exp takes only constants in a kernel | it is given an 8-": lambda t, x, n: torch.exp(x),  # here
+    "no value until the kernel runs | use tw.concat": lambda t, x, n: torch.cat([x, x]),  # here
+    "numpy's tanh takes only constants": lambda t, x, n: np.tanh(x),  # here
+    "use x != x": lambda t, x, n: math.isnan(n),  # here
+    "it is given (8,) and (4,)": lambda t, x, n: tw.stack((x, x[:4])),  # here
+}
+
+
+@pytest.mark.parametrize("message", HABITS)
+def test_a_habit_from_elsewhere_is_told_what_to_write(refusal, message):
+    kernel = tw.kernel(lambda t, n: HABITS[message](t, tw.zeros((8,)), n) and None)
+    assert message in refusal(kernel, MATRIX, 1)
 
 
 def test_the_whole_text_of_an_error_in_a_helper():

@@ -189,6 +189,49 @@ def test_a_histogram_by_atomic_adds(backend, rng, dtype):
     np.testing.assert_array_equal(counts.astype(np.int64), np.bincount(x))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64, np.float32])
+def test_extremes_by_atomics(backend, rng, dtype):
+    @tw.kernel
+    def extremes(x, bounds):
+        row = tw.load(x, (tw.block_id(0), 0), (40,))
+        tw.atomic_max(bounds, (0, 0), row)
+        tw.atomic_min(bounds, (1, 0), row)
+
+    x = rng.integers(-99, 99, (4, 40)).astype(dtype)
+    if dtype == np.float32:
+        x[1, :4], x[2, 4] = [np.nan, -np.nan, np.inf, -np.inf], -0.0
+    bounds = x[[0, 0]]
+    backend.launch(extremes[3], x[1:], bounds)
+    np.testing.assert_array_equal(bounds, [x.max(0), x.min(0)])
+
+
+def test_atomics_of_different_kinds_keep_their_order_and_give_old_values(backend):
+    @tw.kernel
+    def mixed(out):
+        buffer, places = tw.shared((256,), tw.int32), tw.arange(256, dtype=tw.int32)
+        tw.clear(buffer)
+        tw.atomic_max(buffer, (places,), places)
+        tw.atomic_add(buffer, (255 - places,), -100)
+        tw.store(out, (0,), tw.atomic_min(buffer, (places,), 7) * 1000 + tw.load(buffer, (0,), (256,)))
+
+    out, old = np.zeros(256, np.int32), np.arange(256) - 100
+    backend.launch(mixed[1], out)
+    np.testing.assert_array_equal(out, old * 1000 + np.minimum(old, 7))
+
+
+def test_one_element_by_subscripts(backend):
+    @tw.kernel
+    def elements(x, index, out):
+        for i in range(len(index)):
+            out[i] = x[index[i], 1]
+            out[i] += x[0][2]
+        out[len(out)] = 5
+
+    x, out = numbered(3, 4), np.zeros(4, np.int32)
+    backend.launch(elements[1], x, np.array([2, 0, 3]), out[:3])
+    assert out.tolist() == [x[2, 1] + x[0, 2], x[0, 1] + x[0, 2], x[0, 2], 0]
+
+
 def test_atomic_add_gives_each_caller_another_old_value(backend):
     @tw.kernel
     def tickets(counters, scalars, tiles):

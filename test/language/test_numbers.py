@@ -82,12 +82,46 @@ def test_mathematical_functions(backend, rng, name, tolerance):
         tw.exp2: np.exp2,
         tw.log: np.log,
         tw.log2: np.log2,
+        tw.expm1: np.expm1,
+        tw.log1p: np.log1p,
+        tw.sin: np.sin,
+        tw.cos: np.cos,
+        tw.sigmoid: lambda v: 1 / (1 + np.exp(-v)),
         tw.tanh: np.tanh,
         tw.erf: np.vectorize(math.erf),
     }
     out = table(backend, [lambda a, b, function=function: function(a) for function in references], x, x)
     expected = [reference(x.astype(np.float64)) for reference in references.values()]
     np.testing.assert_allclose(out.astype(np.float64), expected, rtol=tolerance)
+
+
+def test_functions_where_their_formulas_lose_precision(backend):
+    x = np.float32([1e-10, -3e-7, 710, 131071, -1.5e7, 3e30, -80, 0])
+    functions = {tw.sin: np.sin, tw.cos: np.cos, tw.expm1: np.expm1, tw.log1p: np.log1p}
+    functions[tw.sigmoid] = lambda v: 1 / (1 + np.exp(-v))
+    out = table(backend, [lambda a, b, function=function: function(a) for function in functions], x, x)
+    with np.errstate(all="ignore"):
+        expected = np.float32([reference(x.astype(np.float64)) for reference in functions.values()])
+    np.testing.assert_allclose(out, expected, rtol=2**-21)
+
+
+def test_halves_round_to_even(backend):
+    x = np.float32([0.5, 1.5, 2.5, -0.5, -3.5, 0.49999997, 8388609, -2.6])
+    out = table(backend, (lambda a, b: tw.round(a), lambda a, b: round(a) >> 0), x, x)
+    assert out.tolist() == [[0, 2, 2, 0, -4, 0, 8388609, -3]] * 2
+
+
+def test_python_s_mathematics_takes_scalars_and_the_libraries_take_dtypes(backend):
+    @tw.kernel
+    def facts(out):
+        size = out.shape[0]
+        found = (math.sqrt(size), math.log2(size), math.ceil(size / 3) // 2, math.floor(-size / 3) // 2)
+        for position, fact in enumerate((*found, torch.finfo(tw.float8_e4m3fn).max, np.finfo(out.dtype).eps)):
+            out[position] = float(fact)
+
+    out = np.zeros(16, np.float32)
+    backend.launch(facts[1], out)
+    assert out[:6].tolist() == [4, 4, 3, -3, 448, 2**-23]
 
 
 def test_powers(backend):

@@ -37,6 +37,8 @@ REARRANGEMENTS = {
     "concat": ((8, 12), lambda x, lib: lib.concat((x, -x, x[:, :5]), axis=1)),
     "concat of rows": ((3, 32), lambda x, lib: lib.concat([x, x[1:]])),
     "interleave": ((4, 16), lambda x, lib: lib.concat((x[:, :, None], -x[:, :, None]), axis=-1).reshape(4, 32)),
+    "stack": ((4, 16), lambda x, lib: lib.stack((x, -x, x * 2), axis=-2)),
+    "stack of scalars": ((5,), lambda x, lib: lib.stack([x[4], x[0]])),
     "where": ((9, 33), lambda x, lib: lib.where(lib.arange(9)[:, None] >= lib.arange(33), x, -1)),
     "arange": ((5,), lambda x, lib: lib.arange(20, 5, -3) * x + lib.arange(2, 7)),
     "full": ((2, 3), lambda x, lib: lib.full((4, 2, 3), x[1, 1]) + lib.zeros((3,), x.dtype)),
@@ -60,6 +62,11 @@ REDUCTIONS = {
     "centring": ((16, 48), lambda x, lib: x - lib.min(x, 1, keepdims=True)),
     "counting": ((70,), lambda x, lib: lib.sum(x > 0)),
     "any": ((6, 5), lambda x, lib: lib.max(x > 80, 1)),
+    "any and all": ((6, 5), lambda x, lib: lib.stack((lib.any(x // 80, 1), (x > -80).all(1)))),
+    "the first of the largest": ((9, 300), lambda x, lib: lib.argmax(x // 8, 1)),
+    "the first of the smallest": ((40, 6), lambda x, lib: (x // 50).argmin(0, keepdims=True)),
+    "a position among all": ((5, 24), lambda x, lib: lib.argmax(x, keepdims=True) + x.argmin()),
+    "methods": ((4, 8), lambda x, lib: x.cumsum(1) + x.sum(0) + x.max() - x.min(axis=1, keepdims=True)),
     "scan": ((300,), lambda x, lib: lib.cumsum(x, 0)),
     "scan of rows": ((5, 70), lambda x, lib: lib.cumsum(x, 1)),
     "scan of columns": ((40, 12), lambda x, lib: lib.cumsum(x > 0, 0)),
@@ -76,6 +83,7 @@ def test_float_reductions_propagate_nan(backend, rng):
     x = rng.normal(size=(4, 40)).astype(np.float32)
     x[2, 31] = np.nan
     check(backend, x, lambda x, lib: lib.concat([lib.max(x, 1), lib.min(x, 1), lib.sum(x, 1)]), rtol=1e-5)
+    check(backend, x, lambda x, lib: lib.stack([x.argmax(1), x.argmin(1)]))
 
 
 def test_half_precision_sums_are_rounded_once(backend):
@@ -104,6 +112,9 @@ def product(a, b, c, SIZES: tw.Const, TRANSPOSED: tw.Const):
         (np.int8, (48, 16, 32), False),
         (ml_dtypes.float8_e4m3fn, (64, 192, 64), True),
         (ml_dtypes.float8_e5m2, (32, 16, 32), False),
+        (ml_dtypes.bfloat16, (4, 64, 128), True),
+        (np.float16, (60, 21, 40), False),
+        (np.int8, (3, 5, 7), True),
     ],
 )
 def test_dot(backend, rng, dtype, sizes, transposed):
@@ -113,6 +124,35 @@ def test_dot(backend, rng, dtype, sizes, transposed):
     expected = a @ b + c
     backend.launch(product[1], a.astype(dtype), (b.T.copy() if transposed else b).astype(dtype), c, sizes, transposed)
     np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_a_product_of_any_size_reads_nothing_beyond_a_shared_view(launch, rng, target):
+    @tw.kernel
+    def corner(x, out):
+        buffer = tw.shared((128, 64), x.dtype)
+        tw.copy(x, (0, 0), buffer)
+        tw.store(out, (0, 0), tw.dot(buffer[:125, :40], tw.load(x, (0, 0), (20, 40)).T, 1))
+
+    x, out = rng.integers(-4, 5, (128, 64)).astype(np.float16), np.zeros((128, 32), np.float32)
+    x[:, 40:] = np.nan
+    launch(target, corner, 1, x, out)
+    np.testing.assert_array_equal(out, np.pad(x[:125, :40] @ x[:20, :40].T + 1, ((0, 3), (0, 12))))
+
+
+def test_padding_and_unit_axes_cost_a_product_no_trip_through_shared_memory(launch, rng):
+    @tw.kernel
+    def scores(q, pages, out):
+        query = tw.load(q, (0, 0), (4, 64))
+        for page in range(3):
+            keys = tw.load(pages, (page, 0, 1, 0), (1, 32, 1, 64)).reshape(32, 64)
+            tw.store(out, (0, page, 0), tw.dot(query, keys.T)[:, None])
+
+    q, pages = (rng.integers(-4, 5, shape).astype(np.float16) for shape in ((4, 64), (2, 30, 2, 64)))
+    out = np.ones((4, 3, 32), np.float32)
+    explanation = launch("sm_90a", scores, 1, q, pages, out).explain()
+    np.testing.assert_array_equal(out, np.pad(np.einsum("gd,pnd->gpn", q, pages[:, :, 1]), ((0, 0), (0, 1), (0, 2))))
+    assert "exchange" not in explanation and "a copy writes 'pages'" in explanation
 
 
 def test_a_product_feeds_a_scale_a_reduction_and_another_product(backend, rng):

@@ -154,3 +154,12 @@ def test_stored_ir_keeps_an_array_that_is_passed_twice():
         with pytest.raises(ValueError, match="one array as both 'x' and 'out'"):
             again[1](x, 10, out=x.copy(), extra=extra)
     assert (x.tolist(), extra.tolist()) == ([0, 10, 11, 12, 13, 5, 6, 7], [0, 10, 11, 12])
+
+
+@pytest.mark.parametrize("annotation", [tw.Const[int], tw.Const | None, "tw.Const[int]", "tw.Const[int] | None"])
+def test_a_constant_may_name_its_type(annotation):
+    def fill(out, SIZE):
+        tw.store(out, (0,), tw.zeros((SIZE,)))
+
+    fill.__annotations__["SIZE"] = annotation
+    assert "tensor<24xf32>" in tw.kernel(fill, target="sm_80").compile(tw.spec((8,), tw.float32), 24).ir()

@@ -196,6 +196,10 @@ class Ceil(FloatFunction, name="ceil"):
     """Rounds towards plus infinity."""
 
 
+class Round(FloatFunction, name="round"):
+    """Rounds to the nearest whole number, and a half to the even one."""
+
+
 class Sqrt(FloatFunction, name="sqrt"):
     """The square root, correctly rounded."""
 
@@ -212,12 +216,28 @@ class Exp2(FloatFunction, name="exp2"):
     """2 to the power of `source`, to 2 ulp. Results below 2 ^ -126 become zero."""
 
 
+class Expm1(FloatFunction, name="expm1"):
+    """e to the power of `source`, less 1, to 1 ulp."""
+
+
 class Log(FloatFunction, name="log"):
     """The natural logarithm, to 1 ulp."""
 
 
 class Log2(FloatFunction, name="log2"):
     """The logarithm to base 2, to 1 ulp."""
+
+
+class Log1p(FloatFunction, name="log1p"):
+    """The natural logarithm of 1 + `source`, to 1 ulp."""
+
+
+class Sin(FloatFunction, name="sin"):
+    """The sine of an angle in radians, to 2 ulp."""
+
+
+class Cos(FloatFunction, name="cos"):
+    """The cosine of an angle in radians, to 2 ulp."""
 
 
 class Tanh(FloatFunction, name="tanh"):

@@ -6,10 +6,14 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.definition import MARK, MATRIX, SHARED, TILE, Attribute, Op, Result, operand, optional
-from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8
+from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tilewright_dialect.effects import Completion, Proxy, reads
 from tilewright_dialect.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS, SCALED_DEPTH
 from tilewright_dialect.targets import Feature
+
+
+def can_multiply(a: DType, b: DType) -> bool:
+    return (a.is_fp8 and b.is_fp8) or (a == b and a in (FLOAT16, BFLOAT16, FLOAT32, INT8))
 
 
 def product_type(op: Op) -> ir.Type:
@@ -24,7 +28,7 @@ def product_type(op: Op) -> ir.Type:
             remedy="pass an M x K and a K x N operand of static extents; .T turns an N x K one",
         )
     a, b = types.dtype_of(lhs), types.dtype_of(rhs)
-    if not ((a.is_fp8 and b.is_fp8) or (a == b and a in (FLOAT16, BFLOAT16, FLOAT32, INT8))):
+    if not can_multiply(a, b):
         raise op.error(
             "these types cannot be multiplied",
             cause=given,

@@ -179,10 +179,9 @@ def check_atomic_type(op: Op, type_: ir.Type) -> None:
         )
 
 
-class AtomicAdd(RegisterAccess, name="atomic_add"):
-    """Adds `value` to `target`, each element atomically, and gives the old values: zero outside `target`."""
+class Atomic(RegisterAccess):
+    """Combines `value` with `target`, each element atomically, and gives the old values: zero outside `target`."""
 
-    noun = "an atomic add"
     value = operand(VALUE)
     target = operand(MEMORY, updates(), at="coords")
     coords = variadic(INDEX)
@@ -192,9 +191,38 @@ class AtomicAdd(RegisterAccess, name="atomic_add"):
     def data(self) -> ir.Value:
         return self.value
 
+
+class AtomicAdd(Atomic, name="atomic_add"):
+    """Adds `value` to `target`, each element atomically, and gives the old values: zero outside `target`."""
+
+    noun = "an atomic add"
+
     def infer(self) -> ir.Type:
         check_atomic_type(self, self.value.type)
         return self.value.type
+
+
+class AtomicExtreme(Atomic):
+    def infer(self) -> ir.Type:
+        if (dtype := types.dtype_of(self.value.type)).bits < 32:
+            raise self.error(
+                f"there is no atomic maximum or minimum for {dtype}",
+                cause="the hardware compares words of 32 and 64 bits",
+                remedy="keep them in a tensor of a wider type",
+            )
+        return self.value.type
+
+
+class AtomicMax(AtomicExtreme, name="atomic_max"):
+    """As `tile.atomic_add`, but keeps the larger value. A NaN in `value` wins over every later number."""
+
+    noun = "an atomic maximum"
+
+
+class AtomicMin(AtomicExtreme, name="atomic_min"):
+    """As `tile.atomic_add`, but keeps the smaller value. A NaN in `value` wins over every later number."""
+
+    noun = "an atomic minimum"
 
 
 class Transfer(BoxAccess):

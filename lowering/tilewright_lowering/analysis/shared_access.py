@@ -131,11 +131,7 @@ def allows_matrices(layout: Layout, writes: bool, target: Target) -> bool:
 def plan_of(op: ops.RegisterAccess, facts: Facts, target: Target) -> SharedAccess | None:
     """The plan for a load or store of a tile that lies inside its view; None if each element must be checked."""
     place, shape = Placement.of(op.tensor), op.access_shape()
-    if (
-        isinstance(op, ops.AtomicAdd)
-        or not types.is_tile(op.data.type)
-        or not all(place.covers(facts, shape, op.coords))
-    ):
+    if isinstance(op, ops.Atomic) or not types.is_tile(op.data.type) or not all(place.covers(facts, shape, op.coords)):
         return None
     layout = assigned_layout(op.data)
     matrices = allows_matrices(layout, isinstance(op, ops.Store), target)

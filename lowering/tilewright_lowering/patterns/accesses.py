@@ -60,16 +60,36 @@ def _add_by_swapping(e: Emitter, at: Address, value: ir.Value) -> ir.Value:
     return e.convert("bitcast", loop.result, value.type)
 
 
+def _atomic(e: Emitter, kind: str, at: Address, value: ir.Value) -> ir.Value:
+    scope = "device" if at.space == "global" else "block"
+    return llvm.atomicrmw(llvm.AtomicBinOp[kind], at.pointer(e), value, llvm.AtomicOrdering.monotonic, syncscope=scope)
+
+
 def atomic_add(ctx: Context, at: Address, condition: Flag, value: ir.Value, dtype: DType) -> ir.Value:
     e = ctx.e
-    kind, scope = llvm.AtomicBinOp["fadd" if dtype.is_float else "add"], "device" if at.space == "global" else "block"
 
     def add() -> list[ir.Value]:
         if dtype == BFLOAT16 and not ctx.target.has(Feature.BF16_ATOMICS):
             return [_add_by_swapping(e, at, value)]
-        return [llvm.atomicrmw(kind, at.pointer(e), value, llvm.AtomicOrdering.monotonic, syncscope=scope)]
+        return [_atomic(e, "fadd" if dtype.is_float else "add", at, value)]
 
     return e.either(condition, add, lambda: [e.number(0, dtype)], types=[value.type])[0]
+
+
+def atomic_extreme(e: Emitter, is_max: bool, dtype: DType, at: Address, condition: Flag, value: ir.Value) -> ir.Value:
+    """The hardware compares only integers. Floats with no sign bit are ordered as those, and the rest in reverse."""
+    kind, opposite = ("max", "umin") if is_max else ("min", "umax")
+
+    def update() -> list[ir.Value]:
+        if not dtype.is_float:
+            return [_atomic(e, kind if dtype.kind == "int" else f"u{kind}", at, value)]
+        winning_nan = e.constant((1 << 31) - 1 if is_max else -1, 32)
+        bits = e.select(e.compare("ne", value, value), winning_nan, e.convert("bitcast", value, e.i32))
+        sides = (lambda: [_atomic(e, kind, at, bits)]), (lambda: [_atomic(e, opposite, at, bits)])
+        [old] = e.either(e.compare("sge", bits, e.constant(0, 32)), *sides, types=[e.i32])
+        return [e.convert("bitcast", old, value.type)]
+
+    return e.either(condition, update, lambda: [e.number(0, dtype)], types=[value.type])[0]
 
 
 def widest_vector(dtype: DType, start: Number, *multiples: int) -> int:

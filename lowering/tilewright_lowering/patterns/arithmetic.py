@@ -26,6 +26,7 @@ _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
     ops.Fma: ("intr.fma", "", ""),
     ops.Floor: ("intr.floor", "", ""),
     ops.Ceil: ("intr.ceil", "", ""),
+    ops.Round: ("intr.roundeven", "", ""),
     ops.Sqrt: ("intr.sqrt", "", ""),
 }
 _EXP2 = "llvm.nvvm.ex2.approx.ftz.f32"

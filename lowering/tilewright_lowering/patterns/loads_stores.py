@@ -58,7 +58,7 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
         return run(_Piece(group, at, e.all(takes_part, elements.is_real(group[0])), matrices) for group, at in places)
     fast_view: Memory = view
     is_fast, width = False, 1
-    if (inner := place.inner) is not None and inner not in place.gathers and not isinstance(op, ops.AtomicAdd):
+    if (inner := place.inner) is not None and inner not in place.gathers and not isinstance(op, ops.Atomic):
         start, extent = elements.start[inner], elements.shape[inner]
         width = accesses.widest_vector(dtype, view.origin[view.axes[inner]] + start, layout.run_along(inner), extent)
         is_fast, fast_view = accesses.whole_vectors(view, inner, start, extent, width)
@@ -127,3 +127,10 @@ def lower_atomic_add(op: ops.AtomicAdd, ctx: Context) -> list[ir.Value]:
     return _lower(
         op, ctx, lambda p: [accesses.atomic_add(ctx, p.address, p.condition, registers[p.registers[0]], dtype)]
     )
+
+
+@pattern(ops.AtomicExtreme)
+def lower_atomic_extreme(op: ops.AtomicExtreme, ctx: Context) -> list[ir.Value]:
+    dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
+    update = partial(accesses.atomic_extreme, ctx.e, isinstance(op, ops.AtomicMax), dtype)
+    return _lower(op, ctx, lambda p: [update(p.address, p.condition, registers[p.registers[0]])])

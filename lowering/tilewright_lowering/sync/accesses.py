@@ -57,7 +57,7 @@ class Access:
     owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
     warp_owner: Hashable = None  # accesses with the same one touch each byte from the same warp
     per_warp: bool = False
-    commutes: bool = False
+    commutes: str | None = None  # accesses that are marked alike give the same result in any order
     guard: Linear | None = None  # it happens only if this is negative
     conditions: frozenset[Condition] = frozenset()  # it happens only in a block in which these always hold
     tiles: frozenset["Statement"] = frozenset()  # the loops over tiles whose counter decides where it falls
@@ -81,8 +81,9 @@ class Access:
         if isinstance(op, ops.SignallingLoad):
             access.signal = op.signal
         access.owner = _owner(op, use, access)
-        if use.effect.atomic and types.dtype_of(use.view.type).is_integer:
-            access.commutes = not any(users(result) for result in op.operation.results)
+        if use.effect.atomic and not any(users(result) for result in op.operation.results):
+            sum_ = "sum" if types.dtype_of(use.view.type).is_integer else None
+            access.commutes = op.name if isinstance(op, ops.AtomicExtreme) else sum_
         return access
 
     def variant(self, **changes: Any) -> "Access":
@@ -109,7 +110,7 @@ class Access:
     def event(self) -> Event:
         op = self.statement.op
         assert op is not None
-        verb = "adds to" if self.effect.atomic else "writes" if self.effect.writes else "reads"
+        verb = "updates" if self.effect.atomic else "writes" if self.effect.writes else "reads"
         return Event.at(self.what or f"{op.noun} {verb} {self.name}", op.operation.location)
 
 
@@ -174,7 +175,7 @@ def run_in_order(first: Access, second: Access) -> bool:
 def conflict(first: Access, region: Region, second: Access) -> bool:
     """Whether the order of two accesses matters. `region` is the first's, as seen from the second."""
     if not may_meet(first, second) or (
-        first.commutes and second.commutes and first.effect.proxy is second.effect.proxy
+        first.commutes and first.commutes == second.commutes and first.effect.proxy is second.effect.proxy
     ):
         return False
     return first.root != second.root or EVERYWHERE in (region, second.region) or region.may_overlap(second.region)

@@ -125,7 +125,7 @@ class Machine:
         )
         if not like.is_merged:
             owners = {"owner": None, "warp_owner": like.warp_owner if like.per_warp else None}
-            like = like.variant(**owners, commutes=False, guard=None, conditions=frozenset(), is_merged=True)
+            like = like.variant(**owners, commutes=None, guard=None, conditions=frozenset(), is_merged=True)
         return self._states.entry(like, EVERYWHERE), status
 
     def _needs_nothing_more(self, entry: Entry, status: Status) -> bool:

@@ -26,7 +26,7 @@ _LABEL = "exchange"
 def expand_exchanges(kernel: Kernel, options: Options) -> None:
     """Route through a scratch buffer each conversion, rearrangement, reduction or scan that crosses threads."""
     for op in tile_ops(kernel.body):
-        if isinstance(op, ops.AtomicAdd):
+        if isinstance(op, ops.Atomic):
             _share_old_values(op, options.target)
         elif needs_exchange(op):
             with before(op.operation):
@@ -97,8 +97,8 @@ def _progression(start: int, step: int, count: int, layout: Layout) -> ir.Value:
     return ops.Add.build(first, ops.Mul.build(stride, ops.Arange.build(type=type_)))
 
 
-def _share_old_values(op: ops.AtomicAdd, target: Target) -> None:
-    """Where several threads hold an element, only the first adds it, and so only that one learns the old value."""
+def _share_old_values(op: ops.Atomic, target: Target) -> None:
+    """Where several threads hold an element, only the first applies it, and so only that one learns the old value."""
     layout = types.layout_of(op.result.type)
     uses = Uses(op.result)
     if uses.places and (layout is None or layout.has_copies):

@@ -61,7 +61,7 @@ def links_of(operation: ir.Operation) -> list[Link]:
             return [Link(operation, index, result) for index in range(len(operation.operands))]
         case ops.Product() if op.acc is not None:
             return [Link(operation, len(operation.operands) - 1, result, _unknown)]
-        case ops.AtomicAdd():
+        case ops.Atomic():
             return [Link(operation, 0, result)]
         case ops.Reduce():
             return [Link(operation, 0, result, lambda layout: layout.without(op.axis), _unknown, binding=False)]

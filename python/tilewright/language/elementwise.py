@@ -68,6 +68,12 @@ def ceil(x: Any) -> Value:
     return _rounded(ops.Ceil, x)
 
 
+@builtin
+def round(x: Any) -> Value:
+    """`x` rounded to the nearest whole number, and a half to the even one, in its own type."""
+    return _rounded(ops.Round, x)
+
+
 def _real(op: type[ops.Unary], x: object) -> Value:
     value = as_value(x)
     return Value.of(op.build((value if value.dtype.is_float else value.to(FLOAT32)).handle))
@@ -98,6 +104,12 @@ def exp2(x: Any) -> Value:
 
 
 @builtin
+def expm1(x: Any) -> Value:
+    """`exp(x) - 1`, which keeps its precision near zero."""
+    return _real(ops.Expm1, x)
+
+
+@builtin
 def log(x: Any) -> Value:
     """The natural logarithm."""
     return _real(ops.Log, x)
@@ -107,6 +119,32 @@ def log(x: Any) -> Value:
 def log2(x: Any) -> Value:
     """The logarithm to base 2."""
     return _real(ops.Log2, x)
+
+
+@builtin
+def log1p(x: Any) -> Value:
+    """`log(1 + x)`, which keeps its precision near zero."""
+    return _real(ops.Log1p, x)
+
+
+@builtin
+def sin(x: Any) -> Value:
+    """The sine of an angle in radians."""
+    return _real(ops.Sin, x)
+
+
+@builtin
+def cos(x: Any) -> Value:
+    """The cosine of an angle in radians."""
+    return _real(ops.Cos, x)
+
+
+@builtin
+def sigmoid(x: Any) -> Value:
+    """`1 / (1 + exp(-x))`. 16-bit floats are computed in float32 and rounded once."""
+    value = as_value(x)
+    result = 1 / (1 + exp(-(value if value.dtype.is_fp8 else value.to(FLOAT32))))  # FP8 is left to be refused
+    return result.to(value.dtype) if value.dtype.is_float else result
 
 
 @builtin

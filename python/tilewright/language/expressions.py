@@ -9,7 +9,8 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.language import branches, messages, python_builtins, ranges, tiles, values
+import tilewright
+from tilewright.language import advice, branches, messages, products, python_builtins, ranges, values
 from tilewright.language.promotion import as_number
 from tilewright.language.rings import Slot
 from tilewright.language.scopes import Frame, Scope, Unusable
@@ -67,7 +68,7 @@ def _comparison(op: ast.cmpop, left: object, right: object) -> Any:
 
 def arithmetic(op: ast.operator, left: object, right: object, in_place: bool = False) -> object:
     if isinstance(op, ast.MatMult) and (isinstance(left, Traced) or isinstance(right, Traced)):
-        return tiles.dot(left, right)
+        return products.dot(left, right)
     _refuse_tensors(left, right)
     return getattr(operator, f"__{'i' * in_place}{_SYMBOLS[type(op)]}__")(left, right)
 
@@ -88,11 +89,16 @@ def attribute(owner: object, name: str) -> object:
     if isinstance(owner, Slot):
         return owner[name]
     if isinstance(owner, Traced) and name not in owner.public:
+        is_of_tiles = isinstance(owner, Tensor) and name in Value.public
         raise error(
             f"{owner!r} has no attribute '{name}'",
             cause=f"it has {', '.join(owner.public)}",
-            remedy="other operations are functions, such as tw.sum(x, axis) and tw.load(t, coords, shape)",
+            remedy="read it with tw.load first" if is_of_tiles else advice.for_attribute(name, owner.public),
         )
+    if isinstance(owner, Value) and name in values.REDUCTIONS:
+        return functools.partial(getattr(tilewright, name), owner)  # so that a wrong argument is explained
+    if owner is tilewright and not hasattr(owner, name):
+        raise error(f"there is no tw.{name}", cause="the language has no such name", remedy=advice.for_function(name))
     return getattr(owner, name)
 
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.language import python_builtins, source
+from tilewright.language import advice, host_libraries, python_builtins, source
 from tilewright.language.scopes import Frame, Scope, Unusable
 from tilewright.language.state import HoldsScope, Snapshot, reachable
 from tilewright.language.statements import Executor
 from tilewright.language.trace import Traced, describe, error, tracing
+from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import location_name, source_lines
 
@@ -50,10 +51,10 @@ def _bind(
         return signature.bind(*args, **kwargs)
     except TypeError as mismatch:
         plain = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+        usage = f"call it as {name}{inspect.Signature(plain)}"
+        hint = advice.for_keywords(kwargs, signature.parameters)
         raise error(
-            f"the arguments do not fit {name}",
-            cause=str(mismatch),
-            remedy=f"call it as {name}{inspect.Signature(plain)}",
+            f"the arguments do not fit {name}", cause=str(mismatch), remedy=f"{hint}; {usage}" if hint else usage
         ) from None
 
 
@@ -122,7 +123,9 @@ class Interpreter(Executor):
         if isinstance(body := getattr(function, "__tilewright_function__", None), FunctionType):
             function = body  # one kernel as another's helper
         if not callable(function):
-            raise error("this cannot be called", cause=f"it is {describe(function)}", remedy="call a function")
+            is_type = isinstance(function, DType)
+            remedy = f"convert with x.to(tw.{function}), which a literal takes too" if is_type else "call a function"
+            raise error("this cannot be called", cause=f"it is {describe(function)}", remedy=remedy)
         if isinstance(function, FunctionType):
             if source.belongs_to_author(function):
                 return self._call_helper(function, args, kwargs)
@@ -139,7 +142,7 @@ class Interpreter(Executor):
             return args[0][::-1]  # still a range, and so still a loop at run time
         elif (replacement := python_builtins.ON_TRACED.get(function)) and _holds_traced(args):
             return replacement(*args, **kwargs)
-        return function(*args, **kwargs)
+        return host_libraries.call(function, args, kwargs)
 
     def _call_language(self, function: FunctionType, args: Sequence[object], kwargs: dict[str, object]) -> object:
         try:

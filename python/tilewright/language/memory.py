@@ -134,6 +134,24 @@ def atomic_add(tensor: Any, coords: Any, value: Any) -> Any:
     return Value.of(ops.AtomicAdd.build(data.handle, *_address(target, coords, data.ndim)))
 
 
+def _keep_extreme(op: type[ops.AtomicExtreme], tensor: object, coords: object, value: object) -> Value:
+    target = _tensor(tensor, f"the target of tw.{op.name.removeprefix('tile.')}")
+    data = _written(value, target, coords)
+    return Value.of(op.build(data.handle, *_address(target, coords, data.ndim)))
+
+
+@builtin
+def atomic_max(tensor: Any, coords: Any, value: Any) -> Value:
+    """As `store`, but keeps the larger of each old and new element, atomically. Gives the old values."""
+    return _keep_extreme(ops.AtomicMax, tensor, coords, value)
+
+
+@builtin
+def atomic_min(tensor: Any, coords: Any, value: Any) -> Value:
+    """As `store`, but keeps the smaller of each old and new element, atomically. Gives the old values."""
+    return _keep_extreme(ops.AtomicMin, tensor, coords, value)
+
+
 @builtin
 def copy(tensor: Any, coords: Any, buffer: Any, *, multicast: Any = False, evict: Any = "normal") -> None:
     """Fills a shared `buffer` from the box of `tensor` at `coords`, with zeros for what lies outside.

@@ -12,6 +12,18 @@ from tilewright.language.values import Value
 from tilewright_dialect import ops, types
 
 
+def _from_the_start(coords: list[object]) -> list[object]:
+    """Whoever writes `t[-1]` means the last element, and would silently get none."""
+    for place in coords:
+        if (number := as_number(place)) is not None and number < 0:
+            raise error(
+                "a negative index does not count from a tensor's end",
+                cause=f"the index is {number}, which lies outside the tensor",
+                remedy=f"write t.shape[axis] - {-number}",
+            )
+    return coords
+
+
 class Tensor(Traced):
     """A kernel argument, a shared buffer, or a view of either. A view has its own bounds."""
 
@@ -70,7 +82,22 @@ class Tensor(Traced):
             sizes[axis] = math.prod(self.shape) // divisor
         return self._view(ops.Regroup.build(self.handle, [values.index(size, "an extent").handle for size in sizes]))
 
-    def __getitem__(self, key: object) -> "Tensor":
+    def __getitem__(self, key: object) -> Any:
+        """A view; or with an index for every axis, that element."""
+        from tilewright.language import memory  # which is written in terms of this class
+
+        items = self._subscripts(key)
+        if not any(isinstance(item, slice) for item in items):
+            return memory.load(self, _from_the_start(items))
+        view, axis = self, 0
+        for item in items:
+            if isinstance(item, slice):
+                view, axis = view._sliced(axis, item), axis + 1
+            else:
+                view = self._view(ops.Index.build(view.handle, values.index(item, "an index").handle, axis=axis))
+        return view
+
+    def _subscripts(self, key: object) -> list[object]:
         items = static.subscripts(key, self, self.ndim)
         for item in items:
             if not (
@@ -81,13 +108,7 @@ class Tensor(Traced):
                     cause=f"it is {describe(item)}",
                     remedy="gather with tw.load(t, (indices, ...), shape), and add an axis to the loaded tile",
                 )
-        view, axis = self, 0
-        for item in items:
-            if isinstance(item, slice):
-                view, axis = view._sliced(axis, item), axis + 1
-            else:
-                view = self._view(ops.Index.build(view.handle, values.index(item, "an index").handle, axis=axis))
-        return view
+        return items
 
     def _sliced(self, axis: int, part: slice) -> "Tensor":
         if part.step is not None and as_number(part.step) != 1:
@@ -105,12 +126,17 @@ class Tensor(Traced):
     def _view(self, handle: ir.Value) -> "Tensor":
         return Tensor(handle, self._lender)
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise error(
-            "a tensor cannot be assigned to",
-            cause="subscripts only make views",
-            remedy="write with tw.store(t, coords, value)",
-        )
+    def __setitem__(self, key: object, value: object) -> None:
+        from tilewright.language import memory
+
+        items = self._subscripts(key)
+        if any(isinstance(item, slice) for item in items) or values.shape_of(values.operand(value, "the value")):
+            raise error(
+                "only one element of a tensor can be assigned to",
+                cause=f"that takes a scalar, and an index for each axis of {self!r}",
+                remedy="write a tile with tw.store(t, coords, value)",
+            )
+        memory.store(self, _from_the_start(items), value)
 
     def __iter__(self) -> NoReturn:
         raise error(

@@ -31,10 +31,22 @@ def _comparison(predicate: str) -> Any:
     return lambda self, other: compare(predicate, self, other)
 
 
+def _reduction(name: str) -> Any:
+    def method(self: "Value", *args: object, **kwargs: object) -> Any:
+        from tilewright.language import reductions  # which is written in terms of this class
+
+        return getattr(reductions, name)(self, *args, **kwargs)
+
+    return method
+
+
+REDUCTIONS = ("sum", "max", "min", "argmax", "argmin", "any", "all", "cumsum")
+
+
 class Value(Traced):
     """A tile, or a scalar if `shape` is empty. Values never change: `x += 1` makes a new one."""
 
-    public = ("shape", "dtype", "ndim", "to", "bitcast", "T", "permute", "reshape", "broadcast_to")
+    public = ("shape", "dtype", "ndim", "to", "bitcast", "T", "permute", "reshape", "broadcast_to", *REDUCTIONS)
 
     def __init__(self, dtype: DType, shape: Shape, handle: ir.Value | None = None) -> None:
         """Control flow makes a value before the op that defines it, and calls `bind` afterwards."""
@@ -160,6 +172,8 @@ class Value(Traced):
     def __repr__(self) -> str:
         return types.phrase(self.shape, self.dtype, "tile")
 
+    sum, max, min, argmax, argmin, any, all, cumsum = map(_reduction, REDUCTIONS)
+
     __add__, __radd__ = _operator(ops.Add)
     __sub__, __rsub__ = _operator(ops.Sub)
     __mul__, __rmul__ = _operator(ops.Mul)
@@ -209,10 +223,17 @@ Condition = Value | bool  # a bool scalar, or what constants have settled
 
 def _pick(item: object, extent: int) -> range:
     """The positions that a static index or slice selects, by Python's rules."""
+    parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
+    if chosen := [part for part in parts if isinstance(part, Value)]:
+        raise error(
+            f"{'a slice of' if isinstance(item, slice) else 'an index into'} a tile must be known at compile time",
+            cause=f"it is {chosen[0]!r}",
+            remedy="loop over tw.static_range; or choose, as in tw.sum(tw.where(tw.arange(N) == i, x, 0)); "
+            "or load from a tensor or a shared buffer, which take any index",
+        )
     if not isinstance(item, slice):
         position = static.integer(item, "an index into a tile", -extent, extent - 1) % extent
         return range(position, position + 1)
-    parts = (item.start, item.stop, item.step)
     ends = [None if part is None else static.integer(part, "a slice of a tile") for part in parts]
     if ends[2] == 0 or not (picked := range(extent)[slice(*ends)]):
         raise error(
@@ -341,7 +362,7 @@ def truth(thing: object) -> Condition:
         raise error(
             "a condition must be a scalar",
             cause=f"it is {thing!r}",
-            remedy="for tiles use tw.where, &, | and ~, or reduce with tw.max; for an optional tensor, `is None`",
+            remedy="for tiles use tw.where, &, | and ~, or reduce with tw.any; for an optional tensor, `is None`",
         )
     return thing.to(BOOL)
 

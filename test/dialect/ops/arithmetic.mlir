@@ -82,6 +82,16 @@ func.func @float_functions(%x: f32, %bf16: bf16) {
   %k = "tile.tanh"(%x) : (f32) -> f32
   // CHECK: "tile.erf"({{.*}}) : (f32) -> f32
   %l = "tile.erf"(%x) : (f32) -> f32
+  // CHECK: "tile.round"({{.*}}) : (f32) -> f32
+  %round = "tile.round"(%x) : (f32) -> f32
+  // CHECK: "tile.expm1"({{.*}}) : (f32) -> f32
+  %expm1 = "tile.expm1"(%x) : (f32) -> f32
+  // CHECK: "tile.log1p"({{.*}}) : (f32) -> f32
+  %log1p = "tile.log1p"(%x) : (f32) -> f32
+  // CHECK: "tile.sin"({{.*}}) : (f32) -> f32
+  %sin = "tile.sin"(%x) : (f32) -> f32
+  // CHECK: "tile.cos"({{.*}}) : (f32) -> f32
+  %cos = "tile.cos"(%x) : (f32) -> f32
   return
 }
 

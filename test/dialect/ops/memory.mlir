@@ -13,6 +13,15 @@ func.func @registers(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %fill: f16, %i: i6
   return
 }
 
+// CHECK-LABEL: func.func @extremes(
+func.func @extremes(%t: memref<?xf32, strided<[1]>, 1>, %x: f32, %i: i64) {
+  // CHECK: "tile.atomic_max"({{.*}}) : (f32, memref<?xf32, strided<[1]>, 1>, i64) -> f32
+  %a = "tile.atomic_max"(%x, %t, %i) : (f32, memref<?xf32, strided<[1]>, 1>, i64) -> f32
+  // CHECK: "tile.atomic_min"({{.*}}) : (f32, memref<?xf32, strided<[1]>, 1>, i64) -> f32
+  %b = "tile.atomic_min"(%x, %t, %i) : (f32, memref<?xf32, strided<[1]>, 1>, i64) -> f32
+  return
+}
+
 // CHECK-LABEL: func.func @buffers(
 func.func @buffers(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64) {
   // CHECK: "tile.shared"() {inner = 1 : i64, label = "x", panel = 128 : i64} : () -> memref<8x64xf16, 3>

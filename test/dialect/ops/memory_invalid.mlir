@@ -77,6 +77,16 @@ func.func @fewer_elements_than_indices(%t: memref<?xf16, strided<[1]>, 1>, %i32:
 
 // -----
 
+func.func @largest_half(%x: f16, %t: memref<?xf16, strided<[1]>, 1>, %i: i64) {
+  // expected-error @below {{there is no atomic maximum or minimum for float16}}
+  // expected-error @below {{cause: the hardware compares words of 32 and 64 bits}}
+  // expected-error @below {{remedy: keep them in a tensor of a wider type}}
+  %a = "tile.atomic_max"(%x, %t, %i) : (f16, memref<?xf16, strided<[1]>, 1>, i64) -> f16
+  return
+}
+
+// -----
+
 func.func @atomic_bytes(%n: i8, %t: memref<?xi8, strided<[1]>, 1>, %i: i64) {
   // expected-error @below {{there is no atomic add for int8}}
   // expected-error @below {{cause: the hardware adds 16- and 32-bit floats, and 32- and 64-bit integers}}

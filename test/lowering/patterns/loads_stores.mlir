@@ -39,6 +39,19 @@ func.func @unaligned(%t: !vector, %fill: f32, %i: i64) attributes {tile.warps = 
   return
 }
 
+// A float is compared as an integer, in reverse if it is negative.
+// CHECK-LABEL: llvm.func @an_atomic_maximum
+// CHECK: llvm.icmp "sge"
+// CHECK: llvm.atomicrmw max
+// CHECK: else
+// CHECK: llvm.atomicrmw umin
+func.func @an_atomic_maximum(%t: memref<?xf32, strided<[1]>, 1>, %x: f32, %i: i64) attributes {tile.warps = 1} {
+  %old = "tile.atomic_max"(%x, %t, %i) : (f32, memref<?xf32, strided<[1]>, 1>, i64) -> f32
+  return
+}
+
+// -----
+
 // All threads hold a scalar, and only the first adds it.
 // CHECK-LABEL: llvm.func @an_atomic
 // CHECK: llvm.icmp "eq"
