@@ -16,6 +16,7 @@ from tilewright.runtime.program import Program
 from tilewright_dialect.errors import UNKNOWN_LINE, SourceLine
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
+from tilewright_lowering.analysis.placement import written_roots
 from tilewright_lowering.interface import Compiled, Options, Parameter
 from tilewright_lowering.parsing import check_front_end, parse
 
@@ -60,6 +61,15 @@ def translated(
     with _turn:
         source = _source(translate(function, lines, parameters, constants, aliases, attributes), options)
     return replace(source, name=function.__name__, constants=constants, aliases=aliases)
+
+
+def written_in(source: Source) -> set[str]:
+    """The names of the tensors that a variant writes."""
+    with _turn:
+        module = parse(source.exact_text)
+        [kernel] = Kernel.all_in(module.operation)
+        roots = written_roots(kernel.body)
+        return {kernel.argument_name(n) for n, argument in enumerate(kernel.body.arguments) if argument in roots}
 
 
 def lower_text(text: str, options: Options) -> Compiled:

@@ -55,12 +55,6 @@ class Emitter:
             value = self._known[key] = self.op(name, type_, *operands, **attributes)
         return value
 
-    def once(self, key: Hashable, build: Callable[[], Any]) -> Any:
-        """`build()`, or what it gave before in this scope or one around it."""
-        if key not in self._known:
-            self._known[key] = build()
-        return self._known[key]
-
     def at_entry(self, key: Hashable, build: Callable[[], ir.Value]) -> ir.Value:
         """For ops whose operands, if any, are the function's arguments."""
         if key not in self._constants:

@@ -29,7 +29,7 @@ class Constants(dict[str, object]):
         return self[name]
 
 
-def _keywords_for(function: Callable[..., object], constants: Mapping[str, object]) -> dict[str, object] | None:
+def keywords_for(function: Callable[..., object], constants: Mapping[str, object]) -> dict[str, object] | None:
     """The constants that a grid function's parameters name. None if it takes them all as one mapping."""
     if isinstance(function, FunctionType):  # at a fraction of what `inspect` would cost
         code = function.__code__
@@ -67,9 +67,9 @@ class Grids:
         if callable(grid):
             code, keywords = self._last_function
             if type(grid) is not FunctionType:
-                keywords = _keywords_for(grid, self._constants)
+                keywords = keywords_for(grid, self._constants)
             elif grid.__code__ is not code:
-                keywords = _keywords_for(grid, self._constants)
+                keywords = keywords_for(grid, self._constants)
                 self._last_function = grid.__code__, keywords
             grid = grid(Constants(self._constants)) if keywords is None else grid(**keywords)
         extents = (grid, 1, 1) if type(grid) is int else triple("the grid", grid)

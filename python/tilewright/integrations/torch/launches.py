@@ -22,7 +22,7 @@ from tilewright.integrations.torch.written import written_by
 from tilewright.runtime.arrays import ALIGNMENT, CPU, Array
 from tilewright.runtime.built import Built
 from tilewright.runtime.constants import key_of
-from tilewright.runtime.grids import NO_GRID, Constants, _keywords_for
+from tilewright.runtime.grids import NO_GRID, Constants, keywords_for
 
 # A `float[]` would make a constant of a number such as `1 / x.shape[0]`, and torch cannot save an empty `Scalar[]`.
 _SCHEMA = """(
@@ -121,7 +121,7 @@ def _extents(grid: Any) -> list[Any]:
 
 def _evaluated(grid: Any, constants: dict[str, Any]) -> Any:
     """As a launch calls a grid function, but leaving its sizes symbolic."""
-    keywords = _keywords_for(grid, constants)
+    keywords = keywords_for(grid, constants)
     return grid(Constants(constants)) if keywords is None else grid(**keywords)
 
 

@@ -26,10 +26,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Any) -> Any:
-        (x_data, x_scales, weight_data, weight_scales), (x_dtype, weight_dtype, bias_dtype) = (
-            ctx.saved_tensors,
-            ctx.dtypes,
-        )
+        x_data, x_scales, weight_data, weight_scales = ctx.saved_tensors
+        x_dtype, weight_dtype, bias_dtype = ctx.dtypes
         grad_x = grad_weight = grad_bias = None
         if x_data is not None or weight_data is not None:
             grad_rows, grad_columns = cast(grad, rows=weight_data is not None, columns=x_data is not None)

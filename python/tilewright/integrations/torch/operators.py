@@ -14,7 +14,6 @@ from tilewright.ops.moe.experts import _settings
 from tilewright.runtime.signature import Signature
 
 _QUANT_CONFIG = ("w1_scale", "w2_scale", "block_shape", "w1_bias", "w2_bias")
-_HANDLE_ARRAYS = ("slots", "psum_num_recv_tokens_per_expert", "num_unaligned_recv_tokens_per_expert")
 
 
 class Operator:
@@ -106,7 +105,7 @@ def _untraced(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mappi
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:
     if isinstance(value, PermuteHandle):
-        return [getattr(value, name) for name in _HANDLE_ARRAYS]
+        return [getattr(value, name) for name in schemas.HANDLE_ARRAYS]
     if isinstance(value, (tuple, list)):
         return [tensor for item in value for tensor in _tensors_in(item)]
     return [value] if isinstance(value, torch.Tensor) else []
@@ -124,7 +123,7 @@ def _is_among(tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
 def _filled(results: Any, made: list[torch.Tensor], given: list[torch.Tensor]) -> Any:
     """`results`, with the tensors that the op has `made` in place of the empty ones."""
     if isinstance(results, PermuteHandle):
-        arrays = {name: _filled(getattr(results, name), made, given) for name in _HANDLE_ARRAYS}
+        arrays = {name: _filled(getattr(results, name), made, given) for name in schemas.HANDLE_ARRAYS}
         return results if _is_among(results.slots, given) else dataclasses.replace(results, **arrays)
     if isinstance(results, tuple):
         return tuple([_filled(item, made, given) for item in results])

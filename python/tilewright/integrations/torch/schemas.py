@@ -12,6 +12,8 @@ import tilewright as tw
 from tilewright.ops import PermuteHandle
 from tilewright.ops.gemm.dense import Scaled
 
+HANDLE_ARRAYS = ("slots", "psum_num_recv_tokens_per_expert", "num_unaligned_recv_tokens_per_expert")
+
 
 def _alone(value: Any) -> tuple[Any, ...]:
     return (value,)
@@ -35,8 +37,7 @@ def _pack_tensors(value: Any) -> tuple[Any, ...]:
 
 
 def _pack_handle(handle: PermuteHandle) -> tuple[Any, ...]:
-    arrays = [handle.slots, handle.psum_num_recv_tokens_per_expert, handle.num_unaligned_recv_tokens_per_expert]
-    return arrays, [handle.expert_alignment, handle.num_rows]
+    return [getattr(handle, name) for name in HANDLE_ARRAYS], [handle.expert_alignment, handle.num_rows]
 
 
 def _unpack_handle(arrays: list[Any], sizes: list[int]) -> PermuteHandle:

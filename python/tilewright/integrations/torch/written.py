@@ -28,14 +28,6 @@ def written_by(kernel: Kernel | Tuned | Built, arguments: Mapping[str, object]) 
 
 def _written_in_ir(kernel: Kernel, arguments: Mapping[str, object]) -> set[str]:
     from tilewright import _compiler
-    from tilewright_dialect import structure
-    from tilewright_lowering.analysis.placement import written_roots
-    from tilewright_lowering.parsing import parse
 
     with simulate():  # tracing needs no GPU, and the front end no target
-        source = kernel._source((), arguments)
-    with _compiler._turn:
-        module = parse(source.exact_text)
-        (function,) = structure.Kernel.all_in(module.operation)
-        roots = written_roots(function.body)
-        return {function.argument_name(n) for n, argument in enumerate(function.body.arguments) if argument in roots}
+        return _compiler.written_in(kernel._source((), arguments))
