@@ -1,56 +1,21 @@
 """How an op is declared, once. Its IRDL, its builder, its checks and its reference entry derive from the class."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.dtypes import BOOL, INT64
+from tilewright_dialect.attribute_codecs import Codec
 from tilewright_dialect.effects import NO_ACCESS, Effect
 from tilewright_dialect.errors import CompileError
-from tilewright_dialect.locations import as_utf8, error_at
+from tilewright_dialect.kinds import Kind
+from tilewright_dialect.locations import error_at
 from tilewright_dialect.targets import Feature
 
 T = TypeVar("T")
 DIALECT = "tile"
-
-
-@dataclass(frozen=True)
-class Kind:
-    """The types that an operand or a result may have."""
-
-    description: str
-    accepts: Callable[[ir.Type], bool]
-    irdl_base: str | None = None
-    is_memory: bool = False
-
-
-SCALAR = Kind("a scalar", types.is_scalar)
-INDEX = Kind("an int64 scalar", lambda t: str(t) == INT64.mlir, "!builtin.integer")
-FLAG = Kind("a bool scalar", lambda t: str(t) == BOOL.mlir, "!builtin.integer")
-TILE = Kind("a tile", types.is_tile, "!builtin.tensor")
-VALUE = Kind("a scalar or a tile", lambda t: types.is_tile(t) or types.is_scalar(t))
-MEMORY = Kind(
-    "a tensor or a shared buffer", lambda t: types.is_global(t) or types.is_shared(t), "!builtin.memref", is_memory=True
-)
-GLOBAL = Kind("a tensor in global memory", types.is_global, "!builtin.memref", is_memory=True)
-SHARED = Kind("a shared buffer", types.is_shared, "!builtin.memref", is_memory=True)
-MATRIX = Kind("a tile or a shared buffer", lambda t: types.is_tile(t) or types.is_shared(t), is_memory=True)
-TENSOR_MEMORY = Kind("a buffer in tensor memory", types.is_tensor_memory, "!builtin.memref", is_memory=True)
-ON_CHIP = Kind(
-    "a buffer in shared or tensor memory",
-    lambda t: types.is_shared(t) or types.is_tensor_memory(t),
-    "!builtin.memref",
-    is_memory=True,
-)
-TENSOR_POOL = Kind("a pool of tensor memory", lambda t: types.is_handle(t, "tensor_pool"))
-RING = Kind("a ring", lambda t: types.is_handle(t, "ring"))
-SLOT = Kind("a ring's slot", lambda t: types.is_handle(t, "slot"))
-MBARRIER = Kind("an mbarrier", lambda t: types.is_handle(t, "mbarrier"))
-FIELD = Kind("a field of a message", lambda t: types.is_handle(t, "field"))
-SIGNAL = Kind("a ring's slot or an mbarrier", lambda t: SLOT.accepts(t) or MBARRIER.accepts(t))
 
 
 class Operand(Generic[T]):
@@ -104,44 +69,6 @@ class Result:
     def __get__(self, op: "Op", owner: type | None = None) -> ir.Value:
         return op.operation.result
 
-
-@dataclass(frozen=True)
-class Codec(Generic[T]):
-    """How a Python value is kept in an attribute. `decode` raises ValueError for an attribute of another kind."""
-
-    description: str
-    encode: Callable[[T], ir.Attribute]
-    decode: Callable[[ir.Attribute], T]
-
-
-def _decode_int(attribute: ir.Attribute) -> int:
-    integer = ir.IntegerAttr(attribute)
-    if ir.IntegerType(integer.type).width > 64:  # reading a wider one would end the process
-        raise ValueError(integer)
-    return integer.value
-
-
-def _decode_text(attribute: ir.Attribute) -> str:
-    return ir.StringAttr(attribute).value_bytes.decode()
-
-
-def _decode_choice(attribute: ir.Attribute, choices: Sequence[str]) -> str:
-    if (word := _decode_text(attribute)) not in choices:
-        raise ValueError(word)
-    return word
-
-
-def one_of(*choices: str) -> Codec[str]:
-    return Codec(" or ".join(f'"{c}"' for c in choices), ir.StringAttr.get, lambda a: _decode_choice(a, choices))
-
-
-INT: Codec[int] = Codec("an integer", lambda n: ir.IntegerAttr.get(ir.IntegerType.get_signless(64), n), _decode_int)
-INTS: Codec[tuple[int, ...]] = Codec(
-    "an array<i64>", lambda ns: ir.DenseI64ArrayAttr.get(list(ns)), lambda a: tuple(ir.DenseI64ArrayAttr(a))
-)
-TEXT: Codec[str] = Codec("a string", lambda text: ir.StringAttr.get(as_utf8(text)), _decode_text)
-MARK: Codec[bool] = Codec("a unit attribute", lambda _: ir.UnitAttr.get(), lambda a: ir.UnitAttr(a) is not None)
-RAW: Codec[ir.Attribute] = Codec("an attribute", lambda a: a, lambda a: a)
 
 _REQUIRED: Any = object()
 

@@ -7,7 +7,8 @@ from mlir.dialects import irdl
 
 import tilewright_dialect.ops
 from tilewright_dialect import types
-from tilewright_dialect.definition import DIALECT, OPS, Kind, Op
+from tilewright_dialect.definition import DIALECT, OPS, Op
+from tilewright_dialect.kinds import Kind
 
 # Each time that the bindings hand out an op, they try to import its dialect's module, until that succeeds.
 sys.modules[f"mlir.dialects.{DIALECT}"] = tilewright_dialect.ops

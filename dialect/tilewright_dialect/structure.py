@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 from mlir import ir
 from mlir.dialects import func, scf
 
-from tilewright_dialect.definition import INT, INTS, MARK, TEXT, Attribute, Codec, T
+from tilewright_dialect.attribute_codecs import INT, INTS, MARK, TEXT, Codec
+from tilewright_dialect.definition import Attribute, T
 
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "tile.version"

@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import TEXT
+from tilewright_dialect.attribute_codecs import TEXT
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at, source_lines, without_callers
 from tilewright_dialect.structure import Kernel, Role

@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
-from tilewright_dialect.definition import TEXT
+from tilewright_dialect.attribute_codecs import TEXT
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import WARP_SIZE

@@ -11,7 +11,8 @@ from workloads import WORKLOADS
 import tilewright as tw
 from tilewright import sim
 from tilewright_dialect import ops
-from tilewright_dialect.definition import MARK, producer
+from tilewright_dialect.attribute_codecs import MARK
+from tilewright_dialect.definition import producer
 from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors
 from tilewright_dialect.targets import TARGETS

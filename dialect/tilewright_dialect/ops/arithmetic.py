@@ -5,8 +5,10 @@ from typing import ClassVar
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import RAW, SCALAR, VALUE, Attribute, Op, Result, one_of, operand
+from tilewright_dialect.attribute_codecs import RAW, one_of
+from tilewright_dialect.definition import Attribute, Op, Result, operand
 from tilewright_dialect.dtypes import BOOL, DType
+from tilewright_dialect.kinds import SCALAR, VALUE
 
 _NUMBERS = ("int", "uint", "float")
 _INTEGERS = ("int", "uint")

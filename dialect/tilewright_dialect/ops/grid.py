@@ -3,8 +3,10 @@
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import INDEX, INT, SCALAR, Attribute, Op, Result, operand
+from tilewright_dialect.attribute_codecs import INT
+from tilewright_dialect.definition import Attribute, Op, Result, operand
 from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.kinds import INDEX, SCALAR
 
 
 class Position(Op):

@@ -5,10 +5,12 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import MARK, MATRIX, SHARED, TILE, Attribute, Op, Result, operand, optional
+from tilewright_dialect.attribute_codecs import MARK
+from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
 from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tilewright_dialect.effects import Completion, Proxy, reads
 from tilewright_dialect.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS, SCALED_DEPTH
+from tilewright_dialect.kinds import MATRIX, SHARED, TILE
 from tilewright_dialect.targets import Feature
 
 

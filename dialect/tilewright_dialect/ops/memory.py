@@ -7,26 +7,10 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import (
-    GLOBAL,
-    INDEX,
-    INT,
-    MARK,
-    MEMORY,
-    SCALAR,
-    SHARED,
-    TEXT,
-    VALUE,
-    Attribute,
-    MemoryUse,
-    Op,
-    Result,
-    one_of,
-    operand,
-    producer,
-    variadic,
-)
+from tilewright_dialect.attribute_codecs import INT, MARK, TEXT, one_of
+from tilewright_dialect.definition import Attribute, MemoryUse, Op, Result, operand, producer, variadic
 from tilewright_dialect.effects import reads, updates, writes
+from tilewright_dialect.kinds import GLOBAL, INDEX, MEMORY, SCALAR, SHARED, VALUE
 from tilewright_dialect.layout import Shape
 from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_same_dtype

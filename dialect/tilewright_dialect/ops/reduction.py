@@ -3,7 +3,9 @@
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import INT, TILE, VALUE, Attribute, Op, Result, one_of, operand, optional
+from tilewright_dialect.attribute_codecs import INT, one_of
+from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
+from tilewright_dialect.kinds import TILE, VALUE
 
 
 class AlongAxis(Op):

@@ -3,20 +3,10 @@
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import (
-    INT,
-    MARK,
-    ON_CHIP,
-    RING,
-    SLOT,
-    TEXT,
-    Attribute,
-    Op,
-    Result,
-    operand,
-    producer,
-)
+from tilewright_dialect.attribute_codecs import INT, MARK, TEXT
+from tilewright_dialect.definition import Attribute, Op, Result, operand, producer
 from tilewright_dialect.effects import NO_ACCESS
+from tilewright_dialect.kinds import ON_CHIP, RING, SLOT
 from tilewright_dialect.ops.memory import Buffer
 from tilewright_dialect.ops.tensor_memory import TensorBuffer
 from tilewright_dialect.structure import MAX_STAGES

@@ -7,7 +7,9 @@ import numpy as np
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import INT, INTS, SCALAR, TILE, VALUE, Attribute, Op, Result, operand
+from tilewright_dialect.attribute_codecs import INT, INTS
+from tilewright_dialect.definition import Attribute, Op, Result, operand
+from tilewright_dialect.kinds import SCALAR, TILE, VALUE
 from tilewright_dialect.layout import Table
 
 

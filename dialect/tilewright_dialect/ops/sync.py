@@ -3,22 +3,9 @@
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import (
-    INT,
-    MARK,
-    MBARRIER,
-    RING,
-    SIGNAL,
-    SLOT,
-    TENSOR_POOL,
-    TEXT,
-    Attribute,
-    Op,
-    Result,
-    one_of,
-    operand,
-    optional,
-)
+from tilewright_dialect.attribute_codecs import INT, MARK, TEXT, one_of
+from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
+from tilewright_dialect.kinds import MBARRIER, RING, SIGNAL, SLOT, TENSOR_POOL
 from tilewright_dialect.targets import Feature
 
 

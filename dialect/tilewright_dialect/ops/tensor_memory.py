@@ -5,26 +5,12 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import (
-    FLAG,
-    INT,
-    MARK,
-    MBARRIER,
-    RING,
-    SHARED,
-    TENSOR_MEMORY,
-    TENSOR_POOL,
-    TEXT,
-    TILE,
-    Attribute,
-    Op,
-    Result,
-    operand,
-    optional,
-)
+from tilewright_dialect.attribute_codecs import INT, MARK, TEXT
+from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
 from tilewright_dialect.dtypes import FLOAT32, UINT8
 from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
 from tilewright_dialect.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
+from tilewright_dialect.kinds import FLAG, MBARRIER, RING, SHARED, TENSOR_MEMORY, TENSOR_POOL, TILE
 from tilewright_dialect.ops.matrix import product_type
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, Feature
 from tilewright_dialect.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells

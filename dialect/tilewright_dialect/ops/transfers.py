@@ -3,23 +3,11 @@
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import (
-    FLAG,
-    GLOBAL,
-    INDEX,
-    INT,
-    INTS,
-    MARK,
-    SHARED,
-    SIGNAL,
-    Attribute,
-    Op,
-    Result,
-    operand,
-    variadic,
-)
+from tilewright_dialect.attribute_codecs import INT, INTS, MARK
+from tilewright_dialect.definition import Attribute, Op, Result, operand, variadic
 from tilewright_dialect.dtypes import BOOL
 from tilewright_dialect.effects import NO_ACCESS, Completion, Proxy, reads, writes
+from tilewright_dialect.kinds import FLAG, GLOBAL, INDEX, SHARED, SIGNAL
 from tilewright_dialect.ops.memory import EVICTION, OutwardTransfer, Transfer
 from tilewright_dialect.targets import Feature
 

@@ -5,21 +5,11 @@ import math
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.definition import (
-    INDEX,
-    INT,
-    INTS,
-    MEMORY,
-    TILE,
-    Attribute,
-    Op,
-    Result,
-    operand,
-    producer,
-    variadic,
-)
+from tilewright_dialect.attribute_codecs import INT, INTS
+from tilewright_dialect.definition import Attribute, Op, Result, operand, producer, variadic
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.effects import NO_ACCESS
+from tilewright_dialect.kinds import INDEX, MEMORY, TILE
 from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_order
 

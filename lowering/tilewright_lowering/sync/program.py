@@ -9,8 +9,9 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import INDEX, Op, as_tile_op, producer
+from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.effects import Completion, Proxy, writes
+from tilewright_dialect.kinds import INDEX
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, definer
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups

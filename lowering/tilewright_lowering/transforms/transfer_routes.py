@@ -8,9 +8,10 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import INDEX, producer
+from tilewright_dialect.definition import producer
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.fragments import VECTOR_BYTES
+from tilewright_dialect.kinds import INDEX
 from tilewright_lowering import scalars
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.placement import Placement, name_of, root_of

@@ -5,7 +5,8 @@ import math
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import INT, Op, as_tile_op, producer
+from tilewright_dialect.attribute_codecs import INT
+from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at
