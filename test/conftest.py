@@ -44,6 +44,7 @@ class Gpu:
             return padded.view(dtype).as_strided(array.shape, array.strides, offset // arg.itemsize)
 
         launcher(*map(moved, args), **{name: moved(arg) for name, arg in kwargs.items()})
+        torch.cuda.synchronize()  # with no array to copy back, a fault or a print would fall to the next test
         for low, high, host, padded in mirrors:
             host.copy_(padded[low % 16 :][: high - low])
 
