@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import tilewright as tw
 from tilewright.cli import main
 
 SOURCE = """\
@@ -60,6 +61,25 @@ def test_tile_ir_compiles_to_what_its_source_does(run):
     assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
 
 
+def test_the_output_s_name_says_what_it_holds(run):
+    for name in ("k.cubin", "k.twk", "k.mlir", "k.c", "k.out"):
+        assert run(f"k.py {ARGS} -o {name}").exit_code == 0
+    assert Path("k.cubin").read_bytes().startswith(b"\x7fELF") and "k_launch" in Path("k.h").read_text()
+    assert tw.Built.load("k.twk").ptx == Path("k.out").read_text() == run("k.twk").stdout == run("k.mlir").stdout
+    assert ".target sm_80" in run("k.twk --target sm_80").stdout
+    assert "llvm.func" in run("k.twk --emit nvvm").stdout
+
+
+def test_a_kernel_is_found_under_its_decorators_with_its_first_configuration(run):
+    decorators = '@custom_op\n@tw.autotune([tw.Config({"SIZE": 24}, warps=2), {"SIZE": 32}])\n@tw.kernel'
+    Path("k.py").write_text(
+        "from tilewright.integrations.torch import custom_op\n" + SOURCE.replace("@tw.kernel", decorators)
+    )
+    text = run(f"k.py {ARGS} --emit tile").stdout
+    assert "tensor<24x24xf32>" in text and "tile.warps = 2" in text
+    assert "tensor<16x16xf32>" in run(f"k.py {ARGS} --const SIZE=16 --emit tile").stdout
+
+
 def test_explain_replaces_the_default_output(run):
     alone, beside = run(f"k.py {ARGS} --explain"), run(f"k.py {ARGS} --explain --emit ptx")
     assert alone.stdout.strip() and ".entry" not in alone.stdout
@@ -97,7 +117,7 @@ def test_a_fault_in_the_compiler_is_one_message_too(run, monkeypatch, fault, cau
     ("line", "content", "message"),
     [
         ("absent.py", None, "'absent.py' does not exist"),
-        ("bad.txt", b"", "neither a .py nor a .mlir file"),
+        ("bad.txt", b"", "is not a .py, a .mlir or a .twk file"),
         ("bad.py", b"", "bad.py has no kernel"),
         ("bad.py", b"\ndef f(:\n", "bad.py:2: invalid syntax"),
         ("bad.py", b"\xff\xfe\x00", "bad.py"),
@@ -112,6 +132,7 @@ def test_a_fault_in_the_compiler_is_one_message_too(run, monkeypatch, fault, cau
         ("bad.mlir", b"\n}", "bad.mlir:2:1: error: the IR is malformed"),
         ("bad.mlir", b"", "bad.mlir:1:"),
         ("bad.mlir", b'module {\n} loc("\\E9.py":1:1)', "bad.mlir:2:1: error: the IR is malformed"),
+        ("bad.twk", b"PK", "bad.twk is not a sound saved kernel"),
         ("bad.ptx", b"", "run PTX with `tilewright check`"),
         (f"k.py {ARGS} -o ./k.py", None, "is the kernel's own file"),
         ("bad.mlir --arg x=1", b"", "leave out --kernel, --arg and --const"),

@@ -1,4 +1,4 @@
-"""`tilewright check`: runs a PTX file on the CPU and reports its hazards."""
+"""`tilewright check`: runs a kernel or a PTX file on the CPU and reports its hazards."""
 
 import dataclasses
 import json
@@ -6,10 +6,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from tilewright.cli.inputs import SUFFIXES
+from tilewright_dialect.targets import TARGETS
+
+if TYPE_CHECKING:
+    from tilewright.sim import Report
+
+_Outcome = tuple["Report", dict[str, Any], str]  # also the buffers by name, and what to say if nothing was found
+
+_FOR_KERNELS = ("const", "target")
+_FOR_PTX = ("block", "cluster", "shared", "gpu", "repeat", "against")
 _FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
@@ -17,7 +27,9 @@ class _CouldNotRun(click.ClickException):
     exit_code = 2
 
 
-def _extents(context: click.Context, option: click.Parameter, text: str) -> tuple[int, ...]:
+def _extents(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
     try:
         return tuple(int(part) for part in text.strip("()").replace("x", ",").split(","))
     except ValueError:
@@ -26,35 +38,28 @@ def _extents(context: click.Context, option: click.Parameter, text: str) -> tupl
 
 @click.command()
 @click.argument("file", type=_FILE)
-@click.option("--grid", required=True, callback=_extents, metavar="X[,Y[,Z]]", help="Blocks in the grid.")
-@click.option("--block", required=True, callback=_extents, metavar="X[,Y[,Z]]", help="Threads in a block.")
-@click.option("--cluster", default="1", callback=_extents, metavar="X[,Y[,Z]]", help="Blocks in a cluster.")
-@click.option("--shared", default=0, metavar="BYTES", help="Dynamic shared memory.")
-@click.option("--arg", "specs", multiple=True, metavar="SPEC", help="One for each .param, in order.")
-@click.option("--kernel", metavar="NAME", help="The entry to run, if there are several.")
+@click.option("--grid", callback=_extents, metavar="X[,Y[,Z]]", help="Blocks in the grid.")
+@click.option("--arg", "specs", multiple=True, metavar="SPEC", help="NAME=SPEC; for PTX, one for each .param in order.")
+@click.option("--kernel", metavar="NAME", help="The kernel or the entry to run, if there are several.")
 @click.option("--seed", default=0, help="Picks another schedule.")
 @click.option("--max-steps", type=click.IntRange(1), help="Instructions that one cluster may run.  [default: 5000000]")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="Write each buffer there as argN.npy.")
-@click.option("--gpu", is_flag=True, help="Run on the GPU instead, and compare the runs bit for bit.")
+@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="Write each buffer there as a .npy.")
+@click.option("--const", multiple=True, metavar="NAME=VALUE", help="For a .py file: a constant.")
+@click.option("--target", type=click.Choice(list(TARGETS)), help="For a kernel: by default its own, or sm_90a.")
+@click.option("--block", callback=_extents, metavar="X[,Y[,Z]]", help="For PTX: threads in a block.")
+@click.option("--cluster", callback=_extents, metavar="X[,Y[,Z]]", help="For PTX: blocks in a cluster.")
+@click.option("--shared", type=int, metavar="BYTES", help="For PTX: dynamic shared memory.")
+@click.option("--gpu", is_flag=True, help="For PTX: run on the GPU instead, and compare the runs bit for bit.")
 @click.option("--repeat", type=click.IntRange(1), help="With --gpu: how many runs.  [default: 10]")
 @click.option("--against", type=_FILE, help="With --gpu: a second PTX file that should give the same bits.")
-def check(
-    file: Path,
-    specs: tuple[str, ...],
-    seed: int,
-    max_steps: int | None,
-    as_json: bool,
-    save: Path | None,
-    gpu: bool,
-    repeat: int | None,
-    against: Path | None,
-    **launch: Any,
-) -> None:
-    """Runs any PTX on the CPU and reports hazards. Exits 0 if clean, 1 on hazards, 2 if it could not run.
+def check(file: Path, specs: tuple[str, ...], as_json: bool, save: Path | None, **options: Any) -> None:
+    """Runs a kernel, or any PTX, on the CPU and reports hazards. Exits 0 if clean, 1 on hazards, 2 if it could not run.
+
+    A .py, .mlir or .twk file takes its arguments by name, as in --arg x=f16[64,64] --arg n=3.
 
     \b
-    A SPEC is one of:
+    For PTX, a SPEC is one of:
       f32[1024], bf16[64,128]   a buffer whose element i is i mod 251
       data.npy, bf16:data.npy   a buffer from a file, optionally reinterpreted
       u32=400, f32=0.5          a scalar
@@ -62,28 +67,16 @@ def check(
       map(BUFFER, box=64x32, swizzle=128)
                                 a tensor map; BUFFER is a buffer SPEC, or argN to share that argument's
     """
-    if not gpu and (repeat or against):
-        raise click.UsageError("--repeat and --against compare runs on the card; add --gpu")
-    from tilewright import sim
     from tilewright.cli import check_arguments
 
+    is_kernel = file.suffix.lower() in SUFFIXES
+    _check_options(options, is_kernel)
     with _refusing():
-        args = check_arguments.parse(specs)
         if save:
             save.mkdir(parents=True, exist_ok=True)
-        if gpu:
-            from tilewright.cli.check_gpu import compare_runs
-
-            sources = [(str(path), _read(path)) for path in (file, against) if path]
-            report = sim.Report(compare_runs(sources, repeat or 10, args, launch))
-            clean = f"{repeat or 10} runs of {' and '.join(name for name, _ in sources)} agree bit for bit"
-        else:
-            launch |= {"max_steps": max_steps} if max_steps else {}
-            with _progress_bar() as progress:
-                report = sim.run(_read(file), args=args, seed=seed, progress=progress, **launch)
-            clean = "no hazards"
+        report, buffers, clean = (_run_kernel if is_kernel else _run_ptx)(file, specs, options)
         if save:
-            check_arguments.save(args, save)
+            check_arguments.save(buffers, save)
 
     findings = {"hazards": report.hazards, "warnings": report.warnings}
     if as_json:
@@ -94,6 +87,50 @@ def check(
     else:
         click.echo(clean)
     sys.exit(1 if report.hazards else 0)
+
+
+def _check_options(options: dict[str, Any], is_kernel: bool) -> None:
+    for name in _FOR_PTX if is_kernel else _FOR_KERNELS:
+        if options[name]:
+            raise click.UsageError(f"--{name} is for {'PTX' if is_kernel else 'a Tilewright kernel'}; leave it out")
+    for name in () if is_kernel else ("grid", "block"):
+        if options[name] is None:
+            raise click.UsageError(f"PTX does not say how it is launched; give --{name}")
+    if not options["gpu"] and (options["repeat"] or options["against"]):
+        raise click.UsageError("--repeat and --against compare runs on the card; add --gpu")
+
+
+def _of_simulator(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in ("seed", "max_steps") if options[name] is not None}
+
+
+def _run_kernel(file: Path, specs: tuple[str, ...], options: dict[str, Any]) -> _Outcome:
+    from tilewright.cli import check_kernel
+
+    given = check_kernel.arguments(specs)
+    built = check_kernel.built_from(file, options["kernel"], specs, options["const"], options["target"])
+    with _progress_bar() as progress:
+        report = check_kernel.run(built, options["grid"], given, progress=progress, **_of_simulator(options))
+    return report, {name: each for name, each in given.items() if hasattr(each, "shape")}, "no hazards"
+
+
+def _run_ptx(file: Path, specs: tuple[str, ...], options: dict[str, Any]) -> _Outcome:
+    from tilewright import sim
+    from tilewright.cli import check_arguments
+
+    args = check_arguments.parse(specs)
+    buffers = {f"arg{position}": array for position, array in check_arguments.buffers(args).items()}
+    launch = {name: options[name] for name in ("grid", "block", "kernel")}
+    launch |= {"cluster": options["cluster"] or (1,), "shared": options["shared"] or 0}
+    if not options["gpu"]:
+        with _progress_bar() as progress:
+            report = sim.run(_read(file), args=args, progress=progress, **launch, **_of_simulator(options))
+        return report, buffers, "no hazards"
+    from tilewright.cli.check_gpu import compare_runs
+
+    sources, repeat = [(str(path), _read(path)) for path in (file, options["against"]) if path], options["repeat"] or 10
+    clean = f"{repeat} runs of {' and '.join(name for name, _ in sources)} agree bit for bit"
+    return sim.Report(compare_runs(sources, repeat, args, launch)), buffers, clean
 
 
 def _read(path: Path) -> str:
@@ -108,6 +145,9 @@ def _refusing() -> Iterator[None]:
 
     try:
         yield
+    except click.ClickException as error:
+        error.show()
+        sys.exit(_CouldNotRun.exit_code)  # its own 1 would say that there are hazards
     except SimulationError as error:
         raise _CouldNotRun(str(error)) from None
     except OSError as error:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +38,10 @@ def buffers(args: Sequence[Any]) -> dict[int, NDArray[Any]]:
     return {position: array for position, array in enumerate(arrays) if isinstance(array, np.ndarray)}
 
 
-def save(args: Sequence[Any], directory: Path) -> None:
+def save(arrays: Mapping[str, NDArray[Any]], directory: Path) -> None:
     """Types that NumPy lacks are saved as their bits, which any NumPy can load."""
-    for position, array in buffers(args).items():
-        np.save(
-            directory / f"arg{position}.npy", array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
-        )
+    for name, array in arrays.items():
+        np.save(directory / f"{name}.npy", array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}"))
 
 
 def _argument(spec: str, earlier: list[Any]) -> Any:
@@ -52,6 +50,8 @@ def _argument(spec: str, earlier: list[Any]) -> Any:
     if found := re.fullmatch(r"map\((.+?),\s*box\s*=\s*([\dx, ]*\d)\s*(?:,\s*swizzle\s*=\s*(\d+)\s*)?\)", spec):
         return TensorMap(_buffer(found[1].strip(), earlier), _shape(found[2]), int(found[3] or 0))
     if not spec.endswith(".npy") and (found := re.fullmatch(r"(\w+)\s*=\s*(\S+)", spec)):
+        if "[" in found[2]:
+            raise ValueError("PTX takes its arguments in order; leave the name out, or check the kernel's .py file")
         return _scalar(_dtype(found[1]), found[2])
     return _buffer(spec, earlier)
 
@@ -80,13 +80,21 @@ def _scalar(dtype: np.dtype[Any], text: str) -> Any:
 
 def _buffer(spec: str, earlier: list[Any]) -> NDArray[Any]:
     if found := re.fullmatch(r"(\w+)\s*\[([\dx, ]*\d) *\]", spec):
-        dtype, shape = _dtype(found[1]), _shape(found[2])
-        _check_size(math.prod(shape) * dtype.itemsize)
-        return np.resize(np.arange(_PERIOD).astype(dtype), shape)
+        return numbered(_shape(found[2]), _dtype(found[1]))
     if (found := re.fullmatch(r"arg(\d+)", spec)) and int(found[1]) in buffers(earlier):
         return buffers(earlier)[int(found[1])]
     if not spec.endswith(".npy"):
         raise ValueError("cannot read this spec; write T[n], T=value, FILE.npy, an earlier argN, null or map(...)")
+    return from_file(spec)
+
+
+def numbered(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    _check_size(math.prod(shape) * dtype.itemsize)
+    return np.resize(np.arange(_PERIOD).astype(dtype), shape)
+
+
+def from_file(spec: str) -> NDArray[Any]:
+    """`FILE.npy`, or `TYPE:FILE.npy` to read its bits as that type."""
     name, _, rest = spec.partition(":")
     try:
         stored = np.lib.format.open_memmap(rest if name in _TYPES else spec, mode="r")

@@ -1,9 +1,10 @@
-"""From a command line to a built kernel, for the commands that take a .py or a .mlir file."""
+"""From a command line to a built kernel, for the commands that take a .py, a .mlir or a .twk file."""
 
 import contextlib
 import io
 import os
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from tilewright_lowering.isolation import Announce, Crash, isolated
 
 T = TypeVar("T")
 
+SUFFIXES = (".py", ".mlir", ".twk")
 _MODULE_NAME = "__kernels__"
 
 
@@ -53,9 +55,15 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def _find_kernel(module: ModuleType, path: Path, name: str | None) -> tw.Kernel:
-    untuned = {key: value.kernel if isinstance(value, Tuned) else value for key, value in vars(module).items()}
-    kernels = {key: value for key, value in untuned.items() if isinstance(value, tw.Kernel)}
+def _undecorated(thing: object) -> object:
+    # Only a file that has imported the integration can hold one of its ops.
+    integration = sys.modules.get("tilewright.integrations.torch.kernels")
+    return thing.__wrapped__ if integration and isinstance(thing, integration.CustomOp) else thing
+
+
+def _find_kernel(module: ModuleType, path: Path, name: str | None) -> tw.Kernel | Tuned:
+    found = {key: _undecorated(value) for key, value in vars(module).items()}
+    kernels = {key: value for key, value in found.items() if isinstance(value, tw.Kernel | Tuned)}
     if not kernels:
         raise click.ClickException(f"{path} has no kernel; decorate a top-level function with @tw.kernel")
     if name is None and len(kernels) == 1:
@@ -75,6 +83,10 @@ def _from_python(
     constants = kernel_arguments.constants(consts, module)
     if twice := arguments.keys() & constants.keys():
         raise click.UsageError(f"{min(twice)} is given by both --arg and --const; give it once")
+    if isinstance(kernel, Tuned):
+        first = kernel.configs[0]
+        kernel = kernel.kernel.options(**first.options)
+        constants = {key: value for key, value in first.constants.items() if key not in arguments} | constants
     try:
         return (kernel.options(target=target) if target else kernel).compile(**arguments, **constants)
     except (TypeError, ValueError) as error:
@@ -90,6 +102,22 @@ def _from_ir(path: Path, target: str | None) -> tw.Built:
     except UnicodeDecodeError as error:
         raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
     return tw.compile_ir(text, target=target, name=str(path))
+
+
+def _from_saved(path: Path, target: str | None) -> tw.Built:
+    try:
+        built = tw.Built.load(path)
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}; give another file") from None
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    return built if target in (None, built.target) else tw.compile_ir(built.ir("tile"), target=target, name=str(path))
+
+
+def as_saved(built: tw.Built) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        built.save(path := Path(folder, "kernel.twk"))
+        return path.read_bytes()
 
 
 class _Refusal(click.ClickException):
@@ -126,7 +154,7 @@ _OPTIONS = [
     click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     click.option("--kernel", "name", metavar="NAME", help="Which kernel, if a .py file has several."),
     click.option(
-        "--arg", "args", multiple=True, metavar="NAME=SPEC", help="f16[512,512], f32[8,4]:[1,8], 3, 0.5 or none."
+        "--arg", "args", multiple=True, metavar="NAME=SPEC", help="f16[512,512], f32[8,4]:[1,8], x.npy, 3, 0.5 or none."
     ),
     click.option(
         "--const", "consts", multiple=True, metavar="NAME=VALUE", help="A literal, a dtype or a name in FILE."
@@ -151,9 +179,9 @@ def build(file: Path, name: str | None, args: Sequence[str], consts: Sequence[st
     """Call this inside `apart`."""
     if (suffix := file.suffix.lower()) == ".py":
         return _from_python(file, name, args, consts, target)
-    if suffix != ".mlir":
+    if suffix not in SUFFIXES:
         other = ", or run PTX with `tilewright check`" if suffix == ".ptx" else ""
-        raise click.UsageError(f"{file} is neither a .py nor a .mlir file; give one of those{other}")
+        raise click.UsageError(f"{file} is not a .py, a .mlir or a .twk file; give one of those{other}")
     if name or args or consts:
-        raise click.UsageError("tile IR fixes its kernel and its arguments; leave out --kernel, --arg and --const")
-    return _from_ir(file, target)
+        raise click.UsageError(f"{file} fixes its kernel and its arguments; leave out --kernel, --arg and --const")
+    return _from_ir(file, target) if suffix == ".mlir" else _from_saved(file, target)

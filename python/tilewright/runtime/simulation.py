@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tilewright._dtypes import numpy_dtype
 from tilewright.runtime import abi
@@ -33,7 +33,9 @@ class HazardError(Exception):
 class Simulation:
     """While it is entered, this thread's launches run on the CPU. `reports` gains an item for each."""
 
-    def __init__(self, target: str | None, seed: int) -> None:
+    def __init__(self, target: str | None, seed: int, **run_options: Any) -> None:
+        """`run_options` go to `sim.run`."""
+        self._run_options = run_options
         self.target = checked_target(target) or DEFAULT_TARGET
         if not hasattr(seed, "__index__"):
             raise TypeError(f"seed={seed!r} is not an integer; pass one")
@@ -65,6 +67,7 @@ class Simulation:
             kernel=compiled.entry,
             seed=self.seed,
             names=abi.entry_names(compiled),
+            **self._run_options,
         )
         self.reports.append(report)
         if report.hazards:
