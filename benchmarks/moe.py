@@ -2,8 +2,8 @@
 
 python benchmarks/moe.py [--vllm FOLDER] [--only WORD ...] [--rounds N]
 
-vLLM is timed with its own choice of tiles and with each of TRITON_TILES, and the fastest is shown. Where
-`deep_gemm` is installed, the FP8 layer is also timed as vLLM runs it with DeepGEMM.
+vLLM is timed with its own choice of tiles and with each of TRITON_TILES, and the fastest is shown. Its FP8 layer
+is timed as a served model runs it: with Triton, and also with DeepGEMM where `deep_gemm` is installed.
 """
 
 import argparse
@@ -100,6 +100,36 @@ def report(name: str, seconds: dict[str, float], least: float) -> Result:
     return Result(ours, peers, least)
 
 
+def triton_product(
+    a: tuple[Any, Any], b: tuple[Any, Any], out: Any, weights: Any, aligned: Any, top_k: int, config: dict[str, int]
+) -> None:
+    from triton import language
+
+    vllm("fused_moe.fused_moe").invoke_fused_moe_triton_kernel(
+        a[0], b[0], out, a[1], b[1], weights, *aligned, weights is not None, top_k, config, language.bfloat16,
+        True, False, False, False, False, [128, 128],
+    )  # fmt: skip
+
+
+def triton_layer(
+    x: torch.Tensor, w1: tuple[Any, Any], w2: tuple[Any, Any], weights: torch.Tensor, ids: torch.Tensor, config: Any
+) -> torch.Tensor:
+    """The launches of vLLM's `TritonExperts` for FP8. It has one fewer than `fused_experts`."""
+    kernels, native = vllm("fused_moe.fused_moe"), importlib.import_module("vllm._custom_ops")
+    tokens, top_k = ids.shape
+    config = config or kernels.try_get_optimal_moe_config(
+        w1[0].shape, w2[0].shape, top_k, "fp8_w8a8", tokens, [128, 128]
+    )
+    rows = vllm("quantization.utils.fp8_utils").per_token_group_quant_fp8(x, 128)
+    aligned = kernels._prepare_expert_assignment(ids, config, tokens, top_k, len(w1[0]), None, block_shape=[128, 128])
+    first, second = (x.new_empty((tokens, top_k, w[0].shape[1])) for w in (w1, w2))
+    triton_product(rows, w1, first, None, aligned, top_k, config)
+    middle = native.silu_and_mul_per_block_quant(first.flatten(0, 1), group_size=128, quant_dtype=E4M3)
+    triton_product(middle, w2, second, weights, aligned, 1, config)
+    native.moe_sum(second, out := torch.empty_like(x))
+    return out
+
+
 def deep_gemm_layer(
     x: torch.Tensor, w1: tuple[Any, Any], w2: tuple[Any, Any], weights: torch.Tensor, ids: torch.Tensor
 ) -> torch.Tensor:
@@ -119,8 +149,6 @@ def deep_gemm_layer(
 
 def gemm(kind: str, rounds: int) -> Result:
     """Qwen3's first product alone. Each side's routes are aligned beforehand, to its own block size."""
-    from triton import language
-
     (experts, top_k, k, width), tokens = MODELS["qwen3"], 1958
     a, a_scales = torch.randn(tokens, k).to(E4M3), torch.rand(tokens, k // 128) + 0.5
     (b, b_scales), ids = random_weights(experts, 2 * width, k, E4M3), random_routing(kind, tokens, top_k, experts)
@@ -128,12 +156,10 @@ def gemm(kind: str, rounds: int) -> Result:
     aligned = ops.moe_align_block_size(ids, 128, experts)
     runs = {"ours": lambda: ops.moe_gemm((a, a_scales), (b, b_scales), ours, *aligned, top_k=top_k, block_size=128)}
     for name, config in triton_configs(tokens * top_k / experts, E4M3).items():
+        blocks = vllm("fused_moe.moe_align_block_size").moe_align_block_size(ids, config["BLOCK_SIZE_M"], experts)
         runs[name] = functools.partial(
-            vllm("fused_moe.fused_moe").invoke_fused_moe_triton_kernel,
-            a, b, theirs, a_scales, b_scales, None,
-            *vllm("fused_moe.moe_align_block_size").moe_align_block_size(ids, config["BLOCK_SIZE_M"], experts),
-            False, top_k, config, language.bfloat16, True, False, False, False, False, [128, 128],
-        )  # fmt: skip
+            triton_product, (a, a_scales), (b, b_scales), theirs, None, blocks, top_k, config
+        )
     seconds = median_seconds(runs, rounds)
     moved = len(ids.unique()) * b[0].nbytes + a.nbytes + ours.nbytes
     check(name := f"gemm fp8 {kind}", ours, theirs, 1e-3)
@@ -153,12 +179,16 @@ def layer(name: str, model: str, dtype: torch.dtype, tokens: int, rounds: int) -
             return vllm("fused_moe.fused_moe").fused_experts_impl(*arguments, use_fp8_w8a8=dtype == E4M3, **scales)
 
     configs = {"its own": None} | triton_configs(tokens * top_k / experts, dtype)
-    runs = {tiles: functools.partial(theirs, config) for tiles, config in configs.items()}
-    runs["ours"] = lambda: ops.fused_experts(*arguments, **scales)
-    check(name, runs["ours"](), theirs(None), 6e-3)
+    pairs = arguments[0], (w1, w1_scale), (w2, w2_scale), *arguments[3:]
+    served = functools.partial(triton_layer, *pairs) if dtype == E4M3 else theirs
+    runs = {tiles: functools.partial(served, config) for tiles, config in configs.items()}
     if dtype == E4M3 and importlib.util.find_spec("deep_gemm"):
-        runs["DeepGEMM"] = lambda: deep_gemm_layer(arguments[0], (w1, w1_scale), (w2, w2_scale), *arguments[3:])
-        check(name, runs["ours"](), runs["DeepGEMM"](), 3e-2)  # its re-quantisation rounds some FP8 ties otherwise
+        runs["DeepGEMM"] = functools.partial(deep_gemm_layer, *pairs)
+    ours = ops.fused_experts(*arguments, **scales)
+    check(name, ours, theirs(None), 6e-3)
+    for run in runs.values():
+        check(name, ours, run(), 3e-2)  # their fused re-quantisation rounds otherwise than `fused_experts`
+    runs["ours"] = lambda: ops.fused_experts(*arguments, **scales)
     seconds, per_expert = median_seconds(runs, rounds), 3 * hidden * width
     moved = len(ids.unique()) * per_expert * dtype.itemsize + 2 * arguments[0].nbytes
     return report(name, seconds, floor(moved, 2 * ids.numel() * per_expert, dtype.itemsize))
