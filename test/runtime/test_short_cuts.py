@@ -302,6 +302,29 @@ def test_constants_and_the_ways_to_pass_them(agreed, kernel):
     assert "has no parameter 'SETING'" in agreed(kernel, X, OUT, SETING=1)[0]
 
 
+def test_a_call_of_another_form_is_passed_on_as_it_was_made(agreed):
+    def awkward(site, a0, more=1, launch: tw.Const = 0):
+        """Its parameters are named as a short cut's own variables are."""
+        tw.store(a0, (0, 0), tw.load(site, (0, 0), (16, 64)))
+
+    kernel = tw.kernel(awkward, warps=1)
+    assert [agreed(kernel, X, a0=OUT, more=2, launch=3)[1] for _ in range(2)] == [False, True]
+    assert agreed(kernel, X, launch=3, more=5, a0=OUT)[1]
+    assert "is not given 'a0'" in agreed(kernel, X, more=2, launch=3)[0]
+    assert "is not given 'site'" in agreed(kernel, a0=OUT, more=2, launch=3)[0]
+    assert "is given 'a0' twice" in agreed(kernel, X, OUT, a0=OUT, more=2, launch=3)[0]
+    assert "has no parameter 'others'" in agreed(kernel, X, a0=OUT, more=2, launch=3, others=4)[0]
+    assert not agreed(kernel, X, a0=OUT, more=2)[1]
+    assert agreed(kernel, X, a0=OUT, more=2, launch=3)[1]
+
+
+def test_a_launcher_that_is_kept_outlives_its_short_cut(fake, agreed, kernel):
+    kept = kernel[1]
+    for arguments in (X, OUT, 0.5), (X, OUT, 1), (X, X, 1):
+        assert outcome(fake, kept, arguments, {}) == agreed(kernel, *arguments)[0]
+    assert kept(X, OUT, 1) is None
+
+
 def test_a_function_that_has_captured_something_else(agreed, kernel):
     def captures():
         return captured

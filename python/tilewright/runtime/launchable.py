@@ -37,9 +37,11 @@ class _History:
     def __init__(self) -> None:
         self.all: dict[Hashable, short_cuts.ShortCut] = {}
         self.latest: tuple[short_cuts.ShortCut, ...] = ()
+        self.entry: Callable[..., None] = _launch
 
     def promote(self, short_cut: short_cuts.ShortCut) -> None:
         self.latest = (short_cut, *self.latest[: _TRIED_FIRST - 1])
+        self.entry = short_cut.entry
 
 
 class Launchable:
@@ -78,28 +80,32 @@ class Launchable:
         history = self._history
         key: Hashable = call.program, call.device, proviso, len(args), *kwargs, *map(type, bound.values())
         if key not in history.all and short_cuts.can_serve(call, bound):
-            positional = names[: len(args)]
-            history.all[key] = short_cuts.write(call, positional, list(kwargs), bound, self._chooses_code, proviso)
+            given = names[: len(args)], list(kwargs)
+            history.all[key] = short_cuts.write(call, *given, bound, self._chooses_code, proviso, _search)
             history.promote(history.all[key])
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return MethodType(_launch, (self, grid))  # quicker to make and to call than a `partial`
+        return MethodType(self._history.entry, (self, grid))  # quicker to make and to call than a `partial`
 
     def __call__(self, /, *args: object, **kwargs: object) -> None:
-        _launch((self, NO_GRID), *args, **kwargs)
+        _search((self, NO_GRID), args, kwargs, None)
 
     __iter__ = None  # with only `__getitem__`, Python would iterate for ever
 
 
-def _launch(site: tuple[Launchable, Any], /, *args: object, **kwargs: object) -> None:
+def _launch(site: short_cuts.Site, /, *args: object, **kwargs: object) -> None:
+    _search(site, args, kwargs, None)
+
+
+def _search(site: short_cuts.Site, args: tuple[object, ...], kwargs: Mapping[str, object], tried: object) -> None:
     launchable, grid = site
     if active() is None:
-        history, stream = launchable._history, launchable._stream
-        for short_cut in history.latest:
-            if short_cut(grid, stream, args, kwargs):
+        history = launchable._history
+        for declines, _ in history.latest:
+            if declines is not tried and not declines(site, args, kwargs):
                 return
         for short_cut in list(history.all.values()):
-            if short_cut(grid, stream, args, kwargs):
+            if not short_cut.declines(site, args, kwargs):
                 history.promote(short_cut)
                 return
     launchable._launch_checked(grid, args, kwargs)

@@ -4,7 +4,7 @@ A short cut is straight-line Python. It reads each torch tensor once, and declin
 checks then choose other code, or say what is wrong. For a written matrix of float16, `a0`, it holds:
 
     if not k0(a0):
-        if type(a0) is not k1 or a0.dtype is not k2 or a0.get_device() != 0 or a0.is_neg(): return False
+        if type(a0) is not k1 or a0.dtype is not k2 or a0.get_device() != 0 or a0.is_neg(): break
     p0 = a0.data_ptr(); n0_0, n0_1, = a0.shape; s0_0, s0_1, = a0.stride()
     if not p0 or p0 & 15 or s0_1 != 1 or s0_0 & 7 or s0_0 < n0_1:
         s0_0, s0_1, = k3(p0 and p0 % 16 + 16, n0_0, n0_1, s0_0, s0_1)
@@ -18,9 +18,9 @@ import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-from tilewright.runtime import abi, devices
+from tilewright.runtime import abi, devices, simulation
 from tilewright.runtime.arrays import ALIGNMENT, Array, describe
 from tilewright.runtime.calls import Call
 from tilewright.runtime.constants import key_of
@@ -28,33 +28,50 @@ from tilewright.runtime.grids import NO_GRID
 from tilewright.runtime.tensor_reads import TensorRead
 from tilewright_lowering.interface import Parameter, TensorMap
 
-# Given the grid, the stream, and the positional and keyword arguments. Says whether it has made the launch.
-ShortCut = Callable[[Any, int | None, tuple[object, ...], Mapping[str, object]], bool]
+Site = tuple[Any, Any]  # what is launched, and its grid
+Otherwise = Callable[[Site, tuple[object, ...], Mapping[str, object], object], None]
 
+
+class ShortCut(NamedTuple):
+    """One text under two signatures. `entry` is called in the kernel's place, which saves packing the arguments."""
+
+    declines: Callable[[Site, tuple[object, ...], Mapping[str, object]], bool | None]  # or else it has launched
+    entry: Callable[..., None]  # takes the site and the call's own arguments, and passes on what it declines
+
+
+_ABSENT = object()
 _CODES = {"bool": "?", "int64": "q", "float32": "f"}  # of `struct`, for the scalars that Python kernels have
 
-_FRAME = """\
-def short_cut(grid, stream, args, kwargs):
-    if len(args) != {positional} or len(kwargs) != {keywords}:
-        return False
-    try:
-        {guards}
-        launch = idle.pop() if idle else new_launch()
-        pack(launch.values, 0, {values})
-    except Exception:
-        return False
-    if stream is None:
-        stream = current_stream({device})
-    if grid is not launch.grid or stream != launch.stream:
-        extents = extents_of(grid)
-        if 0 in extents:
-            idle.append(launch)
-            return True
-        launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
-    if status := launch.try_submit():
-        launch.recover(status)
-    idle.append(launch)
+# The loop runs once at most. Leaving it declines the call.
+_BODY = """\
+        try:
+            {guards}
+            launch = idle.pop() if idle else new_launch()
+            pack(launch.values, 0, {values})
+        except Exception:
+            break
+        launchable, grid = site
+        if (stream := launchable._stream) is None:
+            stream = current_stream({device})
+        if grid is not launch.grid or stream != launch.stream:
+            extents = extents_of(grid)
+            if 0 in extents:
+                return idle.append(launch)
+            launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
+        if status := launch.try_submit():
+            launch.recover(status)
+        return idle.append(launch)"""
+_FUNCTIONS = """\
+def declines(site, args, kwargs):
+    while len(args) == {count} and kwargs.keys() == keywords:
+        [{positional}] = args; [{named}] = {from_kwargs}
+{body}
     return True
+
+def entry(site, {optional_positional} /, *more, {optional_named} **others):
+    while not (more or others or simulation()):
+{body}
+    otherwise(site, *as_given([{positional}], more, [{named}], others), declines)
 """
 
 
@@ -81,9 +98,10 @@ def write(
     bound: Mapping[str, object],
     is_choosy: bool,
     proviso: Proviso | None,
+    otherwise: Otherwise,
 ) -> ShortCut:
     """With `is_choosy`, it declines tensors for which other code would be compiled, even if this code could serve."""
-    return _Writer(call, bound, is_choosy).write(positional, keywords, proviso)
+    return _Writer(call, bound, is_choosy).write(positional, keywords, proviso, otherwise)
 
 
 class _Writer:
@@ -95,11 +113,11 @@ class _Writer:
         self._tensors: dict[str, TensorRead] = {}
         self._fields: list[tuple[str, str]] = []  # for each `.param`, its code for `struct` and its value
 
-    def write(self, positional: Sequence[str], keywords: Sequence[str], proviso: Proviso | None) -> ShortCut:
+    def write(
+        self, positional: Sequence[str], keywords: Sequence[str], proviso: Proviso | None, otherwise: Otherwise
+    ) -> ShortCut:
         call, program, variables = self._call, self._call.program, self._variables
         parameters = {parameter.name: parameter for parameter in program.compiled.parameters}
-        self._lines += [f"{_targets([variables[name] for name in positional])} = args"] * bool(positional)
-        self._lines += [f"{variables[name]} = kwargs[{self._global(name)}]" for name in keywords]
         for name, value in self._bound.items():  # constants first: most often, they are what differs
             is_given, is_constant = name in (*positional, *keywords), name not in (*parameters, *program.aliases)
             is_read = proviso is not None and name in (proviso.names or ())
@@ -124,24 +142,43 @@ class _Writer:
             "pack": struct.Struct("<" + "".join(code for code, _ in self._fields)).pack_into,
             "extents_of": program.grids_on(call.device).extents,
             "NO_GRID": NO_GRID,
+            "simulation": simulation.active,
+            "otherwise": otherwise,
             "current_stream": devices.stream_source(),
         }
-        text = _FRAME.format(
-            positional=len(positional),
-            keywords=len(keywords),
-            guards="\n        ".join(self._lines),
-            values=", ".join(value for _, value in self._fields),
-            device=call.device,
+        guards, values = "\n            ".join(self._lines), ", ".join(value for _, value in self._fields)
+        return self._compiled(_BODY.format(guards=guards, values=values, device=call.device), positional, keywords)
+
+    def _compiled(self, body: str, positional: Sequence[str], keywords: Sequence[str]) -> ShortCut:
+        """No guard accepts `_ABSENT`, so a call that leaves an argument out is declined."""
+        by_position, by_name = ([self._variables[name] for name in names] for names in (positional, keywords))
+        text = _FUNCTIONS.format(
+            body=body,
+            count=len(positional),
+            positional=", ".join(by_position),
+            named=", ".join(by_name),
+            from_kwargs=_targets([f"kwargs[{self._global(name)}]" for name in keywords]) if keywords else "()",
+            optional_positional="".join(f"{variable}=ABSENT, " for variable in by_position),
+            optional_named="".join(f"{variable}=ABSENT, " for variable in by_name),
         )
+        self._globals |= {
+            "ABSENT": _ABSENT,
+            "keywords": set(keywords),
+            "as_given": functools.partial(_as_given, keywords),
+        }
         exec(compile(text, "<tilewright launch>", "exec"), self._globals)
-        return self._globals["short_cut"]
+        entry, names = self._globals["entry"], dict(zip(by_name, keywords, strict=True))
+        code = entry.__code__
+        entry.__code__ = code.replace(co_varnames=tuple(names.get(each, each) for each in code.co_varnames))
+        entry.__kwdefaults__ = dict.fromkeys(keywords, _ABSENT)
+        return ShortCut(self._globals["declines"], entry)
 
     def _global(self, value: object) -> str:
         self._globals[name := f"k{len(self._globals)}"] = value
         return name
 
     def _decline_if(self, *conditions: str, indent: str = "") -> None:
-        self._lines.append(f"{indent}if {' or '.join(conditions)}: return False")
+        self._lines.append(f"{indent}if {' or '.join(conditions)}: break")
 
     def _constant(self, variable: str, value: object) -> None:
         key, known = key_of("", value), self._global(value)
@@ -203,7 +240,7 @@ class _Writer:
         judge = self._global(_remembered(tensor.judged_strides, self._is_choosy))
         judged = f"{judge}({address} and {address} % {ALIGNMENT} + {ALIGNMENT}, {tensor.sizes})"
         if tensor.is_dense_vector:
-            reading, judging = f"{tensor.shape[0]} = {variable}.numel()", f"if not {judged}: return False"
+            reading, judging = f"{tensor.shape[0]} = {variable}.numel()", f"if not {judged}: break"
         else:
             reading, judging = f"{shape} = {variable}.shape; {strides} = {variable}.stride()", f"{strides} = {judged}"
         self._lines.append(f"{address} = {variable}.data_ptr(); {reading}")
@@ -248,6 +285,21 @@ class _Writer:
                 f"    m{number} = {blank}; usable &= {~(1 << wanted.parameter)}",
             ]
         self._fields = [*[(f"{abi.MAP_BYTES}s", f"m{n}") for n in range(len(maps))], *self._fields, ("Q", "usable")]
+
+
+def _as_given(
+    keywords: Sequence[str],
+    positional: list[object],
+    more: tuple[object, ...],
+    named: list[object],
+    others: dict[str, object],
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    while positional and positional[-1] is _ABSENT:
+        positional.pop()
+    for name, value in zip(keywords, named, strict=True):
+        if value is not _ABSENT:
+            others[name] = value
+    return (*positional, *more), others
 
 
 def _remembered(function: Callable[..., object], first: object) -> Callable[..., object]:
