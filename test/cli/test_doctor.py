@@ -10,7 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from tilewright.cli import main
-from tilewright.runtime import driver, toolchain
+from tilewright.runtime import driver
+from tilewright_lowering import toolkit
 
 
 @pytest.fixture
@@ -40,9 +41,8 @@ def test_each_gpu_has_its_target_and_an_old_driver_a_remedy(run):
 
 def test_missing_and_crashing_tools_are_errors(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlir", None)
-    monkeypatch.setattr("cuda.pathfinder.find_nvidia_binary_utility", lambda name: None)
-    monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(toolchain, "libdevice_path", lambda: os._exit(3))
+    monkeypatch.setattr(toolkit, "ptxas_path", lambda: None)
+    monkeypatch.setattr(toolkit, "libdevice_path", lambda: os._exit(3))
     status, report = run((13, 0), [(9, 0)])
     assert status == 1 and re.search("error MLIR .*mlir.* remedy: pip install", report)
     assert "error ptxas ptxas was not found remedy: pip install 'nvidia-cuda-nvcc" in report

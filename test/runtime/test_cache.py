@@ -18,6 +18,7 @@ import tilewright as tw
 from tilewright import _compiler
 from tilewright.cli import main
 from tilewright.runtime import assembler, store, toolchain
+from tilewright_lowering import toolkit
 
 X = tw.spec(64, tw.int32)
 STEP = 1
@@ -44,7 +45,7 @@ def work(cache, monkeypatch, tmp_path):
     (tmp_path / "pass.py").write_text("one")
     (tmp_path / "libdevice.bc").write_text("one")
     monkeypatch.setattr(toolchain, "_SOURCE_FOLDERS", [tmp_path])
-    monkeypatch.setattr(toolchain, "libdevice_path", lambda: tmp_path / "libdevice.bc")
+    monkeypatch.setattr(toolkit, "libdevice_path", lambda: tmp_path / "libdevice.bc")
     monkeypatch.setattr(toolchain, "_IMPORTED_AT", time.time() + 1000)
     return done
 

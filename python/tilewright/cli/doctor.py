@@ -14,10 +14,10 @@ import click
 import tilewright as tw
 from tilewright.cli.cache import state as cache_state
 from tilewright.runtime import devices, store, toolchain
+from tilewright_lowering import toolkit
 from tilewright_lowering.isolation import Crash, isolated
 
-_CUDA = 13  # the major version of `ptxas` and of the driver
-_INSTALL_TOOLS = f"pip install 'nvidia-cuda-nvcc>={_CUDA},<{_CUDA + 1}'"
+_CUDA = toolkit.CUDA_MAJOR  # of `ptxas` and of the driver
 _INSTALL_DRIVER = f"install an NVIDIA driver for CUDA {_CUDA} (580 or later); until then, use tw.simulate()"
 
 
@@ -43,13 +43,13 @@ def _mlir() -> _Finding:
 def _ptxas() -> _Finding:
     path = toolchain.ptxas_path()
     if not (version := re.search(r"\bV((\d+)\.[\d.]+)", toolchain.ptxas_version(path))):
-        return _Finding(f"{path} gives no version", _INSTALL_TOOLS)
-    return _Finding(f"{version[1]} at {path}", "" if int(version[2]) == _CUDA else _INSTALL_TOOLS)
+        return _Finding(f"{path} gives no version", toolkit.INSTALL)
+    return _Finding(f"{version[1]} at {path}", "" if int(version[2]) == _CUDA else toolkit.INSTALL)
 
 
 def _libdevice() -> _Finding:
-    path = toolchain.libdevice_path()
-    return _Finding(path) if path else _Finding("not found", _INSTALL_TOOLS)
+    path = toolkit.libdevice_path()
+    return _Finding(path) if path else _Finding("not found", toolkit.INSTALL)
 
 
 def _trial(x: Any) -> None:
@@ -108,8 +108,8 @@ class _Check(NamedTuple):
 
 _CHECKS = (
     _Check("MLIR", _mlir, "pip install --force-reinstall tilewright, which pins MLIR and its LLVM", is_needed=True),
-    _Check("ptxas", _ptxas, _INSTALL_TOOLS, is_needed=True),
-    _Check("libdevice", _libdevice, _INSTALL_TOOLS, is_needed=True),
+    _Check("ptxas", _ptxas, toolkit.INSTALL, is_needed=True),
+    _Check("libdevice", _libdevice, toolkit.INSTALL, is_needed=True),
     _Check("compiler", _compiler, "mend the above; if all of it is well, report this output", is_needed=True),
     _Check("driver", _driver, f"pip install 'cuda-python>={_CUDA},<{_CUDA + 1}', or {_INSTALL_DRIVER}"),
     _Check("GPU", _gpus, "mend the driver, and check nvidia-smi"),

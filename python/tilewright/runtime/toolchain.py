@@ -1,9 +1,8 @@
-"""Finds the programs that make code, and tells one version of them from another, without importing any."""
+"""Tells one version of the programs that make code from another, without importing any."""
 
 import functools
 import hashlib
 import importlib.util
-import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import tilewright_dialect
 import tilewright_lowering
 from tilewright.runtime import _IMPORTED_AT
+from tilewright_lowering import toolkit
 
 # The front end is not among them: all that it decides is in the IR.
 _SOURCE_FOLDERS = [Path(file).parent for file in (tilewright_dialect.__file__, tilewright_lowering.__file__, __file__)]
@@ -28,22 +28,9 @@ class _Stamp(NamedTuple):
 
 
 def ptxas_path() -> str:
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    if (path := find_nvidia_binary_utility("ptxas") or shutil.which("ptxas")) is None:
-        raise RuntimeError(
-            "ptxas was not found; run `pip install nvidia-cuda-nvcc`, or put a CUDA 13 toolkit on the PATH"
-        )
+    if (path := toolkit.ptxas_path()) is None:
+        raise RuntimeError(f"ptxas was not found; {toolkit.INSTALL}, or put a CUDA toolkit of that version on the PATH")
     return path
-
-
-def libdevice_path() -> str | None:
-    from cuda.pathfinder import find_bitcode_lib
-
-    try:
-        return str(find_bitcode_lib("device"))
-    except RuntimeError:
-        return None
 
 
 @functools.cache
@@ -59,7 +46,7 @@ def lowering_identity() -> object | None:
         for folder in getattr(importlib.util.find_spec(package), "submodule_search_locations", None) or ()
         for file in Path(folder).glob(pattern)
     ]
-    return _identity([*libraries, *map(Path, filter(None, [libdevice_path()]))], sys.version)
+    return _identity([*libraries, *map(Path, filter(None, [toolkit.libdevice_path()]))], sys.version)
 
 
 def ptxas_identity() -> object | None:
