@@ -25,7 +25,7 @@ ballast = [[None] * (size % 97) for size in range(int(sys.argv[3]))][::3]
 sys.path.append(sys.argv[1])
 from workloads import WORKLOADS
 built = {f"{name} {target}": WORKLOADS[name].compile(target) for name, target in json.loads(sys.argv[2])}
-json.dump({key: [each.ptx, each.explain()] for key, each in built.items()}, sys.stdout)
+json.dump({key: [each.ptx, each._program.compiled.explanation] for key, each in built.items()}, sys.stdout)
 """
 
 

@@ -12,6 +12,7 @@ import tilewright as tw
 from tilewright.runtime import assembler, devices
 from tilewright_dialect.errors import SourceLine
 from tilewright_dialect.targets import TARGETS
+from tilewright_lowering import toolkit
 
 
 @tw.kernel(target="sm_90a", warps=1)
@@ -123,6 +124,23 @@ def test_a_register_split_that_ptxas_drops_is_an_error():
     ptx = ".version 8.7\n.target sm_90a\n.visible .entry k() { setmaxnreg.dec.sync.aligned.u32 40; ret; }"
     with pytest.raises(tw.CompileError, match="C7508"):
         assembler.assemble(ptx, "sm_90a", SourceLine("k.py", 3))
+
+
+def test_explain_reports_spills_and_does_without_ptxas(monkeypatch):
+    def iterate(x):
+        tile = tw.arange(32 * 288).to(tw.float32)
+        for step in range(len(x)):
+            tile = tile * tile + x[step]
+        x[0] = tile.max()
+
+    def built(warps):
+        return tw.kernel(iterate, target="sm_90a", warps=warps).compile(tw.spec(16, tw.float32))
+
+    cramped, roomy = built(1), built(16)
+    assert f"spills:\n  a thread stores {cramped.spill_bytes} bytes" in cramped.explain()
+    assert "spills" not in roomy.explain()
+    monkeypatch.setattr(toolkit, "ptxas_path", lambda: None)
+    assert "slow paths:" in (explanation := built(16).explain()) and "spills:\n  unknown" in explanation
 
 
 def test_a_debug_build_may_lose_its_asynchronous_products():

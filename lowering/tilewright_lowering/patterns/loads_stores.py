@@ -64,7 +64,7 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
         is_fast, fast_view = accesses.whole_vectors(view, inner, start, extent, width)
     if isinstance(is_fast, bool):
         return run(checked(fast_view, width) if is_fast else checked(view, 1))
-    cause = f"a {width * dtype.itemsize}-byte vector is unaligned or crosses the view's edge"
+    cause = f"a vector of {width * dtype.itemsize} bytes is unaligned or crosses the view's edge"
     ctx.note_slow_path(op, f"tested at run time, for {name_of(root_of(op.tensor))}: {cause}")
     groups = layout.runs(inner or 0, width)
 

@@ -59,7 +59,7 @@ def compile_command(
             files = {output: as_saved(built)}
         else:
             files = {output: built.cubin if emit == "cubin" else built.ir(emit or "ptx").encode()}
-        return files, built.explain()
+        return files, built.explain() if explain else ""
 
     files, explanation = apart(file, files_and_explanation)
     for path, contents in files.items() if writes_code else ():

@@ -13,6 +13,7 @@ from tilewright.runtime.launchable import Checked, Launchable
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
+from tilewright_dialect.errors import CompileError
 from tilewright_lowering.interface import STAGES, Parameter
 
 
@@ -86,8 +87,17 @@ class Built(Launchable):
         return self.ptx if stage == "ptx" else self._program.ir_at(stage)
 
     def explain(self) -> str:
-        """What the compiler decided, and each slower path that it left in."""
-        return self._program.compiled.explanation
+        """What the compiler decided, each slower path that it left in, and whether `ptxas` ran out of registers."""
+        program = self._program
+        try:
+            spill_bytes = self.spill_bytes
+        except (CompileError, RuntimeError):  # a launch will say so, and the rest may show why
+            return f"{program.compiled.explanation}\nspills:\n  unknown, as ptxas gives no cubin; .cubin says why\n"
+        spills = (
+            f"\nspills:\n  a thread stores {spill_bytes} bytes to memory for want of registers; "
+            "use smaller tiles, or more warps\n"
+        )
+        return program.compiled.explanation + (spills if spill_bytes else "")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which `tw.Built.load` launches with neither MLIR nor `ptxas`."""

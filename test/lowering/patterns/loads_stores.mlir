@@ -16,7 +16,7 @@ func.func @inside_and_aligned(%t: !fixed {tile.aligned}, %fill: f32) attributes 
 
 // One test for the whole tile chooses between vectors and single elements, each under its own predicate.
 // CHECK-LABEL: gpu.module @tested_at_run_time
-// CHECK-SAME: tile.slow_paths = ["{{.*}}loads_stores.mlir:[[#@LINE+9]]: tested at run time, for 'arg0': a 16-byte vector is unaligned
+// CHECK-SAME: tile.slow_paths = ["{{.*}}loads_stores.mlir:[[#@LINE+9]]: tested at run time, for 'arg0': a vector of 16 bytes is unaligned
 // CHECK: scf.if
 // CHECK: "@$4 ld.global.v4.b32
 // CHECK: } else {
