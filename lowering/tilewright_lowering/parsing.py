@@ -1,6 +1,7 @@
 """Reads IR text, with MLIR's complaints turned into errors at the user's line."""
 
 import re
+import unicodedata
 from itertools import accumulate
 
 from mlir import ir
@@ -29,9 +30,7 @@ def parse(text: str, name: str = "<ir>") -> ir.Module:
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
             where = _named(source_lines(first.location)[0], name)
-            raise CompileError(
-                "the IR is malformed", first.message, "correct it by the dialect's reference", where
-            ) from None
+            raise CompileError("the IR is malformed", *_cause_and_remedy(first.message, text, where), where) from None
         for operation in (module.operation, *walk(module.body)):
             if (where := source_lines(operation.location)[0]).file == _UNNAMED:
                 operation.location = ir.Location.file(*_named(where, name))
@@ -50,6 +49,16 @@ def check_front_end(module: ir.Module) -> None:
                 remedy="compile what --emit tile or built.ir('tile') gives; "
                 "tilewright-opt runs single passes on the other stages",
             )
+
+
+def _cause_and_remedy(message: str, text: str, where: SourceLine) -> tuple[str, str]:
+    """MLIR does not say which character it refuses, and a web page's no-break space cannot be seen."""
+    if message == "unexpected character":
+        line = as_utf8(text).encode().split(b"\n")[where.line - 1]
+        character = line[where.column - 1 :].decode(errors="replace")[0]
+        name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
+        return f"{message} {name}", "remove it, or retype it in ASCII"
+    return message, "correct it by the dialect's reference"
 
 
 def _named(where: SourceLine, name: str) -> SourceLine:

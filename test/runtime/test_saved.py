@@ -134,6 +134,8 @@ def test_code_for_an_earlier_gpu_runs(reloaded):
     [
         ({"format": 2, "more": 1}, "is a kernel in format 2, and this Tilewright reads format 1"),
         ({"positional": "7"}, "'positional' is malformed"),
+        ({"more": 1}, "'more' is not a known field"),
+        ({"aliases": [{"name": "x"}]}, "'value' is missing"),
         ({"target": "sm_1"}, "not a known target"),
         ({"parameters": []}, "contradicts itself"),
         ({"constants": [{"name": "TYPE", "value": {"pickle": ""}}]}, "a constant is malformed"),

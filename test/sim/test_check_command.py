@@ -128,9 +128,13 @@ def test_wrong_arguments_exit_2(specs, message, tmp_path):
     ("data", "message"),
     [
         (GOOD.read_bytes()[:900], "PTX line "),
-        (b"", "starts with '', not .version"),
+        (b"", "the file has no statements"),
+        (b"Fatbin ptx code:\n" + GOOD.read_bytes(), "starts with 'Fatbin ptx code:', not .version"),
+        (GOOD.read_text().replace("    ", "\xa0").encode(), "has the character U+00A0 NO-BREAK SPACE; remove"),
+        (b"\x1b[32m" + GOOD.read_bytes(), "PTX line 1: this line has the character U+001B; remove"),
         (GOOD.read_text().encode("utf-16"), "UTF-16"),
     ],
+    ids=["truncated", "empty", "a dump's heading", "no-break spaces", "colours", "UTF-16"],
 )
 def test_unreadable_files_exit_2(data, message, tmp_path):
     (tmp_path / "k.ptx").write_bytes(data)

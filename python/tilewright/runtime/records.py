@@ -27,7 +27,7 @@ def plain(value: Any) -> Any:
 
 def typed(kind: type[T], data: object) -> T:
     """The inverse of `plain`. Raises `ValueError` if `data` is not a `kind`."""
-    return _typed(kind, data, kind.__name__)
+    return _typed(kind, data, kind.__name__.lstrip("_").lower())
 
 
 def _typed(kind: Any, data: Any, field: str) -> Any:
@@ -42,7 +42,9 @@ def _typed(kind: Any, data: Any, field: str) -> Any:
         if type(data) is str and data in DTYPES:
             return DTYPES[data]
     elif isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        if type(data) is dict and data.keys() == _fields(kind).keys():
+        if type(data) is dict:
+            if odd := data.keys() ^ _fields(kind).keys():
+                raise ValueError(f"'{min(odd)}' is {'not a known field' if min(odd) in data else 'missing'}")
             return kind(**{name: _typed(each, data[name], name) for name, each in _fields(kind).items()})
     elif kind is object or type(data) is kind:
         return data

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 from tilewright.sim.operand_parser import IDENTIFIER, parse_integer, parse_operands, split_commas
 from tilewright.sim.report import SimulationError, refusal
@@ -21,6 +22,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 _CHARACTERS = r'(?:[^"\\\n]|\\[^\n])*+'
 _ESCAPE = re.compile(rb'\\(?:([23][0-7]{2})|([\\"]))')  # control characters stay as they are written
 _STRING_OR_COMMENT = _pattern(rf'"{_CHARACTERS}"?|//[^\n]*+|/\*.*?(?:\*/|\Z)')
+_UP_TO_STRAY = _pattern(r'[\t !#-~]*+([^\n"])')
 _SPACE = _pattern(r"[\s;]*+")
 _VERSION = _pattern(r"\.version\s+\d+\.\d+")
 _TARGET = _pattern(r"\.target\s+(sm_\d{2,3}[af]?)\b(?:\s*,\s*\w+)*+")
@@ -79,10 +81,13 @@ class _Parser:
 
     def module(self) -> Module:
         module = self._module
-        if not (self._more() and self._take(_VERSION)):
+        if not self._more():
+            raise refusal(self.line, "the file has no statements", "pass a whole PTX file")
+        if not self._take(_VERSION):
             if "\0" in self.text:
                 raise refusal(self.line, "the file is binary or UTF-16", "pass PTX text saved as UTF-8")
-            raise refusal(self.line, f"the text starts with {self._excerpt()!r}, not .version", "pass a whole PTX file")
+            remedy = "pass a whole PTX file, with only comments before its .version"
+            raise self._stray() or refusal(self.line, f"the text starts with {self._excerpt()!r}, not .version", remedy)
         while self._more():
             if found := self._take(_TARGET):
                 module.target = found[1]
@@ -118,8 +123,15 @@ class _Parser:
     def _excerpt(self) -> str:
         return self.text[self._at : self._at + 60].partition("\n")[0].strip()
 
+    def _stray(self) -> SimulationError | None:
+        """A statement with one of these, such as a web page's no-break space, may look quite sound."""
+        if not (found := _UP_TO_STRAY.match(self.text, self._at)):
+            return None
+        character = f"U+{ord(found[1]):04X} {unicodedata.name(found[1], '')}".rstrip()
+        return refusal(self.line, f"this line has the character {character}", "remove it, or retype it in ASCII")
+
     def _unreadable(self) -> SimulationError:
-        return refusal(
+        return self._stray() or refusal(
             self.line, f"cannot read the statement {self._excerpt()!r}", "check that the file is complete, valid PTX"
         )
 

@@ -6,7 +6,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from tilewright_dialect.errors import CompileError
 from tilewright_lowering.opt import main
+from tilewright_lowering.parsing import parse
 
 VALID = "func.func @f() {\n  return\n}\n"
 FAULTY = 'func.func @f() {\n  %a = "tile.block_id"() {axis = 3 : i64} : () -> i64\n  return\n}\n'
@@ -58,6 +60,13 @@ def test_faulty_text(content, message):
     assert (result.returncode, result.stdout) == (1, b"")
     assert message in result.stderr.decode()
     assert len(result.stderr.splitlines()) <= 5
+
+
+@pytest.mark.parametrize(("character", "name"), [("\xa0", "U+00A0 NO-BREAK SPACE"), ("\x1b", "U+001B")])
+def test_a_character_that_cannot_be_seen_is_named(character, name):
+    with pytest.raises(CompileError) as caught:
+        parse(f'// \u00e9\nmodule attributes {{a.b = "\u00e9"}} {character}{{}}')
+    assert (caught.value.where.line, caught.value.cause) == (2, f"unexpected character {name}")
 
 
 def test_our_passes_are_given_only_verified_ir():
