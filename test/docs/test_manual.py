@@ -6,14 +6,18 @@ import functools
 import io
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 import tilewright as tw
+from tilewright.cli import main
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -128,6 +132,66 @@ def test_the_kernels_of_the_language_reference_run(tmp_path, capsys):
     torch.testing.assert_close(rows, x[:2].softmax(1))
     torch.testing.assert_close(sums, x.sum(0))
     assert is_quoted_from(blocks("docs/language.md", "text")[0][1], capsys.readouterr().err)
+
+
+def test_the_autotuned_kernel_scales_once(tmp_path, backend):
+    x = np.arange(5000, dtype=np.float32)
+    backend.launch(lambda x: run("docs/autotune.md", tmp_path, tw=tw, x=x), x)
+    assert (x == 2 * np.arange(5000)).all()
+
+
+def test_a_kernel_is_launched_compiled_and_saved_as_told(tmp_path, monkeypatch):
+    @tw.kernel
+    def increment(x, out, BLOCK: tw.Const = 32):
+        for i in tw.tiles(tw.cdiv(len(x), BLOCK)):
+            tw.store(out, (i * BLOCK, 0), tw.load(x, (i * BLOCK, 0), (BLOCK, 8)) + 1)
+
+    x, out = torch.randn(70, 8).half(), torch.zeros(70, 8).half()
+    a, c = torch.randint(-3, 4, (8, 16)).half(), torch.zeros(8, 8)
+    matmul = runpy.run_path(str(ROOT / "examples/matmul.py"))["matmul"]
+    monkeypatch.chdir(tmp_path)
+    with tw.simulate():
+        given = {"tw": tw, "kernel": increment, "grid": 2, "x": x, "out": out}
+        names, _ = run("docs/runtime.md", tmp_path, lambda code: "jax" not in code, **given)
+        run("docs/deployment.md", tmp_path, tw=tw, matmul=matmul, a=a, b=a, c=c)
+    assert torch.equal(out, x + 1) and names["again"].target == "sm_80" and len(names["simulation"].reports) == 1
+    assert torch.equal(c, a.float() @ a.float().T)
+
+
+def test_the_checker_prints_what_its_page_quotes(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    examples = blocks("docs/simulator.md", "console")
+    assert examples
+    for _, example in examples:
+        command, _, output = example.removeprefix("$ tilewright ").partition("\n")
+        assert CliRunner().invoke(main, shlex.split(command)).stdout == output
+
+
+def test_the_blackwell_kernel_has_the_quoted_fences(tmp_path):
+    names, _ = run("docs/blackwell.md", tmp_path, tw=tw)
+    fp8, scales, indices = tw.float8_e4m3fn, tw.float32, tw.spec(64, tw.int64)
+    a, b = (
+        (tw.spec((64, 128), fp8), tw.spec((64, 4), scales)),
+        (tw.spec((2, 128, 128), fp8), tw.spec((2, 4, 4), scales)),
+    )
+    built = names["moe_gemm"].options(target="sm_100a").compile(*a, *b, indices, indices, tw.spec((64, 128), scales), 2)
+    quotation = re.sub(r"moe_gemm.py:\d+", "...", blocks("docs/blackwell.md", "text")[1][1])
+    assert is_quoted_from(quotation, built.explain()), built.explain()
+
+
+def test_the_gemm_page_multiplies(tmp_path):
+    x, w, d = torch.randn(8, 128).bfloat16(), torch.randn(128, 128).bfloat16(), torch.zeros(8, 128).bfloat16()
+    with tw.simulate():
+        run("docs/gemm.md", tmp_path, lambda code: code.startswith("import"), x=x, w=w, d=d)
+    exact = x.float() @ w.float().T
+    assert (d - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.gpu
+def test_the_moe_page_runs_its_layer(tmp_path):
+    names, _ = run("docs/moe.md", tmp_path, lambda code: code.startswith("import"))
+    assert names["out"].shape == names["x"].shape and names["out"].isfinite().all() and names["out"].any()
 
 
 def test_the_compiler_can_be_extended_as_told(tmp_path):
