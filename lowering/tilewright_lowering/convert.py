@@ -7,11 +7,10 @@ from mlir.dialects import llvm, nvvm
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import TEXT
-from tilewright_dialect.errors import CompileError
-from tilewright_dialect.locations import error_at, source_lines, without_callers
+from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE
-from tilewright_lowering import abi
+from tilewright_lowering import abi, toolkit
 from tilewright_lowering.analysis.facts import MAX_EXTENT
 from tilewright_lowering.interface import Options, Parameter
 from tilewright_lowering.passes import kernel_pass
@@ -105,7 +104,9 @@ def _begin_function(kernel: Kernel, options: Options) -> Context:
     function = llvm.LLVMFuncOp(abi.entry_name(kernel), signature, arg_attrs=ir.ArrayAttr.get(argument_attributes))
     function.attributes["nvvm.kernel"] = ir.UnitAttr.get()
     function.attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([kernel.warps * WARP_SIZE, 1, 1])
-    if any(role.registers for role in kernel.roles):  # `setmaxnreg` needs to know the count at launch
+    # `setmaxnreg` needs to know the count at launch. And ptxas, which cannot see dynamic shared memory, would spare
+    # registers for a second block that has no room.
+    if any(role.registers for role in kernel.roles) or 2 * kernel.shared_bytes > options.target.shared_bytes:
         function.attributes["nvvm.minctasm"] = ir.Attribute.parse("1 : i32")
     if kernel.cluster_size > 1:
         function.attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get(list(kernel.cluster))
@@ -150,13 +151,14 @@ def _number_threads(ctx: Context) -> None:
 def _target(ctx: Context) -> ir.Attribute:
     link = ""
     if ctx.uses_libdevice:
-        from cuda import pathfinder
-
-        try:
-            link = f", link = [{TEXT.encode(str(pathfinder.find_bitcode_lib('device')))}]"
-        except RuntimeError as error:
-            where = source_lines(ctx.kernel.operation.location)[0]
-            raise CompileError("libdevice was not found", str(error), "pip install nvidia-cuda-nvcc", where) from None
+        if (libdevice := toolkit.libdevice_path()) is None:
+            raise error_at(
+                ctx.kernel.operation.location,
+                "libdevice was not found",
+                cause="this kernel calls a mathematical function that is defined there",
+                remedy=f"{toolkit.INSTALL}, or set CUDA_HOME to a CUDA toolkit",
+            )
+        link = f", link = [{TEXT.encode(libdevice)}]"
     return ir.Attribute.parse(
         f'#nvvm.target<O = 2, chip = "{ctx.target.name}", features = "+ptx{ctx.target.ptx_version}"{link}>'
     )

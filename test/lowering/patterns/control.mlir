@@ -39,6 +39,12 @@ func.func @roles(%x: f32) attributes {tile.warps = 12} {
   return
 }
 
+// CHECK-LABEL: llvm.func @alone_on_its_sm
+// CHECK-SAME: nvvm.minctasm = 1 : i32
+func.func @alone_on_its_sm() attributes {tile.warps = 4, tile.shared_bytes = 120000} {
+  return
+}
+
 // CHECK-LABEL: llvm.func @roles_that_keep_their_registers
 // CHECK-NOT: {{minctasm|setmaxregister}}
 func.func @roles_that_keep_their_registers() attributes {tile.warps = 5} {
