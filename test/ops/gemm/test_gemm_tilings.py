@@ -25,7 +25,7 @@ def candidate(target, span, rows, columns, cluster=(1, 1)):
 def test_every_kind_of_tile_gives_the_same_bits(backend, rng, use_tiling):
     """N takes the tiles that are 144 wide across two of B's scales, and gives a cluster an odd number of tiles."""
     (a, b), results = operands(rng, (140, 272), (300, 272), 128), []
-    for shape in (128, 256, (2, 1)), (192, 128), (128, 144), (32, 128):
+    for shape in (128, 256, (2, 1)), (256, 128), (128, 144), (32, 128):
         use_tiling(candidate(HOPPER, 128, *shape))
         call(backend, ops.fp8_gemm_nt, a, b, out := Output((140, 300)))
         out.check(a.exact @ b.exact.T)

@@ -17,23 +17,29 @@ def _tile(rows: int, columns: int, warps: int = 8, bands: tuple[int, int] = (1, 
     return Tiling(rows, columns, _MAX_STAGES, warps, bands, depth)
 
 
-def _swapped(rows: int, columns: int, depth: int) -> Tiling:
-    return Tiling(rows, columns, _MAX_STAGES, min(columns // 16, 8), depth=depth, swapped=True)
+def _swapped(rows: int, columns: int, depth: int, stages: int = _MAX_STAGES) -> Tiling:
+    return Tiling(rows, columns, stages, min(columns // 16, 8), depth=depth, swapped=True)
 
 
 def _for_wgmma(span: int) -> list[Tiling]:
-    shapes = [_tile(128, 128), _tile(128, 112), _tile(128, 64, depth=2), _tile(128, 32, depth=2)]
+    shapes = [_tile(128, 128), _tile(128, 64, depth=2), _tile(64, 128, 4, depth=1 if span == 1 else 2)]
     shapes += [_tile(64, columns, 4, depth=depth) for columns, depth in ((64, 2), (48, 3), (32, 4), (16, 4))]
-    shapes += [_tile(64, 128, 4, depth=1 if span == 1 else 2)]
-    shapes += [_swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 4)]
+    if span > 1:
+        return _for_block_scales(shapes)
+    shapes += [_tile(128, 112), _swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 4)]
     if span == 1:  # a scale for each column takes registers too, and float32 gradients need room to be staged
         square = replace(shapes[0], stages=5)
         return [square, replace(square, cluster=(2, 1)), *shapes[1:]]
-    large = [_tile(128, 256, bands=(1, 2) if span else (1, 1)), _tile(256, 128, bands=(2, 1) if span else (1, 1))]
-    pair = replace(large[0], cluster=(2, 1))
-    if span:  # one stage fewer leaves room to stage the whole result, so the epilogue need not wait for its stores
-        large = [replace(each, stages=3) for each in large]
-    return [*large, pair, _tile(192, 128, 12), _tile(128, 192), _tile(128, 144), *shapes]
+    wide = _tile(128, 256)
+    return [wide, _tile(256, 128), replace(wide, cluster=(2, 1)), _tile(128, 192), _tile(128, 144), *shapes]
+
+
+def _for_block_scales(common: list[Tiling]) -> list[Tiling]:
+    # Three stages leave room to stage the whole result, so the epilogue need not wait for its stores.
+    tall, wide = Tiling(256, 128, 3, bands=(2, 1)), Tiling(128, 256, 3, bands=(1, 2))
+    large = [tall, wide, replace(wide, cluster=(2, 1)), _tile(128, 192), _tile(128, 144)]
+    swapped = [_swapped(32, 128, 2, 4), _swapped(32, 64, 4), _swapped(16, 128, 2, 4), _swapped(8, 64, 8)]
+    return [*large, *common, _tile(64, 96, 4, depth=2), *swapped, _swapped(16, 64, 4), _swapped(16, 64, 4, 3)]
 
 
 def _for_tensor_memory(span: int) -> list[Tiling]:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.ops._arrays import FP8, Shapes, start_together
 from tilewright.ops.gemm import checks, settings, walks
-from tilewright.ops.gemm.cost_model import Workload, choose_tiling, repacking_scales_pays
+from tilewright.ops.gemm.cost_model import Workload, adapted, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.kernel import gemm_kernel
 from tilewright.ops.gemm.repacking import in_columns, in_rows
-from tilewright.ops.gemm.tiling import SCALE_BLOCK
+from tilewright.ops.gemm.tiling import SCALE_BLOCK, Tiling
 from tilewright.runtime.arrays import Array, describe_array
 from tilewright.runtime.calls import label
 from tilewright.runtime.devices import destination
@@ -41,10 +41,10 @@ class Plan(NamedTuple):
     adapters: tuple[tuple[int, Callable[[Any], Any]], ...]  # positions, and what makes the kernel's argument of each
 
     def arguments(self, tensors: Tensors) -> Tensors:
-        adapted = list(tensors)
+        given = list(tensors)
         for position, adapter in self.adapters:
-            adapted[position] = adapter(adapted[position])
-        return adapted
+            given[position] = adapter(given[position])
+        return given
 
 
 _plans: Recent[Plan] = Recent()
@@ -64,12 +64,12 @@ def run(form: Form, *tensors: Any) -> None:
     plan.launch(*(plan.arguments(tensors) if plan.adapters else tensors))
 
 
-def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
+def make_plan(form: Form, tensors: Tensors, in_place: bool = False, overruled: Tiling | None = None) -> Plan:
     shapes, now = _check(form, tensors), settings.current
     _, target, sm_count = destination(shapes.arrays)
     sm_count = min(now.sm_count or sm_count, sm_count)
     work = _workload(form, shapes, now.alignment, in_place)
-    tiling = choose_tiling(work, target, sm_count)
+    tiling = adapted(overruled, work) if overruled else choose_tiling(work, target, sm_count)
     adapters: list[tuple[int, Callable[[Any], Any]]] = [(_C, _nothing)] if in_place else []
     for position, name, axes, span in ((0, "a", form.a, min(form.span, 1)), (2, "b", form.b, form.span)):
         if axes[-1] != "K":
@@ -81,12 +81,12 @@ def make_plan(form: Form, tensors: Tensors, in_place: bool = False) -> Plan:
         is_scattered = span == 1 and not _lies_along(shapes[f"{name}_scales"], axes, "MN")
         if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(data.shape) // SCALE_BLOCK):
             adapters.append((position + 1, in_columns))
-    if form.walk is walks.dense:
-        sm_count = min(sm_count, work.clusters(tiling) * tiling.blocks)
-    blocks = 0 if shapes["d"].is_empty else sm_count // tiling.blocks * tiling.blocks
-    kernel = gemm_kernel(form.walk, tiling, form.span, in_place)
+    walk, blocks = form.walk, sm_count // tiling.blocks * tiling.blocks
+    if walk is walks.dense and (needed := work.clusters(tiling) * tiling.blocks) <= blocks:
+        walk, blocks = walks.one_wave, needed
+    kernel = gemm_kernel(walk, tiling, form.span, in_place)
     kernel = kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH))
-    return Plan(kernel, kernel[blocks], tuple(adapters))
+    return Plan(kernel, kernel[0 if shapes["d"].is_empty else blocks], tuple(adapters))
 
 
 def _check(form: Form, tensors: Tensors) -> Shapes:

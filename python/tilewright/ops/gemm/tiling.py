@@ -37,6 +37,11 @@ class Tiling:
         """In a cluster."""
         return math.prod(self.cluster)
 
+    @property
+    def fetched_rows(self) -> float:
+        """Of A and B, by one block of a cluster."""
+        return self.rows / self.cluster[1] + self.columns / self.cluster[0]
+
     def scales_of_b(self, span: int) -> int:
         """How many a tile can need for one block of K, where one serves `span` columns."""
         return (self.columns - math.gcd(self.columns, span) + span - 1) // span + 1

@@ -56,9 +56,24 @@ def _origin(i: Any, j: Any, tiling: Tiling) -> tuple[Any, Any]:
     return i * tiling.rows, j * tiling.columns
 
 
+def _place(number: Any, down: Any, across: Any, tiling: Tiling) -> tuple[Any, Any]:
+    """The origin of a tile, in the order of `tw.tiles`. The divisions are in 32 bits, so a block starts sooner."""
+    sweep, within = divmod(number.to(tw.uint32), (down * tiling.sweep).to(tw.uint32))
+    first = sweep.to(tw.int64) * tiling.sweep
+    width = 1 if tiling.sweep == 1 else tw.minimum(across - first, tiling.sweep).to(tw.uint32)
+    return _origin((within // width).to(tw.int64), first + within % width, tiling)
+
+
 def dense(whole: Product, layout: None, tiling: Tiling, compute: Compute) -> None:
-    for i, j in tw.tiles(*_counts(len(whole.d), whole.d.shape[1], tiling), group=tiling.sweep, per_cluster=True):
-        compute(whole, *_origin(i, j, tiling))
+    down, across = _counts(len(whole.d), whole.d.shape[1], tiling)
+    for number in tw.tiles(down * across, per_cluster=True):
+        compute(whole, *_place(number, down, across, tiling))
+
+
+def one_wave(whole: Product, layout: None, tiling: Tiling, compute: Compute) -> None:
+    """`dense`, on a grid that has a cluster for each tile. With no loop, nothing is prepared for a next tile."""
+    down, across = _counts(len(whole.d), whole.d.shape[1], tiling)
+    compute(whole, *_place(tw.block_id(0) // tiling.blocks, down, across, tiling))
 
 
 def contiguous(whole: Product, groups: Any, tiling: Tiling, compute: Compute) -> None:
@@ -83,13 +98,11 @@ class _Dealer:
         self.turn: Any = tw.block_id(0) // tiling.blocks  # tiles that go to others before this cluster's next
 
     def deal(self, product: Product, top: Any, m: Any) -> None:
-        """The `m` rows from `top` on, in the order of `tw.tiles`."""
-        tiling = self.tiling  # the divisions are in 32 bits, which is far quicker
+        """The `m` rows from `top` on."""
+        tiling = self.tiling
         down, across = _counts(m, product.d.shape[1], tiling)
         while self.turn < down * across:
-            sweep, within = divmod(self.turn.to(tw.uint32), (down * tiling.sweep).to(tw.uint32))
-            i, j = divmod(within, tw.minimum(across - sweep * tiling.sweep, tiling.sweep).to(tw.uint32))
-            row, column = _origin(i.to(tw.int64), sweep.to(tw.int64) * tiling.sweep + j, tiling)
+            row, column = _place(self.turn, down, across, tiling)
             self.compute(product, top + row, column)
             self.turn += tw.num_blocks(0) // tiling.blocks
         self.turn -= down * across
