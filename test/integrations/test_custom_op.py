@@ -191,3 +191,40 @@ def test_faults_keep_their_messages(launch, message, simulated):
 def test_only_kernels_are_taken():
     with pytest.raises(TypeError, match=r"custom_op is given a function; put it above @tw\.kernel"):
         custom_op(vectors)
+
+
+def test_a_plain_kernel_breaks_the_graph_and_names_the_decorator(device):
+    plain_axpy, plain_move, graphs = axpy.__wrapped__, move.__wrapped__, []
+
+    def once(x, y):
+        plain_axpy[1](x * 2, None, out := torch.empty_like(x), None, 3.0)
+        plain_move(out + 1, out, True)
+        return out * y
+
+    def in_a_loop(x, y):
+        """Dynamo gives up this frame, and tries each that it calls."""
+        out = x.clone()
+        for _ in range(3):
+            plain_axpy[1](out, y, out, None, alpha=2.0)
+        return out
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    x, y = made(vectors, 50, device)
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(once, backend=backend)(x, y), (6 * x + 1) * y) and len(graphs) == 3
+    assert torch.equal(torch.compile(in_a_loop, backend=backend)(x, y), 8 * x + 7 * y)
+    for launch in lambda x: plain_axpy[1](x, None, x, None, 3.0), lambda x: plain_move(x, x, True):
+        with pytest.raises(Exception, match=r"put tilewright\.integrations\.torch\.custom_op above"):
+            torch.compile(launch, backend=backend, fullgraph=True)(x)
+
+
+def test_exporting_a_plain_kernel_names_the_decorator(simulated):
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            move.__wrapped__(x, x, True)
+
+    with pytest.raises(TypeError, match=r"argument 'left' has no plain storage .* put @custom_op above the kernel"):
+        torch.export.export(Module(), (torch.zeros(8),))

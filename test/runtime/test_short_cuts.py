@@ -4,6 +4,7 @@ import enum
 import itertools
 import os
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -316,6 +317,20 @@ def test_a_call_of_another_form_is_passed_on_as_it_was_made(agreed):
     assert "has no parameter 'others'" in agreed(kernel, X, a0=OUT, more=2, launch=3, others=4)[0]
     assert not agreed(kernel, X, a0=OUT, more=2)[1]
     assert agreed(kernel, X, a0=OUT, more=2, launch=3)[1]
+
+
+def test_torch_compile_does_not_trace_a_short_cut(fake):
+    def awkward(x, out, launch):
+        tw.store(out, (0, 0), tw.load(x, (0, 0), (16, 64)))
+
+    def in_a_loop(kernel):
+        for number in range(3):
+            kernel[1](X, OUT, launch=number)
+
+    in_a_loop(kernel := tw.kernel(awkward, warps=1))
+    with warnings.catch_warnings(action="error", category=UserWarning):  # Dynamo warns of what it cannot trace
+        torch.compile(in_a_loop, backend="eager")(kernel)
+    assert [each.values for each in fake.launches[3:]] == [each.values for each in fake.launches[:3]]
 
 
 def test_a_launcher_that_is_kept_outlives_its_short_cut(fake, agreed, kernel):

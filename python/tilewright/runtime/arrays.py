@@ -143,7 +143,8 @@ def _describe_torch(name: str, tensor: Any) -> Array:
     try:
         array = Array(tuple(tensor.shape), tensor.stride(), dtype, tensor.data_ptr(), device)
     except RuntimeError as failure:
-        raise TypeError(f"{name} has no plain storage ({failure}); pass a dense, strided tensor") from None
+        remedy = "pass a dense, strided tensor; if torch is tracing the launch, put @custom_op above the kernel"
+        raise TypeError(f"{name} has no plain storage ({str(failure).partition(' (')[0]}); {remedy}") from None
     if tensor.is_neg():
         raise ValueError(f"{name} is a negated view, whose memory has the other sign; pass its .resolve_neg()")
     return _checked(name, array)

@@ -1,5 +1,7 @@
 """`f[grid](...)`: checked in full the first time, and from then on by a short cut that was written for its like."""
 
+import functools
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, Self, TypeVar
@@ -85,6 +87,8 @@ class Launchable:
             history.promote(history.all[key])
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            return functools.partial(_launch, (self, grid))  # Dynamo cannot make a method
         return MethodType(self._history.entry, (self, grid))  # quicker to make and to call than a `partial`
 
     def __call__(self, /, *args: object, **kwargs: object) -> None:
@@ -98,6 +102,10 @@ def _launch(site: short_cuts.Site, /, *args: object, **kwargs: object) -> None:
 
 
 def _search(site: short_cuts.Site, args: tuple[object, ...], kwargs: Mapping[str, object], tried: object) -> None:
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        from tilewright.runtime.untraced import outside_the_graph  # Dynamo really runs an import
+
+        return outside_the_graph(_search, site, args, kwargs, None)
     launchable, grid = site
     if active() is None:
         history = launchable._history

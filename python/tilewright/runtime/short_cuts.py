@@ -69,7 +69,7 @@ def declines(site, args, kwargs):
     return True
 
 def entry(site, {optional_positional} /, *more, {optional_named} **others):
-    while not (more or others or simulation()):
+    while not (is_traced() or more or others or simulation()):
 {body}
     otherwise(site, *as_given([{positional}], more, [{named}], others), declines)
 """
@@ -143,6 +143,7 @@ class _Writer:
             "extents_of": program.grids_on(call.device).extents,
             "NO_GRID": NO_GRID,
             "simulation": simulation.active,
+            "is_traced": sys.modules["torch"].compiler.is_dynamo_compiling,
             "otherwise": otherwise,
             "current_stream": devices.stream_source(),
         }
@@ -169,7 +170,8 @@ class _Writer:
         exec(compile(text, "<tilewright launch>", "exec"), self._globals)
         entry, names = self._globals["entry"], dict(zip(by_name, keywords, strict=True))
         code = entry.__code__
-        entry.__code__ = code.replace(co_varnames=tuple(names.get(each, each) for each in code.co_varnames))
+        # Only now do keywords get the user's names, which may be those of the body's own variables or globals.
+        entry.__code__ = code.replace(co_varnames=tuple(names.get(each, f"_own_{each}") for each in code.co_varnames))
         entry.__kwdefaults__ = dict.fromkeys(keywords, _ABSENT)
         return ShortCut(self._globals["declines"], entry)
 
