@@ -110,7 +110,7 @@ class LoopBuilder:
         again = self._iteration(self._counter.item(count) if self._counter and count is not None else None)
         self._frame.drop_provisionals()
         exits = copy.copy(self._frame.exits)
-        vars(self._frame.exits).update(vars(Exits()))  # an iteration starts with no jump under way
+        self._frame.exits.clear()  # an iteration starts with no jump under way
         return again, exits
 
     def _first_assigned(self, join: Join, label: str) -> dict[str, object]:

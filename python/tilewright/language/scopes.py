@@ -82,6 +82,9 @@ class Exits:
     """Which jumps are under way, each a Python bool or a bool scalar. Each flag implies those before it."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.skipping: Any = False  # `continue`: the rest of the iteration is not run
         self.broke: Any = False  # `break`: nor are further iterations
         self.returned: Any = False  # `return`: nor is the rest of the function

@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.language import branches, promises, ranges, regions, rings, source
 from tilewright.language.expressions import Evaluator, arithmetic, check_key, unrolled, unsupported
 from tilewright.language.loops import LoopBuilder
-from tilewright.language.scopes import ABSENT, Exits, Unusable
+from tilewright.language.scopes import ABSENT, Unusable
 from tilewright.language.state import Snapshot, is_record
 from tilewright.language.trace import Region, Traced, current, describe, error
 from tilewright.language.values import Condition, Value
@@ -283,7 +283,7 @@ class Executor(Evaluator):
         with trace.inside(region), self._within(_ROLE):
             body()
             regions.end(region.block, [])
-        vars(self.frame.exits).update(vars(Exits()))  # a jump out of a role only ends it
+        self.frame.exits.clear()  # a jump out of a role only ends it
         private = Unusable(
             f"it is assigned in {region.label}, and roles export nothing",
             "compute it before the roles or in each of them, or hand it over through a ring",
