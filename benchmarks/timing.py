@@ -1,5 +1,6 @@
 """The timer of the GPU benchmarks: device time only, from a cold L2 cache, with the contestants interleaved."""
 
+import random
 import statistics
 from collections.abc import Callable
 
@@ -22,8 +23,10 @@ def median_seconds(runs: Runs, rounds: int) -> dict[str, float]:
     samples: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in runs}
     for run in runs.values():
         run()
-    for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:  # no one always follows the same rival
+    order = random.Random(0)
+    for _ in range(rounds):
+        order.shuffle(names)  # under a power limit, a run's clock depends on the run before it
+        for name in names:
             while not (events := _sample(runs[name], flush, delays[name])):
                 delays[name] *= 2
                 if delays[name] > _LONGEST_DELAY:
