@@ -10,7 +10,7 @@ import torch
 from tilewright.integrations.torch import schemas
 from tilewright.integrations.torch.registration import define
 from tilewright.ops import PermuteHandle
-from tilewright.ops.moe.experts import _settings
+from tilewright.ops.moe.experts import quant_settings
 from tilewright.runtime.signature import Signature
 
 _QUANT_CONFIG = ("w1_scale", "w2_scale", "block_shape", "w1_bias", "w2_bias")
@@ -62,7 +62,9 @@ class Operator:
         if arguments.get("do_cpu_sync"):
             return _untraced(self._function, args, kwargs)
         if arguments.get("quant_config") is not None:
-            arguments.update(_settings(arguments["quant_config"], {name: arguments[name] for name in _QUANT_CONFIG}))
+            arguments.update(
+                quant_settings(arguments["quant_config"], {name: arguments[name] for name in _QUANT_CONFIG})
+            )
         fields: dict[str, Any] = {}
         for name, value in arguments.items():
             if value is not None:

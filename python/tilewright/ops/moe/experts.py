@@ -100,7 +100,7 @@ def checked_experts(
     quant_config: object, **keywords: Any,
 ) -> Experts:  # fmt: skip
     """`call` has checked `hidden_states`. The `keywords` stand in for the attributes of `quant_config`."""
-    settings, function = _settings(quant_config, keywords), activation_named(activation)
+    settings, function = quant_settings(quant_config, keywords), activation_named(activation)
     dtype, block_shape = call["hidden_states"].dtype_name, settings.pop("block_shape")
     is_fp8 = call.check("w2", w2, (dtype, *FP8), "EHI").dtype_name in FP8
     experts, hidden_size, width = w2.shape
@@ -122,7 +122,7 @@ def checked_experts(
     )  # fmt: skip
 
 
-def _settings(config: object, keywords: dict[str, Any]) -> dict[str, Any]:
+def quant_settings(config: object, keywords: dict[str, Any]) -> dict[str, Any]:
     if config is None:
         return keywords
     if not hasattr(config, "w1_scale"):

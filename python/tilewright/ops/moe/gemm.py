@@ -37,9 +37,9 @@ def gathering_gemm(
         is_here = 0 <= expert < len(b)
         steps = loop.steps if is_here else 0
         with tw.role(warps=GATHER_WARPS):
-            loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, tiling.rows, expert, columns, steps)
+            loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, expert, columns, steps)
         with tw.role(warps=PRODUCT_WARPS):
-            totals = with_bias(loop.multiply(tiling.rows, steps), bias, expert, columns)
+            totals = with_bias(loop.multiply(steps), bias, expert, columns)
             routes = tw.load(block, (first,), (tiling.rows,), fill=-1)
             for total, column in zip(totals, columns, strict=True):
                 if weights is not None:

@@ -22,16 +22,16 @@ def up_projection(
     def columns(tile: Tile) -> list[Any]:
         return [tile.column * PANEL + half * out.shape[1] for half in tw.static_range(tiling.panels)]
 
-    def routes(tile: Tile, height: int) -> Any:
-        return tw.load(order[: tile.end], (tile.first,), (height,), fill=-1)
+    def routes(tile: Tile) -> Any:
+        return tw.load(order[: tile.end], (tile.first,), (tiling.rows,), fill=-1)
 
-    def feed(tile: Tile, height: int) -> None:
-        loop.feed(routes(tile, height) // top_k, height, tile.expert, columns(tile), loop.steps)
+    def feed(tile: Tile) -> None:
+        loop.feed(routes(tile) // top_k, tile.expert, columns(tile), loop.steps)
 
-    def compute(tile: Tile, height: int) -> None:
-        totals = with_bias(loop.multiply(height, loop.steps), bias, tile.expert, columns(tile))
+    def compute(tile: Tile) -> None:
+        totals = with_bias(loop.multiply(loop.steps), bias, tile.expert, columns(tile))
         if weights is not None:
-            factors = tw.load(weights, (routes(tile, height),))[:, None]
+            factors = tw.load(weights, (routes(tile),))[:, None]
             totals = [total * factors for total in totals]
         values = activation.apply(*[total.to(dtype) for total in totals])
         if out_scales is not None:
@@ -52,12 +52,12 @@ def down_projection(
     loop = MainLoop(x, x_scales, w, w_scales, tiling)
     dealer = Dealer(table, counts, DOWN, tw.cdiv(out.shape[1], tiling.panels * PANEL), tiling)
 
-    def feed(tile: Tile, height: int) -> None:
-        loop.feed(tile.first, height, tile.expert, tiling.columns(tile.column), loop.steps)
+    def feed(tile: Tile) -> None:
+        loop.feed(tile.first, tile.expert, tiling.columns(tile.column), loop.steps)
 
-    def compute(tile: Tile, height: int) -> None:
+    def compute(tile: Tile) -> None:
         columns = tiling.columns(tile.column)
-        totals = with_bias(loop.multiply(height, loop.steps), bias, tile.expert, columns)
+        totals = with_bias(loop.multiply(loop.steps), bias, tile.expert, columns)
         for total, column in zip(totals, columns, strict=True):
             tw.store(_writable(out, tile, tiling), (tile.first, column), total.to(out.dtype))
 

@@ -22,22 +22,23 @@ class MainLoop:
             fields["b_scales"] = (tiling.panels, self.scale_rows, 1), tw.float32
         self.ring = tw.ring(tiling.stages, fields)
 
-    def feed(self, rows: Any, height: int, expert: Any, columns: list[Any], steps: Any) -> None:
+    def feed(self, rows: Any, expert: Any, columns: list[Any], steps: Any) -> None:
         """`rows` is the first row of A, or a tile of rows to gather. `columns` has the first of each panel."""
         for k in range(steps):
             with self.ring.put() as slot:
                 for panel, column in enumerate(columns):
                     tw.copy(self.b[expert], (column, k * self.depth), slot.b[panel])
-                tw.copy(self.a, (rows, k * self.depth), slot.a[:height])
+                tw.copy(self.a, (rows, k * self.depth), slot.a)
                 if self.a_scales is not None:
-                    tw.copy(self.a_scales, (rows, k), slot.a_scales[:height])
+                    tw.copy(self.a_scales, (rows, k), slot.a_scales)
                     for panel, column in enumerate(columns):
                         each = column + tw.arange(PANEL) if self.scale_rows > 1 else column
                         tw.copy(self.b_scales[expert], (each // PANEL, k), slot.b_scales[panel])
 
-    def multiply(self, height: int, steps: Any) -> list[Any]:
+    def multiply(self, steps: Any) -> list[Any]:
         """The float32 product for each panel. A short tile is computed transposed, as matrix units want many rows."""
-        is_short = height < SHORTEST_UPRIGHT or height < self.tiling.rows
+        height = self.tiling.rows
+        is_short = height < SHORTEST_UPRIGHT
         totals = [
             tw.zeros((PANEL, height) if is_short else (height, PANEL)) for _ in tw.static_range(self.tiling.panels)
         ]
@@ -46,7 +47,7 @@ class MainLoop:
             with self.ring.take() as slot:
                 a_scales = None if self.a_scales is None else tw.load(slot.a_scales, (0, 0), (height, 1))
                 for p in tw.static_range(self.tiling.panels):
-                    lhs, rhs = (slot.b[p], slot.a[:height].T) if is_short else (slot.a, slot.b[p].T)
+                    lhs, rhs = (slot.b[p], slot.a.T) if is_short else (slot.a, slot.b[p].T)
                     if a_scales is None:
                         totals[p] = tw.dot(lhs, rhs, totals[p], precision=precision)
                     else:

@@ -79,11 +79,11 @@ class Tile(NamedTuple):
     column: Any
 
 
-Work = Callable[[Tile, int], None]  # is also given the height to work with
+Work = Callable[[Tile], None]
 
 
 class Dealer:
-    """A block of threads takes the next tile whenever it is ready for one, since tiles differ in height.
+    """A block of threads takes the next tile whenever it is ready for one, so the blocks do not drift apart.
 
     A band's tiles go column by column, so those that need the same weights start together and L2 serves all but one.
     """
@@ -123,8 +123,5 @@ class Dealer:
         return Tile(tw.where(line < blocks, expert, -1), start + block.to(tw.int32) * rows, end, column.to(tw.int32))
 
     def _run(self, work: Work, tile: Tile) -> None:
-        tile = Tile(tile.expert, tw.multiple_of(tile.first, self.tiling.alignment), tile.end, tile.column.to(tw.int64))
-        if self.tiling.tail and tile.end - tile.first <= self.tiling.tail:
-            work(tile, self.tiling.tail)
-        else:
-            work(tile, self.tiling.rows)
+        first = tw.multiple_of(tile.first, self.tiling.alignment)
+        work(Tile(tile.expert, first, tile.end, tile.column.to(tw.int64)))

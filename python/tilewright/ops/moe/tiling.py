@@ -11,7 +11,7 @@ STEP_BYTES = 128  # of each row, in one step along K
 PRODUCT_WARPS, GATHER_WARPS = 8, 4
 SHORTEST_UPRIGHT = 64  # shorter tiles are computed transposed
 
-_WARP_ROWS, _TAIL = 16, 32
+_WARP_ROWS = 16
 _MAX_STAGES, _MAX_TALL_STAGES = 8, 5  # tall tiles need the rest of shared memory for their output
 _RESERVED_BYTES = 18 << 10  # for staging the output, and for mbarriers
 _HEIGHTS = {16: 10, 32: 22, 64: 56}  # and the most rows, for an average expert, that seldom overflow one tile
@@ -24,7 +24,6 @@ class Tiling:
     rows: int
     panels: int
     stages: int
-    tail: int = 0  # a tile with no more rows than this is computed at this height
 
     @property
     def alignment(self) -> int:
@@ -67,4 +66,4 @@ def tiling_of(rows: int, panels: int, target: Target) -> Tiling:
     stages = min(
         max((target.shared_bytes - _RESERVED_BYTES) // stage_bytes, 2), _MAX_TALL_STAGES if rows == 128 else _MAX_STAGES
     )
-    return Tiling(rows, panels, stages, _TAIL if rows == 128 and target.has(Feature.WGMMA) else 0)
+    return Tiling(rows, panels, stages)
