@@ -1,5 +1,6 @@
 """The library's functions as custom ops."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -26,12 +27,20 @@ CASES = [(name, "cpu") for name in SIMULATED] + [pytest.param(name, "cuda", mark
 
 
 @pytest.fixture
-def problem(request):
+def problem(request, monkeypatch):
     if request.param == "parallel":
+        monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
         backend = "nccl" if request.node.get_closest_marker("gpu") else "gloo"
         distributed.init_process_group(backend, store=distributed.HashStore(), rank=0, world_size=1)
-        request.addfinalizer(distributed.destroy_process_group)
+        request.addfinalizer(end_process_group)
     return PROBLEMS[request.param]
+
+
+def end_process_group():
+    """NCCL does not shut down while a CUDA graph holds its work."""
+    torch.compiler.reset()
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 def test_every_function_but_the_switches_is_an_op():
