@@ -22,7 +22,7 @@ from tilewright_dialect.errors import CompileError
 
 MAX_STEPS = 150_000
 
-_SYMBOLS = {
+_OPERATOR_NAMES = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -50,6 +50,14 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, container: python_builtins.contains(container, item),
     ast.NotIn: lambda item, container: values.negation(python_builtins.contains(container, item)),
 }
+_CONSTRUCTS: dict[type, str] = {
+    ast.ClassDef: "`class`",
+    ast.Delete: "`del`",
+    ast.ImportFrom: "`import`",
+    ast.TryStar: "`try`",
+    ast.YieldFrom: "`yield`",
+    ast.AsyncFunctionDef: "`async def`",
+}
 
 
 def _refuse_tensors(*operands: object) -> None:
@@ -70,7 +78,7 @@ def arithmetic(op: ast.operator, left: object, right: object, in_place: bool = F
     if isinstance(op, ast.MatMult) and (isinstance(left, Traced) or isinstance(right, Traced)):
         return products.dot(left, right)
     _refuse_tensors(left, right)
-    return getattr(operator, f"__{'i' * in_place}{_SYMBOLS[type(op)]}__")(left, right)
+    return getattr(operator, f"__{'i' * in_place}{_OPERATOR_NAMES[type(op)]}__")(left, right)
 
 
 def unrolled(iterable: Any) -> list[object]:
@@ -110,14 +118,13 @@ def unsupported(node: ast.AST) -> CompileError:
     )
 
 
-_CONSTRUCTS: dict[type, str] = {
-    ast.ClassDef: "`class`",
-    ast.Delete: "`del`",
-    ast.ImportFrom: "`import`",
-    ast.TryStar: "`try`",
-    ast.YieldFrom: "`yield`",
-    ast.AsyncFunctionDef: "`async def`",
-}
+def check_key(container: object, key: object) -> None:
+    if isinstance(key, Traced) and not isinstance(container, Traced):
+        raise error(
+            f"a {type(container).__name__} cannot be indexed at run time",
+            cause=f"the index is {describe(key)}",
+            remedy="loop over tw.static_range, whose variable is a constant",
+        )
 
 
 class Evaluator:
@@ -308,15 +315,6 @@ class Evaluator:
 
     def _listed(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> list[object]:
         return self._comprehend(node.generators, functools.partial(self.evaluate, node.elt))
-
-
-def check_key(container: object, key: object) -> None:
-    if isinstance(key, Traced) and not isinstance(container, Traced):
-        raise error(
-            f"a {type(container).__name__} cannot be indexed at run time",
-            cause=f"the index is {describe(key)}",
-            remedy="loop over tw.static_range, whose variable is a constant",
-        )
 
 
 _HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {

@@ -83,7 +83,7 @@ def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None) ->
     `a` is M x K and `b` K x N, in FP8. The scales are uint8 tiles, M x K/32 and K/32 x N; a scale of 255 is NaN.
     """
     lhs, rhs = _matrix(a), _matrix(b)
-    scales = [as_value(operand(each, "the scales")).handle for each in (a_scales, b_scales)]
+    scales = [as_value(each, "the scales").handle for each in (a_scales, b_scales)]
     start = _accumulator(acc, lhs, rhs)
     return Value.of(ops.DotScaled.build(lhs.handle, rhs.handle, *scales, None if start is None else start.handle))
 

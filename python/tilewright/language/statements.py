@@ -11,13 +11,13 @@ from tilewright.language.expressions import Evaluator, arithmetic, check_key, un
 from tilewright.language.loops import LoopBuilder
 from tilewright.language.scopes import ABSENT, Unusable
 from tilewright.language.state import Snapshot, is_record
-from tilewright.language.trace import Region, Traced, current, describe, error
+from tilewright.language.trace import ROLE, Region, Traced, current, describe, error
 from tilewright.language.values import Condition, Value
 from tilewright_dialect.structure import Role
 
 MAX_UNROLLED_WHILE = 32  # iterations that build ops; those that only compute constants count towards the usual limit
 
-_LOOP, _ROLE = "loop", "role"
+_LOOP = "loop"
 
 
 class Executor(Evaluator):
@@ -154,9 +154,9 @@ class Executor(Evaluator):
     def _jump(self, node: ast.Break | ast.Continue | ast.Return) -> None:
         constructs, exits = self.frame.constructs, self.frame.exits
         if isinstance(node, ast.Return):
-            crosses = _ROLE in constructs and (constructs[0] != _ROLE or node.value or len(self.frames) > 1)
+            crosses = ROLE in constructs and (constructs[0] != ROLE or node.value or len(self.frames) > 1)
         else:
-            crosses = isinstance(node, ast.Break) and constructs[-1] == _ROLE
+            crosses = isinstance(node, ast.Break) and constructs[-1] == ROLE
         if crosses:
             raise error(
                 f"`{type(node).__name__.lower()}` cannot leave this role",
@@ -279,8 +279,8 @@ class Executor(Evaluator):
         if trace.region.in_role:
             raise error("roles cannot be nested", cause="a warp has one role", remedy="put the roles side by side")
         before = Snapshot(self.frames)
-        region = Region(Role.create(warps).body, _ROLE, trace.region)
-        with trace.inside(region), self._within(_ROLE):
+        region = Region(Role.create(warps).body, ROLE, trace.region)
+        with trace.inside(region), self._within(ROLE):
             body()
             regions.end(region.block, [])
         self.frame.exits.clear()  # a jump out of a role only ends it

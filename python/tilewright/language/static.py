@@ -13,9 +13,13 @@ from tilewright_dialect.types import MAX_RANK, MAX_TILE_ELEMENTS
 MAKE_CONSTANT = "use a literal, a tw.Const parameter or a tw.static_range variable"
 
 
-def integer(thing: object, what: str, low: int = -(1 << 63), high: int = (1 << 63) - 1) -> int:
+def _refuse_traced(thing: object, what: str) -> None:
     if isinstance(thing, Traced):
         raise error(f"{what} must be known at compile time", cause=f"it is {thing!r}", remedy=MAKE_CONSTANT)
+
+
+def integer(thing: object, what: str, low: int = -(1 << 63), high: int = (1 << 63) - 1) -> int:
+    _refuse_traced(thing, what)
     number = as_number(thing)
     if not isinstance(number, int) or isinstance(number, bool):
         raise error(f"{what} must be an integer", cause=f"it is {describe(thing)}", remedy="pass an int; // gives one")
@@ -68,8 +72,7 @@ def axes(things: Sequence[object], rank: int) -> tuple[int, ...]:
 
 
 def flag(thing: object, what: str) -> bool:
-    if isinstance(thing, Traced):
-        raise error(f"{what} must be known at compile time", cause=f"it is {thing!r}", remedy=MAKE_CONSTANT)
+    _refuse_traced(thing, what)
     return bool(thing)
 
 

@@ -15,6 +15,8 @@ from tilewright_dialect.structure import Kernel
 P = ParamSpec("P")
 T = TypeVar("T")
 
+ROLE = "role"  # the kind of a role's region
+
 
 def error(summary: str, *, cause: str = "", remedy: str = "") -> CompileError:
     """An error at the expression that is being evaluated."""
@@ -36,7 +38,7 @@ class Region:
 
     @property
     def in_role(self) -> bool:
-        return "role" in self.kinds
+        return ROLE in self.kinds
 
 
 class Trace:
