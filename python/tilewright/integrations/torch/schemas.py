@@ -10,7 +10,7 @@ from torch import distributed
 
 import tilewright as tw
 from tilewright.ops import PermuteHandle
-from tilewright.ops.gemm.dense import Scaled
+from tilewright.ops.gemm.checks import Scaled
 
 HANDLE_ARRAYS = ("slots", "psum_num_recv_tokens_per_expert", "num_unaligned_recv_tokens_per_expert")
 

@@ -1,12 +1,23 @@
 """What the GEMMs ask of their arguments. Nothing is written before all of it holds."""
 
+import operator
 from typing import Any
 
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
 
+Scaled = tuple[Any, Any]  # FP8 data, and its float32 scales
+
 HALVES = ("bfloat16", "float16")
 OUTPUTS = (*HALVES, "float32")
 INDICES = ("int32", "int64")
+
+
+def checked_integer(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name}={value!r} is not an integer; pass one")
+    if (number := operator.index(value)) < least:
+        raise ValueError(f"{name}={number} is too small; pass at least {least}")
+    return number
 
 
 def pair(name: str, operand: Any) -> Any:

@@ -5,11 +5,9 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops.gemm import walks
-from tilewright.ops.gemm.checks import check_hints, pair, span_of_b
+from tilewright.ops.gemm.checks import Scaled, check_hints, pair, span_of_b
 from tilewright.ops.gemm.launch import Form, make_plan, run
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
-
-Scaled = tuple[Any, Any]  # FP8 data, and its float32 scales
 
 _FP8_DOC = """Writes `d = c + A B` for A as [{a}] and B as [{b}], each given as a pair of FP8 data and float32 scales.
 

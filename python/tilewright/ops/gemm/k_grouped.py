@@ -6,8 +6,7 @@ from typing import Any
 from tilewright.language.host import cdiv
 from tilewright.ops._arrays import FP8, Shapes
 from tilewright.ops.gemm import checks, settings, walks
-from tilewright.ops.gemm.checks import check_hints, pair
-from tilewright.ops.gemm.dense import Scaled
+from tilewright.ops.gemm.checks import Scaled, check_hints, checked_integer, pair
 from tilewright.ops.gemm.launch import Form, run
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
 from tilewright.runtime.devices import destination
@@ -24,7 +23,7 @@ def _check_recipe(recipe: Any) -> None:
 def _sizes(ks_cpu: Any) -> list[int]:
     if not isinstance(ks_cpu, Sequence):
         raise TypeError(f"argument 'ks_cpu' is a {type(ks_cpu).__name__}; pass a list with each group's share of K")
-    return [settings.checked_integer(f"ks_cpu[{g}]", k) for g, k in enumerate(ks_cpu)]
+    return [checked_integer(f"ks_cpu[{g}]", k) for g, k in enumerate(ks_cpu)]
 
 
 def _extents(sizes: list[int]) -> dict[str, int]:

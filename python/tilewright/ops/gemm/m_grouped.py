@@ -3,8 +3,7 @@
 from typing import Any
 
 from tilewright.ops.gemm import settings, walks
-from tilewright.ops.gemm.checks import check_hints, pair, span_of_b
-from tilewright.ops.gemm.dense import Scaled
+from tilewright.ops.gemm.checks import Scaled, check_hints, checked_integer, pair, span_of_b
 from tilewright.ops.gemm.launch import Form, run
 
 
@@ -14,13 +13,13 @@ def _contiguous(b_axes: str, span: int, has_ends: bool, zeroes_gaps: bool, expec
             raise ValueError("expected_m_for_psum_layout is given without use_psum_layout=True; pass both or neither")
         return Form(walks.contiguous, "MK", b_axes, "MN", span, ("grouped_layout", "M"))
     if expected_m is not None:
-        expected_m = settings.checked_integer("expected_m_for_psum_layout", expected_m)
+        expected_m = checked_integer("expected_m_for_psum_layout", expected_m)
     walk = walks.RowEnds(settings.current.alignment, bool(zeroes_gaps))
     return Form(walk, "MK", b_axes, "MN", span, ("grouped_layout", "G"), expected_m)
 
 
 def _masked(span: int, expected_m: int) -> Form:
-    rows = max(settings.checked_integer("expected_m", expected_m), 1)
+    rows = max(checked_integer("expected_m", expected_m), 1)
     return Form(walks.masked, "GMK", "GNK", "GMN", span, ("masked_m", "G"), rows)
 
 

@@ -1,8 +1,8 @@
 """The process-wide switches of the GEMMs."""
 
-import operator
 from typing import Any, NamedTuple
 
+from tilewright.ops.gemm.checks import checked_integer
 from tilewright.runtime.devices import destination
 
 DEFAULT_ALIGNMENT = 128
@@ -23,14 +23,6 @@ def _change(**changes: Any) -> None:
     current = current._replace(**changes)
 
 
-def checked_integer(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name}={value!r} is not an integer; pass one")
-    if (number := operator.index(value)) < least:
-        raise ValueError(f"{name}={number} is too small; pass at least {least}")
-    return number
-
-
 def set_num_sms(num_sms: int) -> None:
     """Lets the GEMMs use only so many SMs, to leave the others to communication. 0 means all."""
     if (count := checked_integer("num_sms", num_sms)) and count > (most := destination({}).sm_count):
@@ -49,6 +41,7 @@ def set_pdl(enable: bool) -> None:
 
 
 def get_pdl() -> bool:
+    """Whether a GEMM may start while the kernel before it is finishing."""
     return current.pdl
 
 
@@ -60,4 +53,5 @@ def set_mk_alignment_for_contiguous_layout(alignment: int) -> None:
 
 
 def get_mk_alignment_for_contiguous_layout() -> int:
+    """The multiple on which each group of a contiguous layout starts."""
     return current.alignment

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from tilewright.language.host import cdiv
-from tilewright.ops.gemm.settings import checked_integer
+from tilewright.ops.gemm.checks import checked_integer
 
 __all__ = [
     "align", "ceil_div", "ceil_to_ue8m0", "pack_ue8m0_to_int", "per_block_cast_to_fp8", "per_channel_cast_to_fp8",
