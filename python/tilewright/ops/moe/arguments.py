@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 import tilewright as tw
+from tilewright._dtypes import numpy_dtype
 from tilewright.ops._arrays import Shapes
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.devices import Destination, destination
@@ -64,10 +65,9 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """An uninitialised array from the library and on the device of `like`."""
     if hasattr(like, "new_empty"):
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
-    import ml_dtypes
     import numpy as np
 
-    return np.empty(shape, getattr(ml_dtypes, dtype, dtype))
+    return np.empty(shape, numpy_dtype(dtype))
 
 
 def column_major(like: Any, rows: int, columns: int, multiple: int, dtype: str = "float32") -> Any:
