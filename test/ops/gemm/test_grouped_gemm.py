@@ -161,6 +161,7 @@ def test_flat_groups_along_k(backend, rng, use_tiling, in_place):
         ({"masked_m": np.ones(2, np.float32)}, TypeError, "'masked_m' has dtype float32"),
         ({"masked_m": [1, 2]}, TypeError, "'masked_m' is a list"),
         ({"expected_m": 1.5}, TypeError, "expected_m=1.5 is not an integer"),
+        ({"expected_m": indices([1, 2])}, TypeError, r"expected_m=array\(\[1, 2\].* is not an integer"),
         ({"b": np.zeros((2, 8, 16), np.float16)}, TypeError, "'b' has dtype float16; convert it to bfloat16"),
     ],
 )
@@ -189,4 +190,12 @@ def test_wrong_arguments_along_k_are_named(rng, change, error, message):
     arguments = {"a": a, "b": b, "d": out.d, "ks_cpu": [128, 128], "grouped_layout": indices([128, 128])}
     with tw.simulate(), pytest.raises(error, match=message):
         ops.k_grouped_fp8_gemm_nt_contiguous(**arguments | change)
+    out.check(POISON)
+
+
+@pytest.mark.parametrize("use_psum_layout", [False, True])
+def test_an_array_in_place_of_the_list_of_sizes_is_named(use_psum_layout):
+    a, out, sizes = np.zeros((256, 8), np.float16), Output((2, 8, 8), np.float32), indices([128, 128])
+    with tw.simulate(), pytest.raises(TypeError, match="'ks_cpu' is a ndarray; pass a list"):
+        ops.k_grouped_bf16_gemm_tn_contiguous(a, a, out.d, sizes, sizes, use_psum_layout=use_psum_layout)
     out.check(POISON)

@@ -13,9 +13,13 @@ INDICES = ("int32", "int64")
 
 
 def checked_integer(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
         raise TypeError(f"{name}={value!r} is not an integer; pass one")
-    if (number := operator.index(value)) < least:
+    if number < least:
         raise ValueError(f"{name}={number} is too small; pass at least {least}")
     return number
 

@@ -31,7 +31,8 @@ def _extents(sizes: list[int]) -> dict[str, int]:
 
 
 def _tn(span: int, ks_cpu: Any, has_ends: bool) -> Form:
-    extents = {} if has_ends and not ks_cpu else _extents(_sizes(ks_cpu))
+    sizes = [] if has_ends and ks_cpu is None else _sizes(ks_cpu)
+    extents = {} if has_ends and not sizes else _extents(sizes)
     if has_ends:
         extents.pop("S", None)  # the sizes are padded, and the scales are not
     walk = walks.AlongK(settings.current.alignment if has_ends else None)
