@@ -11,7 +11,7 @@ from tilewright.ops.moe.layer_kernels import down_projection, up_projection
 from tilewright.ops.moe.quantisation import EPSILON, launch_quantise
 from tilewright.ops.moe.routing import MAX_EXPERTS
 from tilewright.ops.moe.row_kernels import launch_sum
-from tilewright.ops.moe.schedule import make_plan
+from tilewright.ops.moe.schedule import Quantising, make_plan
 from tilewright.ops.moe.tiling import PANEL, Tiling, choose_panels, choose_rows, tiling_of
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
@@ -56,10 +56,12 @@ class Experts:
         routes = tokens * top_k
         straddles = self.is_fp8 and self.activation.is_gated and width % PANEL != 0
         rows = min(choose_rows(routes / total, target), 64 if straddles else 128)
-        tiling, quantising = tiling_of(rows, 1 + self.activation.is_gated, target), (None, None, None)
+        tiling = tiling_of(rows, 1 + self.activation.is_gated, target)
+        quantising = Quantising(ue8m0=self.use_ue8m0)
         if self.is_fp8 and scales is None:
-            _, x, scales = quantising = x, *_room_to_quantise(x)
-        order, slots, table, counts = make_plan(where, ids, expert_map, experts, tiling, *quantising, self.use_ue8m0)
+            unquantised, (x, scales) = x, _room_to_quantise(x)
+            quantising = Quantising(unquantised, x, scales, self.use_ue8m0)
+        order, slots, table, counts = make_plan(where, ids, expert_map, experts, tiling, quantising)
 
         middle, middle_scales = self._room_for_activations(x, order.shape[0], tiling)
         with_early_start(up_projection, where)[where.sm_count](

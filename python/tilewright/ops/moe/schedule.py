@@ -27,6 +27,15 @@ class Plan(NamedTuple):
     counts: Any
 
 
+class Quantising(NamedTuple):
+    """What the sort's launch also quantises, if anything, and where to: the last arguments of `plan_blocks`."""
+
+    tokens: Any = None
+    x: Any = None
+    x_scales: Any = None
+    ue8m0: bool = False
+
+
 @tw.kernel(warps=WARPS)
 def plan_blocks(
     ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const,
@@ -56,9 +65,10 @@ def plan_blocks(
         )
 
 
-def make_plan(where: Destination, ids: Any, expert_map: Any, experts: int, tiling: Tiling, *quantising: Any) -> Plan:
-    """`quantising` are the last four arguments of `plan_blocks`."""
-    routes, tokens = ids.shape[0] * ids.shape[1], quantising[0]
+def make_plan(
+    where: Destination, ids: Any, expert_map: Any, experts: int, tiling: Tiling, quantising: Quantising
+) -> Plan:
+    routes, tokens = ids.shape[0] * ids.shape[1], quantising.tokens
     slots, blocks = ((routes + min(experts, routes) * (unit - 1)) // unit for unit in (tiling.alignment, tiling.rows))
     plan = Plan(
         *(empty(ids, shape, "int32") for shape in [(slots * tiling.alignment,), (routes,), (blocks, _FIELDS), (3,)])
