@@ -1,7 +1,6 @@
 """`tilewright check` on Tilewright's own kernels."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +29,7 @@ SCALE = "k.py --kernel scale --arg out=f32[4,8] --arg factor=3"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def run(own_folder):
     Path("k.py").write_text(SOURCE)
     return lambda line: CliRunner().invoke(main, line.split(), catch_exceptions=False)
 

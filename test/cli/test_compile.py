@@ -1,7 +1,6 @@
 """`tilewright compile`."""
 
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -33,9 +32,7 @@ ARGS = "--target sm_90a --arg x=f16[64,64] --arg bias=none --arg factor=0.5"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def run(own_folder):
     Path("k.py").write_text(SOURCE)
     return lambda line: CliRunner().invoke(main, ["compile", *line.split()], catch_exceptions=False)
 
