@@ -159,6 +159,8 @@ def _target(ctx: Context) -> ir.Attribute:
                 remedy=f"{toolkit.INSTALL}, or set CUDA_HOME to a CUDA toolkit",
             )
         link = f", link = [{TEXT.encode(libdevice)}]"
+    # MLIR 22 takes a family target for a plain one, and would refuse its `tcgen05` ops. LLVM and ptxas check them.
+    verify = ", verifyTarget = false" if ctx.target.is_family else ""
     return ir.Attribute.parse(
-        f'#nvvm.target<O = 2, chip = "{ctx.target.name}", features = "+ptx{ctx.target.ptx_version}"{link}>'
+        f'#nvvm.target<O = 2, chip = "{ctx.target.name}", features = "+ptx{ctx.target.ptx_version}"{link}{verify}>'
     )

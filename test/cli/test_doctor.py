@@ -17,7 +17,10 @@ from tilewright_lowering import toolkit
 @pytest.fixture
 def run(monkeypatch):
     def doctor(version=None, capabilities=()):
-        gpus = [SimpleNamespace(ordinal=n, name="Card", capability=c, sm_count=8) for n, c in enumerate(capabilities)]
+        gpus = [
+            SimpleNamespace(ordinal=n, name="Card", capability=c, sm_count=8, shared_bytes=232448)
+            for n, c in enumerate(capabilities)
+        ]
         monkeypatch.setattr(driver, "version", lambda: version)
         monkeypatch.setattr(driver, "device_count", lambda: len(gpus))
         monkeypatch.setattr(driver, "device", gpus.__getitem__)
@@ -36,7 +39,7 @@ def test_having_no_gpu_is_only_a_note(run):
 def test_each_gpu_has_its_target_and_an_old_driver_a_remedy(run):
     _, report = run((12, 4), [(9, 0), (8, 6), (7, 5)])
     assert "note driver for CUDA 12.4 remedy: install an NVIDIA driver for CUDA 13" in report
-    assert "sm_90, 8 SMs, target sm_90a 1: Card, sm_86, 8 SMs, target sm_80 2: Card, sm_75, 8 SMs, too old" in report
+    assert "sm_90, 8 SMs, target sm_90a 1: Card, sm_86, 8 SMs, target sm_86 2: Card, sm_75, 8 SMs, too old" in report
 
 
 def test_missing_and_crashing_tools_are_errors(run, monkeypatch):

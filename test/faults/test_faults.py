@@ -9,6 +9,20 @@ def test_in_the_simulator(name, target):
     check_in_simulator(name, target)
 
 
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("matmul", "sm_86"),
+        ("matmul", "sm_87"),
+        ("scales_rewritten", "sm_100f"),
+        ("paired_product", "sm_110f"),
+        ("matmul", "sm_120f"),
+    ],
+)
+def test_on_the_targets_that_share_the_features_of_another(name, target):
+    check_in_simulator(name, target)
+
+
 @pytest.mark.parametrize("backend", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 @pytest.mark.parametrize(("name", "target"), on_targets(FAULTS, GPU_TARGETS))
 def test_on_the_gpu(backend, name, target):

@@ -18,6 +18,7 @@ from tilewright.ops.gemm.tiling import Tiling
 from tilewright.ops.gemm.walks import dense
 from tilewright_dialect.targets import TARGETS, Feature
 
+DISTINCT_TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a")  # each of the rest has the features of one
 GPU_TARGETS = ("sm_80", "sm_89", "sm_90a")  # an H100 runs all three, the first two assembled anew for it
 
 _HERE = Path(__file__).parent
@@ -319,7 +320,7 @@ def running_sum_of_a_block(array):
 WORKLOADS = EXAMPLES | FAULTS
 
 
-def on_targets(workloads, allowed=tuple(TARGETS)):
+def on_targets(workloads, allowed=DISTINCT_TARGETS):
     """The pairs of a workload's name and a target that has what it needs."""
     return [(name, target) for name, workload in workloads.items() for target in workload.targets if target in allowed]
 

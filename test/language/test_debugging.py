@@ -11,7 +11,6 @@ import pytest
 
 import tilewright as tw
 from tilewright_dialect.dtypes import DTYPES
-from tilewright_dialect.targets import TARGETS
 
 ODD_TEXT = """100% %s %n {} {{ "quoted" \\n é 字 😀\n.extern .func next line\t$0"""
 LINE = re.compile(r"^block \((\d+), (\d+), (\d+)\)(?: \[(.*?)\])?: ", re.MULTILINE)
@@ -124,7 +123,7 @@ def test_f_strings_and_tuples(printed):
     ]
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"])
 def test_inside_a_pipelined_product(printed, rng, target):
     @tw.kernel
     def matmul(a, b, c):

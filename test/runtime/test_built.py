@@ -9,9 +9,8 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright.runtime import assembler, devices
+from tilewright.runtime import assembler
 from tilewright_dialect.errors import SourceLine
-from tilewright_dialect.targets import TARGETS
 from tilewright_lowering import toolkit
 
 
@@ -154,20 +153,6 @@ def test_a_debug_build_may_lose_its_asynchronous_products():
     disguised = built.ptx.replace(".extern .func", "/* not at the start of a line */ .extern .func")
     with pytest.raises(tw.CompileError, match="C7510"):
         assembler.assemble(disguised, "sm_90a", SourceLine("k.py", 3))
-
-
-@pytest.mark.parametrize(
-    ("target", "capability", "architecture"),
-    [
-        ("sm_90a", (9, 0), "sm_90a"),
-        ("sm_80", (8, 6), "sm_86"),
-        ("sm_89", (9, 0), "sm_90"),
-        ("sm_89", (8, 0), None),
-        ("sm_90a", (10, 0), None),
-    ],
-)
-def test_only_portable_targets_run_on_newer_cards(target, capability, architecture):
-    assert devices.architecture(TARGETS[target], capability) == architecture
 
 
 def test_defining_a_kernel_imports_nothing_heavy():

@@ -124,7 +124,7 @@ def write(built: Built, stem: str) -> dict[str, str]:
         "largest_extent": abi.LARGEST_EXTENT,
         "stride_limit": abi.STRIDE_LIMIT,
         "cubin": _bytes(built.cubin),
-        "ptx": _bytes((b"" if built.target.endswith("a") else built.ptx.encode()) + b"\0"),
+        "ptx": _bytes((built.ptx.encode() if built._program.target.is_portable else b"") + b"\0"),
         "grid_note": "With NULL, it runs on as many blocks as fit." if compiled.persistent else "It may not be NULL.",
         "declared": _list(declarations) or "void",
         "further": "".join(f", {each}" for each in declarations),

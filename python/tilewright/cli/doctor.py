@@ -76,7 +76,7 @@ def _gpus() -> _Finding:
     lines, remedy = [], ""
     for gpu in map(driver.device, range(driver.device_count())):
         card = "{}: {}, sm_{}{}, {} SMs".format(gpu.ordinal, gpu.name, *gpu.capability, gpu.sm_count)
-        if target := devices.best_target(gpu.capability):
+        if target := devices.best_target(gpu.capability, gpu.shared_bytes):
             lines.append(f"{card}, target {target.name}")
         else:
             lines.append(f"{card}, too old")

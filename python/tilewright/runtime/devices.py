@@ -2,12 +2,13 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tilewright.runtime import simulation
 from tilewright.runtime.arrays import CPU, NOWHERE, Array
-from tilewright_dialect.targets import TARGETS, Target
+from tilewright_dialect.targets import TARGETS, Capability, Target, sm_name, target_for
 
 
 class Destination(NamedTuple):
@@ -55,21 +56,25 @@ def _gpu(ordinal: int) -> Destination:
     from tilewright.runtime import driver
 
     device = driver.device(ordinal)
-    if not (target := best_target(device.capability)):
-        raise RuntimeError("GPU {} is an sm_{}{}; kernels need sm_80 or later".format(ordinal, *device.capability))
+    card = f"GPU {ordinal} is an {sm_name(device.capability)}"
+    if not (target := best_target(device.capability, device.shared_bytes)):
+        raise RuntimeError(f"{card}; kernels need sm_80 or later")
+    if not target.is_meant_for(device.capability):
+        warnings.warn(
+            f"{card}, which this version of Tilewright does not know. Kernels are compiled for {target.name}, and may "
+            "be slower than the GPU allows; a later version may have a target for it",
+            RuntimeWarning,
+            stacklevel=1,
+        )
     return Destination(ordinal, target, device.sm_count)
 
 
-def best_target(capability: tuple[int, int]) -> Target | None:
-    usable = [target for target in TARGETS.values() if architecture(target, capability)]
-    return max(usable, key=lambda target: target.capability, default=None)
-
-
-def architecture(target: Target, capability: tuple[int, int]) -> str | None:
-    """What to assemble a target's PTX for, so that it runs on a GPU of `capability`; None if it cannot."""
-    if capability == target.capability:
-        return target.name
-    return "sm_{}{}".format(*capability) if capability > target.capability and not target.name.endswith("a") else None
+def best_target(card: Capability, shared_bytes: int) -> Target | None:
+    """A GPU that no target is meant for gets the latest that it can run, and whose kernels fit its shared memory."""
+    usable = [target for target in TARGETS.values() if target.runs_on(card)]
+    return target_for(card) or max(
+        usable, key=lambda target: (target.shared_bytes <= shared_bytes, target.capability), default=None
+    )
 
 
 def current_device() -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.grids import Grids
 from tilewright_dialect.errors import SourceLine
-from tilewright_dialect.targets import Target
+from tilewright_dialect.targets import Capability, Target, sm_name, target_for
 from tilewright_lowering.interface import Compiled
 
 if TYPE_CHECKING:
@@ -55,17 +55,24 @@ class Program:
         from tilewright.runtime import driver
 
         device = driver.device(ordinal)
-        card = "GPU {} is an sm_{}{}".format(ordinal, *device.capability)
-        if (architecture := devices.architecture(self.target, device.capability)) is None:
+        card = f"GPU {ordinal} is an {sm_name(device.capability)}"
+        if not self.target.runs_on(device.capability):
+            best = devices.best_target(device.capability, device.shared_bytes)
+            remedy = f"compile it for {best.name}, as leaving target= out does, or " if best else ""
             raise ValueError(
-                f"{self.name} was built for {self.target.name}, and {card}; "
-                "leave target= out, or run it inside `with tw.simulate():`"
+                f"{self.name} was built for {self.target.name}, and {card}; {remedy}run it inside `with tw.simulate():`"
             )
         if self.compiled.shared_bytes > device.shared_bytes:
             raise TooLarge(
                 f"{self.name} needs {self.compiled.shared_bytes} bytes of shared memory, and {card} with "
                 f"{device.shared_bytes} for a block; use smaller tiles or fewer stages"
             )
-        if self.saved and architecture != self.target.name:  # the driver assembles it for a later GPU
-            return driver.Function(device, self.compiled, self.compiled.ptx.encode() + b"\0")
-        return driver.Function(device, self.compiled, self.assembled_for(architecture).cubin)
+        return driver.Function(device, self.compiled, self._image_for(device.capability))
+
+    def _image_for(self, card: Capability) -> bytes:
+        """A cubin, or else PTX for the driver to assemble: it knows its GPU, which `ptxas` may be too old to."""
+        if card == self.target.capability or not self.target.is_portable:
+            return self.assembled_for(self.target.name).cubin
+        if self.saved or not target_for(card):
+            return self.compiled.ptx.encode() + b"\0"
+        return self.assembled_for(sm_name(card)).cubin

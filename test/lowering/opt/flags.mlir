@@ -18,7 +18,7 @@
 // LOCATED: loc("{{.*}}flags.mlir":[[#@LINE+14]]:10)
 
 // RUN: tilewright-opt --help | FileCheck %s --check-prefix=HELP
-// HELP: --target [sm_80|sm_89|sm_90a|sm_100a|sm_120a]
+// HELP: --target [sm_80|{{.*}}|sm_90a|{{.*}}]
 // HELP: Passes:
 // HELP: --tile-verify {{ *[A-Z]}}
 // HELP: Pipelines:

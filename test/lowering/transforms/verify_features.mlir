@@ -2,7 +2,7 @@
 // RUN: tilewright-opt %s --tile-verify --target=sm_80 --split-input-file --verify-diagnostics
 
 // expected-error @below {{sm_80 does not support clusters}}
-// expected-error @below {{compile for one of sm_90a, sm_100a, sm_120a}}
+// expected-error @below {{compile for one of sm_90a, sm_100a, sm_100f, sm_110f, sm_120a, sm_120f}}
 func.func @clusters() attributes {tile.cluster = array<i64: 2, 1, 1>} {
   return
 }
