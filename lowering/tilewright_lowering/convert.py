@@ -12,6 +12,7 @@ from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering import abi, toolkit
 from tilewright_lowering.analysis.facts import MAX_EXTENT
+from tilewright_lowering.analysis.slow_paths import remark_on_slow_paths
 from tilewright_lowering.interface import Options, Parameter
 from tilewright_lowering.passes import kernel_pass
 
@@ -44,7 +45,6 @@ from tilewright_lowering.patterns.tcgen05_memory import read_pool_address
 from tilewright_lowering.patterns.words import from_words
 from tilewright_lowering.rewriting import before, statements
 
-SLOW_PATHS = "tile.slow_paths"
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
 
@@ -56,6 +56,7 @@ def convert_tile_to_nvgpu(kernel: Kernel, options: Options) -> None:
         raise error_at(
             kernel.operation.location, "the kernel's warps are not assigned", remedy="run --tile-to-synced first"
         )
+    remark_on_slow_paths(kernel)
     with before(kernel.operation, without_callers(kernel.operation.location)):
         module = ir.Operation.create(
             "gpu.module", attributes={"sym_name": TEXT.encode(f"{abi.entry_name(kernel)}_module")}, regions=1
@@ -77,8 +78,6 @@ def convert_tile_to_nvgpu(kernel: Kernel, options: Options) -> None:
             ctx.lower(top[last + 1 :])
             ctx.e.statement("llvm.return")
     module.attributes["targets"] = ir.ArrayAttr.get([_target(ctx)])
-    if ctx.notes:
-        module.attributes[SLOW_PATHS] = ir.ArrayAttr.get([TEXT.encode(note) for note in dict.fromkeys(ctx.notes)])
     kernel.operation.erase()
 
 

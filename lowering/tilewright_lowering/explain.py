@@ -1,8 +1,7 @@
 """Tells an author what the compiler decided, and which lines of the kernel made it do so."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -10,11 +9,12 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.effects import Completion
 from tilewright_dialect.locations import line_of
-from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, walk
+from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.footprint import Allocation, ring_of, size_of
-from tilewright_lowering.analysis.placement import Placement, name_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.placement import tile_ops, written_roots
 from tilewright_lowering.analysis.tensor_memory import columns_of
+from tilewright_lowering.remarks import Kind, Remark
 from tilewright_lowering.sync.naming import Names
 from tilewright_lowering.sync.pending import COUNTED_QUEUES
 from tilewright_lowering.sync.reasons import Event, Reason
@@ -22,9 +22,6 @@ from tilewright_lowering.sync.ring_counts import check_counts
 from tilewright_lowering.sync.rings import RingUse, ring_uses
 
 Row = tuple[str, ...]
-
-SLOW_PATHS, FALLBACKS = "slow paths", "fallbacks, taken only where a test at run time finds this"
-AT_RUN_TIME = "tested at run time, for "
 
 _QUEUES = {
     "copy": "cp.async",
@@ -36,36 +33,13 @@ _QUEUES = {
 }
 _BOOKKEEPING = ops.InitRing | ops.InitMbarrier | ops.InitTensorPool | ops.FreeTensorPool | ops.Commit | ops.Keep
 _INDENT = "  "
-_NONE = "none"
-
-
-class Explanation(NamedTuple):
-    """A note starts with its line. One that goes on with `AT_RUN_TIME` is of a fallback, which may never be taken."""
-
-    decisions: str
-    notes: list[str]
-
-    def text(self, later_notes: Sequence[str]) -> str:
-        """`later_notes` are those that the patterns have made."""
-        notes = dict.fromkeys([*self.notes, *later_notes])
-        slow_paths = [note for note in notes if AT_RUN_TIME not in note]
-        fallbacks = [note.replace(AT_RUN_TIME, "for ", 1) for note in notes if AT_RUN_TIME in note]
-        lines = [self.decisions, *_section(SLOW_PATHS, slow_paths or [_NONE]), *_section(FALLBACKS, fallbacks)]
-        return "\n".join(lines) + "\n"
-
-
-def notes_under(title: str, text: str) -> list[str]:
-    """The rows of `SLOW_PATHS` or `FALLBACKS` in the text of an explanation."""
-    _, found, rest = text.rpartition(f"\n{title}:")
-    rows = rest.partition("\n\n")[0].rstrip("\n").split(f"\n{_INDENT}")[1:]
-    return rows if found and rows != [_NONE] else []
 
 
 def _section(title: str, rows: Sequence[str]) -> list[str]:
     return ["", f"{title}:", *(_INDENT + row for row in rows)] if rows else []
 
 
-def explain(kernel: Kernel, target: Target) -> Explanation:
+def explain(kernel: Kernel, target: Target) -> str:
     """For a kernel with its synchronisation in place."""
     operations = tile_ops(kernel.body)
     allocations = sorted((op for op in operations if isinstance(op, Allocation)), key=lambda op: op.offset)
@@ -80,7 +54,16 @@ def explain(kernel: Kernel, target: Target) -> Explanation:
     }
     lines = [f"kernel {kernel.name} for {target.name}, {_count(kernel.warps, 'warp')}"]
     lines += [line for title, rows in sections.items() for line in _section(title, rows)]
-    return Explanation("\n".join(lines), list(_notes(kernel)))
+    return "\n".join(lines) + "\n"
+
+
+def list_remarks(found: Sequence[Remark]) -> str:
+    """The sections that follow those of `explain`. That of slow paths is there even if it is empty."""
+    lines = []
+    for kind in Kind:
+        rows = [row for remark in found if remark.kind is kind for row in str(remark).split("\n")]
+        lines += _section(kind.value, rows or ["none"] * (kind is Kind.SLOW_PATH))
+    return "\n".join(lines) + "\n"
 
 
 def _count(number: int, noun: str) -> str:
@@ -194,18 +177,3 @@ def _name(op: ops.Sync) -> str:
         case ops.ArriveKept():
             return "arrive, a slot late"
     return op.name.removeprefix("tile.").replace("_", " ")
-
-
-def _notes(kernel: Kernel) -> Iterator[str]:
-    for operation in walk(kernel.body):
-        op = as_tile_op(operation)
-        if operation.name == Branch.OP_NAME and (branch := Branch(operation)).slow_else:
-            yield f"{_line(branch)}: {AT_RUN_TIME}{branch.slow_else}"
-        elif isinstance(op, ops.Transfer) and op.detour and not Branch.is_slow_side(operation):
-            how = "cp.async of single elements" if isinstance(op, ops.AsyncCopy) else "plain loads and stores"
-            yield f"{_line(op)}: {how} for {name_of(root_of(op.tensor))}, because {op.detour}"
-        elif isinstance(op, ops.Load | ops.Store) and types.is_global(op.tensor.type) and types.is_tile(op.data.type):
-            if not Placement.of(op.tensor).is_aligned:
-                yield f"{_line(op)}: single elements of {name_of(root_of(op.tensor))}, which is not 16-byte aligned"
-        elif operation.name == Loop.OP_NAME and Loop(operation).stages > 1:
-            yield f"{_line(Loop(operation))}: no load of this loop can be started early, so stages has no effect"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -9,13 +10,11 @@ from mlir import ir
 from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
-from tilewright_dialect.attribute_codecs import TEXT
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import WARP_SIZE
-from tilewright_lowering import abi
-from tilewright_lowering.convert import SLOW_PATHS
-from tilewright_lowering.explain import explain
+from tilewright_lowering import abi, convert, remarks  # noqa: F401
+from tilewright_lowering.explain import explain, list_remarks
 from tilewright_lowering.interface import STAGES, Compiled, Options
 from tilewright_lowering.parsing import parse
 from tilewright_lowering.passes import PASSES
@@ -123,6 +122,12 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
         cause = f"it has {count} func.func ops"
         remedy = "compile each alone" if count else "give the IR that `tilewright compile --emit tile` writes"
         raise error_at(module.operation.location, "the IR must hold one kernel", cause=cause, remedy=remedy)
+    with remarks.collected() as found:
+        compiled = _lower(module, options)
+    return replace(compiled, explanation=compiled.explanation + list_remarks(found))
+
+
+def _lower(module: ir.Module, options: Options) -> Compiled:
     run_passes(module, _STEPS["scheduled"] + _STEPS["synced"], options)
     with module.context, module.operation.location:
         [kernel] = Kernel.all_in(module.operation)
@@ -136,14 +141,11 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
             cluster=kernel.cluster,
             persistent=kernel.persistent,
             pdl=kernel.pdl,
+            explanation=explain(kernel, options.target),
         )
-        explanation = explain(kernel, options.target)
-    run_passes(module, _STEPS["nvgpu"], options)
-    attributes = module.body.operations[0].attributes
-    notes = [TEXT.decode(note) for note in attributes[SLOW_PATHS]] if SLOW_PATHS in attributes else []
-    run_passes(module, _STEPS["nvvm"] + _STEPS["ptx"], options)
+    run_passes(module, _STEPS["nvgpu"] + _STEPS["nvvm"] + _STEPS["ptx"], options)
     ptx = gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object.decode().rstrip("\0")
-    return compiled(ptx=_FILE_DIRECTIVE.sub(_without_quotes, ptx), explanation=explanation.text(notes))
+    return compiled(ptx=_FILE_DIRECTIVE.sub(_without_quotes, ptx))
 
 
 def _without_quotes(directive: re.Match[str]) -> str:

@@ -69,6 +69,7 @@ def _read(path: str) -> str:
 @click.option("--wait-timeout", is_flag=True, help="Turn a wait that never ends into a device assertion.")
 @click.option("--split-input-file", is_flag=True, help=f"Treat each part between '{SPLIT_MARKER}' lines alone.")
 @click.option("--verify-diagnostics", is_flag=True, help="Succeed if the errors match the expected-error comments.")
+@click.option("--remarks", is_flag=True, help="Say on standard error what each pass did, or why it could not.")
 @click.option("--mlir-print-ir-after-all", is_flag=True, help="Print the IR to standard error after each pass.")
 @click.option("--mlir-print-debuginfo", is_flag=True, help="Print locations.")
 def main(
@@ -79,6 +80,7 @@ def main(
     wait_timeout: bool,
     split_input_file: bool,
     verify_diagnostics: bool,
+    remarks: bool,
     mlir_print_ir_after_all: bool,
     mlir_print_debuginfo: bool,
 ) -> None:
@@ -96,6 +98,7 @@ def main(
         steps=tuple(steps),
         options=Options(TARGETS[target], check_hints=check_hints, wait_timeout=wait_timeout),
         verify_diagnostics=verify_diagnostics,
+        print_remarks=remarks,
         print_after_all=mlir_print_ir_after_all,
         print_locations=mlir_print_debuginfo,
     )

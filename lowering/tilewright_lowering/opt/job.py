@@ -12,6 +12,7 @@ from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.errors import UNKNOWN_LINE, CompileError
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import walk
+from tilewright_lowering import remarks
 from tilewright_lowering.interface import Options
 from tilewright_lowering.isolation import Announce, Crash, isolated
 from tilewright_lowering.opt.expectations import mismatches
@@ -46,6 +47,7 @@ class Job:
     steps: tuple[str, ...]
     options: Options
     verify_diagnostics: bool
+    print_remarks: bool
     print_after_all: bool
     print_locations: bool
 
@@ -61,10 +63,14 @@ class Job:
         return Outcome(output, [self._describe(error) for error in errors])
 
     def _output_or_error(self, text: str, announce: Announce) -> str | CompileError:
-        try:
-            return self._output(text, announce)
-        except CompileError as error:
-            return error
+        with remarks.collected() as found:
+            try:
+                return self._output(text, announce)
+            except CompileError as error:
+                return error
+            finally:
+                for remark in found if self.print_remarks else ():
+                    print(remark.as_diagnostic(), file=sys.stderr, flush=True)
 
     def _output(self, text: str, announce: Announce) -> str:
         announce("the parser")

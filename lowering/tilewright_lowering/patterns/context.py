@@ -10,7 +10,7 @@ from mlir.dialects import llvm, nvvm
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layout import Layout, digit_values
-from tilewright_dialect.locations import line_of, without_callers
+from tilewright_dialect.locations import without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.facts import Facts
@@ -71,7 +71,6 @@ class Context:
         self.role: Role | None = None
         self.block = self.threads = Threads(0, 0, 1)
         self.is_slow_path = False
-        self.notes: list[str] = []
         self._declared: set[str] = set()
 
     def lower(self, operations: list[ir.Operation]) -> None:
@@ -90,9 +89,6 @@ class Context:
                 result = lower(op or operation, self)
             if op and op.result_kind:
                 self.lowered[operation.result] = result
-
-    def note_slow_path(self, op: Op, text: str) -> None:
-        self.notes.append(f"{line_of(op.operation.location)}: {text}")
 
     def registers(self, value: ir.Value) -> list[ir.Value]:
         return self.lowered[value]

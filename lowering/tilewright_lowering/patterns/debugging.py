@@ -9,6 +9,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT8_E5M2, FLOAT32, INT64, DType
 from tilewright_dialect.layout import Layout, digit_values
 from tilewright_dialect.locations import source_lines
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.context import Context, pattern
@@ -73,7 +74,9 @@ def _for_each_element(op: ops.Report, tested: list[ir.Value], ctx: Context, visi
     if any(ctx.layout(tile) != layout for tile in op.tiles):
         raise op.error("the tiles of one message differ in layout", remedy="run --tile-assign-layouts first")
     if any(isinstance(other, ops.Wgmma) for other in tile_ops(ctx.kernel.body)):
-        ctx.note_slow_path(op, "in a kernel that prints or asserts, each wgmma ends before the next starts")
+        remarks.slow_path(
+            op.operation.location, "in a kernel that prints or asserts, each wgmma ends before the next starts"
+        )
 
     def spilled(index: int, tile: ir.Value) -> LocalArray:
         array = LocalArray(e, ("shown", index), types.dtype_of(tile.type), layout.register_count)

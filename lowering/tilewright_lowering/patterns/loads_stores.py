@@ -8,6 +8,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import DType
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.placement import Placement, name_of, root_of
 from tilewright_lowering.analysis.shared_access import SharedAccess, plan_of
 from tilewright_lowering.patterns import accesses
@@ -65,7 +66,7 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
     if isinstance(is_fast, bool):
         return run(checked(fast_view, width) if is_fast else checked(view, 1))
     cause = f"a vector of {width * dtype.itemsize} bytes is unaligned or crosses the view's edge"
-    ctx.note_slow_path(op, f"tested at run time, for {name_of(root_of(op.tensor))}: {cause}")
+    remarks.fallback(op.operation.location, f"for {name_of(root_of(op.tensor))}: {cause}")
     groups = layout.runs(inner or 0, width)
 
     def slowly() -> list[ir.Value]:

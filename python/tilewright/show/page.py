@@ -18,8 +18,8 @@ from tilewright.show.steps import steps_of
 from tilewright_dialect.locations import line_of, source_lines
 from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
 from tilewright_dialect.targets import TENSOR_COLUMNS, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.placement import tile_ops
-from tilewright_lowering.explain import FALLBACKS, SLOW_PATHS, notes_under
 from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
 
@@ -30,22 +30,22 @@ _SCRIPTS = ("colours.js", "pictures.js", "links.js")
 def page_for(built: Built) -> str:
     program, places = built._program, Places()
     listings, pictures = {}, {}
-    for stage, module in _stages(built.ir("tile"), Options(program.target, wait_timeout=program.is_debug)):
-        with module.context, module.operation.location:
-            kernels = Kernel.all_in(module.operation)
-            if stage == "tile":
-                places.at(kernels[0].operation.location)  # so that its file is shown first
-            listings[stage] = ir_listing(module, places)
-            if stage == "synced":
-                pictures = _pictures(kernels[0], program.target, places)
+    with remarks.collected() as found:
+        for stage, module in _stages(built.ir("tile"), Options(program.target, wait_timeout=program.is_debug)):
+            with module.context, module.operation.location:
+                kernels = Kernel.all_in(module.operation)
+                if stage == "tile":
+                    places.at(kernels[0].operation.location)  # so that its file is shown first
+                listings[stage] = ir_listing(module, places)
+                if stage == "synced":
+                    pictures = _pictures(kernels[0], program.target, places)
     listings["ptx"] = ptx_listing(built.ptx, places)
     listings |= {stage: with_callers(listings[stage], listings["tile"]) for stage in ("nvgpu", "nvvm", "ptx")}
     return _render(
         built=built,
         program=program,
         listings=listings,
-        slow_paths=[places.spans(note) for note in notes_under(SLOW_PATHS, built.explain())],
-        fallbacks=[places.spans(note) for note in notes_under(FALLBACKS, built.explain())],
+        remarks={kind.value: [places.spans(str(each)) for each in found if each.kind is kind] for kind in remarks.Kind},
         excerpts=places.excerpts(),
         tensor_columns=TENSOR_COLUMNS,
         **pictures,
