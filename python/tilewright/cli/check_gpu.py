@@ -11,9 +11,9 @@ from cuda.bindings import driver as cu
 from tilewright.cli.check_arguments import buffers
 from tilewright.runtime import driver
 from tilewright.sim import Finding, SimulationError, TensorMap
-from tilewright.sim.configuration import Extents, Launch, argument_bytes
-from tilewright.sim.program import load
-from tilewright.sim.tensor_map import ENCODING, MAP_BYTES
+from tilewright.sim.instructions.program import load
+from tilewright.sim.machine.configuration import Extents, Launch, argument_bytes
+from tilewright.sim.machine.tensor_map import ENCODING, MAP_BYTES
 
 # The driver numbers bfloat16 and float64 differently from `tensormap.replace`.
 _DRIVER_TYPES = {9: 8, 10: 9}

@@ -4,7 +4,7 @@ The rules come from the PTX ISA. Nothing here is shared with the compiler, so on
 """
 
 from tilewright.sim.launch import run
+from tilewright.sim.machine.tensor_map import TensorMap
 from tilewright.sim.report import Finding, Report, SimulationError
-from tilewright.sim.tensor_map import TensorMap
 
 __all__ = ["Finding", "Report", "SimulationError", "TensorMap", "run"]

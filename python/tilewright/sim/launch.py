@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.sim import scheduler, uninitialized
-from tilewright.sim.configuration import Extents, Launch
-from tilewright.sim.footprints import AccessLog
-from tilewright.sim.machine import Cluster, Filling
-from tilewright.sim.ordering import is_covered
-from tilewright.sim.program import load
+from tilewright.sim.hazards import uninitialized
+from tilewright.sim.hazards.footprints import AccessLog
+from tilewright.sim.hazards.ordering import is_covered
+from tilewright.sim.instructions.program import load
+from tilewright.sim.machine import scheduler
+from tilewright.sim.machine.configuration import Extents, Launch
+from tilewright.sim.machine.special_registers import SM_COUNT
+from tilewright.sim.machine.state import Cluster, Filling
 from tilewright.sim.report import Findings, Halt, Report, SimulationError
-from tilewright.sim.special_registers import SM_COUNT
 
 DEFAULT_MAX_STEPS = 5_000_000
 _SHUFFLE_WINDOW = 16

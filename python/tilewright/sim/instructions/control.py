@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from tilewright.sim import clocks
-from tilewright.sim.addressing import report_early_exit
-from tilewright.sim.decoder import Decoder, instruction
+from tilewright.sim.hazards import clocks
+from tilewright.sim.hazards.ordering import awaited_by, describe, is_covered
+from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.printing import fail_assertion, print_formatted
 from tilewright.sim.lanes import lanes_where
-from tilewright.sim.machine import Block, Step, Warpgroup
-from tilewright.sim.ordering import awaited_by, describe, is_covered
+from tilewright.sim.machine.addressing import report_early_exit
+from tilewright.sim.machine.state import Block, Step, Warpgroup
+from tilewright.sim.ptx.syntax import Name, Operand, Vector
 from tilewright.sim.report import Site, two_sided
-from tilewright.sim.syntax import Name, Operand, Vector
 
 
 def _jump(ins: Decoder, position: int) -> Step:

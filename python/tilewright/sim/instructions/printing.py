@@ -6,15 +6,15 @@ import sys
 
 import numpy as np
 
-from tilewright.sim.accessors import Reader
-from tilewright.sim.addressing import Target, resolve, validate
-from tilewright.sim.decoder import Decoder
-from tilewright.sim.footprints import LOAD
+from tilewright.sim.hazards.footprints import LOAD
+from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.instructions.decoder import Decoder
 from tilewright.sim.lanes import WIDTH, Lanes, lanes_where
-from tilewright.sim.layout import Symbol
-from tilewright.sim.machine import Step, Warpgroup
+from tilewright.sim.machine.addressing import Target, resolve, validate
+from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.ptx.layout import Symbol
+from tilewright.sim.ptx.syntax import Name
 from tilewright.sim.report import Halt, Site
-from tilewright.sim.syntax import Name
 
 _UP_TO_NUL = re.compile(rb"[^\0]*")
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)([hlz]*)([diouxXcfFeEgGsp%])")

@@ -1,0 +1,1 @@
+"""Decides which accesses are ordered: vector clocks inside a cluster, releases between clusters."""

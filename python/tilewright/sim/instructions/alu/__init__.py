@@ -1,0 +1,1 @@
+"""Instructions that only read and write registers."""

@@ -1,0 +1,216 @@
+"""Floating-point arithmetic, scalar and packed, rounded exactly as IEEE 754 asks.
+
+The approximate instructions give the correctly rounded result, which is inside their stated error.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from tilewright.sim.instructions.decoder import Decoder, instruction
+from tilewright.sim.lanes import Array
+from tilewright.sim.machine.state import Step
+from tilewright.sim.ptx.formats import F32, F64, ROUNDINGS, format_of, sticky_sum
+from tilewright.sim.ptx.scalars import DTYPES, FLOATS, UNSIGNED
+
+_PLAIN: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "sqrt": np.sqrt,
+    "rcp": np.reciprocal,
+}
+_EXACT: dict[str, Callable[..., Fraction]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "rcp": lambda a: 1 / a,
+    "fma": lambda a, b, c: a * b + c,
+    "sqrt": lambda a: _sticky_root(a),
+}
+_APPROXIMATE: dict[str, Callable[..., Array]] = {
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+}
+_ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "fma": 3}
+
+
+def _in_float64(
+    ins: Decoder, kind: str, function: Callable[..., Array], arity: int, rounding: str | None, narrow: str | None = None
+) -> Step:
+    """Decodes the operands, applies `function` and the .ftz, .sat and .relu modifiers, and encodes the result.
+
+    In the mixed-precision forms, every operand but the last has the type `narrow`.
+    """
+    sources = [*[narrow or kind] * (arity - 1), kind]
+    formats = [format_of(source) for source in sources]
+    form, flushes, clamp = format_of(kind), ins.flag("ftz"), ins.take("sat", "relu")
+    storage = UNSIGNED[DTYPES[kind].itemsize]
+
+    def compute(*raw: Array) -> Array:
+        values = [source.decode(operand) for source, operand in zip(formats, raw, strict=True)]
+        result = function(*(map(form.flush, values) if flushes else values))
+        if rounding and form is not F64:
+            result = result.astype(np.float32) if form is F32 and rounding == "rn" else form.round(result, rounding)
+        if flushes:
+            result = form.flush(result)
+        return form.encode(clamped(result, clamp)).view(storage)
+
+    return ins.compute(compute, kind, *sources)
+
+
+def clamped(values: Array, clamp: str | None) -> Array:
+    if clamp == "sat":
+        return np.where(values > 0, np.minimum(values, 1), 0)
+    return np.where(values <= 0, 0, values) if clamp else values
+
+
+def _fused_f32(a: Array, b: Array, c: Array) -> Array:
+    product = np.multiply(a, b, dtype=np.float64)
+    total = product + c
+    result: Array = total.astype(np.float32)
+    # Rounding twice goes wrong only where the float64 sum fell exactly halfway between two float32 values.
+    low_bits = total.view(np.uint64) << 36
+    if np.count_nonzero(low_bits) < len(total) and np.count_nonzero((low_bits == 0) & (result != total)):
+        return sticky_sum(product, c.astype(np.float64), "rn").astype(np.float32)
+    return result
+
+
+def _sticky_root(value: Fraction) -> Fraction:
+    scaled = int(value * (1 << 2400))
+    root = math.isqrt(scaled)
+    return Fraction(2 * root + (root * root != scaled), 1 << 1201)
+
+
+def _round_fraction(exact: Fraction, rounding: str) -> float:
+    sign = 1 if exact > 0 else -1
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        nearest = sign * math.inf
+    direction = {"rn": 0, "rp": 1, "rm": -1, "rz": -sign}[rounding]
+    if math.isinf(nearest):
+        return sign * sys.float_info.max if direction == -sign else nearest
+    return math.nextafter(nearest, direction * math.inf) if (exact - Fraction(nearest)) * direction > 0 else nearest
+
+
+def _exact_f64(name: str, rounding: str) -> Callable[..., Array]:
+    """NumPy has no fused or directed float64 arithmetic, so finite lanes go through fractions."""
+
+    def compute(*operands: Array) -> Array:
+        finite = np.logical_and.reduce([np.isfinite(operand) for operand in operands])
+        if name in ("add", "sub", "fma"):
+            a = operands[0] if name != "fma" else operands[0] * operands[1]
+            if name == "fma":  # a finite product cannot overflow, so it cannot cancel an infinite addend
+                a = np.where(np.isfinite(operands[:2]).all(axis=0) & np.isinf(a), 1.0, a)
+            b = -operands[1] if name == "sub" else operands[-1]
+            result = -(-a - b) if rounding == "rm" else a + b
+        else:
+            result = _PLAIN[name](*operands)
+            finite &= (operands[-1] > 0) if name == "sqrt" else (operands[-1] != 0)
+        for lane in np.flatnonzero(finite).tolist():
+            if exact := _EXACT[name](*(Fraction(operand[lane]) for operand in operands)):
+                result[lane] = _round_fraction(exact, rounding)
+        return np.asarray(result)
+
+    return compute
+
+
+@instruction(*_PLAIN, "fma", "mad", floats=True)
+def _arithmetic(ins: Decoder) -> Step:
+    name, kind = ins.name.replace("mad", "fma"), ins.need(*FLOATS)
+    arity = _ARITY.get(name, 1)
+    if name in ("div", "sqrt", "rcp") and (quality := ins.take("approx", "full")):
+        return _approximate_with(ins, kind, _fast_divide if (name, quality) == ("div", "approx") else _PLAIN[name])
+    rounding = ins.take(*ROUNDINGS) or "rn"
+    narrow = ins.take("f16", "bf16") if kind == "f32" and name in ("add", "sub", "fma") else None
+    is_plain = rounding == "rn" and not narrow and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
+    if is_plain and (kind in ("f32", "f32x2") or (kind == "f64" and name != "fma")):
+        native = _fused_f32 if name == "fma" else _PLAIN[name]
+        if kind != "f32x2":
+            return ins.compute(native, kind, *[kind] * arity)
+        return ins.compute(
+            lambda *raw: native(*[x.view(np.float32) for x in raw]).view(np.uint64), kind, *[kind] * arity
+        )
+    sums: dict[str, Callable[..., Array]] = {
+        "add": lambda a, b: sticky_sum(a, b, rounding),
+        "sub": lambda a, b: sticky_sum(a, -b, rounding),
+        "fma": lambda a, b, c: sticky_sum(a * b, c, rounding),
+    }
+    function = _exact_f64(name, rounding) if kind == "f64" else sums.get(name) or _PLAIN[name]
+    return _in_float64(ins, kind, function, arity, rounding, narrow)
+
+
+def _fast_divide(a: Array, b: Array) -> Array:
+    return np.where(np.abs(b) > 2.0**126, a * np.copysign(0.0, b), a / b)
+
+
+@instruction(*_APPROXIMATE, floats=True)
+def _approximate(ins: Decoder) -> Step:
+    ins.need("approx")
+    return _approximate_with(ins, ins.need(*FLOATS), _APPROXIMATE[ins.name])
+
+
+def _approximate_with(ins: Decoder, kind: str, function: Callable[..., Array]) -> Step:
+    return _in_float64(ins, kind, function, _ARITY.get(ins.name, 1), "rn")
+
+
+@instruction("abs", "neg", floats=True)
+def _sign(ins: Decoder) -> Step:
+    kind, function = ins.need(*FLOATS), np.abs if ins.name == "abs" else np.negative
+    if ins.parsed.opcode.count(".") == 1 and kind in ("f32", "f64"):
+        return ins.compute(function, kind, kind)
+    return _in_float64(ins, kind, function, 1, None)
+
+
+@instruction("copysign")
+def _copysign(ins: Decoder) -> Step:
+    kind = ins.need("f32", "f64")
+    return ins.compute(lambda sign, magnitude: np.copysign(magnitude, sign), kind, kind, kind)
+
+
+def extreme(a: Array, b: Array, is_max: bool, keeps_nan: bool = False) -> Array:
+    """Orders -0 below +0, and ignores a NaN unless told to keep it."""
+    a_wins = (a > b if is_max else a < b) | ((a == b) & (np.signbit(b) == is_max))
+    return np.where(a_wins | np.isnan(a if keeps_nan else b), a, b)
+
+
+@instruction("min", "max", floats=True)
+def _extreme(ins: Decoder) -> Step:
+    kind, is_max = ins.need(*FLOATS), ins.name == "max"
+    keeps_nan, xors_signs, by_magnitude = ins.flag("NaN"), ins.flag("xorsign"), ins.flag("abs")
+
+    def pick(*values: Array) -> Array:
+        result, *rest = map(np.abs, values) if by_magnitude else values
+        for value in rest:
+            result = extreme(result, value, is_max, keeps_nan)
+        if xors_signs:
+            return np.where(np.signbit(values[0]) ^ np.signbit(values[1]), -result, result)
+        return result
+
+    return _in_float64(ins, kind, pick, len(ins.expect(3, 4)) - 1, None)
+
+
+@instruction("testp")
+def _test_property(ins: Decoder) -> Step:
+    kind = ins.need("f32", "f64")
+    tiny = format_of(kind).smallest_normal
+    tests: dict[str, Callable[[Array], Array]] = {
+        "finite": np.isfinite,
+        "infinite": np.isinf,
+        "number": lambda a: ~np.isnan(a),
+        "notanumber": np.isnan,
+        "normal": lambda a: np.isfinite(a) & ((np.abs(a) >= tiny) | (a == 0)),
+        "subnormal": lambda a: (np.abs(a) < tiny) & (a != 0),
+    }
+    return ins.compute(tests[ins.need(*tests)], "pred", kind)

@@ -1,0 +1,108 @@
+"""`atom` and `red`, and the operations that the reducing copies share with them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewright.sim.hazards.clocks import WRITE
+from tilewright.sim.hazards.footprints import ATOMIC, Access
+from tilewright.sim.instructions.alu.compare import choose
+from tilewright.sim.instructions.alu.floating import extreme
+from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
+from tilewright.sim.instructions.sync.semantics import Semantics
+from tilewright.sim.lanes import WIDTH, Array
+from tilewright.sim.machine.addressing import Target, commit, resolve, touch
+from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.ptx.formats import F32, format_of
+from tilewright.sim.ptx.scalars import DTYPES, FLOATS
+
+_INTEGER_OPERATIONS: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: choose(new, old, old == expected),
+}
+REDUCTIONS = tuple(name for name in _INTEGER_OPERATIONS if name not in ("exch", "cas"))
+FLOAT_REDUCTIONS = ("add", "min", "max")
+
+
+def apply(operation: str, kind: str, flushes: bool, old: Array, *operands: Array) -> Array:
+    """The new rows of bytes, from the old ones and the operands'."""
+    if kind not in FLOATS:
+        return _INTEGER_OPERATIONS[operation](*(rows.view(DTYPES[kind]) for rows in (old, *operands))).view(np.uint8)
+    form = format_of(kind)
+    a, b = form.decode(old), form.decode(operands[0])
+    if operation != "add":
+        result = extreme(a, b, operation == "max")
+    elif form is F32 and flushes:
+        result = F32.flush((F32.flush(a) + F32.flush(b)).astype(np.float32))
+    else:
+        result = a + b if form.dtype.itemsize > 2 else form.round(a + b)
+    return form.encode(result).view(np.uint8)
+
+
+@instruction("atom", "red")
+def _atomic(ins: Decoder) -> Step:
+    semantics, (kind, count), site = Semantics(ins, "relaxed"), ins.vector_type(), ins.site
+    operation, returns = ins.need(*(FLOAT_REDUCTIONS if kind in FLOATS else _INTEGER_OPERATIONS)), ins.name == "atom"
+    if kind == "b128" and operation not in ("exch", "cas"):
+        raise ins.error("only .exch and .cas take .b128")
+    ins.flag("noftz")
+    sources = 2 if operation == "cas" else 1
+    operands = ins.expect(returns + 1 + sources + ins.skip_cache_hints())
+    address, space = ins.address(operands[returns], ins.take(*SPACES))
+    readers = [ins.read_bytes(operand, kind, count) for operand in operands[returns + 1 :][:sources]]
+    write = ins.write_bytes(operands[0], kind, count) if returns else None
+    size, ins.ends_segment = count * DTYPES[kind].itemsize, returns
+
+    def update(group: Warpgroup, target: Target, values: list[Array]) -> Array:
+        """Applies the lanes' operations one after another at each address, and returns what each lane found."""
+        cluster, memory = group.cluster, target.memory
+        touch(target, size, ATOMIC, Access(site, group, WRITE, cluster.tick()))
+        starts, slots = np.unique(target.starts, return_inverse=True)
+        before = memory.read(starts, size)
+        current, found = before.copy(), np.empty((len(slots), size), np.uint8)
+        for turn in _turns(group, slots):
+            old = found[turn] = current[slots[turn]]
+            current[slots[turn]] = apply(operation, kind, memory.space == "global", old, *(v[turn] for v in values))
+        commit(group, site, memory, starts, current)
+        if not np.array_equal(before, current):
+            cluster.made_progress()
+        return found
+
+    def step(group: Warpgroup) -> None:
+        targets = resolve(group, site, space, address(group), group.lanes)
+        rows = np.zeros((WIDTH, size), np.uint8)
+        for target in targets:
+            rows[target.lanes.index] = update(group, target, [target.lanes.pick(read(group)) for read in readers])
+            if returns:
+                semantics.after_read(group, target)
+            semantics.after_write(group, target)
+            if returns and target.lanes.count > 1 and (target.starts == target.starts[0]).all():
+                semantics.after_read(group, target)  # the lanes took turns, so they also read from one another
+        if write:
+            write(group, rows)
+            semantics.yield_if_polling(group, targets, rows)
+
+    return step
+
+
+def _turns(group: Warpgroup, slots: Array) -> list[Array | list[int]]:
+    """Splits the lanes into turns in which no two share an address. The seed decides who goes first."""
+    if slots.max() + 1 == len(slots):
+        return [np.arange(len(slots))]
+    order = list(range(len(slots)))
+    if group.cluster.launch.seed:
+        group.cluster.random.shuffle(order)
+    turns: dict[int, list[int]] = {}
+    taken, slot_of = [0] * len(slots), slots.tolist()
+    for lane in order:
+        turns.setdefault(taken[slot_of[lane]], []).append(lane)
+        taken[slot_of[lane]] += 1
+    return list(turns.values())

@@ -1,0 +1,190 @@
+"""Bulk copies through a tensor map (TMA)."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tilewright.sim.instructions.decoder import Decoder, instruction
+from tilewright.sim.instructions.memory.atomics import FLOAT_REDUCTIONS, REDUCTIONS
+from tilewright.sim.instructions.memory.map_editing import read_map
+from tilewright.sim.instructions.memory.transfers import BULK_SPACES, ON_MBARRIER, Region, Transfer
+from tilewright.sim.instructions.mma.descriptors import swizzled
+from tilewright.sim.instructions.sync.mbarriers import place_of
+from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.machine.addressing import locate, peer, receivers
+from tilewright.sim.machine.global_memory import Buffer
+from tilewright.sim.machine.state import Block, Step, Warpgroup
+from tilewright.sim.machine.tensor_map import (
+    ELEMENT_TYPES,
+    ENCODING,
+    PACKED_NIBBLES,
+    PADDED_NIBBLES,
+    SWIZZLES,
+    limit_broken,
+)
+from tilewright.sim.ptx.scalars import DTYPES, FLOATS
+from tilewright.sim.ptx.syntax import Address
+from tilewright.sim.report import refusal
+
+_NAN_FILL = np.array([0xF7, 0x7F], np.uint8)  # every 16 bits of a filled element, whatever its type
+
+
+@dataclass(frozen=True)
+class _Map:
+    """A decoded map. Axes run innermost first, and `strides` starts at the second."""
+
+    address: int
+    kind: str
+    shape: list[int]
+    strides: list[int]
+    box: list[int]
+    steps: list[int]
+    swizzle: int
+    atom: int
+    fills_nan: bool
+    per_element: int  # the map's own elements in one of `kind`: 2 for 4-bit types
+    chunk_bytes: int  # how much of each 16 bytes of shared memory is data
+
+
+@lru_cache(maxsize=256)
+def _decode(raw: bytes, line: int) -> _Map | str:
+    """The map that these bytes hold, or what is wrong with them."""
+    fields = np.frombuffer(raw, ENCODING)[0]
+    rank, address = int(fields["rank"]) + 1, int(fields["global_address"])
+    if not address:
+        return "it was passed as None, or never filled in"
+    if rank > 5 or fields["elemtype"] >= len(ELEMENT_TYPES) or fields["swizzle_mode"] >= len(SWIZZLES):
+        return "its bytes are not a tensor map of a supported type"
+    if fields["interleave_layout"] or fields["swizzle_atomicity"] > 1:
+        raise refusal(
+            line, "the tensor map is interleaved or has swizzle atoms above 32 bytes", "use a plain tiled map"
+        )
+    shape, box, steps = (fields[name][:rank].tolist() for name in ("global_dim", "box_dim", "element_stride"))
+    kind, swizzle = ELEMENT_TYPES[fields["elemtype"]], SWIZZLES[fields["swizzle_mode"]]
+    strides, atom = fields["global_stride"][: rank - 1].tolist(), 16 << int(fields["swizzle_atomicity"])
+    per_element = 2 if fields["elemtype"] in (PACKED_NIBBLES, PADDED_NIBBLES) else 1
+    shape[0], box[0] = shape[0] // per_element, box[0] // per_element
+    chunk_bytes = 8 if fields["elemtype"] == PADDED_NIBBLES else 16
+    problem = limit_broken(address, DTYPES[kind].itemsize, shape[::-1], strides[::-1], box[::-1], steps[::-1], swizzle)
+    return problem or _Map(
+        address, kind, shape, strides, box, steps, swizzle, atom, bool(fields["fill_mode"]), per_element, chunk_bytes
+    )
+
+
+@lru_cache(maxsize=1024)
+def _chunks(offset: int, rows: int, row_bytes: int, swizzle: int, atom: int) -> Array:
+    """Where each 16 bytes of a box lie in shared memory. A swizzled row takes the whole width, even if narrower."""
+    plain = offset + (swizzle or row_bytes) * np.arange(rows)[:, None] + np.arange(0, row_bytes, 16)
+    return swizzled(plain.ravel(), swizzle, atom)
+
+
+class _Box:
+    """One copy's box: its rows in global memory, clipped to the tensor."""
+
+    def __init__(
+        self, transfer: Transfer, map_address: int, coordinates: list[int], by_rows: bool, stores: bool
+    ) -> None:
+        group, site, lane = transfer.group, transfer.site, transfer.lane
+        tensor = _decode(read_map(group, site, lane, map_address), site.line)
+        if isinstance(tensor, str):
+            problem, _, remedy = f"its tensor map cannot be used: {tensor}".partition("; ")
+            group.fault("invalid", site, problem, remedy or "pass a valid map", lane.first)
+        if len(tensor.shape) != (2 if by_rows else len(coordinates)) or (by_rows and tensor.box[1] != 1):
+            problem = f"the tensor map's box {tuple(tensor.box[::-1])} does not suit this instruction's rank or mode"
+            group.fault("invalid", site, problem, "match the ranks, and a gather takes a box of one row", lane.first)
+        self.tensor, size, first = tensor, DTYPES[tensor.kind].itemsize, coordinates[0] // tensor.per_element
+        if first * size % 16:
+            problem = f"its innermost coordinate is {first}, or {first * size} bytes, not a multiple of 16"
+            group.fault("alignment", site, problem, "start the box on a multiple, or use plain accesses", lane.first)
+
+        offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
+        for axis, stride in enumerate(tensor.strides, 1):
+            index = coordinates[axis] + np.arange(0, tensor.box[axis], tensor.steps[axis])
+            index = np.array(coordinates[1:]) if by_rows else index
+            offsets = (index[:, None] * stride + offsets).ravel()
+            inside = (((index >= 0) & (index < tensor.shape[axis]))[:, None] & inside).ravel()
+        # A store clips whole 16-byte chunks, so it overruns a row that ends inside one (measured on Hopper).
+        width = tensor.shape[0] + (-tensor.shape[0] % (16 // size) if stores else 0)
+        low, high = max(first, 0), min(first + tensor.box[0], width)
+        self.shape = (len(offsets), tensor.box[0] * size)
+        self.part = (np.flatnonzero(inside), slice((low - first) * size, (high - first) * size))
+        self.region: Region | None = None
+        if low < high and inside.any():
+            buffer, origin = locate(group, site, "global", tensor.address, lane)
+            self.region = Region(buffer, offsets[inside] + (tensor.address - origin + low * size), (high - low) * size)
+            starts, length, overruns = self.region.starts, self.region.size, high > tensor.shape[0]
+            if overruns and isinstance(buffer, Buffer) and buffer.outside(starts, length, writes=True) is not None:
+                problem = f"the tensor's rows have {tensor.shape[0] * size} bytes, and a store overwrites what "
+                problem += "follows them up to a multiple of 16"
+                group.fault("bounds", site, problem, "pad the rows, or store the edge another way", lane.first)
+
+    def in_shared(self, block: Block, offset: int) -> Region:
+        (rows, row_bytes), tensor = self.shape, self.tensor
+        chunks = _chunks(offset, rows, row_bytes * 16 // tensor.chunk_bytes, tensor.swizzle, tensor.atom)
+        return Region(block.shared, chunks, tensor.chunk_bytes)
+
+    def fetch(self) -> Array:
+        rows = np.zeros(self.shape, np.uint8)
+        if self.tensor.fills_nan:
+            rows[:] = np.resize(_NAN_FILL, self.shape[1])
+        if self.region:
+            rows[self.part] = self.region.read()
+        return rows
+
+    def clip(self, chunks: Array) -> Array:
+        return chunks.reshape(self.shape)[self.part]
+
+
+@instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
+def _copy(ins: Decoder) -> Step:
+    ins.need_target(90)
+    rank, site = int(ins.need_match(r"([1-5])d", "a rank from .1d to .5d")[1]), ins.site
+    to_name, from_name = ins.need(*BULK_SPACES), ins.need(*BULK_SPACES)
+    loads = to_name != "global"
+    by_rows = ins.take("tile", "tile::gather4" if loads else "tile::scatter4") not in ("tile", None)
+    ins.need(ON_MBARRIER if loads else "bulk_group")
+    multicasts, is_paired = ins.flag("multicast::cluster"), ins.take("cta_group::1", "cta_group::2") == "cta_group::2"
+    operation = ins.need(*REDUCTIONS) if "reduce" in ins.name and not loads else None
+    operands = ins.expect(2 + loads + multicasts + ins.skip_cache_hints())
+    tile, tensor = operands[:2] if loads else operands[1::-1]
+    if not isinstance(tensor, Address) or len(tensor.coordinates) != (5 if by_rows else rank):
+        raise ins.error(f"expected [map, {{coordinates}}] with {5 if by_rows else rank} coordinates")
+    read_tile, space = ins.address(tile, to_name if loads else from_name)
+    map_pointer, map_space = ins.address(tensor, None)
+    readers = [read_tile, map_pointer, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
+    readers += [ins.read(operands[3] if multicasts else 0, "u16"), *(ins.read(c, "s32") for c in tensor.coordinates)]
+
+    def issue(group: Warpgroup, lane: Lanes, address: int, map_address: int, signal: int, mask: int, *at: int) -> None:
+        transfer = Transfer(group, site, lane)
+        map_address += group.cluster.launch.global_offset(map_space)
+        box = _Box(transfer, map_address, list(at), by_rows, not loads)
+        block, offset = place_of(group, site, space, address, lane)
+        if offset % 128:
+            problem = f"{block.shared.place(offset)} is not aligned to 128 bytes"
+            group.fault("alignment", site, problem, "declare the tile with .align 128", lane.first)
+        if not loads:
+            if min(at) < 0:
+                problem = f"a store cannot start at the negative coordinates {at}"
+                group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
+            if operation and box.tensor.kind in FLOATS and operation not in FLOAT_REDUCTIONS:
+                problem = f".{operation} does not apply to .{box.tensor.kind}"
+                group.fault("invalid", site, problem, "use .add, .min or .max", lane.first)
+            transfer = Transfer(group, site, lane, (operation, box.tensor.kind) if operation else None)
+            return transfer.to_global(box.in_shared(block, offset), box.clip, box.region)
+        owner, barrier = place_of(group, site, "shared::cluster" if is_paired else space, signal, lane)
+        if owner is not block and not (is_paired and (multicasts or owner.rank == block.rank ^ 1)):
+            problem = "its mbarrier is not in the block that receives the data"
+            group.fault("invalid", site, problem, "map the mbarrier's address to that block too", lane.first)
+        deliveries = []
+        for each in receivers(group, site, lane, block, mask if multicasts else None):
+            signalled = peer(group, site, each.rank & ~1 | owner.rank & 1, lane) if is_paired else each
+            deliveries.append((box.in_shared(each, offset), signalled, barrier))
+        return transfer.to_shared(box.region, box.fetch, deliveries)
+
+    def step(group: Warpgroup) -> None:
+        columns = [read(group) for read in readers]
+        for lane in group.lanes.singles():
+            issue(group, lane, *(int(column[lane.first]) for column in columns))
+
+    return step

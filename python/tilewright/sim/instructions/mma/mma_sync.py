@@ -1,0 +1,78 @@
+"""`mma.sync`. Products are summed in float64 and rounded once; hardware keeps fewer bits, in an unspecified order."""
+
+import numpy as np
+
+from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.instructions.decoder import Decoder, instruction
+from tilewright.sim.instructions.mma import fragments
+from tilewright.sim.lanes import LANE, Array
+from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.ptx.formats import FORMATS
+from tilewright.sim.ptx.syntax import Operand
+
+_INPUT_BITS = {
+    "f64": 64,
+    "tf32": 32,
+    "f16": 16,
+    "bf16": 16,
+    "s4": 4,
+    "u4": 4,
+    "e2m1x2": 4,
+    **dict.fromkeys(("s8", "u8", "e4m3", "e5m2", "e2m3", "e3m2", "e2m1"), 8),
+}
+_ACCUMULATORS = ("f16", "f32", "f64", "s32")
+
+
+@instruction("mma")
+def _multiply(ins: Decoder) -> Step:
+    m, k = map(int, ins.need_match(r"m(8|16)n8k(4|8|16|32|64)", "a shape such as .m16n8k16").groups())
+    ins.need("row")
+    ins.need("col")
+    family = ins.take("kind::f8f6f4", "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4") or ""
+    d_kind, a_kind, b_kind = ins.need(*_ACCUMULATORS), ins.need(*_INPUT_BITS), ins.need(*_INPUT_BITS)
+    c_kind, saturates, is_scaled = ins.need(*_ACCUMULATORS), ins.flag("satfinite"), ins.flag("block_scale")
+    if "mxf4" in family:
+        a_kind = b_kind = "e2m1x2"
+    if a_kind == "f64":
+        ins.flag("rn")
+    word, bits, halves = 64 if a_kind == "f64" else 32, _INPUT_BITS[a_kind], m // 8
+    steps = k * bits // (4 * word)
+    if not steps or bits != _INPUT_BITS[b_kind] or (m == 8 and bits == 16) or (c_kind == "f64") != (bits == 64):
+        raise ins.unsupported("this shape is not supported for these types")
+    operands = ins.expect(8 if is_scaled else 4)
+    read_a = ins.read_registers(operands[1], f"b{word}", steps * halves)
+    read_b = ins.read_registers(operands[2], f"b{word}", steps)
+    read_c = ins.read_registers(operands[3], f"b{word}", halves * (1 if c_kind == "f16" else 2))
+    results = ins.items(operands[0], halves * (1 if d_kind == "f16" else 2))
+    writers = [ins.write(result, "b64" if d_kind == "f64" else "b32") for result in results]
+    if is_scaled:
+        vector = ins.match(r"scale_vec::([124])X")
+        count, kind = int(vector[1]) if vector else 2 if "mxf4" in family else 1, ins.need("ue8m0", "ue4m3")
+        scale_a, scale_b = (_scales(ins, operands[at], operands[at + 1], count, kind, at == 4) for at in (4, 6))
+
+    def step(group: Warpgroup) -> None:
+        a, b = fragments.left_matrix(read_a(group), a_kind, halves), fragments.right_matrix(read_b(group), b_kind)
+        if is_scaled:
+            a = a * scale_a(group).repeat(k // count, axis=2)
+            b = b * scale_b(group).repeat(k // count, axis=2).transpose(0, 2, 1)
+        total = a @ b + fragments.accumulator_matrix(read_c(group), c_kind, halves)
+        result = fragments.accumulator_registers(fragments.accumulated(total, d_kind, saturates), d_kind)
+        for write, register in zip(writers, result, strict=True):
+            write(group, register)
+
+    return ins.aligned(step)
+
+
+def _scales(ins: Decoder, data: Operand, selector: Operand, count: int, kind: str, is_left: bool) -> Reader:
+    """Block scales as (warp, row or column, block). The selector picks a byte, and the lanes of each quad."""
+    read, (byte, thread) = ins.read(data, "b32"), (ins.read(item, "u16") for item in ins.items(selector, 2))
+    form, quads = FORMATS[kind.replace("ue4", "e4")], LANE[::4].reshape(4, 1, 8)
+
+    def scales(group: Warpgroup) -> Array:
+        first = group.lanes.first
+        chosen = int(thread(group)[first])
+        lanes = quads + (2 * (chosen & 1) + np.arange(2)[:, None] if is_left else chosen & 3)
+        start = int(byte(group)[first]) & 4 - count
+        return form.decode(read(group).view(np.uint8).reshape(-1, 4)[lanes.reshape(4, -1), start : start + count])
+
+    return scales

@@ -1,0 +1,211 @@
+"""Decodes a kernel into segments: straight runs of closures that a set of lanes executes without stopping."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from tilewright.sim.instructions import families  # noqa: F401 (importing it registers the handlers)
+from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.instructions.decoder import Decoder, Gate
+from tilewright.sim.lanes import WIDTH, lanes_where
+from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.ptx.layout import Symbol
+from tilewright.sim.ptx.names import Frame, Names
+from tilewright.sim.ptx.parser import parse
+from tilewright.sim.ptx.scalars import UNSIGNED
+from tilewright.sim.ptx.syntax import Function, Instruction, Module, Name, Vector
+from tilewright.sim.report import SimulationError, Site, refusal
+
+MAX_INSTRUCTIONS = 1_000_000
+_MAX_CALL_DEPTH = 64
+_UNDEFINED = {size: np.full(WIDTH * size, 0xCD, np.uint8).view(dtype) for size, dtype in UNSIGNED.items()}
+_FALSE = np.zeros(WIDTH, np.bool_)
+
+
+@dataclass(eq=False)
+class Segment:
+    gate: Gate | None
+    offer: Reader | None
+    steps: list[Step] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    next: int = 0
+    outputs: list[int] = field(default_factory=list)  # registers written here that other segments may read
+    touched: dict[int, Site] = field(default_factory=dict)  # registers used by anything but wgmma
+
+    def run(self, group: Warpgroup) -> None:
+        for step in self.steps:
+            step(group)
+
+
+class Program:
+    """One kernel, ready to run under any launch."""
+
+    def __init__(self, module: Module, kernel: Function) -> None:
+        self.kernel, self.target, self.sm = kernel, module.target, module.sm
+        names = Names(module)
+        self.layout = names.layout
+        self.parameters = [self.layout.place(variable, variable.space) for variable in kernel.parameters]
+        frame = Frame(names, kernel, None)
+        frame.bound = {(kernel.scope, symbol.variable.name): symbol for symbol in self.parameters}
+
+        code: list[tuple[Instruction, Frame]] = []
+        _inline(frame, code, 0)
+        last = kernel.body[-1] if kernel.body else Instruction(kernel.line, "", (), None, kernel.scope, None)
+        code.append((Instruction(last.line, "exit", (), None, kernel.scope, last.source), frame))
+        sources = {source: module.describe(source) for source in {parsed.source for parsed, _ in code}}
+        decoders = [Decoder(p, owner, Site(p.line, p.opcode, sources[p.source])) for p, owner in code]
+        opcodes = {parsed.opcode for parsed, _ in code}
+        uses_wgmma = any(opcode.startswith("wgmma") for opcode in opcodes)
+        self.segments = _segment(decoders, [_decode(decoder) for decoder in decoders], uses_wgmma)
+        self.layout.close()
+
+        self.frame_size = -(-self.layout.sizes["local"] // 16) * 16
+        self.initial_registers = [_FALSE if r.is_predicate else _UNDEFINED[r.size] for r in names.registers]
+        self.uses_tensor_memory = any(opcode.startswith("tcgen05") for opcode in opcodes)
+        self.uses_async_proxy = self.uses_tensor_memory or uses_wgmma or any(".bulk" in op for op in opcodes)
+
+
+@lru_cache(maxsize=8)
+def load(ptx: str, name: str | None) -> Program:
+    with _collector_paused():
+        module = parse(ptx)
+        return Program(module, choose_kernel(module, name))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoding makes many closures and no garbage, and looking for some would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def choose_kernel(module: Module, name: str | None) -> Function:
+    kernels = {function.name: function for function in module.functions.values() if function.is_entry}
+    if not kernels:
+        raise SimulationError("the PTX defines no .entry; check that the file is complete and holds a kernel")
+    if name is None and len(kernels) == 1:
+        return next(iter(kernels.values()))
+    if name not in kernels:
+        cause = f"the PTX has {len(kernels)} kernels" if name is None else f"the PTX has no kernel named {name!r}"
+        raise SimulationError(f"{cause}; choose among {', '.join(kernels)} with kernel= or --kernel")
+    return kernels[name]
+
+
+def _inline(frame: Frame, code: list[tuple[Instruction, Frame]], depth: int) -> None:
+    """Appends a function's body to `code`, with each callee's body straight after the call."""
+    for parsed in frame.function.body:
+        frame.positions.append(len(code))
+        code.append((parsed, frame))
+        if len(code) > MAX_INSTRUCTIONS:
+            raise refusal(parsed.line, f"the kernel has over {MAX_INSTRUCTIONS} instructions", "unroll it less")
+        if parsed.opcode.partition(".")[0] == "call" and (callee := _callee(parsed, frame)):
+            if depth == _MAX_CALL_DEPTH:
+                raise refusal(parsed.line, f"{callee.function.name} is recursive", "rewrite it as a loop")
+            _inline(callee, code, depth + 1)
+    frame.positions.append(len(code))
+
+
+def _callee(call: Instruction, caller: Frame) -> Frame | None:
+    """The frame of a called function, with its parameters bound to the caller's arguments; None if it is external."""
+    at = next((i for i, operand in enumerate(call.operands) if isinstance(operand, Name)), None)
+    name = call.operands[at] if at is not None else None
+    if at is None or not isinstance(name, Name) or name.text not in caller.names.module.functions:
+        return None
+    function = caller.names.module.functions[name.text]
+    frame = Frame(caller.names, function, caller)
+    for formals, written in ((function.results, call.operands[:at]), (function.parameters, call.operands[at + 1 :])):
+        actuals = [
+            item for operand in written for item in (operand.items if isinstance(operand, Vector) else [operand])
+        ]
+        symbols = [caller.lookup(item.text, call.scope) if isinstance(item, Name) else None for item in actuals]
+        if len(symbols) != len(formals) or not all(isinstance(symbol, Symbol) for symbol in symbols):
+            raise refusal(call.line, f"the call does not match {name.text}", "pass one .param variable per parameter")
+        frame.bound.update({(function.scope, f.name): symbol for f, symbol in zip(formals, symbols, strict=True)})
+    return frame
+
+
+def _decode(decoder: Decoder) -> Step:
+    guard = decoder.parsed.guard
+    if guard is None:
+        return decoder.decode()
+    predicate, step, written = decoder.read(guard, "pred"), decoder.decode(), decoder.site.writes
+    if decoder.gate:
+        decoder.gate = _guarded_gate(decoder.gate, predicate)
+    if decoder.name == "call":
+        return step
+    decoder.falls_through = True
+
+    def guarded(group: Warpgroup) -> None:
+        lanes = lanes_where(predicate(group) & group.lanes.mask)
+        if lanes.bits == group.lanes.bits:
+            step(group)
+        elif lanes.bits:
+            group.run_masked(step, lanes, written)
+
+    return guarded
+
+
+def _guarded_gate(gate: Gate, predicate: Reader) -> Gate:
+    return lambda group, arrived: gate(group, arrived) | arrived & ~lanes_where(predicate(group)).bits
+
+
+def _segment(decoders: list[Decoder], steps: list[Step], watches_registers: bool) -> list[Segment]:
+    leaders = {0}
+    for position, decoder in enumerate(decoders):
+        if decoder.gate:
+            leaders.add(position)
+        if decoder.ends_segment:
+            leaders.update(decoder.targets, [position + 1])
+    starts = sorted(leaders | {len(decoders)})
+    spans = {start: range(start, end) for start, end in pairwise(starts)}
+    successors = {
+        start: [*decoders[span[-1]].targets, *[span.stop] * decoders[span[-1]].falls_through]
+        for start, span in spans.items()
+    }
+    numbers = {start: number for number, start in enumerate(_reverse_postorder(successors))}
+
+    segments, inputs = [], set[int]()
+    for start in numbers:
+        segment = Segment(decoders[start].gate, decoders[start].offer, next=numbers.get(spans[start].stop, 0))
+        defined: set[int] = set()
+        last = decoders[spans[start][-1]]
+        last.targets[:] = [numbers[target] for target in last.targets]
+        for position in spans[start]:
+            decoder, site = decoders[position], decoders[position].site
+            segment.steps.append(steps[position])
+            segment.sites.append(site)
+            for slot in site.reads + site.writes if decoder.parsed.guard else site.reads:
+                if slot not in defined:
+                    inputs.add(slot)
+            defined.update(site.writes)
+            if watches_registers and not site.opcode.startswith("wgmma"):
+                segment.touched.update(dict.fromkeys(site.reads + site.writes, site))
+        segment.outputs = list(defined)
+        segments.append(segment)
+    for segment in segments:
+        segment.outputs = [slot for slot in segment.outputs if slot in inputs]
+    return segments
+
+
+def _reverse_postorder(successors: dict[int, list[int]]) -> list[int]:
+    """Orders segments so that running the lowest first brings divergent lanes back together at each join."""
+    order, seen, stack = [], {0}, [(0, sorted(successors[0]))]
+    while stack:
+        start, remaining = stack[-1]
+        if not remaining:
+            order.append(start)
+            stack.pop()
+        elif (successor := remaining.pop()) not in seen:
+            seen.add(successor)
+            stack.append((successor, sorted(successors[successor])))
+    return order[::-1]

@@ -1,0 +1,1 @@
+"""Barriers, fences and the other instructions that order threads."""

@@ -1,0 +1,1 @@
+"""The simulated GPU: its memories, the state of running threads, and their scheduler."""

@@ -1,0 +1,1 @@
+"""PTX as a language: its syntax, types, number formats and names. Nothing here runs it."""
