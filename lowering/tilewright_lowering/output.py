@@ -1,14 +1,21 @@
 """Where the commands put their results."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 import click
 
+from tilewright_lowering import files
 
-def write(output: str, result: bytes) -> None:
+
+def write(results: Mapping[str, bytes]) -> None:
+    """Writes each result to its path, or to standard output for '-'. If one fails, every file stays as it was."""
     try:
-        with click.open_file(output, "wb") as file:
-            file.write(result)
-            file.flush()
+        files.write_all({Path(path): contents for path, contents in results.items() if path != "-"})
+        if "-" in results:
+            click.echo(results["-"], nl=False)
     except BrokenPipeError:
         raise  # click ends quietly when the reader has gone
     except OSError as error:
-        raise click.ClickException(f"cannot write {output}: {error.strerror}; give -o another path") from None
+        name = click.format_filename(error.filename or "standard output")
+        raise click.ClickException(f"cannot write {name}: {error.strerror}; give -o another path") from None

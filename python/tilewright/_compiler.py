@@ -10,7 +10,7 @@ from types import FunctionType
 from mlir import ir
 
 from tilewright.language.translation import translate
-from tilewright.runtime import cache, toolchain
+from tilewright.runtime import cache
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright_dialect.errors import UNKNOWN_LINE, SourceLine
@@ -83,7 +83,7 @@ def program_for(source: Source, lower: Lower | None = None) -> Program:
     """`lower` stands in for `lower_text`, to do the work elsewhere."""
     inputs = source.exact_text, source.options
     make = functools.partial(lower, source) if lower else functools.partial(lower_text, *inputs)
-    compiled = cache.cached("ptx", Compiled, toolchain.lowering_identity, inputs, make)
+    compiled = cache.lowered(*inputs, make)
 
     @functools.cache
     def ir_at(stage: str) -> str:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from tqdm import tqdm
@@ -17,7 +18,7 @@ from tilewright._compiler import Lower, Source
 from tilewright._configs import Config, Tuning
 from tilewright._kernel import Kernel
 from tilewright._workers import Workers
-from tilewright.runtime import devices, records, store
+from tilewright.runtime import devices, records, store, tuning_keys
 from tilewright.runtime.calls import Call, ordered
 from tilewright.runtime.grids import NO_GRID, GridError, Grids
 from tilewright.runtime.program import TooLarge
@@ -42,7 +43,8 @@ class _Stored:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, CompileError):
-        return f"{error.where}: {error.summary}" + (f": {error.cause}" if error.cause else "")
+        where = f"{PurePath(error.where.file).name}:{error.where.line}"  # it is stored, and the folder may move
+        return f"{where}: {error.summary}" + (f": {error.cause}" if error.cause else "")
     return str(error)
 
 
@@ -81,8 +83,11 @@ class Search:
         code = [(each.exact_text, each.options) if (each := sources.get(c)) else None for c in self._configs]
         numbers = [[v for v in c.constants.values() if type(v) is int] for c in self._configs]  # a grid may use them
         gpu = driver.device(ordinal)
-        key = store.key(FORMAT, gpu.name, gpu.capability, gpu.sm_count, sizes, code, numbers)
-        if tuning := self._recall(key):
+        problem = FORMAT, gpu.name, gpu.capability, gpu.sm_count, sizes
+        if tuning := self._recall(key := tuning_keys.key(problem, code, numbers)):
+            return tuning
+        if tuning := self._recall(tuning_keys.first_key(problem, code, numbers)):
+            self._remember(key, tuning)
             return tuning
         stream = devices.chosen_stream(ordinal, self._kernel._options.stream)
         if gpu.within(driver.Queue(stream).is_capturing):
@@ -178,9 +183,9 @@ class Search:
             best = self._configs[stored.best]
             if stored.format != FORMAT or best in self._dropped:
                 return None
-        except (ValueError, IndexError):
+        except (ValueError, IndexError, RecursionError):
             return None
         with self._dropping(best):  # it may not fit a later version of the compiler
             self._compile(best, None)
-            return Tuning(best, "disk", times, reasons)
+            return Tuning(best, "disk", times, reasons | self._reasons())
         return None

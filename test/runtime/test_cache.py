@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import runpy
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ import tilewright as tw
 from tilewright import _compiler
 from tilewright.cli import main
 from tilewright.runtime import assembler, store, toolchain
-from tilewright_lowering import toolkit
+from tilewright_lowering import files, toolkit
 
 X = tw.spec(64, tw.int32)
 STEP = 1
@@ -93,6 +94,41 @@ def test_the_compiler_is_in_the_key(work, tmp_path, monkeypatch, file, redone):
     assert built().cubin == cubin and work[2:] == redone
 
 
+def test_only_the_contents_of_the_compiler_count(work, tmp_path, monkeypatch):
+    cubin = built().cubin
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    for name in "pass.py", "libdevice.bc":
+        os.utime((tmp_path / name).rename(elsewhere / name), (0, 0))
+    monkeypatch.setattr(toolchain, "_SOURCE_FOLDERS", [elsewhere])
+    monkeypatch.setattr(toolkit, "libdevice_path", lambda: elsewhere / "libdevice.bc")
+    assert built().cubin == cubin and work == ["ptx", "cubin"]
+    (elsewhere / "libdevice.bc").write_text("two")
+    os.utime(elsewhere / "libdevice.bc", (0, 0))
+    assert built().cubin == cubin and work[2:] == ["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "redone"), [("pass", []), ("tw.device_assert(x[0] > 0)", ["cubin"])], ids=["plain", "asserting"]
+)
+@pytest.mark.parametrize("folder", ["b", 'a "much" longer\\\t\u00e9' + os.fsdecode(b"\xff")], ids=["short", "odd"])
+def test_a_moved_tree_hits_and_gives_what_compiling_it_there_would(
+    work, tmp_path, monkeypatch, statement, redone, folder
+):
+    def built_in(tree):
+        step = runpy.run_path(str(tree / "lib" / "app.src"))["step"]
+        kernel = built(runpy.run_path(str(tree / "app.src"), {"step": step, "tw": tw})["bump"])
+        return kernel._program.compiled, kernel.cubin
+
+    (first := tmp_path / 'first "\u00e9').joinpath("lib").mkdir(parents=True)
+    (first / "lib" / "app.src").write_text("def step(tile):\n    return tile + 1\n")
+    (first / "app.src").write_text(f"def bump(x):\n    {statement}\n    x[1] = step(x[0])\n")
+    built_in(first)
+    hit = built_in(second := first.rename(tmp_path / folder))
+    assert work[2:] == redone
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MIB", "0")
+    assert hit == built_in(second) and "first" not in hit[0].ptx
+
+
 def test_the_key_covers_the_lowering_and_mlir(monkeypatch):
     monkeypatch.setattr(toolchain, "_IMPORTED_AT", time.time() + 1000)
     monkeypatch.setattr(toolchain, "_digest", lambda sources: sources)
@@ -146,7 +182,7 @@ def test_a_directory_that_cannot_be_written_costs_only_speed(work, cache, monkey
 
     ptx = built().ptx
     with monkeypatch.context() as patch:  # permissions would not stop root
-        patch.setattr(store.tempfile, "mkstemp", refuse)
+        patch.setattr(files, "replace", refuse)
         patch.setattr(os, "utime", refuse)
         assert built().ptx == ptx != built(warps=2).ptx and len(work) == 2
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(next(cache.iterdir()) / "under a file"))

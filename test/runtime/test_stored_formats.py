@@ -97,16 +97,19 @@ def test_a_saved_kernel():
     assert (built.target, built.threads, built.cubin[:4]) == ("sm_90a", 32, b"\x7fELF")
 
 
-def test_a_tuned_choice(fake, cache, monkeypatch):
+def test_a_tuned_choice(fake, cache, monkeypatch, tmp_path):
+    def tuning_in(file):
+        function = runpy.run_path(file)["increment"]
+        kernel = tw.autotune([{"BLOCK": 32}, {"BLOCK": 64}, {"BLOCK": 2048}], progress=False)(tw.kernel(function))
+        kernel[lambda BLOCK: 1024 // BLOCK](describe_array("x", np.zeros(1000, np.int32))._replace(device=0))
+        return kernel.tunings[0]
+
     cache.mkdir()
     shutil.copy(*STORED.glob("*.tuning"), cache)
     monkeypatch.chdir(STORED)  # the choice was stored under the relative name of its kernel's file
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0})
-    function = runpy.run_path("increment.py")["increment"]
-    kernel = tw.autotune([{"BLOCK": 32}, {"BLOCK": 64}, {"BLOCK": 2048}], progress=False)(tw.kernel(function))
-    kernel[lambda BLOCK: 1024 // BLOCK](describe_array("x", np.zeros(1000, np.int32))._replace(device=0))
-    (tuning,) = kernel.tunings
-    assert (tuning.origin, tuning.best) == ("disk", tw.Config({"BLOCK": 64}))
-    assert [launch.grid[0] for launch in fake.launches] == [16]
-    assert list(tuning.microseconds.values()) == [26, 10]
-    assert "the block is too long" in tuning.dropped[tw.Config({"BLOCK": 2048})]
+    for tuning in tuning_in("increment.py"), tuning_in(shutil.copy("increment.py", str(tmp_path))):
+        assert (tuning.origin, tuning.best) == ("disk", tw.Config({"BLOCK": 64}))
+        assert list(tuning.microseconds.values()) == [26, 10]
+        assert "the block is too long" in tuning.dropped[tw.Config({"BLOCK": 2048})]
+    assert [launch.grid[0] for launch in fake.launches] == [16, 16]

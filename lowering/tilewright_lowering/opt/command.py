@@ -108,5 +108,5 @@ def main(
     for failure in errors:
         click.echo(failure, err=True)
     if output == "-" or not errors:
-        write(output, f"{SPLIT_MARKER}\n".join(outcome.output for outcome in outcomes).encode())
+        write({output: f"{SPLIT_MARKER}\n".join(outcome.output for outcome in outcomes).encode()})
     sys.exit(1 if errors else 0)

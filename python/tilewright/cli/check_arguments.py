@@ -1,5 +1,6 @@
 """The `--arg` specs of `tilewright check`, and saving the buffers that they describe."""
 
+import io
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.sim import SimulationError, TensorMap
+from tilewright_lowering import files
 
 _MAX_BYTES = 1 << 30
 _PERIOD = 251
@@ -39,9 +41,13 @@ def buffers(args: Sequence[Any]) -> dict[int, NDArray[Any]]:
 
 
 def save(arrays: Mapping[str, NDArray[Any]], directory: Path) -> None:
+    files.write_all({directory / f"{name}.npy": _as_npy(array) for name, array in arrays.items()})
+
+
+def _as_npy(array: NDArray[Any]) -> bytes:
     """Types that NumPy lacks are saved as their bits, which any NumPy can load."""
-    for name, array in arrays.items():
-        np.save(directory / f"{name}.npy", array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}"))
+    np.save(contents := io.BytesIO(), array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}"))
+    return contents.getvalue()
 
 
 def _argument(spec: str, earlier: list[Any]) -> Any:
@@ -96,13 +102,21 @@ def numbered(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 def from_file(spec: str) -> NDArray[Any]:
     """`FILE.npy`, or `TYPE:FILE.npy` to read its bits as that type."""
     name, _, rest = spec.partition(":")
-    try:
-        stored = np.lib.format.open_memmap(rest if name in _TYPES else spec, mode="r")
-    except (ValueError, OSError, EOFError) as error:
-        raise ValueError(f"cannot load it ({error}); pass an array of numbers written by numpy.save") from None
+    stored = _mapped(Path(rest if name in _TYPES else spec))
     _check_size(stored.nbytes)
     array = np.array(stored, stored.dtype.newbyteorder("="), order="C", ndmin=1)
     return array.view(_TYPES[name]) if name in _TYPES else array
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise ValueError(f"cannot load it ({error.strerror}); pass an array of numbers written by numpy.save") from None
+    except Exception as error:  # NumPy reads the header as Python, so that damage there can raise almost anything
+        cause = str(error).replace("mmap length is greater than file size", "it is shorter than its header says")
+        cause = cause if isinstance(error, ValueError) else "its header is damaged"
+        raise ValueError(f"cannot load it ({cause}); pass an array of numbers written by numpy.save") from None
 
 
 def _check_size(size: int) -> None:

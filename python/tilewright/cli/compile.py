@@ -62,7 +62,7 @@ def compile_command(
         return files, built.explain() if explain else ""
 
     files, explanation = apart(file, files_and_explanation)
-    for path, contents in files.items() if writes_code else ():
-        write(path, contents)
+    if writes_code:
+        write(files)
     if explain:
         click.echo(explanation, err=writes_code and output == "-")

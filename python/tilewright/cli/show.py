@@ -24,6 +24,6 @@ def show(
         built = build(file, name, args, consts, target)
         return page_for(built).encode(errors="backslashreplace")  # a constant need not be UTF-8
 
-    write(str(path), apart(file, page))
+    write({str(path): apart(file, page)})
     if output != "-":
         click.echo(path.resolve().as_uri())

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.runtime import cache, toolchain
+from tilewright.runtime import cache, relocation, toolchain
 from tilewright_dialect.errors import CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
@@ -29,6 +29,7 @@ def _largest(pattern: str, log: str) -> int:
 
 def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
     """`where` is the kernel's line, for errors."""
+    ptx = relocation.without_folders(ptx)  # so that a cubin is the same wherever its source lies
     run = functools.partial(_run_ptxas, ptx, architecture, where)
     return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
 

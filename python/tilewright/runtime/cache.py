@@ -1,18 +1,35 @@
 """Keeps what the lowering and `ptxas` make, under a key of their whole input and of the programs themselves.
 
 The lowering's input is the front end's IR with its locations. So helpers, globals and captured constants are in the key
-by their effect, and nothing has to guess at what Python code depends on.
+by their effect, and nothing has to guess at what Python code depends on. No key holds the name of a folder.
 """
 
 import contextlib
 import json
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tilewright.runtime import records, store
+from tilewright.runtime import records, relocation, store, toolchain
+from tilewright_lowering.interface import Compiled, Options
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Lowered:
+    compiled: Compiled
+    files: tuple[str, ...]  # where its sources lay when it was compiled
+
+
+def lowered(ir: str, options: Options, lower: Callable[[], Compiled]) -> Compiled:
+    """What `lower` gives for this IR. A hit names the files of this IR, wherever those of its entry lay."""
+    portable, files = relocation.split_files(ir)
+    entry = cached("ptx", _Lowered, toolchain.lowering_identity, (portable, options), lambda: _Lowered(lower(), files))
+    if entry.files == files:
+        return entry.compiled
+    return replace(entry.compiled, ptx=relocation.moved(entry.compiled.ptx, dict(zip(entry.files, files, strict=True))))
 
 
 def cached(kind: store.Kind, shape: type[T], maker: Callable[[], object], inputs: object, make: Callable[[], T]) -> T:

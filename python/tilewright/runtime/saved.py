@@ -18,6 +18,7 @@ from tilewright.runtime.signature import Signature
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import SourceLine
 from tilewright_dialect.targets import target_named
+from tilewright_lowering import files
 from tilewright_lowering.interface import Compiled
 
 FORMAT = 1  # any change to `_Manifest`, to `Compiled` or to the entry's parameters needs a new one
@@ -107,7 +108,7 @@ def save(path: Path, program: Program, signature: Signature) -> None:
     with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # with no date, so it is reproducible
-    path.write_bytes(contents.getvalue())
+    files.write_all({path: contents.getvalue()})
 
 
 def load(path: Path) -> tuple[Program, Signature]:

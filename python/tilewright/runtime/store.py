@@ -9,10 +9,11 @@ import hashlib
 import os
 import re
 import stat
-import tempfile
 import time
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from tilewright_lowering import files
 
 Kind = Literal["ptx", "cubin", "tuning"]
 
@@ -86,15 +87,8 @@ def write(key: str, kind: Kind, contents: bytes) -> None:
         return
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(prefix=f"{name}.", suffix=".part", dir=folder)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                os.fchmod(descriptor, 0o644)  # the directory says who may read, so that an image can ship a warm one
-                file.write(_header(name, contents) + contents)
-            Path(partial).replace(folder / name)
-        except BaseException:
-            Path(partial).unlink()
-            raise
+        # The directory says who may read, so that an image can ship a warm one.
+        files.replace(folder / name, _header(name, contents) + contents, mode=0o644)
         _trim(most)
 
 

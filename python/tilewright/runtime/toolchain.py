@@ -6,7 +6,7 @@ import importlib.util
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +19,13 @@ from tilewright_lowering import toolkit
 _SOURCE_FOLDERS = [Path(file).parent for file in (tilewright_dialect.__file__, tilewright_lowering.__file__, __file__)]
 _LIBRARIES = {"mlir": "_mlir_libs/*.so*", "llvm": "lib/libLLVM*.so*"}
 _SLACK = 2.0  # seconds, for coarse file times and for the first of our imports
+_WHOLE_BYTES, _END_BYTES = 1 << 20, 256 << 10
 
 
 class _Stamp(NamedTuple):
     path: str
     size: int
-    modified_ns: int
+    changed_ns: int
 
 
 def ptxas_path() -> str:
@@ -46,34 +47,51 @@ def lowering_identity() -> object | None:
         for folder in getattr(importlib.util.find_spec(package), "submodule_search_locations", None) or ()
         for file in Path(folder).glob(pattern)
     ]
-    return _identity([*libraries, *map(Path, filter(None, [toolkit.libdevice_path()]))], sys.version)
+    return _identity(sorted(libraries, key=lambda file: file.name), [toolkit.libdevice_path()], sys.version)
 
 
 def ptxas_identity() -> object | None:
     """Likewise, for the cubin of the same PTX."""
     path = ptxas_path()
-    return _identity([Path(path).resolve()], ptxas_version(path))
+    return _identity([], [path], ptxas_version(path))
 
 
-def _identity(binaries: Iterable[Path], version: str) -> object | None:
-    """Our own sources count by their contents, which tell more than a version does. The rest are too large for that."""
-    folders = [list(folder.rglob("[!.]*.py")) for folder in _SOURCE_FOLDERS]
+def _identity(libraries: Sequence[Path], tools: Sequence[str | None], version: str) -> object | None:
+    """Only contents count, since copying an installation changes its paths and its times.
+
+    `libraries` are loaded once, as our own sources are. `tools` are read again for each kernel.
+    """
+    folders = [sorted(folder.rglob("[!.]*.py")) for folder in _SOURCE_FOLDERS]
+    sources = [file for files in folders for file in files]
     try:
-        sources, stamps = _stamps(file for files in folders for file in files), _stamps(binaries)
-        return (_digest(sources), stamps, version) if all(folders) and sources and stamps else None
+        loaded = _stamps([*sources, *libraries])
+        if not all(folders) or any(map(_has_changed_under_us, loaded)):
+            return None
+        return _digest(loaded), _digest(_stamps(map(Path, filter(None, tools)))), version
     except OSError:
         return None
 
 
-def _stamps(files: Iterable[Path]) -> tuple[_Stamp, ...] | None:
-    """None if one has changed under this process, which may then be running other code than the file holds."""
-    found = [(file, file.stat()) for file in sorted(files)]
-    if any(_IMPORTED_AT - _SLACK < status.st_ctime < time.time() + _SLACK for _, status in found):
-        return None
-    return tuple(_Stamp(str(file), status.st_size, status.st_mtime_ns) for file, status in found)
+def _stamps(files: Iterable[Path]) -> tuple[_Stamp, ...]:
+    return tuple(_Stamp(str(file), (status := file.stat()).st_size, status.st_ctime_ns) for file in files)
 
 
-@functools.lru_cache(maxsize=1)
-def _digest(sources: tuple[_Stamp, ...]) -> str:
-    digests = (hashlib.sha256(Path(each.path).read_bytes()).digest() for each in sources)
-    return hashlib.sha256(b"".join(digests)).hexdigest()
+def _has_changed_under_us(stamp: _Stamp) -> bool:
+    """If so, this process may be running other code than the file holds."""
+    return _IMPORTED_AT - _SLACK < stamp.changed_ns / 1e9 < time.time() + _SLACK
+
+
+@functools.lru_cache(maxsize=4)
+def _digest(files: tuple[_Stamp, ...]) -> str:
+    return hashlib.sha256(b"".join(map(_fingerprint, files))).hexdigest()
+
+
+def _fingerprint(stamp: _Stamp) -> bytes:
+    """Sources and libdevice are read whole. A large binary is known by its size and its ends, which hold its build
+    id and the addresses of its symbols and sections."""
+    with Path(stamp.path).open("rb") as file:
+        if stamp.size <= _WHOLE_BYTES:
+            return hashlib.sha256(file.read()).digest()
+        head = file.read(_END_BYTES)
+        file.seek(stamp.size - _END_BYTES)
+        return hashlib.sha256(b"%d " % stamp.size + head + file.read()).digest()
