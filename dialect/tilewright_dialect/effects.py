@@ -30,6 +30,13 @@ class Completion(Enum):
         return Completion.BULK_GROUP if self is Completion.BULK_READ else self
 
 
+class Scope(Enum):
+    """The threads among which an access keeps its place in the program's order."""
+
+    BLOCK = "block"  # as far as barriers and rings order them
+    DEVICE = "device"  # it is to a flag: a read acquires what other blocks have released, and a write releases
+
+
 @dataclass(frozen=True)
 class Effect:
     reads: bool = False
@@ -37,6 +44,7 @@ class Effect:
     proxy: Proxy = Proxy.GENERIC
     until: Completion | None = None  # None: over when the op is
     atomic: bool = False
+    scope: Scope = Scope.BLOCK
 
     def __str__(self) -> str:
         if not (self.reads or self.writes):

@@ -88,7 +88,10 @@ class SlotBuffer(Op, name="slot_buffer"):
 
 
 class Release(Op, name="release"):
-    """Hands `slot` to the other side, once every access to it is over. It stands in the block of its put or take."""
+    """Hands `slot` to the other side, once every access to it is over. It stands in the block of its put or take.
+
+    It also orders the role's earlier accesses to global memory before what the other side does once it has the slot.
+    """
 
     ordered = True
     slot = operand(SLOT)

@@ -97,12 +97,14 @@ class InitRing(Sync, name="init_ring"):
     A slot is full after `putters` arrivals and empty after `takers`: one from each warp on that side. A
     `cluster_wide` ring is filled by multicast, so its takers are those of every block. `pair` names the side on
     which a role makes the products of a pair of blocks; that role counts once, and waits for the other side of both.
+    With `publishes`, each slot of a `cluster_wide` ring also orders global memory between the blocks.
     """
 
     ring = operand(RING)
     putters = Attribute(INT)
     takers = Attribute(INT)
     cluster_wide = Attribute(MARK, False)
+    publishes = Attribute(MARK, False)
     pair = Attribute(one_of("none", "puts", "takes"), "none")
 
     def verify(self) -> None:

@@ -63,7 +63,7 @@ def _arrive(barrier: Mbarrier, route: Route, ctx: Context) -> None:
             barrier.arrive(ctx.e)
             return
         for block in range(route.blocks):
-            barrier.arrive_in(ctx.e, block)
+            barrier.arrive_in(ctx.e, block, route.scope)
 
     if ctx.target.lanes_arrive:
         arrive()
@@ -97,7 +97,7 @@ def lower_arrive(op: ops.Arrive, ctx: Context) -> None:
     if not op.by_commit:
         if op.tensor:
             fence_before_sync()
-        if slot.route.blocks > 1 and isinstance(producer(op.slot), ops.Put):
+        if slot.route.blocks > 1 and slot.route.scope is None and isinstance(producer(op.slot), ops.Put):
             _fill_in_cluster(op.slot, ctx)
         else:
             _arrive(slot.signalled, slot.route, ctx)

@@ -26,6 +26,7 @@ class Route:
     blocks: int = 1  # it arrives in the first so many; if only one, in its own
     is_pair: bool = False  # this side makes a pair's products, so only the first block's arrival counts
     feeds_pair: bool = False  # this side frees the accumulators of such products, so it arrives in the first block
+    scope: nvvm.MemScopeKind | None = None  # of its arrivals and waits; by default, they order one block's memory
 
     @staticmethod
     def of(ring: ir.Value, is_put: bool, ctx: Context) -> "Route":
@@ -35,7 +36,8 @@ class Route:
         products = ctx.role and any(isinstance(op, ops.TensorProduct) and op.pair for op in tile_ops(ctx.role.body))
         if init.pair == ("puts" if is_put else "takes") and products:
             return Route(ctx.kernel.cluster_size, is_pair=True)
-        return Route(ctx.kernel.cluster_size if init.cluster_wide else 1, feeds_pair=init.pair == "puts")
+        scope = nvvm.MemScopeKind.CLUSTER if init.publishes else None
+        return Route(ctx.kernel.cluster_size if init.cluster_wide else 1, feeds_pair=init.pair == "puts", scope=scope)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
         wait_for_phase(op, signal, e.op("llvm.load", e.i1, last_parity(op.signal, ctx)), ctx)
     elif not signal.route.is_pair:
         must_wait = e.binary("xor", signal.is_ready, e.flag(True))
-        e.when(must_wait, lambda: wait_for_phase(op, signal.awaited, signal.parity, ctx))
+        e.when(must_wait, lambda: wait_for_phase(op, signal.awaited, signal.parity, ctx, signal.route.scope))
     elif isinstance(producer(op.signal), ops.Take):
         wait_for_phase(op, signal.awaited, signal.parity, ctx, nvvm.MemScopeKind.CLUSTER)
     else:
@@ -116,7 +118,12 @@ def lower_release(op: ops.Release, ctx: Context) -> None:
     if not any(isinstance(step, ops.Arrive | ops.Keep) for step in steps):
         raise op.error("this slot is never handed over", remedy="run --tile-infer-sync first")
     is_awaited = any(isinstance(step, ops.MbarrierWait) for step in steps)
-    if is_awaited and isinstance(take, ops.Take) and _is_between_products(op):
+    if (
+        is_awaited
+        and isinstance(take, ops.Take)
+        and ctx.lowered[op.slot].route.scope is None
+        and _is_between_products(op)
+    ):
         e, turn = ctx.e, _Turn.of(take, ctx)
         slot = _next_slot(take, turn, Route(), ctx)
         passed = nvvm.mbarrier_test_wait(e.i1, slot.awaited.pointer(e), e.convert("zext", slot.parity, e.i32))

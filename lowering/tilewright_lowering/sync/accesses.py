@@ -9,11 +9,11 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import MemoryUse, Op, producer
-from tilewright_dialect.effects import Completion, Effect
+from tilewright_dialect.effects import Completion, Effect, Scope
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.footprint import size_of
 from tilewright_lowering.analysis.linear import Linear
-from tilewright_lowering.analysis.placement import Placement, name_of, root_of, slot_of
+from tilewright_lowering.analysis.placement import Placement, name_of, root_of, same, slot_of
 from tilewright_lowering.analysis.regions import Region
 from tilewright_lowering.analysis.tensor_memory import columns_of
 from tilewright_lowering.rewriting import users
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tilewright_lowering.sync.program import Statement
 
 EVERYWHERE = Region(())
+FIRST_THREAD = "the first thread"  # the owner of each write of a scalar
 
 
 class Elected(NamedTuple):
@@ -61,6 +62,7 @@ class Access:
     guard: Linear | None = None  # it happens only if this is negative
     conditions: frozenset[Condition] = frozenset()  # it happens only in a block in which these always hold
     tiles: frozenset["Statement"] = frozenset()  # the loops over tiles whose counter decides where it falls
+    start_terms: tuple[tuple[ir.Value, ...], ...] = ()  # for each axis of a global root, what adds up to its start
     phase: Phase = Phase.OWN
     is_merged: bool = False  # it stands for many accesses in the same loop
     what: str = ""
@@ -73,6 +75,7 @@ class Access:
             access.space, access.byte_range = "tensor", columns_of(buffer)
         else:
             access.space, access.region = "global", Region.of(op, use, facts)
+            access.start_terms = _start_terms(use, facts) if types.is_global(use.view.type) else ()
         if isinstance(buffer, ops.Buffer):
             access.space, access.per_warp = "shared", Placement.of(use.view).is_per_warp
             if buffer.offset >= 0:
@@ -97,6 +100,16 @@ class Access:
         return self.phase in (Phase.HANDED_OVER, Phase.OWED)
 
     @property
+    def sets_flag(self) -> bool:
+        return self.effect.writes and self.effect.scope is Scope.DEVICE
+
+    def feeds(self, slot: ir.Value | None) -> bool:
+        """Whether it is either end of a copy into `slot`."""
+        return slot is not None and any(
+            same(each.slot, slot) and each.effect.writes for each in self.statement.accesses
+        )
+
+    @property
     def is_of_registers(self) -> bool:
         return self.space is None and self.effect.until is Completion.MMA_GROUP
 
@@ -114,6 +127,15 @@ class Access:
         return Event.at(self.what or f"{op.noun} {verb} {self.name}", op.operation.location)
 
 
+def _start_terms(use: MemoryUse, facts: Facts) -> tuple[tuple[ir.Value, ...], ...]:
+    place = Placement.of(use.view)
+    terms = [*enumerate(place.window.origin if place.window else ()), *zip(place.axes, use.coords or (), strict=False)]
+    return tuple(
+        tuple(value for own, value in terms if own == axis and facts.constant(value) != 0)
+        for axis in range(types.rank_of(place.base.type))
+    )
+
+
 def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
     if use.effect.until is Completion.TENSOR_MMA:
         return Elected(None)
@@ -127,7 +149,7 @@ def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
     if not isinstance(op, ops.RegisterAccess) or access.space != "global":
         return None
     if types.is_scalar(op.data.type):
-        return "the first thread" if use.effect.writes else None
+        return FIRST_THREAD if use.effect.writes else None
     return _holders(op.data, use)
 
 
@@ -151,13 +173,18 @@ def _holders(tile: ir.Value, use: MemoryUse) -> Hashable:
     return (layout, Placement.of(use.view).axes) if layout and (use.effect.writes or not layout.has_copies) else None
 
 
-def may_meet(first: Access, second: Access) -> bool:
-    """Whether both can happen in one block, to the same tensor or bytes, and one writes."""
+def share_memory(first: Access, second: Access) -> bool:
+    """Whether both are to the same tensor or bytes, and one writes."""
     a, b = first.byte_range, second.byte_range
-    return (
-        (first.effect.writes or second.effect.writes)
-        and (first.root == second.root or (first.space == second.space and a.start < b.stop and b.start < a.stop))
-        and not any((name, not holds) in second.conditions for name, holds in first.conditions)
+    return (first.effect.writes or second.effect.writes) and (
+        first.root == second.root or (first.space == second.space and a.start < b.stop and b.start < a.stop)
+    )
+
+
+def may_meet(first: Access, second: Access) -> bool:
+    """Whether they share memory, and can both happen in one block."""
+    return share_memory(first, second) and not any(
+        (name, not holds) in second.conditions for name, holds in first.conditions
     )
 
 

@@ -1,13 +1,16 @@
 """Checks the accesses that no one role can order: those of other roles, and of other blocks."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
+from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at
 from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.sync.accesses import Access, conflict, may_meet
+from tilewright_lowering.sync.naming import Names
 from tilewright_lowering.sync.program import Body, Program, Statement, Step
+from tilewright_lowering.sync.races import find_race, start_alike_always
 from tilewright_lowering.sync.ring_counts import is_level_at_meetings
 from tilewright_lowering.sync.rings import RingUse
 
@@ -19,11 +22,18 @@ def check_between_roles(program: Program, rings: list[RingUse]) -> None:
     epochs: dict[Access, Epochs] = {}
     for role in program.roles if len(program.roles) > 1 else ():
         _note_epochs(role.bodies[0], frozenset({-1}), epochs)
+    suspects = []
     for one, other in combinations(program.roles, 2):
-        for first in one.all_accesses:
-            for second in other.all_accesses:
-                if may_meet(first, second) and epochs[first] & epochs[second]:
-                    _check_pair(one, first, second)
+        for first, second in product(one.all_accesses, other.all_accesses):
+            is_atomic = first.effect.atomic and second.effect.atomic
+            if is_atomic or not (may_meet(first, second) and epochs[first] & epochs[second]):
+                continue
+            if first.space != "global":
+                _check_on_chip(one, first, second)
+            elif not program.has_flags and _start_together(program.names, first, second):
+                suspects.append((first, second))
+    if race := find_race(program, rings, suspects):
+        raise _collision(*race, is_certain=True)
     for use in rings:
         _check_multicasts(program, use)
         if have_meetings:
@@ -71,28 +81,40 @@ def _side(access: Access) -> type | None:
     return type(producer(access.slot)) if access.slot else None
 
 
-def _start_together(*accesses: Access) -> bool:
-    """Whether all begin at one element, and no condition of the author's could keep them apart."""
-    is_conditional = any(s.is_branch and not s.is_guard for access in accesses for s in access.statement.enclosing())
-    return not is_conditional and len({tuple(s and s.start for s in access.region.spans) for access in accesses}) == 1
+def _start_together(names: Names, first: Access, second: Access) -> bool:
+    """Whether they begin at one element in some iterations, and no condition of the author's could keep them apart.
+
+    Global memory is the author's to divide, so nothing less certain is refused.
+    """
+    accesses = first, second
+    if any(each.is_branch and not each.is_guard for access in accesses for each in access.statement.enclosing()):
+        return False
+    if not (first.region.is_known and second.region.is_known and conflict(first, first.region, second)):
+        return False
+    recipes = {tuple(tuple(map(names.of, terms)) for terms in access.start_terms) for access in accesses}
+    return len(recipes) == 1 or start_alike_always(first, second)
 
 
-def _check_pair(role: Statement, first: Access, second: Access) -> None:
-    """Shared memory must be proved apart. Global memory is the author's to divide, unless it surely is not."""
-    if (first.effect.atomic and second.effect.atomic) or _side(first) != _side(second):
-        return
+def _check_on_chip(role: Statement, first: Access, second: Access) -> None:
+    """Shared and tensor memory must be proved apart."""
     is_certain = first.root != second.root or first.region.surely_overlaps(second.region)
+    region = first.region if is_certain else first.region.leaving(role.operation)
+    if _side(first) == _side(second) and conflict(first, region, second):
+        raise _collision(first, second, is_certain)
+
+
+def _collision(first: Access, second: Access, is_certain: bool) -> CompileError:
+    remedy = "hand the data over in a tw.ring, or give each role its own part"
     if first.space == "global":
-        collide = is_certain and _start_together(first, second) and conflict(first, first.region, second)
-    else:
-        collide = conflict(first, first.region if is_certain else first.region.leaving(role.operation), second)
-    if collide:
-        raise error_at(
-            second.statement.location,
-            f"{'refuted: two roles' if is_certain else 'undecided: two roles may'} use {second.name} at the same time",
-            cause=f"in one {first.event}, and in another {second.event}; nothing orders the two",
-            remedy="hand the data over in a tw.ring, or give each role its own part",
+        remedy += (
+            "; a ring orders what comes before the end of a put or take, and lets its putter run `stages` slots ahead"
         )
+    return error_at(
+        second.statement.location,
+        f"{'refuted: two roles' if is_certain else 'undecided: two roles may'} use {second.name} at the same time",
+        cause=f"in one {first.event}, and in another {second.event}; nothing orders the two",
+        remedy=remedy,
+    )
 
 
 def _check_multicasts(program: Program, use: RingUse) -> None:

@@ -187,7 +187,11 @@ class Machine:
         for entry, status in items:
             access = entry.access
             is_running = access.effect.until is until and status.age != COMPLETE and access.phase is Phase.OWN
-            yield self._restated(entry, phase=Phase.TIED) if is_running and same(access.slot, slot) else entry, status
+            is_tied = is_running and (
+                same(access.slot, slot)
+                or (access.feeds(slot) and self.rules.rivals(access) and not self.rules.needs_fence(access))
+            )
+            yield self._restated(entry, phase=Phase.TIED) if is_tied else entry, status
 
     def _after_keeping(self, slot: ir.Value, items: Iterable[Item]) -> Iterator[Item]:
         ring = slot.owner.operands[0]
@@ -199,11 +203,16 @@ class Machine:
         for entry, status in items:
             access = entry.access
             if not same(access.slot, slot):
-                if not same(access.signal, slot) or access.root in self._written:
+                if not same(access.signal, slot) or self._may_be_overwritten(access):
                     yield entry, status
             elif access.phase is Phase.TIED and self.rules.needs_fence(access) and status.fenced_for < Reach.WARP:
                 note = access.variant(slot=None, owner=None, guard=None, phase=Phase.HANDED_OVER)
                 yield self._everywhere(note, STARTED)
+
+    def _may_be_overwritten(self, source: Access) -> bool:
+        """Whether what a load into a slot reads is written by a role that need not have taken the slot."""
+        op = source.statement.op
+        return source.root in self._written or (op is not None and self.program.global_order.outruns_a_release(op))
 
 
 def _committed(items: Iterable[Item], queue: Completion) -> list[Item]:

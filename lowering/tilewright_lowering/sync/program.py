@@ -15,11 +15,12 @@ from tilewright_dialect.kinds import INDEX
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, definer
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups
+from tilewright_lowering.analysis.global_order import GlobalOrder, uses_a_flag
 from tilewright_lowering.analysis.linear import Linear
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.uniformity import differs_between_warps
 from tilewright_lowering.rewriting import statements
-from tilewright_lowering.sync.accesses import Access, may_meet
+from tilewright_lowering.sync.accesses import Access, may_meet, share_memory
 from tilewright_lowering.sync.naming import CommonFacts, Condition, Names
 from tilewright_lowering.sync.products import Products
 from tilewright_lowering.sync.reasons import Reason
@@ -101,6 +102,8 @@ class Program:
         self.written = written_roots(kernel.body)
         self.names = Names(self.written)
         self.facts = CommonFacts(self.names)
+        self.global_order, self.is_clustered = GlobalOrder(kernel), kernel.cluster_size > 1
+        self.has_flags = any(map(uses_a_flag, tile_ops(kernel.body)))
         self.products = Products()
         self.acquires: dict[ir.Value, Statement] = {}
         self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
@@ -116,7 +119,13 @@ class Program:
 
     def needs_fence(self, access: Access) -> bool:
         """Whether it is generic, and an access in the async proxy, anywhere, could conflict with it."""
-        return access.effect.proxy is Proxy.GENERIC and any(may_meet(access, other) for other in self.asynchronous)
+        meets = share_memory if access.space == "global" and self.orders_blocks else may_meet
+        return access.effect.proxy is Proxy.GENERIC and any(meets(access, other) for other in self.asynchronous)
+
+    @property
+    def orders_blocks(self) -> bool:
+        """Whether a flag or a ring may order global memory between blocks, which take other paths and coordinates."""
+        return self.has_flags or (self.is_clustered and self.global_order.is_needed)
 
     def _statement(
         self, operation: ir.Operation, parent: Statement | None, home: Body, conditions: frozenset[Condition]
@@ -142,7 +151,7 @@ class Program:
             if not types.is_global(use.view.type) or root_of(use.view) in self.written:
                 accesses.append(access := Access.of(statement, op, use, self.facts))
                 access.guard, access.conditions = self._guard(op.operation), conditions
-                if access.space == "global":
+                if access.space == "global" and not (self.has_flags or self.global_order.concerns_others(op)):
                     access.tiles = _tile_loops_behind(statement, [use.view, *(use.coords or ())])
         if isinstance(op, ops.Wgmma):
             accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="a product ends"))

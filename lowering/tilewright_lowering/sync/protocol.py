@@ -173,6 +173,9 @@ def _check_hold(use: RingUse, side: Side, acquire: ops.Acquire, completions: set
     by_commit = isinstance(arrival, ops.Arrive) and arrival.by_commit
     if by_commit and not completions <= {Completion.TENSOR_MMA}:
         raise arrival.error("refuted: a commit hands over only what tensor products did", remedy="drop by_commit")
+    if by_commit and side.role.warps == 1 and side.hands_over_global:
+        summary = "undecided: a commit does not hand over the role's accesses to global memory"
+        raise arrival.error(summary, remedy="drop by_commit")
     for op in (wait,) if by_commit else (wait, arrival):
         if use.has_tensor_memory and not getattr(op, "tensor", False):
             raise _missing(op, "the fence for tensor memory", f"the slots of {use.name} hold some")

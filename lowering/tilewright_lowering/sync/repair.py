@@ -91,8 +91,19 @@ class Repairer:
             hazards = [
                 hazard for hazard in hazards if hazard.access.effect.until is not Completion.MMA_GROUP
             ] or hazards
-        body[index:index] = _steps(hazards, slot if slot and isinstance(producer(slot), ops.Put) else None)
+        body[index:index] = _steps(hazards, slot if slot and _can_wait_for_copies(slot, hazards) else None)
         raise Resume(body, index)
+
+
+def _can_wait_for_copies(slot: ir.Value, hazards: list[Hazard]) -> bool:
+    """Whether the slot's mbarrier can wait in the putter's place. It cannot fence what the copies read."""
+    sources = [
+        each
+        for each in hazards
+        if each.wait and each.access.effect.until is Completion.COPY_GROUP and each.access.space == "global"
+    ]
+    is_for_slot = all(each.access.feeds(slot) and not each.need.fenced for each in sources)
+    return is_for_slot and isinstance(producer(slot), ops.Put)
 
 
 def _settle_slow_path(hazards: list[Hazard], body: Body) -> None:

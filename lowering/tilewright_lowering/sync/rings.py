@@ -9,6 +9,7 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.effects import Completion
 from tilewright_dialect.structure import Kernel, Role
+from tilewright_lowering.analysis.global_order import GlobalOrder
 from tilewright_lowering.analysis.placement import slot_of, tile_ops
 from tilewright_lowering.rewriting import users
 
@@ -19,6 +20,7 @@ class Side(NamedTuple):
     role: Role
     acquires: list[ops.Acquire]
     is_pair: bool  # the role makes the products of a pair of blocks
+    hands_over_global: bool  # it has accesses to global memory that rings must order
 
     @property
     def holds_one_at_a_time(self) -> bool:
@@ -40,6 +42,7 @@ class RingUse:
     takes: list[Side]
     loads: list[ops.SignallingLoad]  # those that complete on its slots
     cluster_size: int
+    orders_global: bool
 
     @property
     def multicasts(self) -> list[ops.TmaLoad]:
@@ -80,7 +83,8 @@ class RingUse:
     def settings(self) -> dict[str, object]:
         """The attributes of its `tile.init_ring`."""
         counts = {"putters": max(self.putters, 1), "takers": max(self.takers, 1)}
-        return {**counts, "cluster_wide": bool(self.multicasts), "pair": self.pair}
+        reach = {"cluster_wide": bool(self.multicasts), "publishes": bool(self.multicasts) and self.orders_global}
+        return {**counts, **reach, "pair": self.pair}
 
     @property
     def name(self) -> str:
@@ -93,17 +97,19 @@ def ring_name(ring: ops.Ring) -> str:
 
 def ring_uses(kernel: Kernel) -> list[RingUse]:
     uses: dict[ir.Value, RingUse] = {}
+    order = GlobalOrder(kernel)
     for role in kernel.roles:
         operations = tile_ops(role.body)
         is_pair = any(isinstance(op, ops.TensorProduct) and op.pair for op in operations)
         for op in operations:
             if isinstance(op, ops.Acquire):
                 use = uses.setdefault(
-                    op.ring, RingUse(ops.Ring(op.ring.owner.operation), [], [], [], kernel.cluster_size)
+                    op.ring,
+                    RingUse(ops.Ring(op.ring.owner.operation), [], [], [], kernel.cluster_size, order.is_needed),
                 )
                 sides = use.puts if isinstance(op, ops.Put) else use.takes
                 if not sides or sides[-1].role is not role:
-                    sides.append(Side(role, [], is_pair))
+                    sides.append(Side(role, [], is_pair, any(map(order.concerns_others, operations))))
                 sides[-1].acquires.append(op)
             elif isinstance(op, ops.SignallingLoad) and isinstance(put := producer(op.signal), ops.Put):
                 uses[put.ring].loads.append(op)

@@ -5,13 +5,25 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from mlir import ir
+
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.effects import Completion, Proxy
 from tilewright_dialect.structure import Branch, Role
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.placement import same
-from tilewright_lowering.sync.accesses import Access, Elected, Phase, conflict, may_meet, run_in_order
+from tilewright_lowering.sync.accesses import (
+    EVERYWHERE,
+    FIRST_THREAD,
+    Access,
+    Elected,
+    Phase,
+    conflict,
+    may_meet,
+    run_in_order,
+    share_memory,
+)
 from tilewright_lowering.sync.pending import COMPLETE, Entry, Reach, Status
 from tilewright_lowering.sync.program import Node, Program, Statement, Step
 from tilewright_lowering.sync.reasons import Event, Reason
@@ -74,6 +86,7 @@ class Rules:
         self.needs = cache(self._needs)
         self.needs_fence = cache(self._needs_fence)
         self.concerns_other_roles = cache(self._concerns_other_roles)
+        self.rivals = cache(self._rivals)
 
     def _needs(self, node: Node, entry: Entry) -> tuple[Need, ...]:
         if entry.access.is_note:
@@ -97,8 +110,16 @@ class Rules:
         for second in statement.accesses if not first.is_of_registers else ():
             # Two slots that a role holds at once are different stages; an earlier one has been handed over.
             is_other_stage = first.root == second.root and not same(first.slot, second.slot)
-            if conflict(first, entry.region, second) and not is_other_stage and not run_in_order(first, second):
+            if second.sets_flag and first.space == "global":
+                yield self._before_flag(first, second)
+            elif conflict(first, entry.region, second) and not is_other_stage and not run_in_order(first, second):
                 yield self._between(entry, second)
+
+    def _before_flag(self, first: Access, flag: Access) -> Need:
+        """The thread that sets a flag releases all that it knows of, so it must know of the whole role's accesses."""
+        is_same_thread = first.owner == flag.owner == FIRST_THREAD
+        reach = Reach.THREAD if is_same_thread else Reach.WARP if self.warps == 1 else Reach.ROLE
+        return Need(flag, reach, self.needs_fence(first))
 
     def _cannot_outlast(self, access: Access, statement: Statement) -> str | None:
         """What `statement` does, if `access` cannot be left running across it."""
@@ -131,15 +152,56 @@ class Rules:
         if step.kind in ARRIVALS and same(access.slot, step.operand):
             is_committed = step.attributes.get("by_commit") and access.effect.until is Completion.TENSOR_MMA
             if not (is_committed or access.phase is Phase.TIED or same(access.signal, step.operand)):
-                is_whole_warp = isinstance(access.owner, Elected) or access.effect.until in _AWAITED_BY_WARPS
-                reach = Reach.THREAD if is_whole_warp or self.program.target.lanes_arrive else Reach.WARP
-                yield Need("its slot is handed over", reach, self._is_fenced_at_release(access))
+                yield Need(
+                    "its slot is handed over", self._reach_of_arrival(access), self._is_fenced_at_release(access)
+                )
+        elif step.kind in ARRIVALS and access.space == "global":
+            yield from self._of_hand_over(step, access)
         elif access in self.program.set_up and same(access.root, step.operand):
             yield Need("it is waited on", Reach.WARP if self.warps == 1 else Reach.ROLE)
         elif step.kind is ops.Relay and same(access.slot, step.operand) and access.phase is Phase.INHERITED:
             yield Need("the other block is told", Reach.THREAD, fenced=True)
         elif step.kind is ops.Rendezvous and self.concerns_other_roles(access):
             yield Need("the roles meet", Reach.THREAD, self.needs_fence(access))
+
+    def _reach_of_arrival(self, access: Access) -> Reach:
+        """The threads that must be ordered after `access`, so that the one which arrives for it is."""
+        is_whole_warp = isinstance(access.owner, Elected) or access.effect.until in _AWAITED_BY_WARPS
+        return Reach.THREAD if is_whole_warp or self.program.target.lanes_arrive else Reach.WARP
+
+    def _of_hand_over(self, arrival: Step, access: Access) -> Iterator[Need]:
+        """A global access is handed over with the slot, if a role that hears of that may conflict with it."""
+        assert arrival.operand is not None
+        acquire = producer(arrival.operand)
+        ring = acquire.ring if isinstance(acquire, ops.Acquire) else arrival.operand
+        informed = self.program.global_order.informed(self.role.operation, ring, isinstance(acquire, ops.Put))
+        rival = next((other for role, other in self.rivals(access).items() if role in informed), None)
+        is_tied = access.phase is Phase.TIED and access.feeds(arrival.operand)
+        if rival is None or is_tied or same(access.signal, arrival.operand):
+            return
+        # A commit publishes only its products, so the first warp's accesses go with the arrivals of the others.
+        reach = Reach.ROLE if arrival.attributes.get("by_commit") else self._reach_of_arrival(access)
+        yield Need(
+            rival,
+            reach,
+            self.needs_fence(access),
+            access.root == rival.root and access.region.surely_overlaps(rival.region),
+        )
+
+    def _rivals(self, access: Access) -> dict[ir.Operation, Access]:
+        """For each role that rings lead to, one of its accesses that may conflict with this one to global memory."""
+        program = self.program
+        if access.space != "global" or not program.global_order.is_needed:
+            return {}
+        linked, region = program.global_order.linked_to(self.role.operation), access.region.leaving(self.role.operation)
+
+        def is_rival(other: Access) -> bool:
+            if program.orders_blocks:
+                return other.sets_flag or share_memory(access, other)
+            return conflict(access, EVERYWHERE if access.is_merged else region, other)
+
+        found = ((role.operation, next(filter(is_rival, role.all_accesses), None)) for role in program.roles)
+        return {role: other for role, other in found if other and role in linked}
 
     def _needs_fence(self, access: Access) -> bool:
         return access.space is not None and self.program.needs_fence(access)
@@ -154,7 +216,11 @@ class Rules:
     def _concerns_other_roles(self, access: Access) -> bool:
         """A ring orders the accesses to its own slots."""
         others = (other for role in self.program.roles if role is not self.role for other in role.all_accesses)
-        return access.slot is None and not access.is_note and any(may_meet(access, other) for other in others)
+        return (
+            access.slot is None
+            and not access.is_note
+            and any(may_meet(access, other) or (other.sets_flag and access.space == "global") for other in others)
+        )
 
 
 def _is_overlapped(statement: Statement) -> bool:

@@ -29,8 +29,8 @@ def verify_sync(kernel: Kernel, options: Options) -> None:
     for use in rings:
         check_counts(use, program.names)
     check_protocol(kernel, rings)
-    Machines(program).run(_report)
     check_between_roles(program, rings)
+    Machines(program).run(_report)
     check_for_deadlock(program, rings)
 
 

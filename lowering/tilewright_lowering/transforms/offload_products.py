@@ -7,7 +7,8 @@ from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.structure import Kernel, Role, ancestors
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, TENSOR_COLUMNS, Feature
 from tilewright_lowering.analysis.dependence import backward_slice
-from tilewright_lowering.analysis.placement import root_of, slot_of, tile_ops, written_roots
+from tilewright_lowering.analysis.global_order import GlobalOrder
+from tilewright_lowering.analysis.placement import kernel_of, root_of, slot_of, tile_ops, written_roots
 from tilewright_lowering.analysis.tensor_memory import column_count
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -108,7 +109,8 @@ def _offload(role: Role, buffers: list[ops.TensorBuffer], stages: int, written: 
     staying = [op.operation for op in effects_of(role) if op.operation not in gone]
     keep_only(issuer.operation, [twins[op.operation] for op in needs + leaving])
     keep_only(role.operation, staying)
-    _leave_unread_rings(role, issuer)
+    if not GlobalOrder(kernel_of(role.operation)).is_needed:  # else a take matters even where its slot is unread
+        _leave_unread_rings(role, issuer)
 
 
 def _leave_unread_rings(role: Role, issuer: Role) -> None:

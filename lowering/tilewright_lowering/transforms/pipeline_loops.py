@@ -12,7 +12,8 @@ from tilewright_dialect.structure import Branch, Kernel, Loop, ancestors, blocks
 from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature
 from tilewright_lowering import scalars
 from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
-from tilewright_lowering.analysis.placement import Placement, label_for, root_of, written_roots
+from tilewright_lowering.analysis.global_order import may_change_during
+from tilewright_lowering.analysis.placement import Placement, label_for, root_of
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import (
@@ -42,7 +43,7 @@ class _Staged:
 
 @kernel_pass("tile-pipeline-loops")
 def pipeline_loops(kernel: Kernel, options: Options) -> None:
-    """Prefetch the global loads of each loop with `stages`, unless the loop writes their tensor.
+    """Prefetch the global loads of each loop with `stages`, unless their tensor may change while it runs.
 
     With TMA, and no roles of the author's, a new producer role fills a ring. Otherwise the loop itself copies
     ahead into a rotating buffer. Either way the loaded tiles keep their layouts, so results do not change.
@@ -50,10 +51,10 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
     loops = [Loop(op) for op in walk(kernel.body) if op.name == Loop.OP_NAME and Loop(op).stages > 1]
     produced: list[_Staged] = []
     has_room = not kernel.roles and kernel.warps <= MAX_WARPS - WARPGROUP_WARPS
-    can_add_producer, written = has_room and options.target.has(Feature.TMA), written_roots(kernel.body)
+    can_add_producer, written = has_room and options.target.has(Feature.TMA), may_change_during(kernel.operation)
     for loop in reversed(loops):  # inner loops first
         inner = [load.operation for s in produced if loop.operation in ancestors(s.loop.operation) for load in s.loads]
-        loads = _prefetchable(loop, loop.operation, written_roots(loop.body))
+        loads = _prefetchable(loop, loop.operation, may_change_during(loop.operation))
         early = _prefetchable(loop, kernel.operation, written) if can_add_producer and not inner else []
         if early and len(early) >= len(loads):
             produced.append(_Staged(loop, early))

@@ -11,6 +11,7 @@ from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks_of
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.analysis.global_order import GlobalOrder
 from tilewright_lowering.analysis.placement import root_of, slot_of, tile_ops, written_roots
 from tilewright_lowering.analysis.regions import Region
 from tilewright_lowering.analysis.uniformity import differs_between_blocks
@@ -28,7 +29,7 @@ def select_transfers(kernel: Kernel, options: Options) -> None:
 
     What cannot be proved is tested at run time, and the last resort is the op itself: plain loads and stores.
     """
-    facts, replaced = Facts(), []
+    facts, order, replaced = Facts(), GlobalOrder(kernel), []
     for role in kernel.roles:
         operations, written = tile_ops(role.body), written_roots(role.body)
         by_slot = defaultdict(list)
@@ -42,7 +43,7 @@ def select_transfers(kernel: Kernel, options: Options) -> None:
                     for o, use in by_slot[slot_of(op.buffer), root_of(op.buffer)]
                     if _may_follow(o, op)
                 ]
-                slot = _slot_to_signal(op, others, written, facts)
+                slot = None if order.outruns_a_release(op) else _slot_to_signal(op, others, written, facts)
                 with before(op.operation):
                     router = Router(op, facts)
                     routes = _routes(router, slot, _shares(kernel, op, slot, options.target), options.target)
