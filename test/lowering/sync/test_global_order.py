@@ -210,7 +210,7 @@ def test_a_multicast_ring_orders_the_blocks_of_its_cluster(backend):
 
 
 def test_a_tensor_that_no_other_role_touches_costs_nothing():
-    x, scratch, out = matrices()
+    x, _, out = matrices()
     apart = in_place.options(target="sm_90a").compile(x, out, "bulk", False).explain()
     together = in_place.options(target="sm_90a").compile(x, x, "bulk", False).explain()
     assert "before  a copy reads 'source'" in together
