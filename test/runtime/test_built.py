@@ -119,6 +119,19 @@ def test_ptx_that_does_not_assemble_is_an_error_at_the_kernel():
         assembler.assemble(".version 8.7\n.target sm_90a\nnonsense", "sm_90a", SourceLine("k.py", 3))
 
 
+def test_products_that_ptxas_serialises_for_want_of_registers_are_an_error():
+    @tw.kernel(target="sm_90a", warps=4)
+    def wide(a, b, out):
+        total = tw.zeros((128, 256))
+        for k in range(0, a.shape[1], 64):
+            total = tw.dot(tw.load(a, (0, k), (128, 64)), tw.load(b, (0, k), (256, 64)).T, total)
+        tw.store(out, (0, 0), total)
+
+    built = wide.compile(*[tw.spec((256, 256), dtype) for dtype in (tw.float16, tw.float16, tw.float32)])
+    with pytest.raises(tw.CompileError, match=r"(?s)serialized due to insufficient register.*more warps"):
+        _ = built.cubin
+
+
 def test_a_register_split_that_ptxas_drops_is_an_error():
     ptx = ".version 8.7\n.target sm_90a\n.visible .entry k() { setmaxnreg.dec.sync.aligned.u32 40; ret; }"
     with pytest.raises(tw.CompileError, match="C7508"):

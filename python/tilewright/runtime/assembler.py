@@ -11,7 +11,8 @@ from tilewright.runtime import cache, relocation, toolchain
 from tilewright_dialect.errors import CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
-_RUINOUS_NOTE = re.compile(r"^.*\bC75(?:04|08|10|17|19)\b.*$", re.MULTILINE)
+# Each has a number for every cause, so they are known by their words.
+_RUINOUS_NOTE = re.compile(r"^.*(?:instructions are serialized|'setmaxnreg' ignored|is injected in).*$", re.MULTILINE)
 # A kernel that prints or asserts calls one, and is expected to be slow.
 _DRIVER_FUNCTION = re.compile(r"^\.extern \.func", re.MULTILINE)
 
