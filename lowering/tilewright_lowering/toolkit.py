@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 CUDA_MAJOR = 13
-INSTALL = f"pip install 'nvidia-cuda-nvcc>={CUDA_MAJOR},<{CUDA_MAJOR + 1}'"
+INSTALL = f"pip install 'nvidia-cuda-nvcc=={CUDA_MAJOR}.*' 'nvidia-nvvm=={CUDA_MAJOR}.*'"
 
 _PTXAS, _LIBDEVICE = "bin/ptxas", "nvvm/libdevice/libdevice.10.bc"
 
