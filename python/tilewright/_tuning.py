@@ -90,7 +90,7 @@ class Search:
             self._remember(key, tuning)
             return tuning
         stream = devices.chosen_stream(ordinal, self._kernel._options.stream)
-        if gpu.within(driver.Queue(stream).is_capturing):
+        if driver.Queue(gpu, stream).is_capturing():
             raise RuntimeError(
                 f"{self._name} is not yet tuned for these arguments, and cannot be timed while a CUDA graph is "
                 "captured; launch it once before the capture"

@@ -110,6 +110,29 @@ def test_it_packs_what_python_packs(tmp_path):
     assert noted[:4] == [launches + 1, 2 * 60, 1, 1]
 
 
+def test_small_tensors_green_contexts_and_other_gpus(tmp_path):
+    def relay(x, out):
+        for i in tw.tiles(2):
+            tw.store(out, (i * 16, 0), tw.load(x, (i * 16, 0), (16, 64)))
+
+    small, large = (Array((2, 64), (stride, 1), "float16", 0x100000, 0) for stride in (65464, 65472))
+    built = tw.kernel(relay, target="sm_120f").compile(small, large._replace(address=0x900000))
+    c = library_for(built, tmp_path)
+    c.variable("marks_large", ctypes.c_int).value, c.variable("green_sms", ctypes.c_int).value = 1, 16
+    c.variable("sizes", ctypes.c_int * 2)[:] = [128, 128]
+    assert c.call("load") == c.launch(None, small, large) == 0
+    maps = c.variable("values", ctypes.c_uint64 * 16 * 2)
+    assert [each[1] >> 21 for each in maps] == [0, 1] and c.variable("launch", ctypes.c_uint64 * 2)[1] == 16 * 3
+
+    check = c.library.my_kernel_check_device
+    check.restype = ctypes.c_char_p
+    for card in (9, 0), (12, 0), (12, 1), (13, 0):
+        c.variable("card", ctypes.c_int * 2)[:] = card
+        assert check(0) is None if card[0] == 12 else b"built for sm_120f, which this GPU cannot run" in check(0)
+    c.variable("card", ctypes.c_int * 3)[:] = 12, 1, built.shared_bytes - 1
+    assert f"needs {built.shared_bytes} bytes of shared memory" in check(0).decode()
+
+
 def test_names_stay_text(tmp_path):
     def copy(first, second, third):
         tw.store(second, (0,), tw.load(first, (0,), (8,)))

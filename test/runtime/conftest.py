@@ -16,11 +16,18 @@ ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "SIZE": 102
 
 
 class FakeDriver:
-    """The context of GPU n is the number n + 1. A module, and its function, is a number from 1 in `modules`."""
+    """The primary context of GPU n is the number n + 1, and `GREEN` is a context with 16 of GPU 0's SMs.
+
+    A library, and its function in the primary context, is a number from 1 in `modules`. Its context-free kernel is that
+    number plus `ANYWHERE`.
+    """
+
+    GREEN, ANYWHERE = 9, 1 << 20
 
     def __init__(self):
         self.contexts, self.launches, self.maps = [0], [], []
         self.modules = []  # the context and the PTX of each
+        self.stream_contexts = {}  # any other stream is in the current context
         self.configurations = {}  # by address
         self.waits = []  # the stream that waits, the one that it waits for, and the launches so far
         self.launch_status = self.map_status = OK
@@ -38,12 +45,15 @@ class FakeDriver:
             "cuCtxGetCurrent": lambda: (OK, self.contexts[-1]),
             "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
             "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
-            "cuModuleLoadData": lambda ptx: (
+            "cuCtxGetDevice": lambda: (OK, self.gpu_of(self.contexts[-1])),
+            "cuCtxGetDevResource": lambda context, kind: (OK, SimpleNamespace(sm=SimpleNamespace(smCount=16))),
+            "cuLibraryLoadData": lambda ptx, *options: (
                 OK,
                 self.modules.append((self.contexts[-1], ptx.decode())) or len(self.modules),
             ),
-            "cuModuleGetFunction": lambda module, name: (OK, module),
-            "cuFuncSetAttribute": lambda function, attribute, value: (OK,),
+            "cuLibraryGetKernel": lambda library, name: (OK, library + self.ANYWHERE),
+            "cuKernelGetFunction": lambda kernel: (OK, kernel - self.ANYWHERE),
+            "cuKernelSetAttribute": lambda attribute, value, kernel, device: (OK,),
             "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda function, threads, shared: (OK, 3),
             "cuOccupancyMaxActiveClusters": lambda function, configuration: (OK, 60),
             "cuGetErrorString": lambda status: (OK, b"as the driver puts it"),
@@ -64,6 +74,13 @@ class FakeDriver:
             "cuEventDestroy": lambda event: (OK,),
         }
         return answers.get(name) or getattr(cu, name)
+
+    def gpu_of(self, context):
+        return 0 if context == self.GREEN else context - 1
+
+    def cuStreamGetCtx(self, stream):
+        context = self.stream_contexts.get(int(stream), self.contexts[-1])
+        return OK if context else cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, context
 
     def CUlaunchConfig(self):
         configuration = cu.CUlaunchConfig()
@@ -90,8 +107,9 @@ class FakeDriver:
         return self.map_status, encoded
 
     def cuLaunchKernelEx(self, configuration, function, parameters, extra):
-        context, ptx = self.modules[function - 1]
-        if context != self.contexts[-1]:
+        context, ptx = self.modules[function % self.ANYWHERE - 1]
+        _, running_in = self.cuStreamGetCtx(configuration.hStream)
+        if function < self.ANYWHERE and context != running_in:
             return (cu.CUresult.CUDA_ERROR_INVALID_HANDLE,)
         declared = re.findall(r"^\s*\.param .*?\.[a-z](\d+) .*_param_\d+(?:\[(\d+)\])?", ptx, re.MULTILINE)
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
@@ -102,7 +120,8 @@ class FakeDriver:
                 stream=int(configuration.hStream),
                 attributes={attribute.id.name: attribute.value for attribute in configuration.attrs},
                 ptx=ptx,
-                places=(context - 1, self.contexts[-1] - 1),
+                places=(context - 1, self.gpu_of(running_in)),
+                context=running_in,
                 values=[ctypes.string_at(*pair) for pair in zip(pointers, sizes, strict=True)],
             )
         )
@@ -113,7 +132,7 @@ class FakeDriver:
 @pytest.fixture
 def fake(monkeypatch):
     monkeypatch.setattr(driver, "cu", fake := FakeDriver())
-    cached = [(driver, name) for name in ("device_count", "device", "map_encoder", "_bare_launch")]
+    cached = [(driver, name) for name in ("start_failure", "device_count", "device", "map_encoder", "_bare_launch")]
     for module, name in *cached, (devices, "_gpu"):
         monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
     monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)

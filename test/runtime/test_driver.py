@@ -1,5 +1,6 @@
 """What the runtime asks of the driver. `test_gpu.py` tries a real one."""
 
+import ctypes
 import struct
 
 import pytest
@@ -92,3 +93,60 @@ def test_a_launch_that_fails(fake):
     with pytest.raises(RuntimeError, match=r"as the driver puts it\. Free some of the GPU's memory"):
         kernel(vector(), 1.0)
     assert fake.contexts == [0]
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"),
+    [
+        ("MISALIGNED_ADDRESS", "tw.simulate()"),
+        ("NO_BINARY_FOR_GPU", "The code is for another GPU"),
+        ("INVALID_PTX", "The driver may be older"),
+        ("STREAM_CAPTURE_INVALIDATED", "A CUDA graph's capture"),
+        ("LAUNCH_OUT_OF_RESOURCES", "use fewer warps"),
+        ("DEVICE_UNAVAILABLE", "exclusive mode"),
+        ("UNKNOWN", "`tilewright doctor` checks"),
+    ],
+)
+def test_only_a_kernels_fault_is_sent_to_the_simulator(fake, status, remedy):
+    fake.launch_status = getattr(cu.CUresult, f"CUDA_ERROR_{status}")
+    with pytest.raises(RuntimeError, match=status) as caught:
+        tw.kernel(fill)(vector(), 1.0)
+    assert remedy in str(caught.value) and ("simulate" in str(caught.value)) == ("simulate" in remedy)
+
+
+def test_a_driver_that_does_not_start_says_why_and_does_not_stop_compiling(fake):
+    fake.cuInit, kernel = lambda flags: (cu.CUresult.CUDA_ERROR_NOT_INITIALIZED,), tw.kernel(fill)
+    with pytest.raises(RuntimeError, match=r"no GPU 0: cuInit failed with CUDA_ERROR_NOT_INITIALIZED.* 'spawn'"):
+        kernel(vector(), 1.0)
+    assert kernel.compile(vector(), 1.0).target == "sm_90a"
+
+
+def test_the_map_of_a_small_tensor_loses_its_large_tensor_bit(fake):
+    def all_ones(*arguments):
+        ctypes.memset((encoded := cu.CUtensorMap()).getPtr(), 0xFF, 128)
+        return cu.CUresult.CUDA_SUCCESS, encoded
+
+    fake.cuTensorMapEncodeTiled = all_ones
+    just_under, exactly_128_kib = (Array((2, 64), (n, 1), "float16", n << 20, 0) for n in (65464, 65472))
+    tw.kernel(relay)[1](just_under, exactly_128_kib)
+    cleared = [(1 << 1024) - 1 - int.from_bytes(each, "little") for each in fake.launches[0].values[:2]]
+    assert cleared == [1 << 85, 0]
+
+
+def test_a_launch_stays_in_a_green_context_and_is_sized_for_its_sms(fake):
+    kernel, fake.stream_contexts = tw.kernel(fill), {0x77: fake.GREEN}
+    kernel.options(stream=0x77)(vector(), 1.0)
+    kernel.options(stream=0x77)[500](vector(), 1.0)
+    kernel(vector(), 1.0)
+    fake.contexts = [fake.GREEN]
+    kernel.options(stream=0)(vector(), 1.0)
+    kernel.options(stream=0)(vector(device=1), 1.0)
+    seen = [(each.context, each.grid[0]) for each in fake.launches]
+    assert seen == [(fake.GREEN, 16 * 3), (fake.GREEN, 500), (1, 132 * 3), (fake.GREEN, 16 * 3), (2, 132 * 3)]
+
+
+def test_a_stream_of_another_gpu_is_refused(fake):
+    fake.stream_contexts = {0x77: 2}
+    with pytest.raises(ValueError, match="stream=0x77 is no stream of GPU 0"):
+        tw.kernel(fill, stream=0x77)(vector(), 1.0)
+    assert not fake.launches

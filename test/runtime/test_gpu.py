@@ -143,3 +143,52 @@ def test_tensor_maps_follow_their_tensors():
     for source, target in zip(x, out, strict=True):
         relay[1](source, target)
     assert torch.equal(out, x)
+
+
+def driver_call(function, *arguments):
+    status, *results = function(*arguments)
+    assert status == cu.CUresult.CUDA_SUCCESS, function.__name__
+    return results[0] if results else None
+
+
+@pytest.fixture
+def green():
+    """A green context with 16 SMs, and a stream in it."""
+    torch.cuda.synchronize()
+    device = driver_call(cu.cuDeviceGet, torch.cuda.current_device())
+    whole = driver_call(cu.cuDeviceGetDevResource, device, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    description = driver_call(
+        cu.cuDevResourceGenerateDesc, driver_call(cu.cuDevSmResourceSplitByCount, 1, whole, 0, 16), 1
+    )
+    made = driver_call(cu.cuGreenCtxCreate, description, device, cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+    stream = driver_call(cu.cuGreenCtxStreamCreate, made, cu.CUstream_flags.CU_STREAM_NON_BLOCKING, 0)
+    yield driver_call(cu.cuCtxFromGreenCtx, made), int(stream)
+    driver_call(cu.cuStreamDestroy, stream)
+    driver_call(cu.cuGreenCtxDestroy, made)
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+@pytest.mark.parametrize("way", ["its stream", "made current"])
+def test_a_resident_grid_counts_the_sms_of_a_green_context(green, way, cluster):
+    @tw.kernel(cluster=cluster)
+    def count_blocks(count):
+        for i in tw.tiles(2):
+            tw.store(count, (i,), tw.num_blocks(0))
+
+    (context, stream), count = green, zeros()
+
+    def blocks(is_green):
+        torch.cuda.synchronize()
+        is_pushed, on = is_green and way == "made current", stream if is_green and way == "its stream" else 0
+        if is_pushed:
+            driver_call(cu.cuCtxPushCurrent, context)
+        try:
+            count_blocks.options(stream=on)(count)
+            driver_call(cu.cuStreamSynchronize, on)
+        finally:
+            if is_pushed:
+                driver_call(cu.cuCtxPopCurrent)
+        return int(count[0])
+
+    few, whole, *later = map(blocks, (True, False, True, True, False))
+    assert 0 < few < whole // 2 and later == [few, few, whole]

@@ -139,6 +139,23 @@ def test_dlpack_is_given_the_stream_and_its_array_outlives_the_launch(fake, stre
     assert streams[-1] == passed and was_kept and reference() is None
 
 
+def test_no_stream_is_made_to_wait_during_a_capture(fake):
+    fake.capture = 1
+    x, out = (Exported(np.zeros(8, np.float32), (2, 0)) for _ in range(2))
+    tw.kernel(double)(x, out)
+    assert set(x.streams + out.streams) == {-1} and len(fake.launches) == 1
+
+
+def test_a_library_that_takes_minus_one_for_a_handle():
+    class Strict(Exported):
+        def __dlpack__(self, *, stream=None, **options):
+            if stream == -1:
+                raise RuntimeError("CUDA_ERROR_INVALID_HANDLE")
+            return super().__dlpack__(stream=stream, **options)
+
+    assert describe_array("x", Strict(np.zeros(8, np.float32), (2, 0))).shape == (8,)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("protocol", ["both", "__cuda_array_interface__"])
 def test_cupy_on_a_stream_of_its_own(protocol):

@@ -8,6 +8,7 @@ from string import Template
 from tilewright.runtime import abi
 from tilewright.runtime.built import Built
 from tilewright_dialect.dtypes import BOOL, FLOAT32
+from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled, Parameter, TensorMap
 
 _BYTES_IN_A_LINE = 24
@@ -77,6 +78,13 @@ def _check(index: int, name: str, parameter: Parameter) -> str:
     return f"if (!suits({name}, &KIND_{index}))\n        return {_string(message)};"
 
 
+def _runs_on(target: Target) -> str:
+    """`Target.runs_on`, for the variables `major` and `minor`."""
+    major, minor = target.capability
+    own_major = f"major == {major} && minor {'>=' if target.is_portable or target.is_family else '=='} {minor}"
+    return f"major > {major} || ({own_major})" if target.is_portable else own_major
+
+
 def _launch(compiled: Compiled, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """The statements before a launch, and the rows of its array of parameters."""
     maps, count = compiled.tensor_maps, len(names)
@@ -123,6 +131,9 @@ def write(built: Built, stem: str) -> dict[str, str]:
         "cluster": _list(compiled.cluster),
         "largest_extent": abi.LARGEST_EXTENT,
         "stride_limit": abi.STRIDE_LIMIT,
+        "large_tensor_bit": abi.LARGE_TENSOR_BIT,
+        "large_tensor_bytes": abi.LARGE_TENSOR_BYTES,
+        "runs_on": _runs_on(built._program.target),
         "cubin": _bytes(built.cubin),
         "ptx": _bytes((built.ptx.encode() if built._program.target.is_portable else b"") + b"\0"),
         "grid_note": "With NULL, it runs on as many blocks as fit." if compiled.persistent else "It may not be NULL.",

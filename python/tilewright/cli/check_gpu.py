@@ -1,19 +1,20 @@
 """`tilewright check --gpu`: the launch that the simulator would run, on the card."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
+from numpy.lib.array_utils import byte_bounds
 
 from tilewright.cli.check_arguments import buffers
 from tilewright.runtime import driver
+from tilewright.runtime.driver_errors import is_fault, remedy_for
 from tilewright.sim import Finding, SimulationError, TensorMap
 from tilewright.sim.instructions.program import load
 from tilewright.sim.machine.configuration import Extents, Launch, argument_bytes
-from tilewright.sim.machine.tensor_map import ENCODING, MAP_BYTES
+from tilewright.sim.machine.tensor_map import ENCODING
 
 # The driver numbers bfloat16 and float64 differently from `tensormap.replace`.
 _DRIVER_TYPES = {9: 8, 10: 9}
@@ -73,8 +74,8 @@ def run_on_gpu(
     """As `tilewright.sim.run`: the arrays are copied to the first GPU and back."""
     launch = Launch(load(ptx, kernel), grid, block, cluster, shared, seed=0)
     launch.bind(args)
-    if not driver.device_count():
-        raise SimulationError("--gpu found no GPU with a CUDA 13 driver; leave it out to check the file on the CPU")
+    if failure := driver.start_failure():
+        raise SimulationError(f"--gpu found no GPU; leave it out to check the file on the CPU. The cause: {failure}")
     with ExitStack() as cleanup:
         driver.device(0).within(_run, cleanup, ptx, launch, args)
 
@@ -82,9 +83,14 @@ def run_on_gpu(
 def _call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     status, *results = function(*arguments)
     if status != cu.CUresult.CUDA_SUCCESS:
-        remedy = "check that the file assembles for this card, and run without --gpu to look for the fault"
-        raise SimulationError(f"{function.__name__} failed with {status.name}; {remedy}")
+        raise SimulationError(f"{function.__name__} failed with {status.name}. {_remedy(status.name)}")
     return results[0] if results else None
+
+
+def _remedy(status: str) -> str:
+    if is_fault(status) or status == "CUDA_ERROR_INVALID_PTX":
+        return "Check that the file assembles for this card, and run without --gpu to look for the fault"
+    return remedy_for(status)
 
 
 def _run(cleanup: ExitStack, ptx: str, launch: Launch, args: Sequence[Any]) -> None:
@@ -107,7 +113,7 @@ def _run(cleanup: ExitStack, ptx: str, launch: Launch, args: Sequence[Any]) -> N
     values = []
     for position, (symbol, arg) in enumerate(zip(launch.program.parameters, args, strict=True)):
         raw = argument_bytes(position, symbol, arg, addresses.get(f"argument {position}", 0))
-        values.append(_encode_map(raw) if isinstance(arg, TensorMap) else raw)
+        values.append(_encode_map(raw, arg.array) if isinstance(arg, TensorMap) else raw)
     parameters = driver.ParameterBlock(values)
     _call(cu.cuLaunchKernelEx, _configuration(launch), function, parameters.address, 0)
     _call(cu.cuCtxSynchronize)
@@ -129,7 +135,7 @@ def _configuration(launch: Launch) -> Any:
     return configuration
 
 
-def _encode_map(raw: bytes) -> bytes:
+def _encode_map(raw: bytes, array: np.ndarray) -> bytes:
     """Translates the simulator's encoding of a tensor map into the driver's."""
     fields = np.frombuffer(raw, ENCODING)[0]
     rank, kind = int(fields["rank"]) + 1, int(fields["elemtype"])
@@ -145,4 +151,5 @@ def _encode_map(raw: bytes) -> bytes:
         cu.CUtensorMapL2promotion(0),
         cu.CUtensorMapFloatOOBfill(int(fields["fill_mode"])),
     )
-    return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
+    low, high = byte_bounds(array)
+    return driver.map_bytes(encoded, high - low)

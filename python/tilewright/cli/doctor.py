@@ -73,16 +73,19 @@ def _driver() -> _Finding:
 def _gpus() -> _Finding:
     from tilewright.runtime import driver
 
+    if failure := driver.start_failure():
+        return _Finding(f"none: {failure.cause}", failure.remedy[0].lower() + failure.remedy[1:])
     lines, remedy = [], ""
     for gpu in map(driver.device, range(driver.device_count())):
         card = "{}: {}, sm_{}{}, {} SMs".format(gpu.ordinal, gpu.name, *gpu.capability, gpu.sm_count)
-        if target := devices.best_target(gpu.capability, gpu.shared_bytes):
-            lines.append(f"{card}, target {target.name}")
-        else:
+        if not (target := devices.best_target(gpu.capability, gpu.shared_bytes)):
             lines.append(f"{card}, too old")
             remedy = "use a GPU of sm_80 or later, or tw.simulate()"
-    if not lines:
-        return _Finding("none", "check nvidia-smi and CUDA_VISIBLE_DEVICES; in a container, pass --gpus")
+        elif target.is_meant_for(gpu.capability):
+            lines.append(f"{card}, target {target.name}")
+        else:
+            lines.append(f"{card}, unknown to this version, so target {target.name}")
+            remedy = remedy or "kernels run, but a later version of Tilewright may have a faster target"
     return _Finding("\n".join(lines), remedy)
 
 
@@ -107,13 +110,13 @@ class _Check(NamedTuple):
 
 
 _CHECKS = (
-    _Check("MLIR", _mlir, "pip install --force-reinstall tilewright, which pins MLIR and its LLVM", is_needed=True),
+    _Check("MLIR", _mlir, "install Tilewright's checkout or wheel again: it pins MLIR and its LLVM", is_needed=True),
     _Check("ptxas", _ptxas, toolkit.INSTALL, is_needed=True),
     _Check("libdevice", _libdevice, toolkit.INSTALL, is_needed=True),
     _Check("compiler", _compiler, "mend the above; if all of it is well, report this output", is_needed=True),
-    _Check("driver", _driver, f"pip install 'cuda-python>={_CUDA},<{_CUDA + 1}', or {_INSTALL_DRIVER}"),
+    _Check("driver", _driver, f"pip install 'cuda-bindings>=12.9,<14', or {_INSTALL_DRIVER}"),
     _Check("GPU", _gpus, "mend the driver, and check nvidia-smi"),
-    _Check("torch", _torch, "pip install 'tilewright[torch]'; kernels also take other libraries' arrays"),
+    _Check("torch", _torch, "pip install torch; kernels also take other libraries' arrays"),
     _Check("cache", _cache, f"correct {store.DIRECTORY_VARIABLE} or {store.SIZE_VARIABLE}"),
 )
 

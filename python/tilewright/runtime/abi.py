@@ -15,6 +15,9 @@ MAP_BYTES = 128
 NO_MAP = bytes(MAP_BYTES)
 LARGEST_EXTENT = (1 << 31) - 1024
 STRIDE_LIMIT = 1 << 40
+# Some drivers set this bit of a map for a tensor that spans fewer bytes than this, and Blackwell's TMA then faults now
+# and again. Hopper ignores the bit, so it is cleared for every such tensor, whatever the driver and the GPU.
+LARGE_TENSOR_BIT, LARGE_TENSOR_BYTES = 85, 128 << 10
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _MAP_TYPES = {"int32": "INT32", "int64": "UINT64", "float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32"}
 _int64, _uint64, _float32 = (struct.Struct(code).pack for code in ("<q", "<Q", "<f"))

@@ -11,7 +11,10 @@ from typing import Any, TypeVar
 
 from cuda.bindings import driver as cu
 
-from tilewright.runtime.abi import MAP_BYTES, MapRequest, map_element, map_swizzle
+from tilewright.runtime import aliasing
+from tilewright.runtime.abi import LARGE_TENSOR_BIT, LARGE_TENSOR_BYTES, MAP_BYTES, MapRequest, map_element, map_swizzle
+from tilewright.runtime.driver_errors import NO_DRIVER, Failure, remedy_for
+from tilewright.runtime.grids import ResidentGrid
 from tilewright.runtime.options import Triple
 from tilewright_lowering.interface import Compiled
 
@@ -25,16 +28,6 @@ _IN_ANOTHER_CONTEXT = {
 }
 _UNKNOWN = object()
 
-_AFTER_A_FAULT = "A fault may be that of an earlier launch; run the kernels under tw.simulate() to find it"
-_FOR_AN_OLD_DRIVER = "The driver may be older than the code; `tilewright doctor` gives the versions"
-_REMEDIES = {
-    "OUT_OF_MEMORY": "Free some of the GPU's memory, as with torch.cuda.empty_cache()",
-    "ASSERT": "An assertion failed in an earlier launch, whose message is on standard error; restart the process",
-    "NOT_INITIALIZED": "A forked process cannot use its parent's GPU; start it with multiprocessing's 'spawn'",
-    "UNSUPPORTED_PTX_VERSION": _FOR_AN_OLD_DRIVER,
-    "INVALID_IMAGE": _FOR_AN_OLD_DRIVER,
-}
-
 
 def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     status, *results = call(*arguments)
@@ -43,19 +36,28 @@ def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def _failure(call: str, status: Any) -> RuntimeError:
+def _explained(call: str, status: Any) -> Failure:
     reason = cu.cuGetErrorString(status)[1] or b"unknown error"
-    remedy = _REMEDIES.get(status.name.removeprefix("CUDA_ERROR_"), _AFTER_A_FAULT)
-    return RuntimeError(f"{call} failed with {status.name}: {reason.decode()}. {remedy}")
+    return Failure(f"{call} failed with {status.name}: {reason.decode()}", remedy_for(status.name))
+
+
+def _failure(call: str, status: Any) -> RuntimeError:
+    return RuntimeError(str(_explained(call, status)))
+
+
+@functools.cache
+def start_failure() -> Failure | None:
+    """Why this process can use no GPU; None if the driver has started."""
+    try:
+        (status,) = cu.cuInit(0)
+    except RuntimeError:  # the bindings could not load libcuda
+        return NO_DRIVER
+    return None if status == _SUCCESS else _explained("cuInit", status)
 
 
 @functools.cache
 def device_count() -> int:
-    try:
-        (status,) = cu.cuInit(0)
-    except RuntimeError:  # there is no driver library
-        return 0
-    return _checked(cu.cuDeviceGetCount) if status == _SUCCESS else 0
+    return 0 if start_failure() else _checked(cu.cuDeviceGetCount)
 
 
 def version() -> tuple[int, int] | None:
@@ -68,67 +70,92 @@ def version() -> tuple[int, int] | None:
 
 
 def device_of(address: int) -> int:
-    if device_count():
-        status, ordinal = cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-        if status == _SUCCESS:
-            return int(ordinal)
-    raise BufferError(f"the driver knows no memory at {address:#x}")
+    if failure := start_failure():
+        raise BufferError(str(failure))
+    status, ordinal = cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+    if status != _SUCCESS:
+        raise BufferError(f"the driver knows no memory at {address:#x}")
+    return int(ordinal)
+
+
+def _within(context: Any, action: Callable[..., T], *arguments: object) -> T:
+    """Calls `action` in `context`, and leaves the thread's own as it was."""
+    status, current = cu.cuCtxGetCurrent()
+    if status == _SUCCESS and int(current) == int(context):
+        return action(*arguments)
+    _checked(cu.cuCtxPushCurrent, context)
+    try:
+        return action(*arguments)
+    finally:
+        cu.cuCtxPopCurrent()
 
 
 class Device:
-    """One GPU. Kernels live in its primary context, as torch's do."""
+    """One GPU. Work goes to its primary context, as torch's does, unless its stream is in another of its contexts."""
 
     def __init__(self, ordinal: int) -> None:
         if ordinal >= device_count():
-            raise RuntimeError(
-                f"there is no GPU {ordinal} with a CUDA 13 driver; "
-                "run `tilewright doctor` to see what is missing, or use tw.simulate() to run on the CPU"
-            )
+            cause = start_failure() or f"the driver sees {device_count()}. Check CUDA_VISIBLE_DEVICES"
+            raise RuntimeError(f"there is no GPU {ordinal}: {cause}")
         self.ordinal = ordinal
-        self._handle = _checked(cu.cuDeviceGet, ordinal)
+        self.handle = _checked(cu.cuDeviceGet, ordinal)
         self.capability = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.sm_count = self._attribute("MULTIPROCESSOR_COUNT")
         self.shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return _checked(cu.cuDeviceGetAttribute, attribute, self._handle)
+        return _checked(cu.cuDeviceGetAttribute, attribute, self.handle)
 
     @functools.cached_property
     def name(self) -> str:
-        return _checked(cu.cuDeviceGetName, 256, self._handle).partition(b"\0")[0].decode(errors="replace").strip()
+        return _checked(cu.cuDeviceGetName, 256, self.handle).partition(b"\0")[0].decode(errors="replace").strip()
 
     @functools.cached_property
     def l2_bytes(self) -> int:
         return self._attribute("L2_CACHE_SIZE")
 
     @functools.cached_property
-    def _context(self) -> Any:
-        return _checked(cu.cuDevicePrimaryCtxRetain, self._handle)
+    def primary(self) -> Any:
+        return _checked(cu.cuDevicePrimaryCtxRetain, self.handle)
 
     def within(self, action: Callable[..., T], *arguments: object) -> T:
-        """Calls `action` in this device's context, and leaves the thread's own as it was."""
-        status, current = cu.cuCtxGetCurrent()
-        if status == _SUCCESS and int(current) == int(self._context):
-            return action(*arguments)
-        _checked(cu.cuCtxPushCurrent, self._context)
-        try:
-            return action(*arguments)
-        finally:
-            cu.cuCtxPopCurrent()
+        """Calls `action` in the primary context."""
+        return _within(self.primary, action, *arguments)
+
+    def context_of(self, stream: int) -> Any:
+        """The stream's context if that is on this GPU, and otherwise `primary`. A default stream's is the current one.
+
+        Nothing is remembered, since the driver uses the handles of destroyed streams and contexts again.
+        """
+        status, context = cu.cuStreamGetCtx(stream)
+        if status != _SUCCESS or int(context) == int(self.primary):
+            return self.primary
+        return context if int(_within(context, _checked, cu.cuCtxGetDevice)) == int(self.handle) else self.primary
+
+    def sm_count_in(self, context: Any) -> int:
+        """A green context has only some of the SMs."""
+        if context is self.primary:
+            return self.sm_count
+        return _checked(cu.cuCtxGetDevResource, context, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM).sm.smCount
 
 
 device = functools.cache(Device)
 
 
 class Queue:
-    """A stream. This and the four functions below act in the current context, so they belong in `Device.within`."""
+    """A stream. `copy`, `clear`, `record` and the four functions below act in the current context: see `within`."""
 
-    def __init__(self, stream: int) -> None:
-        self._stream = cu.CUstream(stream)
+    def __init__(self, on: Device, stream: int) -> None:
+        self._stream, self._context = cu.CUstream(stream), on.context_of(stream)
+
+    def within(self, action: Callable[..., T], *arguments: object) -> T:
+        """Calls `action` in the stream's context."""
+        return _within(self._context, action, *arguments)
 
     def is_capturing(self) -> bool:
-        return _checked(cu.cuStreamIsCapturing, self._stream) != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+        status = self.within(_checked, cu.cuStreamIsCapturing, self._stream)
+        return status != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
 
     def copy(self, destination: int, source: int, size: int) -> None:
         _checked(cu.cuMemcpyDtoDAsync, destination, source, size, self._stream)
@@ -139,23 +166,27 @@ class Queue:
     def record(self, event: Any) -> None:
         _checked(cu.cuEventRecord, event, self._stream)
 
+    def _mark(self, owner: contextlib.ExitStack) -> Any:
+        """An event, which `owner` destroys, for the end of what is here now."""
+        reached = self.within(owner.enter_context, event(timed=False))
+        self.within(self.record, reached)
+        return reached
+
     def follow(self, other: "Queue") -> None:
         """Makes later work here wait for what `other` holds now."""
-        with event(timed=False) as reached:  # the driver keeps a destroyed event for as long as it is needed
-            other.record(reached)
-            _checked(cu.cuStreamWaitEvent, self._stream, reached, 0)
+        with contextlib.ExitStack() as owner:  # the driver keeps a destroyed event for as long as it is needed
+            self.within(_checked, cu.cuStreamWaitEvent, self._stream, other._mark(owner), 0)
 
     def waiter(self) -> Callable[[], None]:
-        """A function, to be called once, that sleeps until what is here now has ended."""
+        """A function, to be called once and from any thread, that sleeps until what is here now has ended."""
         with contextlib.ExitStack() as stack:
-            self.record(reached := stack.enter_context(event(timed=False)))
-            owner = stack.pop_all()
+            reached, owner = self._mark(stack), stack.pop_all()
 
         def wait() -> None:
             with owner:
                 _checked(cu.cuEventSynchronize, reached)
 
-        return wait
+        return functools.partial(self.within, wait)
 
 
 def synchronize() -> None:
@@ -191,10 +222,20 @@ def microseconds_between(start: Any, end: Any) -> float:
     return 1000 * _checked(cu.cuEventElapsedTime, start, end)
 
 
+def map_bytes(encoded: Any, spanned_bytes: int) -> bytes:
+    """A `CUtensorMap` as a kernel takes it. `spanned_bytes` run from the tensor's first element to its last."""
+    data = ctypes.string_at(encoded.getPtr(), MAP_BYTES)
+    at, bit = divmod(LARGE_TENSOR_BIT, 8)
+    if spanned_bytes < LARGE_TENSOR_BYTES and data[at] >> bit & 1:
+        return data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :]
+    return data
+
+
 @functools.lru_cache(maxsize=256)
 def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
     """The function from an address to the encoded map, or to None if the driver will not make it."""
     tensor, size = request.array, request.array.dtype.itemsize
+    low, high = aliasing.span(tensor)
     head = getattr(cu.CUtensorMapDataType, map_element(tensor.dtype, request.typed)), len(tensor.shape)
     # The driver lists axes innermost first, leaves out the first stride, and wants a list of them even for one axis.
     strides = [stride * size for stride in reversed(tensor.strides[:-1])] or [0]
@@ -213,7 +254,7 @@ def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
     def encode(address: int) -> bytes | None:
         status, encoded = device(tensor.device).within(cu.cuTensorMapEncodeTiled, *head, address, *tail)
         if status == _SUCCESS:
-            return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
+            return map_bytes(encoded, high - low)
         refusal = f"the driver makes no tensor map for {tensor} ({status.name}), so the kernel takes its slow path"
         warnings.warn(refusal, RuntimeWarning, stacklevel=1)
         return None
@@ -239,17 +280,25 @@ class ParameterBlock:
 class Function:
     """A kernel loaded on one device. It stays loaded, since launches and captured graphs may outlive every handle."""
 
-    def __init__(self, on: Device, compiled: Compiled, cubin: bytes) -> None:
-        self._device, self._compiled = on, compiled
-        self._handle = on.within(self._load, cubin)
+    def __init__(self, on: Device, compiled: Compiled, image: bytes) -> None:
+        """`image` is a cubin, or PTX with a null at its end."""
+        self.device, self._compiled = on, compiled
         self._is_clustered = compiled.cluster != (1, 1, 1)
+        self._anywhere, self._in_primary = on.within(self._load, image)
 
-    def _load(self, cubin: bytes) -> Any:
-        module = _checked(cu.cuModuleLoadData, cubin)
-        function = _checked(cu.cuModuleGetFunction, module, self._compiled.entry.encode())
+    def _load(self, image: bytes) -> tuple[int, int]:
+        library = _checked(cu.cuLibraryLoadData, image, [], [], 0, [], [], 0)
+        kernel = _checked(cu.cuLibraryGetKernel, library, self._compiled.entry.encode())
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(cu.cuFuncSetAttribute, function, limit, self._compiled.shared_bytes)
-        return function
+        _checked(cu.cuKernelSetAttribute, limit, self._compiled.shared_bytes, kernel, self.device.handle)
+        return int(kernel), int(_checked(cu.cuKernelGetFunction, kernel))
+
+    def handle_in(self, context: Any) -> int:
+        """The context-free `CUkernel` runs wherever its stream is, even on a GPU that does not hold the tensors.
+
+        So it serves only contexts that are known to be this GPU's. The driver refuses the primary's handle on others.
+        """
+        return self._in_primary if context is self.device.primary else self._anywhere
 
     def _configuration(self, grid: Triple) -> Any:
         compiled, attributes = self._compiled, []
@@ -273,18 +322,24 @@ class Function:
 
     @functools.cached_property
     def resident_clusters(self) -> int:
-        """How many clusters the device can run at once. Without clusters, each block is one."""
-        compiled, within = self._compiled, self._device.within
+        """How many clusters the whole device can run at once. Without clusters, each block is one."""
+        return self._resident_clusters_in(self.device.primary)
+
+    def _resident_clusters_in(self, context: Any) -> int:
+        compiled, handle, sm_count = self._compiled, self.handle_in(context), self.device.sm_count_in(context)
         if self._is_clustered:
             x, y, z = compiled.cluster
-            probe = self._configuration((x * self._device.sm_count, y, z))
-            return max(within(_checked, cu.cuOccupancyMaxActiveClusters, self._handle, probe), 1)
+            probe = self._configuration((x * sm_count, y, z))
+            return max(_within(context, _checked, cu.cuOccupancyMaxActiveClusters, handle, probe), 1)
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        per_sm = within(_checked, query, self._handle, compiled.threads, compiled.shared_bytes)
-        return max(per_sm, 1) * self._device.sm_count
+        return max(_within(context, _checked, query, handle, compiled.threads, compiled.shared_bytes), 1) * sm_count
+
+    def resident_grid_in(self, context: Any) -> Triple:
+        x, y, z = self._compiled.cluster
+        return x * self._resident_clusters_in(context), y, z
 
     def new_launch(self, parameters: Sequence[bytes]) -> "Launch":
-        return Launch(self._device, self._handle, self._configuration((0, 0, 0)), parameters)
+        return Launch(self, self._configuration((0, 0, 0)), parameters)
 
 
 @functools.cache
@@ -297,24 +352,35 @@ def _bare_launch() -> Callable[..., int]:
 class Launch(ParameterBlock):
     """All that the driver reads during a launch. One thread at a time may change its `values` and submit it again."""
 
-    def __init__(self, on: Device, function: Any, configuration: Any, parameters: Sequence[bytes]) -> None:
+    def __init__(self, function: Function, configuration: Any, parameters: Sequence[bytes]) -> None:
         super().__init__(parameters)
-        self._device, self._function, self._configuration = on, function, configuration
-        self._extents, self.stream = (0, 0, 0), 0
+        self._device, self._function, self._configuration = function.device, function, configuration
+        self._extents, self.stream, self._is_resident = (0, 0, 0), 0, False
         self.grid: object = _UNKNOWN  # what the caller made the extents from
-        pointers = configuration.getPtr(), int(function), self.address
-        # Gives the driver's status. Outside the function's context that is a refusal, and nothing is launched.
+        pointers = configuration.getPtr(), function.handle_in(self._device.primary), self.address
+        # Gives the driver's status. In a context that does not hold the function, nothing is launched.
         self.try_submit = functools.partial(_bare_launch(), *map(ctypes.c_void_p.from_param, pointers), None)
 
     def aim(self, extents: Triple, stream: int, grid: object = _UNKNOWN) -> None:
-        configuration, self.grid = self._configuration, grid
+        configuration, self.grid, self._is_resident = self._configuration, grid, type(extents) is ResidentGrid
         if extents != self._extents:
             configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = self._extents = extents
         if stream != self.stream:
             configuration.hStream, self.stream = cu.CUstream(stream), stream
+        if self._is_resident:
+            self._fit_to(self._device.context_of(stream))
+
+    def _fit_to(self, context: Any) -> None:
+        """Sizes a resident grid for a context other than the primary. The next launch is then aimed anew."""
+        if context is not self._device.primary:
+            self.aim(self._function.resident_grid_in(context), self.stream)
 
     def submit(self) -> None:
-        (status,) = self._device.within(cu.cuLaunchKernelEx, self._configuration, self._function, self.address, 0)
+        context = self._device.context_of(self.stream)
+        if self._is_resident:
+            self._fit_to(context)
+        handle = self._function.handle_in(context)
+        (status,) = _within(context, cu.cuLaunchKernelEx, self._configuration, handle, self.address, 0)
         if status == cu.CUresult.CUDA_ERROR_INVALID_HANDLE:
             stream, ordinal = self.stream, self._device.ordinal
             raise ValueError(

@@ -17,6 +17,10 @@ class GridError(ValueError):
     """The hardware has no such grid."""
 
 
+class ResidentGrid(tuple[int, int, int]):
+    """As many clusters as the whole GPU runs at once. A launch in a context with fewer SMs takes fewer."""
+
+
 class Constants(dict[str, object]):
     """A kernel's constants, as items and as attributes."""
 
@@ -91,4 +95,4 @@ class Grids:
             name = self._name
             raise TypeError(f"{name} needs a grid, as it has no tw.tiles loop; launch it as {name}[blocks](...)")
         x, y, z = self._cluster
-        return x * self._resident_clusters(), y, z
+        return ResidentGrid((x * self._resident_clusters(), y, z))

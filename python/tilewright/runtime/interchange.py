@@ -12,6 +12,7 @@ from tilewright.runtime.arrays import CPU, Array, row_major
 from tilewright_dialect.dtypes import DTYPES
 
 _LEGACY_STREAM = 1  # both protocols' name for the driver's stream 0
+_NO_ORDERING = -1  # in DLPack, where None stands for the legacy stream
 _TYPESTRS = {
     f"{order}{dtype.kind[0]}{dtype.itemsize}": name
     for name, dtype in DTYPES.items()
@@ -33,8 +34,11 @@ def describe(name: str, value: Any) -> Array:
             "pass a dense array that is on one GPU"
         ) from failure
     # JAX's arrays are immutable, and its DLPack capsules do not say so.
-    is_immutable = isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
-    return array._replace(writable=False) if is_immutable else array
+    return array._replace(writable=False) if _is_jax(value) else array
+
+
+def _is_jax(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def _read(value: Any) -> Array:
@@ -44,7 +48,15 @@ def _read(value: Any) -> Array:
     device = dlpack.device_of(value)
     if device != CPU and (interface := _interface(value)).get("typestr") in _TYPESTRS:
         return _from_interface(interface, device)
-    return dlpack.read(dlpack.export(value, None), device)
+    return dlpack.read(_export_unordered(value, device), device)
+
+
+def _export_unordered(value: Any, device: int) -> object:
+    """Making the legacy stream wait would break the capture of a CUDA graph. JAX takes -1 for a stream's handle."""
+    if device != CPU and not _is_jax(value):
+        with contextlib.suppress(RuntimeError, ValueError):  # so do the libraries that wrap it
+            return dlpack.export(value, _NO_ORDERING)
+    return dlpack.export(value, None)
 
 
 def _interface(value: Any) -> Mapping[str, Any]:
@@ -85,19 +97,20 @@ def ordered(values: Sequence[Any], device: int, stream: int) -> Iterator[None]:
     """
     from tilewright.runtime import driver
 
-    within, ours, handle = driver.device(device).within, driver.Queue(stream), stream or _LEGACY_STREAM
-    if within(ours.is_capturing):  # a graph cannot wait for work outside it
+    gpu, handle = driver.device(device), stream or _LEGACY_STREAM
+    ours = driver.Queue(gpu, stream)
+    if ours.is_capturing():  # a graph cannot wait for work outside it
         yield
         return
     named = [(value, _interface(value).get("stream")) for value in values]
-    theirs = [driver.Queue(each) for each in {int(each) for _, each in named if each is not None} - {handle}]
+    theirs = [driver.Queue(gpu, each) for each in {int(each) for _, each in named if each is not None} - {handle}]
     unnamed = [value for value, each in named if each is None]
     kept = [dlpack.export(value, handle) if hasattr(value, "__dlpack__") else value for value in unnamed]
     for queue in theirs:
-        within(ours.follow, queue)
+        ours.follow(queue)
     yield
     for queue in theirs:
-        within(queue.follow, ours)
+        queue.follow(ours)
     if kept:
-        wait = within(ours.waiter)
-        _keeper.submit(lambda alive: within(wait), kept)
+        wait = ours.waiter()
+        _keeper.submit(lambda alive: wait(), kept)

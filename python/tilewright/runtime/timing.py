@@ -22,7 +22,8 @@ def compare(
     Every run starts with a cold L2 cache and with `written` as it is now. The launches take turns, so that a change of
     clock speed falls on all alike.
     """
-    return driver.device(device).within(_compare, launches, written, driver.Queue(stream), device, step)
+    queue = driver.Queue(driver.device(device), stream)
+    return queue.within(_compare, launches, written, queue, device, step)
 
 
 def _compare(

@@ -6,7 +6,8 @@
 int sizes[64];             /* of the parameters, set by the test and ended by 0 */
 unsigned char values[4096];
 uint64_t launch[9];       /* count, grid, threads, shared bytes, stream, cluster, early start */
-int refuses_cubins;
+int refuses_cubins, marks_large, green_sms;
+int card[3] = {9, 0, 232448}; /* major, minor, shared bytes */
 char image[4], entry[256];
 
 CUresult cuModuleLoadData(CUmodule *module, const void *data) {
@@ -17,7 +18,18 @@ CUresult cuModuleUnload(CUmodule module) { return CUDA_SUCCESS; }
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) { return strcpy(entry, name), 0; }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) { return CUDA_SUCCESS; }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0; }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) { return *value = 132, 0; }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = card[0], 0;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = card[1], 0;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return *value = card[2], 0;
+    default: return *value = 132, 0;
+    }
+}
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green) { return *green = (CUgreenCtx)(size_t)green_sms, 0; }
+CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource *resource, CUdevResourceType type) {
+    return resource->sm.smCount = green_sms, 0;
+}
 CUresult cuOccupancyMaxActiveClusters(int *n, CUfunction function, const CUlaunchConfig *config) { return *n = 60, 0; }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *n, CUfunction function, int threads, size_t shared) {
     return *n = 3, 0;
@@ -33,6 +45,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     for (unsigned at = 0; at < rank; at++) *next++ = extents[at];
     for (unsigned at = 1; at < rank; at++) *next++ = strides[at - 1];
     for (unsigned at = 0; at < rank; at++) *next++ = box[at];
+    if (marks_large) words[1] |= 1 << 21;
     memcpy(map, words, 128);
     return CUDA_SUCCESS;
 }
