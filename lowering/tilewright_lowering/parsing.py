@@ -22,15 +22,16 @@ _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|->|([(\[{<])|([)\]}>])')
 
 def parse(text: str, name: str = "<ir>") -> ir.Module:
     """Parses and verifies a module in a fresh context. Its locations are lines of the file `name`."""
-    name = location_name(name)
+    name, text = location_name(name), text.removeprefix("\N{BYTE ORDER MARK}")
     _check_parsable(text, name)
     with new_context():
         try:
             module = ir.Module.parse(as_utf8(text))
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
-            where = _named(source_lines(first.location)[0], name)
-            raise CompileError("the IR is malformed", *_cause_and_remedy(first.message, text, where), where) from None
+            where = source_lines(first.location)[0]
+            cause, remedy = _cause_and_remedy(first.message, text, where)
+            raise CompileError("the IR is malformed", cause, remedy, _named(where, name)) from None
         for operation in (module.operation, *walk(module.body)):
             if (where := source_lines(operation.location)[0]).file == _UNNAMED:
                 operation.location = ir.Location.file(*_named(where, name))
@@ -58,11 +59,18 @@ def _cause_and_remedy(message: str, text: str, where: SourceLine) -> tuple[str, 
         character = line[where.column - 1 :].decode(errors="replace")[0]
         name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
         return f"{message} {name}", "remove it, or retype it in ASCII"
+    if where.file == _UNNAMED and where.line >= text.rstrip().count("\n") + 1 and _depths(text)[-1] > 0:
+        return f"the text ends inside brackets ({message})", "check that the file is whole"
     return message, "correct it by the dialect's reference"
 
 
 def _named(where: SourceLine, name: str) -> SourceLine:
     return SourceLine(name, max(where.line, 1), where.column) if where.file == _UNNAMED else where
+
+
+def _depths(text: str) -> list[int]:
+    """How many brackets are open at the start, and after each one."""
+    return list(accumulate((bool(opening) - bool(closing) for opening, closing in _BRACKETS.findall(text)), initial=0))
 
 
 def _is_utf8(literal: str) -> bool:
@@ -81,12 +89,14 @@ def _check_parsable(text: str, name: str) -> None:
 
     if len(text) > MAX_TEXT:
         raise CompileError("the IR is too long", f"the limit is {MAX_TEXT >> 20} MiB", "split it", SourceLine(name, 1))
+    if odd := re.search("\0", text):  # MLIR would skip it, and so take a file with a hole in it
+        cause, where = "it has a zero byte, as a binary or UTF-16 file does", place(odd)
+        raise CompileError("the IR is not text", cause, "save it as UTF-8, or write it again", where)
     if odd := _ODD_ARRAY.search(text):
         cause = "an array holds integers or floats"
         raise CompileError("the IR is malformed", cause, "write array<i64: ...>", place(odd))
     if odd := next((found for found in _STRING.finditer(text) if found[2] and not _is_utf8(found[1])), None):
         raise CompileError("the IR is malformed", "a file's name is not UTF-8", "correct the location", place(odd))
-    steps = (bool(opening) - bool(closing) for opening, closing in _BRACKETS.findall(text))
-    if max(accumulate(steps), default=0) > MAX_NESTING:
+    if max(_depths(text)) > MAX_NESTING:
         cause = f"the limit is {MAX_NESTING} levels of brackets"
         raise CompileError("the IR is nested too deeply", cause, "flatten it", SourceLine(name, 1))

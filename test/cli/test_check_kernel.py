@@ -76,3 +76,19 @@ def test_a_loop_of_tiles_needs_no_grid_and_hints_are_checked(run):
 def test_what_cannot_run_is_not_taken_for_a_hazard(run, line, message):
     result = run(f"check {line}")
     assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data.replace(b"}", b" "), "its header is damaged"),
+        (lambda data: data[:-9], "it is shorter than its header says"),
+        (lambda data: b"1, 2, 3, 4", "the magic string is not correct"),
+    ],
+)
+def test_a_damaged_array(own_folder, damage, cause):
+    np.save(path := Path("x.npy"), np.zeros(64, np.float32))
+    path.write_bytes(damage(path.read_bytes()))
+    Path("k.py").touch()
+    result = CliRunner().invoke(main, ["check", "k.py", "--arg", "x=x.npy"], catch_exceptions=False)
+    assert result.exit_code == 2 and f"x.npy: cannot load it ({cause}" in result.stderr

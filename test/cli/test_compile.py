@@ -117,7 +117,11 @@ def test_a_fault_in_the_compiler_is_one_message_too(run, monkeypatch, fault, cau
         ("bad.txt", b"", "is not a .py, a .mlir or a .twk file"),
         ("bad.py", b"", "bad.py has no kernel"),
         ("bad.py", b"\ndef f(:\n", "bad.py:2: invalid syntax"),
-        ("bad.py", b"\xff\xfe\x00", "bad.py"),
+        ("bad.py", SOURCE.encode("utf-16"), "bad.py is UTF-16; save it as UTF-8"),
+        ("bad.py", SOURCE.encode() + b"# caf\xe9", f"bad.py is not UTF-8 at byte {len(SOURCE) + 5}"),
+        ("bad.mlir", "module {}".encode("utf-16"), "bad.mlir is UTF-16"),
+        ("bad.mlir", "module {}".encode("utf-16-le"), "it has a zero byte, as a binary or UTF-16 file does"),
+        ("bad.mlir", b"module {\n  func.func @f(\n", "check that the file is whole"),
         ("bad.py", b"\nimport absent_module\n", "bad.py:2: running the file raised ModuleNotFoundError"),
         ("bad.py", b"raise SystemExit(0)", "bad.py:1: running the file raised SystemExit"),
         (

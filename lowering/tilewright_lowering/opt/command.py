@@ -13,6 +13,7 @@ from tilewright_lowering.opt.job import SPLIT_MARKER, Job, split
 from tilewright_lowering.opt.steps import STAGE_FLAGS, TO_PTX, PipelineError, steps_of_flags
 from tilewright_lowering.output import write
 from tilewright_lowering.passes import PASSES
+from tilewright_lowering.reading import read_text
 
 
 class _Command(click.Command):
@@ -49,16 +50,6 @@ def _source_and_flags(words: Sequence[str]) -> tuple[str, list[tuple[str, str]]]
     if len(files) > 1:
         raise click.UsageError(f"there are {len(files)} input files ({', '.join(files)}); give one")
     return files[0] if files else "-", flags
-
-
-def _read(path: str) -> str:
-    try:
-        with click.open_file(path, encoding="utf-8-sig") as file:
-            return str(file.read())
-    except OSError as error:
-        raise click.ClickException(f"cannot read {path}: {error.strerror}; name a file of MLIR text") from None
-    except UnicodeDecodeError as error:
-        raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; give MLIR text in UTF-8") from None
 
 
 @click.command(cls=_Command, context_settings={"ignore_unknown_options": True, "max_content_width": 120})
@@ -102,7 +93,7 @@ def main(
         print_after_all=mlir_print_ir_after_all,
         print_locations=mlir_print_debuginfo,
     )
-    text = _read(path)
+    text = read_text(path)
     outcomes = [job.run(part) for part in (split(text) if split_input_file else [text])]
     errors = [error for outcome in outcomes for error in outcome.errors]
     for failure in errors:

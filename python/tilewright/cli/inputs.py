@@ -1,7 +1,7 @@
 """From a command line to a built kernel, for the commands that take a .py, a .mlir or a .twk file."""
 
 import contextlib
-import io
+import importlib.util
 import os
 import sys
 import tempfile
@@ -18,6 +18,7 @@ from tilewright._autotune import Tuned
 from tilewright.cli import kernel_arguments
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.isolation import Announce, Crash, isolated
+from tilewright_lowering.reading import read, read_text
 
 T = TypeVar("T")
 
@@ -25,18 +26,19 @@ SUFFIXES = (".py", ".mlir", ".twk")
 _MODULE_NAME = "__kernels__"
 
 
-def _read(path: Path) -> bytes:
+def _python_in(path: Path) -> str:
+    """Python could run a file with a comment in another encoding, and would then fail to read a kernel's lines."""
     try:
-        return path.read_bytes()
-    except OSError as error:
-        raise click.ClickException(f"cannot read {path}: {error.strerror}; give another file") from None
+        return importlib.util.decode_source(read(path))  # which follows a `coding:` comment
+    except (SyntaxError, UnicodeDecodeError):
+        return read_text(path)
 
 
 def _load(path: Path) -> ModuleType:
     """Runs the file as a module that is not `__main__`, with its own directory on the path, as Python would."""
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
     module.__file__ = str(path)
-    source = _read(path)
+    source = _python_in(path)
     sys.path.insert(0, str(path.resolve().parent))
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
@@ -94,14 +96,6 @@ def _from_python(
         if not frame.f_globals["__name__"].startswith("tilewright.runtime."):
             raise  # no fault of the arguments
         raise click.ClickException(f"{error} (as in --arg a=f16[512,512] --const BM=64)") from None
-
-
-def _from_ir(path: Path, target: str | None) -> tw.Built:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(_read(path)), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise click.ClickException(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
-    return tw.compile_ir(text, target=target, name=str(path))
 
 
 def _from_saved(path: Path, target: str | None) -> tw.Built:
@@ -184,4 +178,6 @@ def build(file: Path, name: str | None, args: Sequence[str], consts: Sequence[st
         raise click.UsageError(f"{file} is not a .py, a .mlir or a .twk file; give one of those{other}")
     if name or args or consts:
         raise click.UsageError(f"{file} fixes its kernel and its arguments; leave out --kernel, --arg and --const")
-    return _from_ir(file, target) if suffix == ".mlir" else _from_saved(file, target)
+    if suffix == ".mlir":
+        return tw.compile_ir(read_text(file), target=target, name=str(file))
+    return _from_saved(file, target)

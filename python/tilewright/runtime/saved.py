@@ -130,6 +130,8 @@ def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
     def read(member: str) -> bytes:
         if archive.getinfo(member).file_size > _LARGEST_MEMBER:
             raise ValueError(f"its {member} is over {_LARGEST_MEMBER >> 20} MiB")
+        if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"its {member} is compressed by another method than deflate")
         with archive.open(member) as file:
             return file.read(_LARGEST_MEMBER + 1)
 
