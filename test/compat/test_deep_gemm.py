@@ -80,6 +80,24 @@ def test_casts(name, block, shape, use_ue8m0):
         np.testing.assert_array_equal(data[where], expected.astype(np.float32))
 
 
+@pytest.mark.parametrize("use_ue8m0", [False, True])
+@pytest.mark.parametrize("fault", [torch.nan, -torch.nan, -torch.inf])
+@pytest.mark.parametrize("name", ["token", "channel", "block"])
+def test_what_is_not_finite_shows_in_the_data_and_in_its_scale(name, fault, use_ue8m0):
+    x = torch.ones(130, 256)
+    x[3, 5] = fault
+    data, scales = getattr(deep_gemm, f"per_{name}_cast_to_fp8")(x, use_ue8m0)
+    assert data[3, 5].float().isnan() and data[128:].float().isfinite().all()
+    torch.testing.assert_close(scales[~scales.isfinite()], torch.tensor([abs(fault)]), equal_nan=True)
+
+
+def test_a_packed_scale_can_be_nan():
+    x = torch.ones(1, 512)
+    x[0, 130], x[0, 300] = torch.nan, torch.inf
+    _, packed = deep_gemm.per_token_cast_to_fp8(x, True, use_packed_ue8m0=True)
+    assert deep_gemm.unpack_ue8m0_from_int(packed).isnan().tolist() == [[False, True, True, False]]
+
+
 def test_a_cast_along_chosen_axes():
     x = torch.randn(3, 5, 7)
     data, scales = deep_gemm.per_custom_dims_cast_to_fp8(x, (1,), False)

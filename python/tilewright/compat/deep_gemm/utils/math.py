@@ -15,7 +15,7 @@ __all__ = [
 Scaled = tuple[torch.Tensor, torch.Tensor]
 
 _LARGEST_FP8, _LEAST_MAXIMUM = 448.0, 1e-4
-_MANTISSA_BITS = 23
+_MANTISSA_BITS, _NAN_EXPONENT = 23, 255
 
 
 def ceil_div(x: int, y: int) -> int:
@@ -27,9 +27,9 @@ def align(x: int, y: int) -> int:
 
 
 def ceil_to_ue8m0(x: torch.Tensor) -> torch.Tensor:
-    """The least normal float32 power of two that is no less than each magnitude, or else the greatest."""
-    bits = x.float().abs().clamp(2.0**-126, 2.0**127).nan_to_num(2.0**127).view(torch.int32)
-    return (-(-bits >> _MANTISSA_BITS) << _MANTISSA_BITS).view(torch.float32)
+    """The least normal float32 power of two that is no less than each magnitude, or else the greatest. NaN stays."""
+    bits = x.float().abs().clamp(2.0**-126, 2.0**127).view(torch.int32)
+    return (-(-bits >> _MANTISSA_BITS) << _MANTISSA_BITS).view(torch.float32).masked_fill(x.isnan(), torch.nan)
 
 
 def pack_ue8m0_to_int(x: torch.Tensor) -> torch.Tensor:
@@ -40,14 +40,16 @@ def pack_ue8m0_to_int(x: torch.Tensor) -> torch.Tensor:
 
 
 def unpack_ue8m0_from_int(packed_sf: torch.Tensor) -> torch.Tensor:
-    return (packed_sf.contiguous().view(torch.uint8).int() << _MANTISSA_BITS).view(torch.float32)
+    exponents = packed_sf.contiguous().view(torch.uint8)
+    return (exponents.int() << _MANTISSA_BITS).view(torch.float32).masked_fill(exponents == _NAN_EXPONENT, torch.nan)
 
 
 def _cast(x: torch.Tensor, axes: Sequence[int], use_ue8m0: bool) -> Scaled:
     """The elements along `axes` share a scale."""
     largest = x.abs().amax(axes, keepdim=True) if axes else x.abs()
     scales = largest.float().clamp(min=_LEAST_MAXIMUM) / _LARGEST_FP8
-    scales = ceil_to_ue8m0(scales) if use_ue8m0 else scales
+    if use_ue8m0:  # under a finite scale, an infinity could saturate to a number
+        scales = ceil_to_ue8m0(scales).masked_fill(scales.isinf(), torch.inf)
     return (x * scales.reciprocal()).to(torch.float8_e4m3fn), scales
 
 
