@@ -173,7 +173,7 @@ def test_a_resident_grid_counts_the_sms_of_a_green_context(green, way, cluster):
     @tw.kernel(cluster=cluster)
     def count_blocks(count):
         for i in tw.tiles(2):
-            tw.store(count, (i,), tw.num_blocks(0))
+            tw.store(count, (i,), tw.num_blocks(0).to(tw.int32))
 
     (context, stream), count = green, zeros()
 
