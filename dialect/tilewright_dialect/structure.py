@@ -78,6 +78,7 @@ class Kernel(Carrier):
     persistent = _Prefixed(MARK, False)  # right for any grid, so it may be launched without one
     pdl = _Prefixed(MARK, False)  # may start before the previous kernel ends, and waits for it on the device
     shared_bytes = _Prefixed(INT, 0)  # set by allocation
+    economies = _Prefixed(TEXT, "")  # what the schedule gives up so that the kernel fits, with spaces between
 
     @classmethod
     def create(cls, name: str, arguments: Sequence[Argument]) -> Self:

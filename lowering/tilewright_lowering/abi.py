@@ -4,6 +4,7 @@ import re
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering.analysis.placement import Placement, tile_ops, written_roots
 from tilewright_lowering.interface import Parameter, TensorMap
 
@@ -46,3 +47,8 @@ def tensor_maps_of(kernel: Kernel) -> tuple[TensorMap, ...]:
     return tuple(
         dict.fromkeys(tensor_map_of(op) for op in tile_ops(kernel.body) if isinstance(op, ops.TmaLoad | ops.TmaStore))
     )
+
+
+def starts_early(kernel: Kernel, target: Target) -> bool:
+    """`pdl` only allows an early start, so a target without dependent launch starts the kernel as any other."""
+    return kernel.pdl and target.has(Feature.DEPENDENT_LAUNCH)

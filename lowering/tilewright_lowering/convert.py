@@ -70,7 +70,7 @@ def convert_tile_to_nvgpu(kernel: Kernel, options: Options) -> None:
             last = max((index for index, op in enumerate(top) if op.name == Role.OP_NAME), default=len(top))
             ctx.lower([op for op in top[:last] if op.name != Role.OP_NAME])
             read_pool_address(ctx)
-            if kernel.pdl:
+            if abi.starts_early(kernel, options.target):
                 nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
                 nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)
             if roles:

@@ -14,8 +14,10 @@ from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering import abi, convert, remarks  # noqa: F401
+from tilewright_lowering.economies import fit
 from tilewright_lowering.explain import explain, list_remarks
 from tilewright_lowering.interface import STAGES, Compiled, Options
+from tilewright_lowering.internal_errors import reporting_faults, surviving_llvm
 from tilewright_lowering.parsing import parse
 from tilewright_lowering.passes import PASSES
 
@@ -44,6 +46,7 @@ from tilewright_lowering.transforms import (  # noqa: F401
     select_mma,
     select_tensor_mma,
     select_transfers,
+    slice_dots,
     split_products,
     split_roles,
     stage_stores,
@@ -52,6 +55,7 @@ from tilewright_lowering.transforms import verify as verify_structure  # noqa: F
 
 __all__ = ["PIPELINES", "compile_module", "ir_at", "parse"]
 
+_TO_PTX = "gpu-module-to-binary{format=isa}"
 _STEPS: dict[str, tuple[str, ...]] = {
     "tile": ("tile-verify",),
     "scheduled": (
@@ -65,6 +69,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-split-roles",
         "tile-assign-layouts",
         "tile-bypass-registers",
+        "tile-slice-dots",
         "tile-assign-swizzles",
         "tile-select-tensor-mma",
         "tile-offload-products",
@@ -94,7 +99,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "convert-cf-to-llvm",
         "reconcile-unrealized-casts",
         "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}",
-        "gpu-module-to-binary{format=isa}",
+        _TO_PTX,
     ),
 }
 _FILE_DIRECTIVE = re.compile(r"^\s*\.file\s.*$", re.MULTILINE)
@@ -103,16 +108,41 @@ _FILE_DIRECTIVE = re.compile(r"^\s*\.file\s.*$", re.MULTILINE)
 PIPELINES = dict(zip(STAGES, accumulate(_STEPS[stage] for stage in STAGES), strict=True))
 
 
+def in_stretches(names: Sequence[str]) -> list[tuple[Sequence[str], bool]]:
+    """`names` cut around the whole schedule, if they hold it. That stretch is marked: it is to be run by `fit`."""
+    schedule = _STEPS["scheduled"]
+    for start in range(len(names)):
+        if tuple(names[start : start + len(schedule)]) == schedule:
+            return [(names[:start], False), (schedule, True), (names[start + len(schedule) :], False)]
+    return [(names, False)]
+
+
 def run_passes(module: ir.Module, names: Sequence[str], options: Options) -> None:
-    with module.context:
-        manager = PassManager("builtin.module")
-        for name in names:
+    for stretch, is_schedule in in_stretches(names):
+        run = partial(_run_each, module, stretch, options)
+        if is_schedule:
+            fit(module, run)
+        else:
+            run()
+
+
+def _run_each(module: ir.Module, names: Sequence[str], options: Options) -> None:
+    for name in names:
+        with module.context, reporting_faults(_first_location(module), f"pass '{name}'"):
+            manager = PassManager("builtin.module")
+            manager.enable_verifier(name in PASSES)
             if name in PASSES:
                 PASSES[name].add_to(manager, options)
             else:
                 manager.add(name)
-        manager.enable_verifier(any(name in PASSES for name in names))
-        manager.run(module.operation)
+            if name == _TO_PTX:
+                surviving_llvm(partial(manager.run, module.operation))
+            else:
+                manager.run(module.operation)
+
+
+def _first_location(module: ir.Module) -> ir.Location:
+    return next(iter(module.body), module.operation).location
 
 
 def compile_module(module: ir.Module, options: Options) -> Compiled:
@@ -122,7 +152,7 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
         cause = f"it has {count} func.func ops"
         remedy = "compile each alone" if count else "give the IR that `tilewright compile --emit tile` writes"
         raise error_at(module.operation.location, "the IR must hold one kernel", cause=cause, remedy=remedy)
-    with remarks.collected() as found:
+    with remarks.collected() as found, reporting_faults(_first_location(module), "the lowering"):
         compiled = _lower(module, options)
     return replace(compiled, explanation=compiled.explanation + list_remarks(found))
 
@@ -140,7 +170,7 @@ def _lower(module: ir.Module, options: Options) -> Compiled:
             shared_bytes=kernel.shared_bytes,
             cluster=kernel.cluster,
             persistent=kernel.persistent,
-            pdl=kernel.pdl,
+            pdl=abi.starts_early(kernel, options.target),
             explanation=explain(kernel, options.target),
         )
     run_passes(module, _STEPS["nvgpu"] + _STEPS["nvvm"] + _STEPS["ptx"], options)

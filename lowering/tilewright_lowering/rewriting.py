@@ -13,18 +13,19 @@ from mlir import ir
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.structure import attributes_of, blocks_of, walk
 from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
+from tilewright_lowering.internal_errors import working_on
 
 
 @contextmanager
 def before(operation: ir.Operation, location: ir.Location | None = None) -> Iterator[None]:
     """Builds in front of `operation`, at its location."""
-    with ir.InsertionPoint(operation), location or operation.location:
+    with ir.InsertionPoint(operation), location or operation.location, working_on(operation.location):
         yield
 
 
 @contextmanager
 def after(operation: ir.Operation) -> Iterator[None]:
-    with ir.InsertionPoint.after(operation), operation.location:
+    with ir.InsertionPoint.after(operation), operation.location, working_on(operation.location):
         yield
 
 

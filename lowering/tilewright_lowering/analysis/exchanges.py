@@ -10,12 +10,17 @@ from tilewright_lowering.analysis.registers import assigned_layout, renaming
 def needs_exchange(op: Op) -> bool:
     if isinstance(op, ops.Rearrangement):
         return renaming(op) is None
+    if isinstance(op, ops.Atomic):  # of the threads that hold an element, only the first learns its old value
+        layout = types.layout_of(op.result.type)
+        return any(True for _ in op.result.uses) and (layout is None or layout.has_copies)
     is_unfinished = isinstance(op, ops.Reduce) or (isinstance(op, ops.Cumsum) and op.warp_totals is None)
     return isinstance(op, ops.AlongAxis) and is_unfinished and assigned_layout(op.source).warps_along(op.axis) > 1
 
 
-def exchanged_bytes(op: Op) -> int:
-    """The size of the buffer that `tile-expand-exchanges` will give it."""
+def scratch_bytes(op: Op) -> int:
+    """What `op` sends through shared memory in all."""
+    if not isinstance(op, ops.Rearrangement | ops.Atomic | ops.AlongAxis):
+        return 0
     values = (*op.operation.operands, *op.operation.results)
     # A tile with no layout has just been made by a pass, and will take that of its uses.
     if any(types.is_tile(each.type) and not types.layout_of(each.type) for each in values) or not needs_exchange(op):

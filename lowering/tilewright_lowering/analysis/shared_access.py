@@ -57,7 +57,8 @@ class SharedAccess:
     def offsets(self) -> Table:
         """Indexed by instruction and thread."""
         threads = np.arange(self.layout.warp_count * WARP_SIZE)
-        return np.array([self.offset(group, threads % WARP_SIZE, threads // WARP_SIZE) for group in self.groups])
+        offsets = (self.offset(group, threads % WARP_SIZE, threads // WARP_SIZE) for group in self.groups)
+        return np.array([np.broadcast_to(each, threads.shape) for each in offsets])  # all may share one element
 
     @property
     def conflicts(self) -> int:

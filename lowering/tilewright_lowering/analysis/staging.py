@@ -4,9 +4,8 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.fragments import has_fragment_rows
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.exchanges import exchanged_bytes
-from tilewright_lowering.analysis.footprint import RESERVED_BYTES, spare_bytes
-from tilewright_lowering.analysis.placement import Placement, tile_ops
+from tilewright_lowering.analysis.budget import spare_bytes
+from tilewright_lowering.analysis.placement import Placement
 
 Write = ops.Store | ops.AtomicAdd
 
@@ -22,6 +21,5 @@ def is_worth_staging(op: Write) -> bool:
 
 
 def spare_for_stores(kernel: Kernel, target: Target) -> int:
-    """As `spare_bytes`, once layouts show which exchanges are to come. Those of a role take turns at one place."""
-    exchanges = sum(max(map(exchanged_bytes, tile_ops(role.body)), default=0) for role in kernel.roles)
-    return spare_bytes(kernel, target) - max(exchanges - RESERVED_BYTES // 2, 0)
+    """Stores are staged when the layouts are settled, so the exchanges that remain are known."""
+    return spare_bytes(kernel, target, with_scratch=True)

@@ -7,7 +7,9 @@ from tilewright_dialect.fragments import SCALED_DEPTH
 from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_dialect.tensor_layout import CELL_BYTES, AccumulatorCells
+from tilewright_lowering.analysis.placement import kernel_of
 from tilewright_lowering.analysis.registers import warps_at
+from tilewright_lowering.economies import Economy
 
 
 def suits_tensor_memory(dot: ops.Product, target: Target) -> bool:
@@ -19,6 +21,9 @@ def suits_tensor_memory(dot: ops.Product, target: Target) -> bool:
         return False
     if m * n <= TENSOR_LANES * TENSOR_COLUMNS and AccumulatorCells((m, n)).columns > TENSOR_COLUMNS:
         return False  # only the unused lanes of 64-row blocks keep it out, and the registers may still hold it
+    is_wasteful = m % TENSOR_LANES or isinstance(dot, ops.DotScaled)  # half the lanes idle, or scales beside it
+    if is_wasteful and Economy.FULL_TENSOR_COLUMNS.is_made_in(kernel_of(dot.operation)):
+        return False
     if not isinstance(dot, ops.DotScaled):
         return True
     piece = AccumulatorCells((m, n)).block_columns

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,13 +14,14 @@ from tilewright_dialect.errors import UNKNOWN_LINE, CompileError
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import walk
 from tilewright_lowering import remarks
+from tilewright_lowering.economies import fit
 from tilewright_lowering.interface import Options
 from tilewright_lowering.isolation import Announce, Crash, isolated
 from tilewright_lowering.opt.expectations import mismatches
 from tilewright_lowering.opt.steps import MODULE, TO_PTX
 from tilewright_lowering.parsing import check_front_end, parse
 from tilewright_lowering.passes import PASSES
-from tilewright_lowering.pipeline import PIPELINES, compile_module
+from tilewright_lowering.pipeline import PIPELINES, compile_module, in_stretches
 
 SPLIT_MARKER = "// -----"
 VERIFY = "tile-verify"
@@ -80,15 +82,24 @@ class Job:
         is_ours = any(step in PASSES for step in self.steps[:1]) or any(as_tile_op(op) for op in walk(module.body))
         if is_ours and self.steps[:1] != (VERIFY,):
             self._run_pass(VERIFY, module, announce)
-        for step in self.steps:
-            if step == TO_PTX:
-                announce(f"'{step}'")
-                return compile_module(module, self.options).ptx
+        passes = self.steps[:-1] if (emits_ptx := self.steps[-1:] == (TO_PTX,)) else self.steps
+        for stretch, is_schedule in in_stretches(passes):
+            run = partial(self._run_passes, stretch, module, announce)
+            if is_schedule:
+                fit(module, run)
+            else:
+                run()
+        if emits_ptx:
+            announce(f"'{TO_PTX}'")
+            return compile_module(module, self.options).ptx
+        announce("the printer")
+        return self._print(module)
+
+    def _run_passes(self, steps: Sequence[str], module: ir.Module, announce: Announce) -> None:
+        for step in steps:
             self._run_pass(step, module, announce)
             if self.print_after_all:
                 print(f"// -----// IR Dump After {step} //----- //\n{self._print(module)}", file=sys.stderr, flush=True)
-        announce("the printer")
-        return self._print(module)
 
     def _run_pass(self, step: str, module: ir.Module, announce: Announce) -> None:
         announce(f"pass '{step}'")

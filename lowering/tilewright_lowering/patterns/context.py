@@ -16,6 +16,7 @@ from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.interface import Options, TensorMap
+from tilewright_lowering.internal_errors import working_on
 from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.emitter import Emitter, Flag
 from tilewright_lowering.patterns.integers import Int, Number, equal
@@ -85,7 +86,7 @@ class Context:
                 raise op.error(
                     f"{op.name} cannot be lowered as it is", remedy="run the passes of --tile-to-synced first"
                 )
-            with without_callers(operation.location):
+            with without_callers(operation.location), working_on(operation.location):
                 result = lower(op or operation, self)
             if op and op.result_kind:
                 self.lowered[operation.result] = result

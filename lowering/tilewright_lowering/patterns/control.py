@@ -7,9 +7,9 @@ from mlir.dialects import nvvm
 
 from tilewright_dialect import types
 from tilewright_dialect.locations import error_at, without_callers
+from tilewright_dialect.resources import round_up
 from tilewright_dialect.structure import Branch, Role, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
-from tilewright_lowering.analysis.footprint import round_up
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.integers import Int, less
 

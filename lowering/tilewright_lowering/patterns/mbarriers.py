@@ -6,9 +6,9 @@ from mlir import ir
 from mlir.dialects import nvgpu, nvvm
 
 from tilewright_dialect import ops
+from tilewright_dialect.resources import MBARRIER_BYTES
 from tilewright_dialect.structure import walk
 from tilewright_dialect.targets import Feature
-from tilewright_lowering.analysis.footprint import MBARRIER_BYTES
 from tilewright_lowering.patterns import nvgpu_values
 from tilewright_lowering.patterns.addressing import shared_address
 from tilewright_lowering.patterns.context import Context, pattern

@@ -12,7 +12,8 @@ from tilewright_dialect.layout import Layout
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, Role, walk
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.footprint import spare_bytes
+from tilewright_lowering.analysis.budget import spare_bytes
+from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.placement import Placement
 from tilewright_lowering.analysis.registers import (
     assigned_layout,
@@ -91,6 +92,9 @@ def _choose(
         for axis, gather in Placement.of(access.tensor).gathers.items():
             if not rules.is_derived(gather.indices):
                 back[access.data].append((gather.indices, methodcaller("with_axes", [axis])))
+    # A loop's result and its block argument are one value.
+    loops = {owner for owner in owners.values() if len(owner.regions)}
+    twins = {value: values for loop in loops for values, _ in carried_groups(loop) for value in values}
     chosen: dict[ir.Value, Layout] = {}
     # A tile that can be recomputed in any layout has little claim on the layouts of its uses.
     strong: deque[tuple[ir.Value, Layout | None]] = deque()
@@ -102,6 +106,7 @@ def _choose(
             value, layout = (strong or weak).popleft()
             if layout and value not in chosen:
                 chosen[value] = layout
+                strong.extendleft((twin, layout) for twin in twins.get(value, ()))
                 strong.extend((other, rule(layout)) for other, rule in back[value] if other not in chosen)
                 queue = weak if value in cheap.costs else strong
                 queue.extend((other, rule(layout)) for other, rule in onward[value] if other not in chosen)

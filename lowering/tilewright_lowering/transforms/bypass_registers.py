@@ -9,9 +9,10 @@ from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.fragments import VECTOR_BYTES
 from tilewright_dialect.structure import Kernel, ancestors
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering.analysis.budget import spare_bytes
 from tilewright_lowering.analysis.facts import Facts
-from tilewright_lowering.analysis.footprint import spare_bytes
 from tilewright_lowering.analysis.placement import Placement, label_for, root_of, same, slot_of, tile_ops
+from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before, erase, remove_dead_code, statements, with_nested
@@ -26,6 +27,7 @@ Use = tuple[Op, int, bool]  # the user, its operand, and whether the tile reache
 def bypass_registers(kernel: Kernel, options: Options) -> None:
     """Give products, and global stores on targets with bulk copies, a shared buffer in place of a loaded tile."""
     facts, spare, replaced = Facts(), spare_bytes(kernel, options.target), []
+    buffers_operands = not Economy.SLICED_DOTS.is_made_in(kernel)
     for load in tile_ops(kernel.body):
         if not isinstance(load, ops.Load) or not types.is_tile(load.result.type):
             continue
@@ -41,7 +43,11 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
                     continue
                 takers = [use for use in takers if _is_unchanged(load, use[0].operation)]
                 view = Box.of(load.source).part(load.coords, shape).build(shape)
-            elif len(takers) == len(uses) and fills_with_zero(load) and (has_product or size <= spare):
+            elif (
+                len(takers) == len(uses)
+                and fills_with_zero(load)
+                and (buffers_operands if has_product else size <= spare)
+            ):
                 spare -= size
                 type_ = types.shared_type(shape, types.dtype_of(load.result.type))
                 view = ops.Shared.build(type=type_, label=label_for(load.source))

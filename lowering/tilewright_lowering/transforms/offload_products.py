@@ -1,11 +1,14 @@
 """Gives a role's products in tensor memory to a warp of their own, so that they run ahead of what uses them."""
 
+from collections.abc import Iterable
+
 from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.resources import Budget, Request, tensor_columns
 from tilewright_dialect.structure import Kernel, Role, ancestors
-from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, TENSOR_COLUMNS, Feature
+from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, Feature
 from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.global_order import GlobalOrder
 from tilewright_lowering.analysis.placement import kernel_of, root_of, slot_of, tile_ops, written_roots
@@ -27,12 +30,17 @@ def offload_products(kernel: Kernel, options: Options) -> None:
         roles, written = kernel.roles, written_roots(kernel.body)
         own = [op for op in tile_ops(role.body) if isinstance(op, ops.TensorBuffer)]
         movable = [buffer for buffer in own if _is_plain(buffer) and _needs(role, _products(buffer), written)]
-        used = sum(column_count(op) for op in tile_ops(kernel.body) if isinstance(op, ops.TensorBuffer))
+        # A ring has no end, so no buffer is counted on to share its columns.
+        budget = Budget.of_tensor_memory(_requests(tile_ops(kernel.body)))
         has_room = len(roles) < MAX_ROLES and sum(each.warps for each in roles) < MAX_WARPS
-        if movable and has_room and used <= TENSOR_COLUMNS:
-            stages = 2 if used + sum(map(column_count, movable)) <= TENSOR_COLUMNS else 1
+        if movable and has_room and budget.fits:
+            stages = 2 if budget.plus(_requests(movable)).fits else 1
             _offload(role, movable, stages, written)
     remove_dead_code(kernel.operation)
+
+
+def _requests(operations: Iterable[Op]) -> list[Request]:
+    return [tensor_columns(column_count(op)) for op in operations if isinstance(op, ops.TensorBuffer)]
 
 
 def _products(buffer: ops.TensorBuffer) -> list[Op]:

@@ -1,6 +1,6 @@
 """Starts the loads of a staged loop some iterations ahead of their use."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
@@ -8,12 +8,13 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.dtypes import FLOAT32
-from tilewright_dialect.structure import Branch, Kernel, Loop, ancestors, blocks_of, walk
+from tilewright_dialect.structure import Branch, Kernel, Loop, ancestors, blocks_of, loops_around, walk
 from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature
 from tilewright_lowering import scalars
 from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
 from tilewright_lowering.analysis.global_order import may_change_during
 from tilewright_lowering.analysis.placement import Placement, label_for, root_of
+from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import (
@@ -40,6 +41,11 @@ class _Staged:
     loop: Loop
     loads: list[ops.Load]
 
+    @property
+    def ring_shape(self) -> Hashable:
+        """Equal for loops that could take turns at one ring."""
+        return self.loop.stages, *((_buffer_type(load), Placement.of(load.source).inner) for load in self.loads)
+
 
 @kernel_pass("tile-pipeline-loops")
 def pipeline_loops(kernel: Kernel, options: Options) -> None:
@@ -49,9 +55,15 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
     ahead into a rotating buffer. Either way the loaded tiles keep their layouts, so results do not change.
     """
     loops = [Loop(op) for op in walk(kernel.body) if op.name == Loop.OP_NAME and Loop(op).stages > 1]
+    if Economy.INNERMOST_PIPELINING.is_made_in(kernel):
+        for outer in {around for loop in loops for around in loops_around(loop.operation)}:
+            if outer.name == Loop.OP_NAME:
+                Loop(outer).stages = 1
+        loops = [loop for loop in loops if loop.stages > 1]
     produced: list[_Staged] = []
     has_room = not kernel.roles and kernel.warps <= MAX_WARPS - WARPGROUP_WARPS
-    can_add_producer, written = has_room and options.target.has(Feature.TMA), may_change_during(kernel.operation)
+    can_add_producer = has_room and options.target.has(Feature.TMA) and not Economy.NO_PRODUCER.is_made_in(kernel)
+    written = may_change_during(kernel.operation)
     for loop in reversed(loops):  # inner loops first
         inner = [load.operation for s in produced if loop.operation in ancestors(s.loop.operation) for load in s.loads]
         loads = _prefetchable(loop, loop.operation, may_change_during(loop.operation))
@@ -186,14 +198,14 @@ def _add_producer(kernel: Kernel, produced: list[_Staged]) -> None:
     consumer = wrap_in_role(kernel, kernel.warps)
     feeder, copies = twin_of(consumer, WARPGROUP_WARPS if needs_threads else 1, consumer.operation.location)
     kept: list[ir.Operation] = []
+    rings: dict[Hashable, tuple[ir.Value, list[ir.Value]]] = {}
     for staged in produced:
         twin = Loop(copies[staged.loop.operation])
-        with before(feeder.operation, staged.loop.operation.location):
-            ring = ops.Ring.build(stages=staged.loop.stages, label="stages")
-            buffers = [
-                ops.RingBuffer.build(ring, type=_buffer_type(load), label=label_for(load.source))
-                for load in staged.loads
-            ]
+        key = staged.ring_shape if Economy.SHARED_RINGS.is_made_in(kernel) else staged.loop.operation
+        if key not in rings:
+            with before(feeder.operation, staged.loop.operation.location):
+                rings[key] = _new_ring(staged)
+        ring, buffers = rings[key]
         staged.loop.stages = twin.stages = 1
         first = next(op for op in statements(staged.loop.body) if staged.loads[0].operation in with_nested(op))
         taken, _ = _hold_slot(ops.Take, ring, first)
@@ -208,6 +220,13 @@ def _add_producer(kernel: Kernel, produced: list[_Staged]) -> None:
     for operation in walk(feeder.body):  # these layouts were for the consumer's warps
         for value in tiles_defined_by(operation):
             value.set_type(types.with_layout(value.type, None))
+
+
+def _new_ring(staged: _Staged) -> tuple[ir.Value, list[ir.Value]]:
+    ring = ops.Ring.build(stages=staged.loop.stages, label="stages")
+    return ring, [
+        ops.RingBuffer.build(ring, type=_buffer_type(load), label=label_for(load.source)) for load in staged.loads
+    ]
 
 
 def _hold_slot(acquire: type[ops.Acquire], ring: ir.Value, first: ir.Operation) -> tuple[ir.Value, ir.Operation]:

@@ -129,8 +129,6 @@ def _check_kernel(kernel: Kernel, target: Target) -> None:
         raise _refuse(operation, f"cannot make clusters of {kernel.cluster}", remedy)
     if kernel.cluster_size > 1:
         _require(operation, target, Feature.CLUSTERS, "clusters")
-    if kernel.pdl:
-        _require(operation, target, Feature.DEPENDENT_LAUNCH, "dependent launch (pdl)")
 
 
 def _has_free_strides(type_: ir.Type) -> bool:

@@ -9,7 +9,7 @@ func.func @clusters() attributes {tile.cluster = array<i64: 2, 1, 1>} {
 
 // -----
 
-// expected-error @below {{sm_80 does not support dependent launch (pdl)}}
+// It only allows an early start, so it is ignored.
 func.func @dependent_launch() attributes {tile.pdl} {
   return
 }
