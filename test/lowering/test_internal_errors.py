@@ -33,7 +33,7 @@ def sums(x, out):
     ],
 )
 def test_an_exception_names_the_line_that_was_being_compiled(refusal, monkeypatch, function, step):
-    monkeypatch.setattr(f"tilewright_lowering.{function}", lambda *_: [][0])
+    monkeypatch.setattr(f"tilewright_lowering.{function}", lambda *_: [].pop())
     text = refusal(tw.kernel(sums), tw.spec((32, 64), tw.float32), tw.spec(64, tw.float32))
     assert text.startswith(f"internal error in pass '{step}' | IndexError at test_internal_errors.py:")
     assert "a fault in Tilewright, not in the kernel" in text and "tilewright doctor" in text
