@@ -109,7 +109,7 @@ class FakeDriver:
     def cuLaunchKernelEx(self, configuration, function, parameters, extra):
         context, ptx = self.modules[function % self.ANYWHERE - 1]
         _, running_in = self.cuStreamGetCtx(configuration.hStream)
-        if function < self.ANYWHERE and context != running_in:
+        if function < self.ANYWHERE and self.gpu_of(context) != self.gpu_of(running_in):
             return (cu.CUresult.CUDA_ERROR_INVALID_HANDLE,)
         declared = re.findall(r"^\s*\.param .*?\.[a-z](\d+) .*_param_\d+(?:\[(\d+)\])?", ptx, re.MULTILINE)
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]

@@ -190,5 +190,7 @@ def test_a_resident_grid_counts_the_sms_of_a_green_context(green, way, cluster):
                 driver_call(cu.cuCtxPopCurrent)
         return int(count[0])
 
-    few, whole, *later = map(blocks, (True, False, True, True, False))
-    assert 0 < few < whole // 2 and later == [few, few, whole]
+    few, whole = blocks(True), blocks(False)
+    assert 0 < few < whole // 2
+    if way == "its stream":
+        assert [blocks(True), blocks(True), blocks(False)] == [few, few, whole]

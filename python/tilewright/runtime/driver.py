@@ -296,7 +296,7 @@ class Function:
     def handle_in(self, context: Any) -> int:
         """The context-free `CUkernel` runs wherever its stream is, even on a GPU that does not hold the tensors.
 
-        So it serves only contexts that are known to be this GPU's. The driver refuses the primary's handle on others.
+        So it serves only contexts that are known to be this GPU's. On another GPU, the primary's handle is refused.
         """
         return self._in_primary if context is self.device.primary else self._anywhere
 
@@ -358,7 +358,7 @@ class Launch(ParameterBlock):
         self._extents, self.stream, self._is_resident = (0, 0, 0), 0, False
         self.grid: object = _UNKNOWN  # what the caller made the extents from
         pointers = configuration.getPtr(), function.handle_in(self._device.primary), self.address
-        # Gives the driver's status. In a context that does not hold the function, nothing is launched.
+        # Gives the driver's status. Outside the function's GPU that is a refusal, and nothing is launched.
         self.try_submit = functools.partial(_bare_launch(), *map(ctypes.c_void_p.from_param, pointers), None)
 
     def aim(self, extents: Triple, stream: int, grid: object = _UNKNOWN) -> None:
