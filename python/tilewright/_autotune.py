@@ -10,7 +10,9 @@ from tilewright._kernel import Kernel
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.calls import arrays_among, label, parameter_for
-from tilewright.runtime.launchable import Checked, Launchable
+from tilewright.runtime.dependencies import guards_for
+from tilewright.runtime.guards import Guards, Versions
+from tilewright.runtime.launchable import Checked, Launchable, Recent
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.short_cuts import Proviso
 
@@ -57,7 +59,7 @@ class Tuned(Launchable):
         if not isinstance(kernel, Kernel):
             raise TypeError(f"tw.autotune is given a {type(kernel).__name__}; put it directly above @tw.kernel")
         functools.update_wrapper(self, kernel, updated=())
-        self.kernel, self.configs, self._progress = kernel, configs, progress
+        self.kernel, self.configs, self._given_key, self._progress = kernel, configs, key, progress
         self.tunings: list[Tuning] = []
         self._signature = signature = kernel._signature
         self._constants = {name for name, _ in kernel._constant}
@@ -68,7 +70,7 @@ class Tuned(Launchable):
             if name not in signature.names or name in self._tuned:
                 others = ", ".join(name for name in signature.names if name not in self._tuned)
                 raise TypeError(f"the key function takes '{name}'; name its parameters after some of {others}")
-        self._families: dict[Hashable, _Family] = {}
+        self._families: Recent[Versions[_Family]] = Recent()  # a choice holds for the code that was timed
         super().__init__(kernel._options)
 
     def _check_configs(self) -> None:
@@ -94,12 +96,16 @@ class Tuned(Launchable):
     def __repr__(self) -> str:
         return f"<tw.autotune of {self._signature.kernel}, {len(self.configs)} configurations>"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._by_name() or (Tuned, (self.kernel, self.configs, self._given_key, self._progress))
+
     def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         config, proviso = self._choose(grid, args, kwargs)
         checked = self.kernel.options(**config.options)._check(grid, args, {**kwargs, **config.constants})
         return checked._replace(proviso=proviso)
 
     def _choose(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Config, Proviso]:
+        self._signature = self.kernel._current_signature()
         if set_twice := self._tuned & {*self._signature.names[: len(args)], *kwargs}:
             raise TypeError(
                 f"{label(min(set_twice))} is tuned, and is also given; leave it out, "
@@ -110,7 +116,8 @@ class Tuned(Launchable):
         destination = devices.destination(arrays)
         kinds = tuple(None if each is None else parameter_for(name, each) for name, each in arguments.items())
         likeness = destination, self._options.code_key, self.kernel._constants_key(bound), kinds
-        family = self._families.setdefault(likeness, _Family())
+        versions = self._families.get(likeness) or self._families.remember(likeness, Versions())
+        family = versions.current() or _Family()
         sizes, summary = self._sizes(bound, arrays.values())
         problem = simulated.seed if simulated else summary
         if problem not in family.choices:
@@ -118,16 +125,25 @@ class Tuned(Launchable):
 
             search = _tuning.Search(self.kernel, self.configs, grid, args, kwargs)
             with _tuning.turn:
+                family = versions.current() or family  # another thread may have searched meanwhile
                 if problem not in family.choices:
                     if simulated:
                         tuning = search.first_that_fits(simulated.seed)
                     else:
                         tuning = search.fastest(destination.device, sizes, self._progress)
                     self.tunings.append(tuning)
+                    if not family.choices:
+                        versions.add(self._guards(bound), family)
                     proviso = family.provisos.setdefault(tuning.best, Proviso(self._key, self._key_names, set()))
                     proviso.accepted.add(problem)
                     family.choices[problem] = tuning.best
         return (config := family.choices[problem]), family.provisos[config]
+
+    def _guards(self, bound: Mapping[str, object]) -> Guards:
+        """For the code of every configuration."""
+        constants = [(name, bound[name]) for name in self._constants]
+        constants += [item for config in self.configs for item in config.constants.items()]
+        return guards_for(self.kernel.__tilewright_function__, constants)
 
     def _sizes(self, bound: Mapping[str, object], arrays: Iterable[Array]) -> tuple[object, Hashable]:
         """What tells a problem from the rest of its family: as the disk cache has it, and as a short cut finds it."""

@@ -1,5 +1,6 @@
 """`tw.Config`, and the record of a choice among them."""
 
+import functools
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -33,6 +34,9 @@ class Config:
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(Config, **self.options), (dict(self.constants),)
 
     def __repr__(self) -> str:
         return f"tw.Config({dict(self.constants)}{''.join(f', {name}={v!r}' for name, v in self.options.items())})"

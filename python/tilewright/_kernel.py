@@ -14,7 +14,9 @@ from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.built import Built
 from tilewright.runtime.calls import Call, arrays_among, label, parameter_for
 from tilewright.runtime.constants import key_of, normalised
-from tilewright.runtime.launchable import Checked, Launchable
+from tilewright.runtime.dependencies import guards_for, signature_guards
+from tilewright.runtime.guards import Guards, Versions
+from tilewright.runtime.launchable import Checked, Launchable, Recent
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
@@ -24,6 +26,9 @@ from tilewright_lowering.interface import Options
 
 if TYPE_CHECKING:
     from tilewright._compiler import Lower, Source
+
+_MOST_PROGRAMS = 64
+_MOST_RECOMPILES = 1000  # a GPU keeps all code that it has loaded, since a captured graph may still launch it
 
 
 def _lowering_options(options: KernelOptions, default: Callable[[], Target]) -> Options:
@@ -43,17 +48,21 @@ def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:
     return aliasing.identical_to_earlier({name: each for name, each in arguments.items() if isinstance(each, Array)})
 
 
+class _Translation:
+    """The IR of one variant, for as long as its guards hold."""
+
+    def __init__(self, source: "Source", guards: Guards) -> None:
+        self.source, self.guards = source, guards
+        self.programs: list[Program] = []  # threads that race to compile it all go on with the first
+        self.built: Recent[Built] = Recent()  # by stream
+
+
 class _Variant:
-    def __init__(self, source: "Source") -> None:
-        self.source = source
-        self._programs: list[Program] = []  # threads that race to compile it all go on with the first
+    """One combination of options, constants and kinds of arguments, under each state of what the kernel reads."""
 
-    def program(self, lower: "Lower | None") -> Program:
-        if not self._programs:
-            from tilewright import _compiler
-
-            self._programs.append(_compiler.program_for(self.source, lower))
-        return self._programs[0]
+    def __init__(self) -> None:
+        self.translations: Versions[_Translation] = Versions()
+        self.compiles = 0
 
 
 class Kernel(Launchable):
@@ -69,6 +78,15 @@ class Kernel(Launchable):
         functools.update_wrapper(self, function)
         super().__init__(options)
         self.__tilewright_function__ = function
+        self._read_signature()
+        # Read now: by the first call the file may have been edited.
+        linecache.checkcache(function.__code__.co_filename)
+        self._lines = linecache.getlines(function.__code__.co_filename, function.__globals__)
+        self._variants: Recent[_Variant] = Recent()
+        self._programs: Recent[Program] = Recent(_MOST_PROGRAMS)  # by IR, which many translations may share
+
+    def _read_signature(self) -> None:
+        function = self.__tilewright_function__
         code = function.__code__
         parameters = inspect.signature(function, follow_wrapped=False).parameters
         if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE):
@@ -83,11 +101,13 @@ class Kernel(Launchable):
         constant = {name for name, each in parameters.items() if _is_const(each.annotation, function.__globals__)}
         self._constant = [(name, label(name)) for name in parameters if name in constant]
         self._run_time = [(name, label(name)) for name in parameters if name not in constant]
-        # Read now: by the first call the file may have been edited.
-        linecache.checkcache(code.co_filename)
-        self._lines = linecache.getlines(code.co_filename, function.__globals__)
-        self._variants: dict[Hashable, _Variant] = {}
-        self._built: dict[Hashable, Built] = {}
+        self._signature_guards = signature_guards(function)
+
+    def _current_signature(self) -> Signature:
+        """A reloader may replace a function's code and defaults in place."""
+        if self._signature_guards.changed():
+            self._read_signature()
+        return self._signature
 
     def options(self, **changes: Any) -> Self:
         """This kernel with other options: `target`, `warps`, `cluster`, `pdl`, `stream` and `debug`."""
@@ -96,9 +116,13 @@ class Kernel(Launchable):
     def compile(self, /, *args: object, **kwargs: object) -> Built:
         """Compiles for these arguments without launching. It needs no GPU, and a tensor may be a `tw.spec`."""
         bound, arguments = self._bind(args, kwargs)
-        program = self._program(bound, arguments, lambda: devices.default_target(arrays_among(arguments)))
-        key = program, self._options.stream
-        return self._built.get(key) or self._built.setdefault(key, Built(program, self._signature, self._options))
+        translation, program = self._program(bound, arguments, lambda: devices.default_target(arrays_among(arguments)))
+        stream, built = self._options.stream, translation.built
+        program = program.with_constants(self._constants(bound, arguments))
+        return built.get(stream) or built.remember(stream, Built(program, self._signature, self._options))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._by_name() or (Kernel, (self.__tilewright_function__, self._portable_options()))
 
     def __repr__(self) -> str:
         return f"<tw.kernel {self._signature.kernel}>"
@@ -106,7 +130,7 @@ class Kernel(Launchable):
     def _bind(
         self, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> tuple[dict[str, object], dict[str, Argument]]:
-        bound = self._signature.bind(args, kwargs)
+        bound = self._current_signature().bind(args, kwargs)
         return bound, {name: describe(what, bound[name]) for name, what in self._run_time}
 
     def _check(
@@ -114,11 +138,15 @@ class Kernel(Launchable):
     ) -> Checked:
         bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
-        program = self._program(bound, arguments, lambda: destination.target, lower)
+        translation, program = self._program(bound, arguments, lambda: destination.target, lower)
         for name, other in program.aliases.items():
             if isinstance(array := arguments[name], Array) and array.writable:
                 arguments[other] = array  # a read-only view of a writable array is no obstacle
-        return Checked(Call(program, arguments, destination.device), self._signature.names, bound)
+        return Checked(Call(program, arguments, destination.device), self._signature.names, bound, translation.guards)
+
+    def _constants(self, bound: Mapping[str, object], arguments: Mapping[str, Argument]) -> dict[str, object]:
+        absent = {name: None for name, argument in arguments.items() if argument is None}
+        return {name: normalised(bound[name]) for name, _ in self._constant} | absent
 
     def _constants_key(self, bound: Mapping[str, object]) -> Hashable:
         return tuple([key_of(what, bound[name]) for name, what in self._constant])
@@ -129,38 +157,57 @@ class Kernel(Launchable):
         arguments: Mapping[str, Argument],
         default: Callable[[], Target],
         lower: "Lower | None" = None,
-    ) -> Program:
+    ) -> tuple[_Translation, Program]:
         """Compiled code takes its tensors to be distinct, so one that is written under two names is made one."""
         options = _lowering_options(self._options, default)
-        program = self._variant(bound, arguments, {}, options).program(lower)
+        program = self._lowered(translation := self._translation(bound, arguments, {}, options), lower)
         identical = _identical(arguments)
         written = {identical.get(each.name, each.name) for each in program.compiled.parameters if each.written}
-        aliases = {name: other for name, other in identical.items() if other in written}
-        return self._variant(bound, arguments, aliases, options).program(lower) if aliases else program
+        if aliases := {name: other for name, other in identical.items() if other in written}:
+            program = self._lowered(translation := self._translation(bound, arguments, aliases, options), lower)
+        return translation, program
+
+    def _lowered(self, translation: _Translation, lower: "Lower | None") -> Program:
+        if not translation.programs:
+            from tilewright import _compiler
+
+            source = translation.source
+            key = source.exact_text, source.options
+            program = self._programs.get(key) or self._programs.remember(key, _compiler.program_for(source, lower))
+            translation.programs.append(program.with_constants(source.constants))
+        return translation.programs[0]
 
     def _source(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> "Source":
         """What the front end makes of a launch, taking its tensors to be distinct."""
         bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
-        return self._variant(bound, arguments, {}, _lowering_options(self._options, lambda: destination.target)).source
+        options = _lowering_options(self._options, lambda: destination.target)
+        return self._translation(bound, arguments, {}, options).source
 
-    def _variant(
+    def _translation(
         self, bound: Mapping[str, object], arguments: Mapping[str, Argument], aliases: dict[str, str], options: Options
-    ) -> _Variant:
-        absent = {name: None for name, argument in arguments.items() if argument is None}
+    ) -> _Translation:
         parameters = tuple(
             parameter_for(name, a) for name, a in arguments.items() if a is not None and name not in aliases
         )
         key = (options, self._options.code_key[1:], self._constants_key(bound), parameters, *aliases.items())
-        if key not in self._variants:
-            from tilewright import _compiler
+        variant = self._variants.get(key) or self._variants.remember(key, _Variant())
+        if translation := variant.translations.current():
+            return translation
+        from tilewright import _compiler
 
-            constants = {name: normalised(bound[name]) for name, _ in self._constant} | absent
-            source = _compiler.translated(
-                self.__tilewright_function__, self._lines, parameters, constants, aliases, self._options, options
+        function, constants = self.__tilewright_function__, self._constants(bound, arguments)
+        source = _compiler.translated(function, self._lines, parameters, constants, aliases, self._options, options)
+        variant.compiles += (is_new := (source.exact_text, options) not in self._programs)
+        if is_new and variant.compiles > _MOST_RECOMPILES:
+            raise CompileError(
+                f"{source.name} has been compiled {_MOST_RECOMPILES} times for the same arguments",
+                f"it reads '{variant.translations.changed()}', which keeps changing, and is compiled into its code",
+                "pass a value that changes as an argument",
+                source.where,
             )
-            self._variants.setdefault(key, _Variant(source))
-        return self._variants[key]
+        guards = guards_for(function, list(constants.items()))  # only now, as a helper may fill a table of its own
+        return variant.translations.add(guards, _Translation(source, guards))
 
 
 @overload

@@ -146,3 +146,22 @@ def cache(monkeypatch, tmp_path):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("TILEWRIGHT_CACHE_MIB")
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def on_gpu():
+    """Makes a tensor pass for one on the stand-in's first GPU, whose launches then take the fast path."""
+    import torch
+
+    class OnGpu(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+        is_cuda = True
+
+        def get_device(self):
+            return 0
+
+    def disguised(tensor):
+        tensor.__class__ = OnGpu  # `as_subclass` would make a view of it
+        return tensor
+
+    return disguised

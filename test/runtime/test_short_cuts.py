@@ -154,7 +154,8 @@ def test_any_vector(agreed, role, first):
 def test_what_torchs_guard_refuses_and_does_not_matter(agreed, kernel):
     with torch.inference_mode():
         assert agreed(kernel, X, OUT, 1)[1]
-    assert agreed(kernel, matrix().requires_grad_(), OUT, 1)[1]
+    with torch.no_grad():
+        assert agreed(kernel, matrix().requires_grad_(), OUT, 1)[1]
 
 
 def test_no_tensor_is_kept_alive(agreed):

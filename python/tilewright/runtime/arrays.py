@@ -6,12 +6,13 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tilewright._dtypes import SUPPORTED, dtype_name
 from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
 
 MAX_RANK = 5
+MAX_EXTENT = 1 << 48  # of an extent or a stride, which the compiler's range analysis relies on
 ALIGNMENT = 16
 CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
 
@@ -120,11 +121,18 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(strides)
 
 
+def is_too_long(array: Array) -> bool:
+    """Only an array that is empty, or repeats its elements, can be."""
+    return max(array.shape) > MAX_EXTENT or max(map(abs, array.launch_strides(None))) > MAX_EXTENT
+
+
 def _checked(name: str, array: Array) -> Array:
     if array.dtype_name not in DTYPES:
         raise TypeError(f"{name} has dtype {array.dtype_name}, which kernels lack; convert it to one of {SUPPORTED}")
     if not 1 <= len(array.shape) <= MAX_RANK:
         raise ValueError(f"{name} has rank {len(array.shape)}, and ranks run from 1 to {MAX_RANK}; reshape it")
+    if is_too_long(array):
+        raise ValueError(f"{name} is {array}, and extents and strides run up to 2**48; pass a slice of it")
     if array.address % array.dtype.itemsize and not array.is_empty:
         raise _misplaced(name)
     return array
@@ -137,14 +145,54 @@ def _misplaced(name: str) -> ValueError:
 _TORCH_DTYPES: dict[object, str] = {}
 
 
+_IF_TRACED = "put tilewright.integrations.torch.custom_op above the kernel"
+_TO_UNWRAP = {
+    "DTensor": "pass its .to_local()",
+    "AsyncCollectiveTensor": "pass its .wait()",
+    "NestedTensor": "pass its .values() and .offsets()",
+    "FakeTensor": f"to trace a launch, {_IF_TRACED}",
+    "FunctionalTensor": f"to trace a launch, {_IF_TRACED}",
+}
+
+
+def _refuse_wrapper(name: str, tensor: Any) -> NoReturn:
+    """A subclass with its own `__torch_dispatch__` decides what its elements are, whatever its memory holds."""
+    kind = type(tensor).__name__
+    remedy = _TO_UNWRAP.get(kind, "pass the plain tensor that it wraps")
+    raise TypeError(f"{name} is a {kind}, a tensor subclass with no plain storage of its own; {remedy}")
+
+
+def _refuse_proxy(name: str, proxy: Any) -> NoReturn:
+    raise TypeError(
+        f"{name} is a Proxy, and torch.fx cannot trace a launch; make the function that launches a leaf, "
+        "with torch.fx.wrap"
+    )
+
+
+def _no_storage(name: str, tensor: Any) -> TypeError | None:
+    """Says why a tensor has no address, if it is of a kind that never has one."""
+    torch = sys.modules["torch"]
+    if tensor.is_nested:
+        return TypeError(f"{name} is a nested tensor, which has no plain storage; pass its parts, or a padded tensor")
+    if tensor.layout is not torch.strided:
+        return TypeError(f"{name} has layout {tensor.layout}, and so no plain storage; pass its .to_dense()")
+    if torch.func.debug_unwrap(tensor, recurse=False) is not tensor:
+        return TypeError(
+            f"{name} is traced by a torch.func transform such as grad or vmap, and has no plain storage; "
+            "launch the kernel in a torch.autograd.Function that has setup_context, and a vmap rule for vmap"
+        )
+    return None
+
+
 def _describe_torch(name: str, tensor: Any) -> Array:
     dtype = _TORCH_DTYPES.get(tensor.dtype) or _TORCH_DTYPES.setdefault(tensor.dtype, dtype_name(tensor.dtype) or "")
     device = tensor.get_device() if tensor.is_cuda else CPU if tensor.is_cpu else NOWHERE
     try:
         array = Array(tuple(tensor.shape), tensor.stride(), dtype, tensor.data_ptr(), device)
     except RuntimeError as failure:
-        remedy = "pass a dense, strided tensor; if torch is tracing the launch, put @custom_op above the kernel"
-        raise TypeError(f"{name} has no plain storage ({str(failure).partition(' (')[0]}); {remedy}") from None
+        raise _no_storage(name, tensor) or TypeError(f"{name} has no plain storage; pass a dense tensor") from failure
+    if not array.address and (refusal := _no_storage(name, tensor)):
+        raise refusal
     if tensor.is_neg():
         raise ValueError(f"{name} is a negated view, whose memory has the other sign; pass its .resolve_neg()")
     return _checked(name, array)
@@ -180,7 +228,9 @@ _DESCRIBERS: dict[type, _Describer] = {
 def _describer(value: object) -> _Describer | None:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(value, torch.Tensor):
-        return _describe_torch
+        return _describe_torch if type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ else _refuse_wrapper
+    if isinstance(value, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
+        return _refuse_proxy
     if numpy and isinstance(value, numpy.ndarray):
         return _describe_numpy
     if numpy and isinstance(value, numpy.generic) and isinstance(value.item(), numbers.Real):

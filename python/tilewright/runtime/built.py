@@ -1,6 +1,7 @@
 """`tw.Built`: what compiling gives."""
 
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +10,16 @@ from tilewright.runtime import aliasing, devices
 from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.calls import Call, arrays_among, broken_promise, label
 from tilewright.runtime.constants import Unsaved, key_of
+from tilewright.runtime.dependencies import guards_for
+from tilewright.runtime.guards import Guards
 from tilewright.runtime.launchable import Checked, Launchable
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
 from tilewright.runtime.signature import Signature
 from tilewright_dialect.errors import CompileError
 from tilewright_lowering.interface import STAGES, Parameter
+
+_FILE_NAME = "pickled.twk"
 
 
 def _check_tensor(parameter: Parameter, array: Argument) -> None:
@@ -43,6 +48,8 @@ class Built(Launchable):
         passed = {parameter.name for parameter in program.compiled.parameters} | program.aliases.keys()
         self._run_time = tuple(name for name in signature.names if name in passed)
         self._fixed = {name: program.constants.get(name) for name in signature.names if name not in passed}
+        self._keys = {name: key_of(label(name), fixed) for name, fixed in self._fixed.items() if not _unsaved_in(fixed)}
+        self._guards = {name: guards_for(None, [(name, self._fixed[name])]) for name in self._keys}
         defaults = {**signature.defaults, **self._fixed}
         self._signature = Signature(signature.kernel, signature.names, signature.positional, defaults)
         self._short_signature = Signature(signature.kernel, (*self._run_time, *self._fixed), len(passed), defaults)
@@ -119,6 +126,12 @@ class Built(Launchable):
     def __repr__(self) -> str:
         return f"<tw.Built {self._program.name} for {self.target}>"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        self._portable_options()
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, _FILE_NAME))
+            return _unpickled, (path.read_bytes(),)
+
     def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Signature, dict[str, object]]:
         """What was fixed at compile time may be passed again in its place, or left out."""
         try:
@@ -130,18 +143,26 @@ class Built(Launchable):
 
     def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         signature, bound = self._bind(args, kwargs)
-        for name, fixed in self._fixed.items():
-            given, what = bound[name], label(name)
-            if given is not fixed and (unsaved := _unsaved_in(fixed)):
-                raise ValueError(
-                    f"{what} is or holds a {unsaved.kind}, which a saved kernel cannot compare; leave it out"
-                )
-            if given is not fixed and (fixed is None or key_of(what, given) != key_of(what, fixed)):
-                raise ValueError(f"{what} was {fixed!r} when the kernel was compiled; pass that, or compile it again")
+        given = [name for name in self._fixed if name in kwargs or name in signature.names[: len(args)]]
+        for name in given:
+            self._check_constant(name, bound[name])
         arguments = {name: describe(label(name), bound[name]) for name in self._run_time}
         self._check_arrays(arguments)
         device = devices.destination(arrays_among(arguments)).device
-        return Checked(Call(self._program, arguments, device), signature.names, bound)
+        guards = Guards(guard for name in given for guard in self._guards[name].all)
+        return Checked(Call(self._program, arguments, device), signature.names, bound, guards)
+
+    def _check_constant(self, name: str, given: object) -> None:
+        what, fixed = label(name), self._fixed[name]
+        if unsaved := _unsaved_in(fixed):
+            raise ValueError(f"{what} is or holds a {unsaved.kind}, which a saved kernel cannot compare; leave it out")
+        is_equal = given is None if fixed is None else key_of(what, given) == self._keys[name]
+        if not is_equal and given is not fixed:
+            raise ValueError(f"{what} was {fixed!r} when the kernel was compiled; pass that, or compile it again")
+        if not is_equal or self._guards[name].changed():
+            raise ValueError(
+                f"{what}, or something that it reads, has changed since the kernel was compiled; compile it again"
+            )
 
     def _check_arrays(self, arguments: Mapping[str, Argument]) -> None:
         for parameter in self._program.compiled.parameters:
@@ -154,3 +175,9 @@ class Built(Launchable):
                     f"the kernel was compiled with one array as both '{other}' and '{name}'; "
                     "pass one again, or compile it with two"
                 )
+
+
+def _unpickled(contents: bytes) -> Built:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, _FILE_NAME)).write_bytes(contents)
+        return Built.load(path)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.runtime import abi, aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, Scalar, is_foreign
+from tilewright.runtime.options import Triple
 from tilewright.runtime.program import Program
 from tilewright_lowering.interface import Parameter
 
@@ -90,10 +91,8 @@ class Call:
             elif parameter.written:
                 _check_written(label(parameter.name), arrays[label(parameter.name)], arrays)
 
-    def launch(self, grid: Any, stream: int | None) -> None:
+    def launch(self, extents: Triple, stream: int | None) -> None:
         program, passed = self.program, list(self._passed.values())
-        if 0 in (extents := program.grids_on(self.device).extents(grid)):
-            return
         if simulated := simulation.active():
             simulated.launch(program.name, program.compiled, extents, passed)
             return
@@ -107,6 +106,12 @@ class Call:
         return function.new_launch(
             abi.entry_arguments(self.program.compiled, passed, driver.tensor_map, abi.pointer_bytes)
         )
+
+    @property
+    def written_names(self) -> set[str]:
+        """A tensor that is passed twice is written under both."""
+        names = {each.name for each in self.program.compiled.parameters if each.written}
+        return names | {name for name, other in self.program.aliases.items() if other in names}
 
     @property
     def written(self) -> list[Array]:

@@ -1,9 +1,10 @@
 """A compiled kernel as the runtime holds it: PTX, assembled and loaded when it is first needed."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.grids import Grids
@@ -36,6 +37,12 @@ class Program:
         self.assembled_for = functools.cache(self._assemble)
         self.loaded_on = functools.cache(self._load)
         self.grids_on = functools.cache(self._grids)
+
+    def with_constants(self, constants: Mapping[str, object]) -> Self:
+        """For other constants that gave the same IR. The two are assembled and loaded once between them."""
+        other = copy.copy(self)
+        other.constants, other.grids_on = constants, functools.cache(other._grids)
+        return other
 
     def _grids(self, device: int) -> Grids:
         def resident_clusters() -> int:

@@ -9,7 +9,9 @@ checks then choose other code, or say what is wrong. For a written matrix of flo
     if not p0 or p0 & 15 or s0_1 != 1 or s0_0 & 7 or s0_0 < n0_1:
         s0_0, s0_1, = k3(p0 and p0 % 16 + 16, n0_0, n0_1, s0_0, s0_1)
 
-Only numbers and names of our own go into the text. All else reaches it as a global, `k0` and on.
+It also holds the guards on what the kernel read from Python, and bumps the versions of the tensors that it writes.
+
+Only numbers, attributes and names of our own go into the text. All else reaches it as a global, `k0` and on.
 """
 
 import functools
@@ -17,15 +19,16 @@ import struct
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import CodeType
 from typing import Any, NamedTuple
 
-from tilewright.runtime import abi, devices, simulation
+from tilewright.runtime import abi, autograd, devices, simulation
 from tilewright.runtime.arrays import ALIGNMENT, Array, describe
 from tilewright.runtime.calls import Call
-from tilewright.runtime.constants import key_of
+from tilewright.runtime.constants import is_settled, key_of
 from tilewright.runtime.grids import NO_GRID
+from tilewright.runtime.guards import Guards
 from tilewright.runtime.tensor_reads import TensorRead
+from tilewright.runtime.torch_internals import torch_guard, version_bumper
 from tilewright_lowering.interface import Parameter, TensorMap
 
 Site = tuple[Any, Any]  # what is launched, and its grid
@@ -37,6 +40,7 @@ class ShortCut(NamedTuple):
 
     declines: Callable[[Site, tuple[object, ...], Mapping[str, object]], bool | None]  # or else it has launched
     entry: Callable[..., None]  # takes the site and the call's own arguments, and passes on what it declines
+    guards: Guards  # on what the kernel reads from Python, which both hold inline
 
 
 _ABSENT = object()
@@ -58,12 +62,13 @@ _BODY = """\
             if 0 in extents:
                 return idle.append(launch)
             launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
+        {record}
         if status := launch.try_submit():
             launch.recover(status)
         return idle.append(launch)"""
 _FUNCTIONS = """\
 def declines(site, args, kwargs):
-    while len(args) == {count} and kwargs.keys() == keywords:
+    while len(args) == {count} and {has_keywords}:
         [{positional}] = args; [{named}] = {from_kwargs}
 {body}
     return True
@@ -97,16 +102,17 @@ def write(
     keywords: Sequence[str],
     bound: Mapping[str, object],
     is_choosy: bool,
+    guards: Guards,
     proviso: Proviso | None,
     otherwise: Otherwise,
 ) -> ShortCut:
     """With `is_choosy`, it declines tensors for which other code would be compiled, even if this code could serve."""
-    return _Writer(call, bound, is_choosy).write(positional, keywords, proviso, otherwise)
+    return _Writer(call, bound, is_choosy, guards).write(positional, keywords, proviso, otherwise)
 
 
 class _Writer:
-    def __init__(self, call: Call, bound: Mapping[str, Any], is_choosy: bool) -> None:
-        self._call, self._bound, self._is_choosy = call, bound, is_choosy
+    def __init__(self, call: Call, bound: Mapping[str, Any], is_choosy: bool, guards: Guards) -> None:
+        self._call, self._bound, self._is_choosy, self._guards = call, bound, is_choosy, guards
         self._variables = {name: f"a{number}" for number, name in enumerate(bound)}
         self._globals: dict[str, Any] = {}
         self._lines: list[str] = []
@@ -121,11 +127,13 @@ class _Writer:
         for name, value in self._bound.items():  # constants first: most often, they are what differs
             is_given, is_constant = name in (*positional, *keywords), name not in (*parameters, *program.aliases)
             is_read = proviso is not None and name in (proviso.names or ())
-            if not is_given and (is_read or not (is_constant and _is_settled(key_of(name, value)))):
+            if not is_given and (is_read or not (is_constant and is_settled(key_of(name, value)))):
                 self._lines.append(f"{variables[name]} = {self._global(value)}")
                 is_given = True
             if is_given and is_constant:
                 self._constant(variables[name], value)
+        for guard in self._guards.all:
+            self._decline_if(guard.has_changed.source(self._global))
         self._kinds([parameter for parameter in parameters.values() if parameter.rank])
         for parameter in parameters.values():
             self._tensor(parameter) if parameter.rank else self._scalar(parameter)
@@ -148,7 +156,8 @@ class _Writer:
             "current_stream": devices.stream_source(),
         }
         guards, values = "\n            ".join(self._lines), ", ".join(value for _, value in self._fields)
-        return self._compiled(_BODY.format(guards=guards, values=values, device=call.device), positional, keywords)
+        body = _BODY.format(guards=guards, values=values, device=call.device, record="\n        ".join(self._record()))
+        return self._compiled(body, positional, keywords)
 
     def _compiled(self, body: str, positional: Sequence[str], keywords: Sequence[str]) -> ShortCut:
         """No guard accepts `_ABSENT`, so a call that leaves an argument out is declined."""
@@ -156,6 +165,7 @@ class _Writer:
         text = _FUNCTIONS.format(
             body=body,
             count=len(positional),
+            has_keywords="kwargs.keys() == keywords" if keywords else "not kwargs",
             positional=", ".join(by_position),
             named=", ".join(by_name),
             from_kwargs=_targets([f"kwargs[{self._global(name)}]" for name in keywords]) if keywords else "()",
@@ -173,7 +183,7 @@ class _Writer:
         # Only now do keywords get the user's names, which may be those of the body's own variables or globals.
         entry.__code__ = code.replace(co_varnames=tuple(names.get(each, f"_own_{each}") for each in code.co_varnames))
         entry.__kwdefaults__ = dict.fromkeys(keywords, _ABSENT)
-        return ShortCut(self._globals["declines"], entry)
+        return ShortCut(self._globals["declines"], entry, self._guards)
 
     def _global(self, value: object) -> str:
         self._globals[name := f"k{len(self._globals)}"] = value
@@ -191,7 +201,7 @@ class _Writer:
             self._decline_if(f"{variable} is not {known} and ({differs})")
         else:
             differs = f"{self._global(key_of)}('', {variable}) != {self._global(key)}"
-            self._decline_if(f"{variable} is not {known} and {differs}" if _is_settled(key) else differs)
+            self._decline_if(f"{variable} is not {known} and {differs}" if is_settled(key) else differs)
 
     def _scalar(self, parameter: Parameter) -> None:
         """`struct` refuses a number that is out of range."""
@@ -205,25 +215,21 @@ class _Writer:
             self._fields.append((f"{dtype.itemsize}s", f"{self._global(abi.scalar_packer(dtype))}({variable})"))
 
     def _kinds(self, parameters: Sequence[Parameter]) -> None:
-        """Each tensor's class, dtype, device and sign, and a dense vector's stride.
+        """Each tensor's class, dtype, device and sign, a dense vector's stride, and that no tracer is at work.
 
-        The guard that torch has for its own compiled code tests them all at once. It also refuses what does not matter
-        here, such as another `requires_grad`, so they are then tested one by one.
+        torch's own guard tests them all at once. It also refuses what does not matter here, such as another
+        `requires_grad`, so where it fails or is missing they are tested one by one.
         """
         for parameter in parameters:
             array = self._call.arguments[parameter.name]
             assert isinstance(array, Array)
             self._tensors[parameter.name] = TensorRead(len(self._tensors), parameter, array)
-        guard = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
-            *(self._bound[name] for name in self._tensors),
-            dynamic_dims_sizes=[[None] * len(each.shape) for each in self._tensors.values()],
-            dynamic_dims_strides=[
-                [1] if each.is_dense_vector else [None] * len(each.shape) for each in self._tensors.values()
-            ],
-        )
-        self._lines.append(
-            f"if not {self._global(guard.check)}({', '.join(map(self._variables.__getitem__, self._tensors))}):"
-        )
+        variables, indent = [self._variables[name] for name in self._tensors], ""
+        examples, tracer = [self._bound[name] for name in self._tensors], self._global(autograd.active_tracer)
+        if guard := torch_guard(examples, [each.is_dense_vector for each in self._tensors.values()]):
+            modes, check = self._global(guard.dispatch_modes), self._global(guard.check)
+            self._lines += [f"needs_care = {guard.needs_care}", f"if {modes}() or not {check}({', '.join(variables)}):"]
+            indent = "    "
         for name, tensor in self._tensors.items():
             variable, given = self._variables[name], self._bound[name]
             differences = [
@@ -234,7 +240,31 @@ class _Writer:
             ]
             if tensor.is_dense_vector:
                 differences.append(f"{variable}.stride() != (1,) and {variable}.shape not in ((0,), (1,))")
-            self._decline_if(*differences, indent="    ")
+            self._decline_if(*differences, indent=indent)
+        self._decline_if(f"{tracer}()", indent=indent)
+        self._lines.append(f"{indent}needs_care = True")
+
+    def _record(self) -> list[str]:
+        """Bumps the versions of the written tensors, and leaves any case that needs more to `record_writes`."""
+        call, torch = self._call, sys.modules["torch"]
+        names = list(autograd.tensors_among(self._bound, call.arguments))
+        if not (written := [self._variables[name] for name in names if name in call.written_names]):
+            return []
+        variables, forward_ad = [self._variables[name] for name in names], torch.autograd.forward_ad
+        needs_grad = " or ".join(f"{each}.requires_grad" for each in variables)
+        is_inference = " or ".join(f"{each}.is_inference()" for each in written)
+        in_grad_mode, in_inference_mode = map(self._global, (torch.is_grad_enabled, torch.is_inference_mode_enabled))
+        care = f"{in_grad_mode}() and ({needs_grad}) or not {in_inference_mode}() and ({is_inference})"
+        doubts = [
+            care if call.program.aliases else f"needs_care and ({care})",  # torch's guard sees no second name
+            f"{self._global(forward_ad)}._current_level >= 0" if hasattr(forward_ad, "_current_level") else "True",
+        ]
+        record = functools.partial(autograd.record_writes, call.program.name, written=call.written_names)
+        tensors = ", ".join(f"{self._global(name)}: {self._variables[name]}" for name in names)
+        return [
+            f"if {' or '.join(doubts)}: {self._global(record)}({{{tensors}}})",
+            f"else: {self._global(version_bumper())}(({_targets(written)}))",
+        ]
 
     def _tensor(self, parameter: Parameter) -> None:
         variable, tensor = self._variables[parameter.name], self._tensors[parameter.name]
@@ -310,11 +340,6 @@ def _remembered(function: Callable[..., object], first: object) -> Callable[...,
 
 def _targets(variables: Sequence[str]) -> str:
     return ", ".join(variables) + ","
-
-
-def _is_settled(key: object) -> bool:
-    """Whether the constant of this key always has it. A function's changes with what the function has captured."""
-    return all(map(_is_settled, key)) if isinstance(key, tuple) else not isinstance(key, CodeType)
 
 
 def _is_same_view(a: object, b: object) -> bool:

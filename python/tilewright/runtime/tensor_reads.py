@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from tilewright.runtime import abi, aliasing
-from tilewright.runtime.arrays import ALIGNMENT, Array
+from tilewright.runtime.arrays import ALIGNMENT, Array, is_too_long
 from tilewright.runtime.calls import broken_promise, parameter_for
 from tilewright_lowering.interface import Parameter, TensorMap
 
@@ -59,6 +59,7 @@ class TensorRead:
             (address or array.is_empty)
             and address % parameter.dtype.itemsize == 0
             and (wanted.unit_axis, wanted.aligned) == (parameter.unit_axis, parameter.aligned)
+            and not is_too_long(array)
             and not broken_promise(parameter, array)
             and not (parameter.written and aliasing.overlaps_itself(array))
         )
