@@ -147,7 +147,7 @@ def doubled(x):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: doubled(torch.Tensor._make_subclass(Wrapper, ones())), "is a Wrapper, a tensor subclass"),
+        (lambda: doubled(torch.Tensor._make_subclass(Wrapper, ones())), "has no plain storage .it is a Wrapper"),
         (lambda: doubled(ones().to_sparse()), "has layout torch.sparse_coo"),
         (lambda: doubled(torch.ones(2, 2).to_sparse_csr()), "has layout torch.sparse_csr"),
         (lambda: doubled(torch.nested.nested_tensor([ones()])), "is a nested tensor"),
@@ -156,7 +156,10 @@ def doubled(x):
         (lambda: torch.func.grad(doubled)(ones()), "is traced by a torch.func transform"),
         (lambda: torch.func.functionalize(doubled)(ones()), "is traced by a torch.func transform"),
         (lambda: torch.fx.symbolic_trace(doubled), "is a Proxy, and torch.fx cannot trace"),
-        (lambda: doubled(torch._subclasses.FakeTensorMode().from_tensor(ones())), "is a FakeTensor"),
+        (
+            lambda: doubled(torch._subclasses.FakeTensorMode().from_tensor(ones())),
+            "has no plain storage .it is a FakeTensor",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -145,21 +145,26 @@ def _misplaced(name: str) -> ValueError:
 _TORCH_DTYPES: dict[object, str] = {}
 
 
-_IF_TRACED = "put tilewright.integrations.torch.custom_op above the kernel"
+_IF_TRACED = "if torch is tracing the launch, put @custom_op above the kernel"
 _TO_UNWRAP = {
     "DTensor": "pass its .to_local()",
     "AsyncCollectiveTensor": "pass its .wait()",
     "NestedTensor": "pass its .values() and .offsets()",
-    "FakeTensor": f"to trace a launch, {_IF_TRACED}",
-    "FunctionalTensor": f"to trace a launch, {_IF_TRACED}",
+    "FakeTensor": _IF_TRACED,
+    "FunctionalTensor": _IF_TRACED,
 }
 
 
-def _refuse_wrapper(name: str, tensor: Any) -> NoReturn:
+def is_plain_tensor(value: object) -> bool:
     """A subclass with its own `__torch_dispatch__` decides what its elements are, whatever its memory holds."""
+    tensor = sys.modules["torch"].Tensor
+    return isinstance(value, tensor) and type(value).__torch_dispatch__ is tensor.__torch_dispatch__
+
+
+def _refuse_wrapper(name: str, tensor: Any) -> NoReturn:
     kind = type(tensor).__name__
     remedy = _TO_UNWRAP.get(kind, "pass the plain tensor that it wraps")
-    raise TypeError(f"{name} is a {kind}, a tensor subclass with no plain storage of its own; {remedy}")
+    raise TypeError(f"{name} has no plain storage (it is a {kind}, a tensor subclass); {remedy}")
 
 
 def _refuse_proxy(name: str, proxy: Any) -> NoReturn:
@@ -190,7 +195,7 @@ def _describe_torch(name: str, tensor: Any) -> Array:
     try:
         array = Array(tuple(tensor.shape), tensor.stride(), dtype, tensor.data_ptr(), device)
     except RuntimeError as failure:
-        raise _no_storage(name, tensor) or TypeError(f"{name} has no plain storage; pass a dense tensor") from failure
+        raise _no_storage(name, tensor) or TypeError(f"{name} has no plain storage; {_IF_TRACED}") from failure
     if not array.address and (refusal := _no_storage(name, tensor)):
         raise refusal
     if tensor.is_neg():
@@ -228,7 +233,7 @@ _DESCRIBERS: dict[type, _Describer] = {
 def _describer(value: object) -> _Describer | None:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(value, torch.Tensor):
-        return _describe_torch if type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ else _refuse_wrapper
+        return _describe_torch if is_plain_tensor(value) else _refuse_wrapper
     if isinstance(value, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
         return _refuse_proxy
     if numpy and isinstance(value, numpy.ndarray):

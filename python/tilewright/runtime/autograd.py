@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tilewright.runtime.arrays import is_plain_tensor
 from tilewright.runtime.calls import label
 from tilewright.runtime.torch_internals import has_modes
 
@@ -31,11 +32,10 @@ def active_tracer() -> str | None:
 
 
 def refuse_tracers(kernel: str, values: Iterable[object]) -> None:
-    torch = sys.modules.get("torch")
-    if torch and (tracer := active_tracer()) and any(isinstance(value, torch.Tensor) for value in values):
+    if sys.modules.get("torch") and (tracer := active_tracer()) and any(map(is_plain_tensor, values)):
         raise RuntimeError(
             f"{kernel} is launched while {tracer} is tracing, and the graph would leave it out; "
-            "put tilewright.integrations.torch.custom_op above its @tw.kernel"
+            "put @custom_op, from tilewright.integrations.torch, above the kernel"
         )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.runtime import simulation
 from tilewright.runtime.arrays import CPU, NOWHERE, Array
+from tilewright.runtime.torch_internals import stream_reader
 from tilewright_dialect.targets import TARGETS, Capability, Target, sm_name, target_for
 
 
@@ -85,7 +86,7 @@ def current_device() -> int:
 def stream_source() -> Callable[[int], int]:
     """A quick function from a device to the caller's current stream on it."""
     torch = sys.modules.get("torch")
-    return torch._C._cuda_getCurrentRawStream if torch and torch.cuda.is_initialized() else lambda device: 0
+    return stream_reader() if torch and torch.cuda.is_initialized() else lambda device: 0
 
 
 def chosen_stream(device: int, option: int | None) -> int:

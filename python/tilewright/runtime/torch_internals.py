@@ -47,3 +47,9 @@ def has_modes() -> bool:
 def version_bumper() -> "Callable[[tuple[Tensor, ...]], None]":
     torch = sys.modules["torch"]
     return getattr(torch._C, "_increment_version", torch.autograd.graph.increment_version)
+
+
+def stream_reader() -> Callable[[int], int]:
+    """A function from a device to the handle of its current stream."""
+    torch = sys.modules["torch"]
+    return getattr(torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream)
