@@ -70,7 +70,7 @@ def _traits(op: type[Op]) -> Iterator[str]:
         yield f"Needs {_feature_names(op.needs)} ({targets_with(op.needs)})."
     if kinds := getattr(op, "kinds", None):
         yield f"Element kinds: {', '.join(kinds)}."
-    if op.ordered:
+    if op.ordered is True:  # else its attributes may decide
         yield "Never removed, merged or moved."
     if op.unique:
         yield "Each is a new object, never merged with another."

@@ -131,9 +131,14 @@ def inline(operation: ir.Operation, block: ir.Block) -> None:
         result.replace_all_uses_with(value)
 
 
-def remove_dead_code(container: ir.Operation) -> None:
-    everything = with_nested(container)[1:]
-    keep_only(container, [o for o in everything if (op := as_tile_op(o)) and not op.is_removable])
+def remove_dead_code(container: ir.Operation, sparing: tuple[type[Op], ...] = ()) -> None:
+    """A `while` loop always stays, since it may never end."""
+
+    def is_wanted(operation: ir.Operation) -> bool:
+        op = as_tile_op(operation)
+        return not op.is_removable or isinstance(op, sparing) if op else operation.name == "scf.while"
+
+    keep_only(container, list(filter(is_wanted, with_nested(container)[1:])))
 
 
 def keep_only(container: ir.Operation, wanted: Iterable[ir.Operation]) -> None:

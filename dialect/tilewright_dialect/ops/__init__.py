@@ -44,7 +44,7 @@ from tilewright_dialect.ops.arithmetic import (
     Unary,
     Xor,
 )
-from tilewright_dialect.ops.debugging import Assert, Field, Print, Report
+from tilewright_dialect.ops.debugging import Assert, CheckMultiple, Field, Print, Report
 from tilewright_dialect.ops.grid import (
     BlockId,
     ClusterId,
@@ -102,6 +102,7 @@ from tilewright_dialect.ops.sync import (
     Keep,
     Mbarrier,
     MbarrierWait,
+    Pause,
     ProxyFence,
     Relay,
     Rendezvous,
@@ -157,6 +158,7 @@ __all__ = [
     "BulkStore",
     "Cast",
     "Ceil",
+    "CheckMultiple",
     "Clear",
     "ClusterId",
     "ClusterRank",
@@ -212,6 +214,7 @@ __all__ = [
     "NumClusters",
     "Or",
     "OutwardTransfer",
+    "Pause",
     "Permute",
     "Position",
     "Print",

@@ -7,10 +7,10 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.attribute_codecs import TEXT
+from tilewright_dialect.attribute_codecs import INT, TEXT
 from tilewright_dialect.definition import Attribute, Op, Result, operand, producer, variadic
 from tilewright_dialect.dtypes import BOOL
-from tilewright_dialect.kinds import FIELD, VALUE
+from tilewright_dialect.kinds import FIELD, SCALAR, VALUE
 from tilewright_dialect.layout import Shape
 
 MAX_FIELDS = 24  # the driver formats 32 arguments, of which a block and an element may take eight
@@ -129,3 +129,12 @@ class Assert(Report, name="assert"):
                 cause=f"it is {types.describe(self.condition.type)}",
                 remedy="compare it with zero",
             )
+
+
+class CheckMultiple(Op, name="check_multiple"):
+    """Traps unless `factor` divides the integer `source`."""
+
+    internal = True
+    ordered = True
+    source = operand(SCALAR)
+    factor = Attribute(INT)

@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, MARK, TEXT, one_of
 from tilewright_dialect.definition import Attribute, MemoryUse, Op, Result, operand, producer, variadic
-from tilewright_dialect.effects import reads, updates, writes
+from tilewright_dialect.effects import Scope, reads, updates, writes
 from tilewright_dialect.kinds import GLOBAL, INDEX, MEMORY, SCALAR, SHARED, VALUE
 from tilewright_dialect.layout import Shape
 from tilewright_dialect.ops.arithmetic import Constant
@@ -109,7 +109,21 @@ class BoxAccess(Op):
 
 
 class RegisterAccess(BoxAccess):
-    """Moves a scalar or a tile between registers and memory."""
+    """Moves a scalar or a tile between registers and memory.
+
+    With the `scope` of the device it is to a flag in global memory, and is never removed, merged or moved: a read
+    acquires what other blocks did before they wrote the flag, and a write releases what this role has done.
+    """
+
+    scope = Attribute(one_of(*(scope.value for scope in Scope)), Scope.BLOCK.value)
+
+    @property
+    def ordered(self) -> bool:  # type: ignore[override]
+        return self.scope == Scope.DEVICE.value
+
+    def memory_uses(self) -> Iterator[MemoryUse]:
+        for use in super().memory_uses():
+            yield replace(use, effect=replace(use.effect, scope=Scope.DEVICE)) if self.ordered else use
 
     @property
     def data(self) -> ir.Value:

@@ -72,6 +72,13 @@ class Wait(Sync, name="wait"):
             )
 
 
+class Pause(Op, name="pause"):
+    """Lets other warps run. It keeps a loop that has no other effect, which would be taken to end, and be deleted."""
+
+    internal = True
+    ordered = True
+
+
 class Mbarrier(Op, name="mbarrier"):
     """An mbarrier outside a ring. A phase is one run of a bulk or TMA load, or one wait for tensor products."""
 

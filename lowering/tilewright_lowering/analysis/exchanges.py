@@ -10,7 +10,9 @@ from tilewright_lowering.analysis.registers import assigned_layout, renaming
 def needs_exchange(op: Op) -> bool:
     if isinstance(op, ops.Rearrangement):
         return renaming(op) is None
-    if isinstance(op, ops.Atomic):  # of the threads that hold an element, only the first learns its old value
+    if (
+        isinstance(op, ops.Atomic | ops.Load) and not op.is_removable
+    ):  # only an element's first holder updates or polls it
         layout = types.layout_of(op.result.type)
         return any(True for _ in op.result.uses) and (layout is None or layout.has_copies)
     is_unfinished = isinstance(op, ops.Reduce) or (isinstance(op, ops.Cumsum) and op.warp_totals is None)
@@ -19,7 +21,7 @@ def needs_exchange(op: Op) -> bool:
 
 def scratch_bytes(op: Op) -> int:
     """What `op` sends through shared memory in all."""
-    if not isinstance(op, ops.Rearrangement | ops.Atomic | ops.AlongAxis):
+    if not isinstance(op, ops.Rearrangement | ops.Atomic | ops.Load | ops.AlongAxis):
         return 0
     values = (*op.operation.operands, *op.operation.results)
     # A tile with no layout has just been made by a pass, and will take that of its uses.

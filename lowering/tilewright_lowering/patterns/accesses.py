@@ -21,6 +21,8 @@ from tilewright_lowering.patterns.emitter import Emitter, Flag
 from tilewright_lowering.patterns.integers import Int, Number, divides, factor_of, less
 from tilewright_lowering.patterns.words import from_words, to_words, word_shape
 
+_OF_A_FLAG = "relaxed.gpu.global"
+
 
 def load(e: Emitter, at: Address, condition: Flag, fill: ir.Value, dtype: DType, count: int) -> list[ir.Value]:
     if condition is False:
@@ -43,6 +45,20 @@ def store(e: Emitter, at: Address, condition: Flag, values: Sequence[ir.Value], 
         e.statement("llvm.store", data, at.pointer(e), alignment=e.attribute(str(len(values) * dtype.itemsize)))
     else:
         inline_ptx.store_if(e, condition, at.space, at.base, at.immediate, words)
+
+
+def load_flag(e: Emitter, at: Address, condition: Flag, fill: ir.Value, dtype: DType) -> list[ir.Value]:
+    otherwise = to_words(e, [fill], dtype)
+    return from_words(e, inline_ptx.load_if(e, e.flag(condition), _OF_A_FLAG, at.base, at.immediate, otherwise), dtype)
+
+
+def store_flag(e: Emitter, at: Address, condition: Flag, values: Sequence[ir.Value], dtype: DType) -> None:
+    inline_ptx.store_if(e, e.flag(condition), _OF_A_FLAG, at.base, at.immediate, to_words(e, values, dtype))
+
+
+def fence_device() -> None:
+    """It makes a release of the relaxed writes after it, and an acquire of the relaxed reads before it."""
+    llvm.fence(llvm.AtomicOrdering.acq_rel, syncscope="device")
 
 
 def _add_by_swapping(e: Emitter, at: Address, value: ir.Value) -> ir.Value:

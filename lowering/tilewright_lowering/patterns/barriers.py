@@ -54,6 +54,11 @@ def lower_proxy_fence(op: ops.ProxyFence, ctx: Context) -> None:
         nvvm.fence_proxy(nvvm.ProxyKind.async_global)
 
 
+@pattern(ops.Pause)
+def lower_pause(op: ops.Pause, ctx: Context) -> None:
+    ctx.e.intrinsic("llvm.nvvm.nanosleep", None, ctx.e.constant(0))
+
+
 @pattern(ops.Commit)
 def lower_commit(op: ops.Commit, ctx: Context) -> None:
     if op.queue == "copy":

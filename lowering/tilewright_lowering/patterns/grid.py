@@ -46,10 +46,16 @@ def lower_position(op: ops.Position, ctx: Context) -> list[ir.Value]:
     return [value_of(ctx.e, number, 64)]
 
 
+@pattern(ops.CheckMultiple)
+def lower_check_multiple(op: ops.CheckMultiple | ops.MultipleOf, ctx: Context) -> None:
+    e, value, dtype = ctx.e, ctx.scalar(op.source), types.dtype_of(op.source.type)
+    remainder = e.binary("srem" if dtype.kind == "int" else "urem", value, e.number(op.factor, dtype))
+    e.when(e.compare("ne", remainder, e.number(0, dtype)), lambda: e.statement("llvm.intr.trap"))
+
+
 @pattern(ops.MultipleOf)
 def lower_multiple_of(op: ops.MultipleOf, ctx: Context) -> list[ir.Value]:
-    e, value, dtype = ctx.e, ctx.scalar(op.source), types.dtype_of(op.source.type)
+    """A producer role has its own copy, and may act on it before the role that checks the promise gets there."""
     if ctx.options.check_hints:
-        remainder = e.binary("srem" if dtype.kind == "int" else "urem", value, e.number(op.factor, dtype))
-        e.when(e.compare("ne", remainder, e.number(0, dtype)), lambda: e.statement("llvm.intr.trap"))
-    return [value]
+        lower_check_multiple(op, ctx)
+    return [ctx.scalar(op.source)]

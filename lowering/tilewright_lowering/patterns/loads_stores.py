@@ -38,7 +38,7 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
     e, place, dtype = ctx.e, Placement.of(op.tensor), types.dtype_of(op.data.type)
     layout, view, team = ctx.layout(op.data, len(op.coords)), memory_of(op.tensor, ctx), ctx.team(place.is_per_warp)
     elements = Elements(op, layout, team, ctx)
-    takes_part = isinstance(op, ops.Load) or ctx.holds_first_copy(layout, team)
+    takes_part = (isinstance(op, ops.Load) and not op.ordered) or ctx.holds_first_copy(layout, team)
 
     def run(pieces: Iterator[_Piece]) -> list[ir.Value]:
         results: dict[int, ir.Value] = {}
@@ -53,6 +53,13 @@ def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequen
                 group, memory.address(coords), e.all(takes_part, elements.is_real(group[0]), memory.contains(coords))
             )
 
+    if op.ordered:
+        if not isinstance(op, ops.Load):
+            accesses.fence_device()
+        values = run(checked(view, 1))
+        if not isinstance(op, ops.Store):
+            accesses.fence_device()
+        return values
     if types.is_shared(op.tensor.type) and (plan := plan_of(op, ctx.facts, ctx.target)):
         places = zip(plan.groups, planned_addresses(plan, view, elements.start, team), strict=True)
         matrices = None if plan.instruction == "vector" else plan
@@ -103,6 +110,8 @@ def lower_load(op: ops.Load, ctx: Context) -> list[ir.Value]:
     def move(piece: _Piece) -> list[ir.Value]:
         if piece.matrices:
             return load_matrices(e, piece.matrices, piece.address, dtype)
+        if op.ordered:
+            return accesses.load_flag(e, piece.address, piece.condition, fill, dtype)
         return accesses.load(e, piece.address, piece.condition, fill, dtype, len(piece.registers))
 
     return _lower(op, ctx, move)
@@ -116,6 +125,8 @@ def lower_store(op: ops.Store, ctx: Context) -> None:
         values = [registers[register] for register in piece.registers]
         if piece.matrices:
             store_matrices(ctx.e, piece.matrices, piece.address, values, dtype)
+        elif op.ordered:
+            accesses.store_flag(ctx.e, piece.address, piece.condition, values, dtype)
         else:
             accesses.store(ctx.e, piece.address, piece.condition, values, dtype)
 

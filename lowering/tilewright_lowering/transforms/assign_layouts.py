@@ -188,7 +188,7 @@ class _Recomputer:
 
 
 def _is_cheap(op: Op) -> bool:
-    if isinstance(op, ops.Load):
+    if isinstance(op, ops.Load) and not op.ordered:
         shape = op.access_shape()
         return math.prod(shape) == max(shape) <= _RELOAD_ELEMENTS and not isinstance(producer(op.source), ops.Gather)
     return isinstance(op, ops.Splat | ops.Arange | ops.Elementwise | ops.Broadcast | ops.Transpose | ops.Reshape)

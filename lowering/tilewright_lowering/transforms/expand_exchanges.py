@@ -29,7 +29,7 @@ def expand_exchanges(kernel: Kernel, options: Options) -> None:
         scratch = Scratch(options.target, _largest_piece(kernel, options.target))
         for op in exchanges:
             uses = Uses(op.operation.result)
-            with (after if isinstance(op, ops.Atomic) else before)(op.operation):
+            with (after if isinstance(op, ops.RegisterAccess) else before)(op.operation):
                 uses.replace_with(_expanded(op, scratch))
     remove_dead_code(kernel.operation)
 
@@ -54,7 +54,7 @@ def _expanded(op: Op, scratch: Scratch) -> ir.Value:
             return ops.Reduce.build(totals, type=op.result.type, kind=op.kind, axis=op.axis)
         case ops.Cumsum():
             return ops.Cumsum.build(op.source, _warp_totals(op, "sum", scratch), axis=op.axis)
-        case ops.Atomic():
+        case ops.Atomic() | ops.Load():
             return scratch.converted(op.result, op.result.type)
         case ops.ConvertLayout():
             return scratch.converted(op.source, op.result.type)

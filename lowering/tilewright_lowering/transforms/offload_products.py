@@ -10,7 +10,7 @@ from tilewright_dialect.resources import Budget, Request, tensor_columns
 from tilewright_dialect.structure import Kernel, Role, ancestors
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, Feature
 from tilewright_lowering.analysis.dependence import backward_slice
-from tilewright_lowering.analysis.global_order import GlobalOrder
+from tilewright_lowering.analysis.global_order import GlobalOrder, may_change_during
 from tilewright_lowering.analysis.placement import kernel_of, root_of, slot_of, tile_ops, written_roots
 from tilewright_lowering.analysis.tensor_memory import column_count
 from tilewright_lowering.interface import Options
@@ -27,7 +27,7 @@ def offload_products(kernel: Kernel, options: Options) -> None:
     overlaps the work on the last, be that a tile's epilogue or the scaling of one step along K.
     """
     for role in kernel.roles if options.target.has(Feature.TENSOR_MEMORY) else ():
-        roles, written = kernel.roles, written_roots(kernel.body)
+        roles, written = kernel.roles, may_change_during(kernel.operation)
         own = [op for op in tile_ops(role.body) if isinstance(op, ops.TensorBuffer)]
         movable = [buffer for buffer in own if _is_plain(buffer) and _needs(role, _products(buffer), written)]
         # A ring has no end, so no buffer is counted on to share its columns.

@@ -8,6 +8,7 @@ from tilewright_dialect.shared_layout import MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role, loops_around
 from tilewright_dialect.targets import MAX_ROLES, WARPGROUP_WARPS, Target
 from tilewright_lowering.analysis.dependence import backward_slice
+from tilewright_lowering.analysis.global_order import uses_a_flag
 from tilewright_lowering.analysis.placement import label_for, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.analysis.shared_access import allows_matrices, plan_access
@@ -54,6 +55,8 @@ def _can_move(stores: list[ops.Store], role: Role, kernel: Kernel) -> bool:
     roots, written = {root_of(store.target) for store in stores}, written_roots(kernel.body)
     accesses = [op for op in tile_ops(kernel.body) if any(root_of(use.view) in roots for use in op.memory_uses())]
     if len(accesses) > len(stores) or any(isinstance(op, ops.Rendezvous) for op in tile_ops(role.body)):
+        return False
+    if any(map(uses_a_flag, tile_ops(kernel.body))):  # another block may be waiting for these stores
         return False
     places = [value for store in stores for value in (store.target, *store.coords)]
     needs = backward_slice([store.operation.parent for store in stores], role.operation, results=places)

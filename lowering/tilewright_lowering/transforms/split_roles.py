@@ -9,6 +9,7 @@ from tilewright_dialect.definition import Op
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel, Role, ancestors, loops_around, walk
 from tilewright_lowering.analysis.dependence import backward_slice
+from tilewright_lowering.analysis.global_order import uses_a_flag
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -92,10 +93,12 @@ def _meet_around(roles: list[Role], private: list[Op], guests: list[Op], ids: "c
     first, last = roles[0].operation, roles[-1].operation
     order = {operation: position for position, operation in enumerate(walk(kernel_of(first).body))}
     loops = loops_around(first)
+    guests_use_flags = any(map(uses_a_flag, guests))
     sides: set[bool] = set()
     for op in private:
         for use in op.memory_uses():
-            if root_of(use.view) in (touched if use.effect.writes else changed):
+            is_flagged = types.is_global(use.view.type) and (guests_use_flags or uses_a_flag(op))
+            if is_flagged or root_of(use.view) in (touched if use.effect.writes else changed):
                 repeats = any(loop in loops for loop in ancestors(op.operation))
                 sides |= {True, False} if repeats else {order[op.operation] < order[last]}
     meetings = []

@@ -11,7 +11,7 @@ from tilewright.language.interpreter import Interpreter
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Trace, error, tracing
 from tilewright.language.values import Value
-from tilewright_dialect import types
+from tilewright_dialect import ops, types
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import location_name
 from tilewright_dialect.registration import new_context
@@ -71,5 +71,6 @@ def translate(
             except CompileError as fault:  # it names the author's lines, which the interpreter's frames would bury
                 raise fault.with_traceback(None) from fault.__cause__
             func.return_([])
-        remove_dead_code(kernel.operation)  # translation carries values on the chance that they will be read
+        # Translation carries values on the chance that they will be read. A promise is checked even if it is unused.
+        remove_dead_code(kernel.operation, sparing=(ops.MultipleOf,))
     return module

@@ -14,5 +14,7 @@ func.func @messages(%n: i64, %x: f32, %ok: i1) {
   "tile.assert"(%ok) : (i1) -> ()
   // CHECK-NEXT: "tile.assert"(%arg2) : (i1) -> ()
   "tile.assert"(%ok) : (i1) -> ()
+  // CHECK-NEXT: "tile.check_multiple"(%arg0) {factor = 16 : i64} : (i64) -> ()
+  "tile.check_multiple"(%n) {factor = 16} : (i64) -> ()
   return
 }

@@ -6,6 +6,8 @@ func.func @groups_and_fences() {
   "tile.commit"() {queue = "bulk"} : () -> ()
   // CHECK: "tile.wait"() {pending = 1 : i64, until = "bulk_read"} : () -> ()
   "tile.wait"() {pending = 1 : i64, until = "bulk_read"} : () -> ()
+  // CHECK: "tile.pause"() : () -> ()
+  "tile.pause"() : () -> ()
   // CHECK: "tile.proxy_fence"() {space = "shared"} : () -> ()
   "tile.proxy_fence"() {space = "shared"} : () -> ()
   // CHECK: "tile.barrier"() {reason = "the buffer is reused", scope = "block"} : () -> ()
