@@ -50,12 +50,12 @@ class CompileError(Exception):
 
 
 INTERNAL_ERROR = "internal error"
+HOW_TO_REPORT = (
+    "this is a fault in Tilewright, not in the kernel. Please report it to the maintainers with this message, the "
+    "kernel, its arguments' types and the output of `tilewright doctor`. Other tile sizes or warps may avoid it"
+)
 
 
 def internal_error(activity: str, cause: str, where: SourceLine, callers: tuple[SourceLine, ...] = ()) -> CompileError:
     """For a fault of the compiler's own, met in `activity` while it compiled `where`."""
-    remedy = (
-        "this is a fault in Tilewright, not in the kernel. Please report it to the maintainers with this message, the "
-        "kernel, its arguments' types and the output of `tilewright doctor`. Other tile sizes or warps may avoid it"
-    )
-    return CompileError(f"{INTERNAL_ERROR} in {activity}", " ".join(cause.split()), remedy, where, callers)
+    return CompileError(f"{INTERNAL_ERROR} in {activity}", " ".join(cause.split()), HOW_TO_REPORT, where, callers)

@@ -13,7 +13,7 @@ import threading
 from typing import Self
 
 from tilewright import _compiler
-from tilewright_dialect.errors import CompileError
+from tilewright_dialect.errors import CompileError, internal_error
 from tilewright_lowering.interface import Compiled
 
 
@@ -73,7 +73,7 @@ class Workers:
         except (OSError, EOFError, pickle.UnpicklingError):
             self._workers.pop(thread).end()
             cause = f"its process ended with status {worker.process.returncode}"
-            raise CompileError("the compiler failed", cause, "report this kernel", source.where) from None
+            raise internal_error("the compiler", cause, source.where) from None
         if isinstance(answer, CompileError):
             raise answer
         return answer

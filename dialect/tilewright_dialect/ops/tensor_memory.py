@@ -12,10 +12,9 @@ from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
 from tilewright_dialect.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
 from tilewright_dialect.kinds import FLAG, MBARRIER, RING, SHARED, TENSOR_MEMORY, TENSOR_POOL, TILE
 from tilewright_dialect.ops.matrix import product_type
+from tilewright_dialect.resources import LEAST_TENSOR_COLUMNS
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, Feature
 from tilewright_dialect.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells
-
-LEAST_COLUMNS = 32
 
 
 class TensorOp(Op):
@@ -43,7 +42,7 @@ class TensorPool(TensorOp, name="tensor_pool"):
         if self.columns not in (32, 64, 128, 256, 512):
             raise self.error(
                 f"tensor memory cannot be had in {self.columns} columns",
-                remedy=f"use a power of two from {LEAST_COLUMNS} to {TENSOR_COLUMNS}",
+                remedy=f"use a power of two from {LEAST_TENSOR_COLUMNS} to {TENSOR_COLUMNS}",
             )
         return types.handle_type("tensor_pool")
 

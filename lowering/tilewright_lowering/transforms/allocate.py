@@ -55,10 +55,11 @@ def _too_much(items: list[Allocation], total: int, target: Target) -> CompileErr
     buffers = sorted((op for op in items if isinstance(op, ops.Buffer)), key=lambda op: -size_of(op))
     parts = [
         f"{size_of(op)} for {op.label or 'a buffer'} (line {source_lines(op.operation.location)[0].line})"
-        for op in buffers[:5]
+        for op in buffers
     ]
+    largest = ", ".join(list(dict.fromkeys(parts))[:5])  # unrolled code repeats itself
     return buffers[0].error(
         "the kernel needs too much shared memory",
-        cause=f"it needs {total} bytes and {target.name} has {target.shared_bytes}: {', '.join(parts)}",
+        cause=f"it needs {total} bytes and {target.name} has {target.shared_bytes}: {largest}",
         remedy="use fewer stages or smaller tiles",
     )

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.runtime import cache, relocation, toolchain
-from tilewright_dialect.errors import CompileError, SourceLine
+from tilewright_dialect.errors import HOW_TO_REPORT, CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
 # Each has a number for every cause, so they are known by their words.
 _RUINOUS_NOTE = re.compile(r"^.*(?:instructions are serialized|'setmaxnreg' ignored|is injected in).*$", re.MULTILINE)
+_SHORT_OF_REGISTERS = re.compile(r"Register allocation failed|Insufficient registers")
 # A kernel that prints or asserts calls one, and is expected to be slow.
 _DRIVER_FUNCTION = re.compile(r"^\.extern \.func", re.MULTILINE)
 
@@ -47,7 +48,7 @@ def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
             raise CompileError(
                 f"ptxas cannot assemble this kernel for {architecture}",
                 "; ".join(problems[:3]) or f"it ended with status {finished.returncode}",
-                "if it is short of registers, use smaller tiles or other warps; otherwise report this kernel",
+                "use smaller tiles or other warps" if _SHORT_OF_REGISTERS.search(log) else HOW_TO_REPORT,
                 where,
             )
         if (note := _RUINOUS_NOTE.search(log)) and not _DRIVER_FUNCTION.search(ptx):

@@ -11,6 +11,7 @@ import numpy as np
 import tilewright as tw
 from kernelgen.model_values import widened
 from tilewright.runtime.arrays import describe_array
+from tilewright_dialect.errors import INTERNAL_ERROR
 
 # What the compiler made of the kernel, by the text in its PTX.
 _INSTRUCTIONS = (
@@ -54,7 +55,7 @@ def check(case, on_gpu=False):
         (_run_on_gpu if on_gpu else _simulate)(case, built[case.blocks] if case.blocks else built, storages)
         _compare(case, storages)
     except tw.CompileError as error:
-        verdict = "failed" if error.summary.startswith("ptxas") else "refused"
+        verdict = "failed" if error.summary.startswith(("ptxas", INTERNAL_ERROR)) else "refused"
         return Outcome(verdict, error.summary, str(error), frozenset(features))
     except tw.HazardError as error:
         return Outcome("failed", f"hazard: {error.report.hazards[0].kind}", str(error), frozenset(features))

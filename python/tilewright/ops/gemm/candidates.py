@@ -3,14 +3,12 @@
 import functools
 from dataclasses import replace
 
-from tilewright.language.host import cdiv
 from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
+from tilewright_dialect.resources import most_stages
+from tilewright_dialect.shared_layout import SharedLayout
 from tilewright_dialect.targets import Feature, Target
 
 _MAX_STAGES = 16
-_STAGING_BYTES = 2 << 10  # for each warp's share of the output
-_RESERVED_BYTES = 2 << 10  # for mbarriers and padding
-_SCALES_ALIGNMENT = 128
 
 
 def _tile(rows: int, columns: int, warps: int = 8, bands: tuple[int, int] = (1, 1), depth: int = 1) -> Tiling:
@@ -57,12 +55,12 @@ def _for_mma_sync(span: int, target: Target) -> list[Tiling]:
 
 def _fitted(tiling: Tiling, span: int, target: Target) -> Tiling:
     """With no more stages than shared memory holds."""
-    slot = (tiling.rows + tiling.columns) * BLOCK_BYTES * tiling.depth
-    for count in (tiling.rows, tiling.scales_of_b(span)) if span else ():
-        slot += cdiv(4 * count * tiling.depth, _SCALES_ALIGNMENT) * _SCALES_ALIGNMENT
+    slot = [SharedLayout.widest((rows, BLOCK_BYTES * tiling.depth), 1, 1) for rows in (tiling.rows, tiling.columns)]
+    slot += (
+        [SharedLayout((rows, tiling.depth), 4, 1) for rows in (tiling.rows, tiling.scales_of_b(span))] if span else []
+    )
     is_staged = target.has(Feature.TMA) and not tiling.swapped
-    room = target.shared_bytes - _RESERVED_BYTES - is_staged * tiling.warps * _STAGING_BYTES
-    return replace(tiling, stages=min(room // slot, tiling.stages))
+    return replace(tiling, stages=most_stages(target, slot, tiling.stages, staging_warps=is_staged * tiling.warps))
 
 
 @functools.cache

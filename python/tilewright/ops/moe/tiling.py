@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from tilewright_dialect.resources import most_stages
+from tilewright_dialect.shared_layout import SharedLayout
 from tilewright_dialect.targets import Feature, Target
 
 PANEL = 128  # the columns of one product, and the side of a block of weights that shares a scale
@@ -13,7 +15,6 @@ SHORTEST_UPRIGHT = 64  # shorter tiles are computed transposed
 
 _WARP_ROWS = 16
 _MAX_STAGES, _MAX_TALL_STAGES = 8, 5  # tall tiles need the rest of shared memory for their output
-_RESERVED_BYTES = 18 << 10  # for staging the output, and for mbarriers
 _HEIGHTS = {16: 10, 32: 22, 64: 56}  # and the most rows, for an average expert, that seldom overflow one tile
 
 
@@ -62,8 +63,7 @@ def choose_panels(blocks: int, columns: int, target: Target, sm_count: int) -> i
 
 @cache
 def tiling_of(rows: int, panels: int, target: Target) -> Tiling:
-    stage_bytes = (rows + panels * PANEL) * (STEP_BYTES + 4)  # with scales
-    stages = min(
-        max((target.shared_bytes - _RESERVED_BYTES) // stage_bytes, 2), _MAX_TALL_STAGES if rows == 128 else _MAX_STAGES
-    )
-    return Tiling(rows, panels, stages)
+    slot = [SharedLayout.widest((count, STEP_BYTES), 1, 1) for count in (rows, panels * PANEL)]
+    slot += [SharedLayout((count,), 4, 0) for count in (rows, panels * PANEL)]  # scales, at most one a row
+    limit = _MAX_TALL_STAGES if rows == 128 else _MAX_STAGES
+    return Tiling(rows, panels, max(most_stages(target, slot, limit, staging_warps=PRODUCT_WARPS), 2))
