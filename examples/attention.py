@@ -9,8 +9,9 @@ import tilewright as tw
 
 
 @tw.kernel
-def causal_attention(q, k, v, out, D: tw.Const, BM: tw.Const = 128, BN: tw.Const = 128, STAGES: tw.Const = 2):
+def causal_attention(q, k, v, out, D: tw.Const, BM: tw.Const = 128, BN: tw.Const = None, STAGES: tw.Const = 2):
     """Every tensor is [heads, length, D], and query i attends to keys 0 to i."""
+    BN = BN or (128 if STAGES * 2 * 128 * D * k.dtype.itemsize < tw.shared_capacity() else 64)  # keys and values fit
     head, row = tw.block_id(1), (tw.num_blocks(0) - 1 - tw.block_id(0)) * BM  # the longest rows start first
     scale = math.log2(math.e) / math.sqrt(D)
     query = tw.load(q, (head, row, 0), (BM, D))

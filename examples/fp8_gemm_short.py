@@ -8,8 +8,9 @@ import tilewright as tw
 
 
 @tw.kernel
-def fp8_gemm_short(a, a_scales, b, b_scales, out, BM: tw.Const = 256, STAGES: tw.Const = 3):
+def fp8_gemm_short(a, a_scales, b, b_scales, out, BM: tw.Const = None, STAGES: tw.Const = 3):
     """One scale covers 128 elements along K: of one row of `a`, or of 128 rows of `b`."""
+    BM = BM or (256 if tw.shared_capacity() > STAGES * (256 + 128) * 128 else 128)
     for i, j in tw.tiles(tw.cdiv(out.shape[0], BM), tw.cdiv(out.shape[1], 128)):
         acc = tw.zeros((BM, 128), tw.float32)
         for k in tw.range(tw.cdiv(a.shape[1], 128), stages=STAGES):

@@ -51,3 +51,15 @@ def test_a_product_in_flight_is_drained_after_any_number_of_steps(backend, rng, 
     assert "wgmma.wait_group.sync.aligned \t1;" in built.ptx
     backend.launch(built[1], a, b, c)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32).T)
+
+
+@pytest.mark.parametrize(("name", "target"), [("attention", "sm_86"), ("fp8_gemm_short", "sm_120f")])
+def test_the_largest_default_tiles_shrink_for_a_gpu_with_little_shared_memory(name, target):
+    matrix, heads = tw.spec((512, 512), tw.float8_e4m3fn), tw.spec((2, 512, 128), tw.bfloat16)
+    scales = tw.spec((512, 4), tw.float32, (1, 512)), tw.spec((4, 4), tw.float32)
+    arguments = {
+        "attention": (heads, heads, heads, heads, 128),
+        "fp8_gemm_short": (matrix, scales[0], matrix, scales[1], tw.spec((512, 512), tw.bfloat16)),
+    }
+    built = EXAMPLES[name].kernel.options(target=target).compile(*arguments[name])
+    assert 64 << 10 <= built.shared_bytes <= 99 << 10

@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from tilewright.language.ranges import range, static_range, tiles
     from tilewright.language.reductions import all, any, argmax, argmin, cumsum, max, min, sum
     from tilewright.language.rings import ring, role
+    from tilewright.language.target import shared_capacity
     from tilewright.language.tiles import arange, concat, full, stack, zeros
 
 __all__ = [
@@ -131,6 +132,7 @@ __all__ = [
     "round",
     "rsqrt",
     "shared",
+    "shared_capacity",
     "sigmoid",
     "simulate",
     "sin",
@@ -162,6 +164,7 @@ _LANGUAGE_MODULES = (
     "ranges",
     "reductions",
     "rings",
+    "target",
     "tiles",
 )
 

@@ -9,6 +9,7 @@ from types import FunctionType
 
 from mlir import ir
 
+from tilewright.language.target import compiling_for
 from tilewright.language.translation import translate
 from tilewright.runtime import cache
 from tilewright.runtime.options import KernelOptions
@@ -58,7 +59,7 @@ def translated(
     options: Options,
 ) -> Source:
     attributes = {name: getattr(kernel_options, name) for name in ("warps", "cluster", "pdl")}
-    with _turn:
+    with _turn, compiling_for(options.target):
         source = _source(translate(function, lines, parameters, constants, aliases, attributes), options)
     return replace(source, name=function.__name__, constants=constants, aliases=aliases)
 
