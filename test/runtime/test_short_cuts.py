@@ -181,6 +181,7 @@ def freed():
         (X, MEMORY[4096:5120].view(16, 64), 1, "is on the CPU"),
         (freed(), OUT, 1, "has no memory"),
         (torch._neg_view(X).as_subclass(OnGpu), OUT, 1, "negated view"),
+        (matrix(shape=(2**50, 64), strides=(0, 1)), OUT, 1, "run up to 2**48"),
         (X, OUT, 2**63, "int64 cannot hold"),
         (X, OUT, [1], "is a list"),
     ],

@@ -12,6 +12,14 @@ from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled, Parameter, TensorMap
 
 _BYTES_IN_A_LINE = 24
+_FIELDS = {
+    "map": "&maps[{index}]",
+    "scalar": "&{name}",
+    "address": "&{name}.data",
+    "extent": "&{name}.shape[{index}]",
+    "stride": "&{name}.strides[{index}]",
+    "usable": "&usable",
+}
 
 
 def is_stem(text: str) -> bool:
@@ -88,14 +96,11 @@ def _runs_on(target: Target) -> str:
 def _launch(compiled: Compiled, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """The statements before a launch, and the rows of its array of parameters."""
     maps, count = compiled.tensor_maps, len(names)
-    statements, rows = [], [f"&maps[{index}]" for index in range(len(maps))]
-    for index, (name, parameter) in enumerate(zip(names, compiled.parameters, strict=True)):
-        sizes = [f"&{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in range(parameter.rank)]
-        statements += [f"{name} = settled({name}, &KIND_{index});"] * bool(sizes)
-        rows.append(_list([f"&{name}.data", *sizes]) if sizes else f"&{name}")
+    rows = [_FIELDS[kind].format(name=names[at], index=index) for kind, at, index in abi.entry_layout(compiled)]
+    tensors = [index for index, parameter in enumerate(compiled.parameters) if parameter.rank]
+    statements = [f"{names[index]} = settled({names[index]}, &KIND_{index});" for index in tensors]
     if maps:
         statements += [f"CUtensorMap maps[{len(maps)}];", f"uint64_t usable = UINT64_C({abi.all_usable(count)});"]
-        rows.append("&usable")
     for index, wanted in enumerate(maps):
         at = wanted.parameter
         encoding = f"encode(&maps[{index}], &MAP_{index}, &{names[at]}, &KIND_{at})"

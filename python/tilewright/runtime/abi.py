@@ -1,10 +1,10 @@
-"""Arguments as a kernel's entry takes them. `tilewright_lowering.interface.Compiled` defines the order."""
+"""Arguments as a kernel's entry takes them. Every launcher packs them by the one table that `entry_layout` gives."""
 
 import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tilewright._dtypes import numpy_dtype
 from tilewright.runtime.arrays import ALIGNMENT, Array, Scalar
@@ -85,14 +85,34 @@ def all_usable(parameters: int) -> int:
     return (1 << min(parameters, 64)) - 1
 
 
+class Field(NamedTuple):
+    """One `.param` of a kernel's entry."""
+
+    kind: Literal["map", "scalar", "address", "extent", "stride", "usable"]
+    parameter: int = 0  # the position of the argument that it comes from
+    index: int = 0  # the number of a tensor map, or the axis of an extent or a stride
+
+
+def entry_layout(compiled: Compiled) -> list[Field]:
+    """In the order that `Compiled` defines. "usable" has a bit for each argument, clear if it lacks a map."""
+    fields = [Field("map", wanted.parameter, number) for number, wanted in enumerate(compiled.tensor_maps)]
+    for position, parameter in enumerate(compiled.parameters):
+        fields.append(Field("address" if parameter.rank else "scalar", position))
+        fields += [Field("extent", position, axis) for axis in range(parameter.rank)]
+        fields += [Field("stride", position, axis) for axis in range(parameter.rank)]
+    return [*fields, Field("usable")] if compiled.tensor_maps else fields
+
+
 def entry_names(compiled: Compiled) -> list[str]:
     """What a report calls each item of `entry_arguments`."""
-    parameters, maps = compiled.parameters, compiled.tensor_maps
-    names = [f"'{parameters[each.parameter].name}' (tensor map {number})" for number, each in enumerate(maps)]
-    for parameter in parameters:
-        numbers = range(2 * parameter.rank) if parameter.rank else ()
-        names += [f"'{parameter.name}'", *(f"'{parameter.name}' (size or stride {number})" for number in numbers)]
-    return names + ["for the usable tensor maps"] * bool(maps)
+
+    def name(field: Field) -> str:
+        if field.kind == "usable":
+            return "for the usable tensor maps"
+        detail = {"map": " (tensor map {})", "extent": " (extent {})", "stride": " (stride {})"}.get(field.kind, "")
+        return f"'{compiled.parameters[field.parameter].name}'{detail.format(field.index)}"
+
+    return [name(field) for field in entry_layout(compiled)]
 
 
 def entry_arguments(
@@ -104,18 +124,21 @@ def entry_arguments(
     """One item for each `.param`. `make_map` is also given the address, and answers None if it can make no map."""
     items: list[Any] = []
     usable = all_usable(len(arguments))
-    for wanted in compiled.tensor_maps:
-        array = arguments[wanted.parameter]
-        assert isinstance(array, Array)
-        made = make_map(request, array.address) if (request := map_request(wanted, array)) else None
-        if made is None:
-            usable &= ~(1 << wanted.parameter)
-        items.append(NO_MAP if made is None else made)
-    for parameter, argument in zip(compiled.parameters, arguments, strict=True):
-        if isinstance(argument, Scalar):
+    for kind, position, index in entry_layout(compiled):
+        parameter, argument = compiled.parameters[position], arguments[position]
+        if kind == "usable":
+            items.append(_uint64(usable))
+        elif isinstance(argument, Scalar):
             items.append(scalar_packer(parameter.dtype)(argument.number))
+        elif kind == "address":
+            items.append(pointer(argument))
+        elif kind == "extent":
+            items.append(_int64(argument.shape[index]))
+        elif kind == "stride":
+            items.append(_int64(argument.launch_strides(parameter.unit_axis)[index]))
         else:
-            items += [pointer(argument), *map(_int64, argument.shape + argument.launch_strides(parameter.unit_axis))]
-    if compiled.tensor_maps:
-        items.append(_uint64(usable))
+            request = map_request(compiled.tensor_maps[index], argument)
+            if (made := make_map(request, argument.address) if request else None) is None:
+                usable &= ~(1 << position)
+            items.append(NO_MAP if made is None else made)
     return items

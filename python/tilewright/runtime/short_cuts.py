@@ -6,7 +6,7 @@ checks then choose other code, or say what is wrong. For a written matrix of flo
     if not k0(a0):
         if type(a0) is not k1 or a0.dtype is not k2 or a0.get_device() != 0 or a0.is_neg(): break
     p0 = a0.data_ptr(); n0_0, n0_1, = a0.shape; s0_0, s0_1, = a0.stride()
-    if not p0 or p0 & 15 or s0_1 != 1 or s0_0 & 7 or s0_0 < n0_1:
+    if not p0 or p0 % 16 or s0_1 != 1 or s0_0 & 7 or s0_0 < n0_1:
         s0_0, s0_1, = k3(p0 and p0 % 16 + 16, n0_0, n0_1, s0_0, s0_1)
 
 It also holds the guards on what the kernel read from Python, and bumps the versions of the tensors that it writes.
@@ -15,16 +15,19 @@ Only numbers, attributes and names of our own go into the text. All else reaches
 """
 
 import functools
+import itertools
 import struct
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from tilewright.runtime import abi, autograd, devices, simulation
 from tilewright.runtime.arrays import ALIGNMENT, Array, describe
 from tilewright.runtime.calls import Call
 from tilewright.runtime.constants import is_settled, key_of
+from tilewright.runtime.dependencies import signature_guards
 from tilewright.runtime.grids import NO_GRID
 from tilewright.runtime.guards import Guards
 from tilewright.runtime.tensor_reads import TensorRead
@@ -44,7 +47,8 @@ class ShortCut(NamedTuple):
 
 
 _ABSENT = object()
-_CODES = {"bool": "?", "int64": "q", "float32": "f"}  # of `struct`, for the scalars that Python kernels have
+# Of `struct`, for the scalars that Python kernels have. It packs its native sizes, such as "n", much the quickest.
+_CODES = {"bool": "?", "int64": "n", "float32": "f"}
 
 # The loop runs once at most. Leaving it declines the call.
 _BODY = """\
@@ -61,7 +65,8 @@ _BODY = """\
             extents = extents_of(grid)
             if 0 in extents:
                 return idle.append(launch)
-            launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
+            if extents != launch.grid or stream != launch.stream:
+                launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
         {record}
         if status := launch.try_submit():
             launch.recover(status)
@@ -117,7 +122,6 @@ class _Writer:
         self._globals: dict[str, Any] = {}
         self._lines: list[str] = []
         self._tensors: dict[str, TensorRead] = {}
-        self._fields: list[tuple[str, str]] = []  # for each `.param`, its code for `struct` and its value
 
     def write(
         self, positional: Sequence[str], keywords: Sequence[str], proviso: Proviso | None, otherwise: Otherwise
@@ -143,11 +147,12 @@ class _Writer:
             self._proviso(proviso)
         self._keep_apart()
         self._maps(program.compiled.tensor_maps, list(parameters))
-        sizes = [struct.calcsize(f"<{code}") for code, _ in self._fields]
+        codes, values = zip(*map(self._field, abi.entry_layout(program.compiled)), strict=True)
+        sizes = _padded_sizes(codes)
         self._globals |= {
             "idle": [],  # the driver lets go of the GIL, so each launch in progress needs memory of its own
             "new_launch": lambda: program.loaded_on(call.device).new_launch([bytes(size) for size in sizes]),
-            "pack": struct.Struct("<" + "".join(code for code, _ in self._fields)).pack_into,
+            "pack": struct.Struct("".join(codes)).pack_into,
             "extents_of": program.grids_on(call.device).extents,
             "NO_GRID": NO_GRID,
             "simulation": simulation.active,
@@ -155,8 +160,8 @@ class _Writer:
             "otherwise": otherwise,
             "current_stream": devices.stream_source(),
         }
-        guards, values = "\n            ".join(self._lines), ", ".join(value for _, value in self._fields)
-        body = _BODY.format(guards=guards, values=values, device=call.device, record="\n        ".join(self._record()))
+        guards, record = "\n            ".join(self._lines), "\n        ".join(self._record())
+        body = _BODY.format(guards=guards, values=", ".join(values), device=call.device, record=record)
         return self._compiled(body, positional, keywords)
 
     def _compiled(self, body: str, positional: Sequence[str], keywords: Sequence[str]) -> ShortCut:
@@ -201,7 +206,14 @@ class _Writer:
             self._decline_if(f"{variable} is not {known} and ({differs})")
         else:
             differs = f"{self._global(key_of)}('', {variable}) != {self._global(key)}"
-            self._decline_if(f"{variable} is not {known} and {differs}" if is_settled(key) else differs)
+            doubts = [f"{variable} is not {known}"]  # the key is slow to make, and the very object may not need it
+            if type(value) is FunctionType and not any(
+                (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
+            ):
+                doubts += [guard.has_changed.source(self._global) for guard in signature_guards(value).all]
+            elif not is_settled(key):
+                doubts = ["True"]
+            self._decline_if(f"({' or '.join(doubts)}) and {differs}")
 
     def _scalar(self, parameter: Parameter) -> None:
         """`struct` refuses a number that is out of range."""
@@ -209,10 +221,25 @@ class _Writer:
         self._decline_if(f"type({variable}) is not {self._global(type(self._bound[parameter.name]))}")
         if dtype.kind == "bool":
             self._decline_if(f"not 0 <= {variable} <= 1")
+
+    def _field(self, field: abi.Field) -> tuple[str, str]:
+        """Its code for `struct`, and its value."""
+        parameter = self._call.program.compiled.parameters[field.parameter]
+        variable, dtype = self._variables[parameter.name], parameter.dtype
+        match field.kind:
+            case "map":
+                return f"{abi.MAP_BYTES}s", f"m{field.index}"
+            case "usable":
+                return "N", "usable"
+            case "address":
+                return "N", self._tensors[parameter.name].address
+            case "extent":
+                return "n", self._tensors[parameter.name].shape[field.index]
+            case "stride":
+                return "n", self._tensors[parameter.name].strides[field.index]
         if dtype.name in _CODES:
-            self._fields.append((_CODES[dtype.name], variable))
-        else:
-            self._fields.append((f"{dtype.itemsize}s", f"{self._global(abi.scalar_packer(dtype))}({variable})"))
+            return _CODES[dtype.name], variable
+        return f"{dtype.itemsize}s", f"{self._global(abi.scalar_packer(dtype))}({variable})"
 
     def _kinds(self, parameters: Sequence[Parameter]) -> None:
         """Each tensor's class, dtype, device and sign, a dense vector's stride, and that no tracer is at work.
@@ -278,7 +305,6 @@ class _Writer:
         self._lines.append(f"{address} = {variable}.data_ptr(); {reading}")
         doubts = tensor.doubts()
         self._lines += [f"if {' or '.join(doubts)}:", f"    {judging}"] if doubts else [judging]
-        self._fields += [("Q", address), *[("q", size) for size in tensor.shape + tensor.strides]]
 
     def _proviso(self, proviso: Proviso) -> None:
         if proviso.names is None:
@@ -299,11 +325,12 @@ class _Writer:
             others = [b for at, b in enumerate(tensors) if at > number or not b.parameter.written]
             if not (a.parameter.written and others):
                 continue
-            self._lines.append(f"end = {a.end()}")
+            self._lines.append(f"span = {a.span()}")
             for b in others:
                 share = self._global(_remembered(a.shares_elements, b))
-                are_near = f"{b.address} < end and {a.address} < {b.end()}"
-                self._decline_if(f"{are_near} and {share}({a.address} - {b.address}, ({a.sizes}), ({b.sizes}))")
+                # Distances are small numbers, on which Python is quicker than on addresses.
+                are_near = f"(gap < span if (gap := {b.address} - {a.address}) >= 0 else -gap < {b.span()})"
+                self._decline_if(f"{are_near} and {share}(-gap, ({a.sizes}), ({b.sizes}))")
 
     def _maps(self, maps: Sequence[TensorMap], names: Sequence[str]) -> None:
         if not maps:
@@ -316,7 +343,6 @@ class _Writer:
                 f"if (m{number} := {encoder}({tensor.sizes})({tensor.address})) is None:",
                 f"    m{number} = {blank}; usable &= {~(1 << wanted.parameter)}",
             ]
-        self._fields = [*[(f"{abi.MAP_BYTES}s", f"m{n}") for n in range(len(maps))], *self._fields, ("Q", "usable")]
 
 
 def _as_given(
@@ -332,6 +358,13 @@ def _as_given(
         if value is not _ABSENT:
             others[name] = value
     return (*positional, *more), others
+
+
+def _padded_sizes(codes: Sequence[str]) -> list[int]:
+    """The size of each field, with the padding that `struct` puts before the next."""
+    ends = [struct.calcsize(prefix) for prefix in itertools.accumulate(codes)]
+    starts = [end - struct.calcsize(code) for end, code in zip(ends, codes, strict=True)]
+    return [following - start for start, following in itertools.pairwise([*starts, ends[-1]])]
 
 
 def _remembered(function: Callable[..., object], first: object) -> Callable[..., object]:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from tilewright.runtime import abi, aliasing
-from tilewright.runtime.arrays import ALIGNMENT, Array, is_too_long
+from tilewright.runtime.arrays import ALIGNMENT, MAX_EXTENT, Array, is_too_long
 from tilewright.runtime.calls import broken_promise, parameter_for
 from tilewright_lowering.interface import Parameter, TensorMap
 
@@ -32,7 +32,7 @@ class TensorRead:
         if (unit := parameter.unit_axis) is None or not parameter.aligned:
             return []
         outer = [axis for axis in range(parameter.rank) if axis != unit]
-        doubts = [f"not {address}", f"{address} & {ALIGNMENT - 1}"]
+        doubts = [f"not {address}", f"{address} % {ALIGNMENT}"]
         doubts += [] if self.is_dense_vector else [f"{strides[unit]} != 1"]
         doubts += [f"{strides[axis]} & {ALIGNMENT // parameter.dtype.itemsize - 1}" for axis in outer]
         doubts += [f"{n} != {fixed}" for n, fixed in zip(shape, parameter.extents, strict=False) if fixed is not None]
@@ -40,16 +40,18 @@ class TensorRead:
             order = [unit, *sorted(outer, key=self.example.strides.__getitem__)]
             spans = {axis: shape[axis] if axis == unit else f"{shape[axis]} * {strides[axis]}" for axis in order}
             doubts += [f"{strides[b]} < {spans[a]}" for a, b in itertools.pairwise(order)]
+        else:  # only a broadcast axis can be longer than memory
+            doubts += [f"not {strides[axis]} and {shape[axis]} > {MAX_EXTENT}" for axis in outer]
         return doubts
 
-    def end(self) -> str:
-        """The address after the last byte of a tensor that suits. torch has no negative strides."""
+    def span(self) -> str:
+        """The bytes from the first to the last of a tensor that suits. torch has no negative strides."""
         terms = [f"({n} - 1) * {s}" for n, s in zip(self.shape, self.strides, strict=True)]
         if (unit := self.parameter.unit_axis) is None:
             terms.append("1")
         else:
             terms[unit] = self.shape[unit]
-        return f"{self.address} + ({' + '.join(terms)}) * {self.parameter.dtype.itemsize}"
+        return f"({' + '.join(terms)}) * {self.parameter.dtype.itemsize}"
 
     def judged_strides(self, is_choosy: bool, address: int, *sizes: int) -> tuple[int, ...] | None:
         """The strides to pass, or None if the tensor does not suit. `address` is only as null, and aligned, as its."""
