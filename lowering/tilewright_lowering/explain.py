@@ -104,6 +104,8 @@ def columns_row(op: ops.TensorBuffer) -> Row:
 def _ring(use: RingUse, names: Names) -> list[str]:
     if check_counts(use, names, seeks_witness=False):
         counts = "puts and takes are proved equal in number"
+    elif use.ring.closable:
+        counts = "undecided whether puts and takes are equal in number; spare slots are dropped, a spare take traps"
     else:
         counts = "undecided whether puts and takes are equal in number; if it hangs, debug=True names the wait"
     stages, putters, takers = use.ring.stages, _count(use.putters, "warp"), _count(use.takers, "warp")

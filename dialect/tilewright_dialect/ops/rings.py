@@ -17,6 +17,8 @@ class Ring(Op, name="ring"):
 
     A ring is made once for each block, wherever it stands, so it carries on across the iterations of a loop.
     Passes mark it `drained` if its taker only sends the slots on, so that nobody minds when they are put.
+    They mark it `closable` if puts and takes may differ in number: its putters then signal when they have ended,
+    takers that end first free the remaining slots unread, and a take that no put will serve ends the kernel.
     """
 
     unique = True
@@ -24,7 +26,13 @@ class Ring(Op, name="ring"):
     label = Attribute(TEXT, "")
     offset = Attribute(INT, -1)  # of its mbarriers
     drained = Attribute(MARK, False)
+    closable = Attribute(MARK, False)
     result = Result(RING)
+
+    @property
+    def mbarriers(self) -> int:
+        """A `full` one for each stage, then an `empty` one for each, then perhaps one that closes the ring."""
+        return 2 * self.stages + self.closable
 
     def infer(self) -> ir.Type:
         if not 1 <= self.stages <= MAX_STAGES:

@@ -27,7 +27,7 @@ def request_of(op: Allocation) -> resources.Request:
         case ops.Buffer():
             return resources.buffer(op.layout)
         case ops.Ring():
-            return resources.ring_mbarriers(op.stages)
+            return resources.mbarriers(op.mbarriers)
     return resources.mbarriers(1)  # as large as the address of tensor memory
 
 

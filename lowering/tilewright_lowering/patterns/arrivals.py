@@ -31,11 +31,15 @@ def _arrival_counts(op: ops.InitRing, ctx: Context) -> list[Number]:
 @pattern(ops.InitRing, ops.InitMbarrier)
 def lower_initialisation(op: ops.InitRing | ops.InitMbarrier, ctx: Context) -> None:
     first: Mbarrier = ctx.lowered[op.operation.operands[0]]
-    counts: list[Number] = _arrival_counts(op, ctx) if isinstance(op, ops.InitRing) else [1]
+    counts: list[Number] = [1]
+    if isinstance(op, ops.InitRing):
+        ring = ops.Ring(op.ring.owner.operation)
+        counts = [count for count in _arrival_counts(op, ctx) for _ in range(ring.stages)]
+        counts += [op.putters * WARP_SIZE] * ring.closable
 
     def initialise() -> None:
-        for index in range(first.count):
-            replace(first, index=index).initialise(ctx.e, counts[index * len(counts) // first.count])
+        for index, count in enumerate(counts):
+            replace(first, index=index).initialise(ctx.e, count)
         if ctx.target.has(Feature.CLUSTERS):
             nvvm.fence_mbarrier_init()
 
@@ -58,17 +62,10 @@ def signalled_by(load: ops.SignallingLoad, ctx: Context) -> tuple[Mbarrier, bool
 
 
 def _arrive(barrier: Mbarrier, route: Route, ctx: Context) -> None:
-    def arrive() -> None:
-        if route.blocks == 1 and not route.feeds_pair:
-            barrier.arrive(ctx.e)
-            return
-        for block in range(route.blocks):
-            barrier.arrive_in(ctx.e, block, route.scope)
-
     if ctx.target.lanes_arrive:
-        arrive()
+        route.arrive(barrier, ctx.e)
     else:
-        ctx.as_leader(arrive, per_warp=True)
+        ctx.as_leader(lambda: route.arrive(barrier, ctx.e), per_warp=True)
 
 
 def _fill_in_cluster(value: ir.Value, ctx: Context) -> None:

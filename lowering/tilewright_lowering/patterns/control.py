@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from mlir import ir
 from mlir.dialects import nvvm
 
-from tilewright_dialect import types
+from tilewright_dialect import ops, types
 from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.resources import round_up
 from tilewright_dialect.structure import Branch, Role, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
+from tilewright_lowering.patterns.closing import close_rings
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.integers import Int, less
+from tilewright_lowering.rewriting import statements, with_nested
 
 
 def _flat(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Value]:
@@ -82,5 +84,20 @@ def _lower_role(role: Role, ctx: Context) -> None:
     own = ctx.block.warp - role.first_warp
     own = Int(ctx.e, own.value, 32, 0, role.warps - 1) if isinstance(own, Int) and role.warps > 1 else 0
     ctx.role, ctx.threads = role, Threads(ctx.block.lane, own, role.warps)
-    ctx.lower([view.operation for view in role.body][:-1])
+    body = statements(role.body)
+    end = _end_of_rings(body)
+    ctx.lower(body[:end])
+    close_rings(role, ctx)
+    ctx.lower(body[end:])
     ctx.role, ctx.threads = None, ctx.block
+
+
+def _end_of_rings(body: list[ir.Operation]) -> int:
+    """Where the role ends, or meets the others after its last put or take."""
+    end = len(body)
+    for index in reversed(range(len(body))):
+        names = {operation.name for operation in with_nested(body[index])}
+        if names & {ops.Put.name, ops.Take.name}:
+            break
+        end = index if ops.Rendezvous.name in names else end
+    return end

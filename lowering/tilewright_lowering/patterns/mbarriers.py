@@ -1,6 +1,7 @@
 """Mbarriers: their place, their waits, and the phases of one that belongs to no ring."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import nvgpu, nvvm
@@ -45,6 +46,10 @@ class Mbarrier:
     def arrive(self, e: Emitter) -> None:
         nvgpu.mbarrier_arrive(*self.in_group(e))
 
+    def has_passed(self, e: Emitter, parity: ir.Value) -> ir.Value:
+        """Whether the phase with this parity is over. It does not wait."""
+        return nvvm.mbarrier_test_wait(e.i1, self.pointer(e), e.convert("zext", parity, e.i32))
+
     def arrive_in(self, e: Emitter, block: int, scope: nvvm.MemScopeKind | None = None) -> None:
         """The default scope serves an arrival that publishes no data."""
         remote = nvvm.mapa(e.type("!llvm.ptr<7>"), self.pointer(e), e.constant(block))
@@ -53,19 +58,25 @@ class Mbarrier:
 
 @pattern(ops.Ring, ops.Mbarrier)
 def lower_mbarriers(op: ops.Ring | ops.Mbarrier, ctx: Context) -> Mbarrier:
-    """A ring has a `full` mbarrier for each stage, then an `empty` one for each."""
     if op.offset < 0:
         raise op.error("this mbarrier has no place in shared memory", remedy="run --tile-allocate first")
-    return Mbarrier(op.offset, 2 * op.stages if isinstance(op, ops.Ring) else 1, 0)
+    return Mbarrier(op.offset, op.mbarriers if isinstance(op, ops.Ring) else 1, 0)
 
 
 def wait_for_phase(
-    op: ops.Sync, barrier: Mbarrier, parity: ir.Value, ctx: Context, scope: nvvm.MemScopeKind | None = None
+    op: ops.Sync | ops.Put,
+    barrier: Mbarrier,
+    parity: ir.Value,
+    ctx: Context,
+    scope: nvvm.MemScopeKind | None = None,
+    closed: Mbarrier | None = None,
 ) -> None:
+    """Once `closed` has passed, nothing more will arrive. The simulator needs no such help, and says more without."""
+    closed = None if ctx.options.check_hints or ctx.options.wait_timeout else closed
     e, can_sleep = ctx.e, ctx.target.has(Feature.TMA) and not ctx.options.wait_timeout
     # NVGPU's wait has a time limit, which can make `ptxas` give up uniform registers for the role's descriptors.
     has_descriptors = ctx.role and any(operation.name == ops.Wgmma.name for operation in walk(ctx.role.body))
-    if can_sleep and scope is None and not has_descriptors:
+    if can_sleep and scope is None and closed is None and not has_descriptors:
         group, index = barrier.in_group(e)
         nvgpu.mbarrier_try_wait_parity(group, parity, nvgpu_values.index(e, _SUSPEND_NANOSECONDS), index)
         return
@@ -74,7 +85,9 @@ def wait_for_phase(
 
     def has_passed() -> ir.Value:
         passed = (nvvm.mbarrier_try_wait if can_sleep else nvvm.mbarrier_test_wait)(e.i1, pointer, phase, scope=scope)
-        if start is not None:
+        if closed is not None:
+            e.either(passed, lambda: None, partial(_trap_if_in_vain, barrier, parity, closed, e))
+        if start is not None and isinstance(op, ops.Sync):
             waited = e.binary("sub", nvvm.read_ptx_sreg_globaltimer(e.i64), start)
             is_late = e.compare("sgt", waited, e.constant(_TIMEOUT_NANOSECONDS, 64))
             e.when(
@@ -84,6 +97,15 @@ def wait_for_phase(
         return passed
 
     e.until(has_passed)
+
+
+def _trap_if_in_vain(barrier: Mbarrier, parity: ir.Value, closed: Mbarrier, e: Emitter) -> None:
+    """The phase may have ended just before the ring was closed, so it is tested once more."""
+
+    def test_again() -> None:
+        e.either(barrier.has_passed(e, parity), lambda: None, lambda: e.statement("llvm.intr.trap"))
+
+    e.when(closed.has_passed(e, e.flag(False)), test_again)
 
 
 def last_parity(mbarrier: ir.Value, ctx: Context) -> ir.Value:

@@ -12,6 +12,7 @@ from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.analysis.tensor_memory import copy_columns
 from tilewright_lowering.patterns.addressing import SharedMemory
 from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.emitter import Emitter
 from tilewright_lowering.patterns.grid import cluster_rank
 from tilewright_lowering.patterns.integers import Int, Number, equal, value_of
 from tilewright_lowering.patterns.mbarriers import Mbarrier, last_parity, wait_for_phase
@@ -39,6 +40,20 @@ class Route:
         scope = nvvm.MemScopeKind.CLUSTER if init.publishes else None
         return Route(ctx.kernel.cluster_size if init.cluster_wide else 1, feeds_pair=init.pair == "puts", scope=scope)
 
+    def arrive(self, barrier: Mbarrier, e: Emitter) -> None:
+        """One thread's arrival."""
+        if self.blocks == 1 and not self.feeds_pair:
+            barrier.arrive(e)
+            return
+        for block in range(self.blocks):
+            barrier.arrive_in(e, block, self.scope)
+
+
+def closing_mbarrier(ring: ir.Value, ctx: Context) -> Mbarrier | None:
+    """The one that passes once the putters of a closable ring have ended."""
+    first: Mbarrier = ctx.lowered[ring]
+    return replace(first, index=first.count - 1) if ops.Ring(ring.owner.operation).closable else None
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -65,9 +80,9 @@ class _Turn:
         return _Turn(*(e.variable((key, index), value) for index, value in enumerate(initial)))
 
 
-def _next_slot(op: ops.Acquire, turn: _Turn, route: Route, ctx: Context) -> Slot:
-    e, first = ctx.e, ctx.lowered[op.ring]
-    stages = first.count // 2
+def next_slot(op: ops.Acquire, ctx: Context) -> Slot:
+    e, turn, first = ctx.e, _Turn.of(op, ctx), ctx.lowered[op.ring]
+    stages, route = first.count // 2, Route.of(op.ring, isinstance(op, ops.Put), ctx)
     stage = Int(e, e.op("llvm.load", e.i32, turn.stage), 32, 0, stages - 1)
     full, empty = replace(first, index=stage), replace(first, index=stage + stages)
     awaited, signalled = (empty, full) if isinstance(op, ops.Put) else (full, empty)
@@ -77,13 +92,16 @@ def _next_slot(op: ops.Acquire, turn: _Turn, route: Route, ctx: Context) -> Slot
 
 @pattern(ops.Acquire)
 def lower_acquire(op: ops.Acquire, ctx: Context) -> Slot:
+    pass_slot(op, slot := next_slot(op, ctx), ctx)
+    return slot
+
+
+def pass_slot(op: ops.Acquire, slot: Slot, ctx: Context) -> None:
     e, turn = ctx.e, _Turn.of(op, ctx)
-    slot = _next_slot(op, turn, Route.of(op.ring, isinstance(op, ops.Put), ctx), ctx)
     wraps = equal(slot.stage, slot.awaited.count // 2 - 1)
     e.statement("llvm.store", e.select(wraps, e.constant(0), value_of(e, slot.stage + 1)), turn.stage)
     e.statement("llvm.store", e.binary("xor", slot.parity, e.flag(wraps)), turn.parity)
     e.statement("llvm.store", e.flag(False), turn.is_ready)
-    return slot
 
 
 @pattern(ops.SlotBuffer)
@@ -102,7 +120,8 @@ def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
         wait_for_phase(op, signal, e.op("llvm.load", e.i1, last_parity(op.signal, ctx)), ctx)
     elif not signal.route.is_pair:
         must_wait = e.binary("xor", signal.is_ready, e.flag(True))
-        e.when(must_wait, lambda: wait_for_phase(op, signal.awaited, signal.parity, ctx, signal.route.scope))
+        closed = closing_mbarrier(take.ring, ctx) if isinstance(take := producer(op.signal), ops.Take) else None
+        e.when(must_wait, lambda: wait_for_phase(op, signal.awaited, signal.parity, ctx, signal.route.scope, closed))
     elif isinstance(producer(op.signal), ops.Take):
         wait_for_phase(op, signal.awaited, signal.parity, ctx, nvvm.MemScopeKind.CLUSTER)
     else:
@@ -124,10 +143,8 @@ def lower_release(op: ops.Release, ctx: Context) -> None:
         and ctx.lowered[op.slot].route.scope is None
         and _is_between_products(op)
     ):
-        e, turn = ctx.e, _Turn.of(take, ctx)
-        slot = _next_slot(take, turn, Route(), ctx)
-        passed = nvvm.mbarrier_test_wait(e.i1, slot.awaited.pointer(e), e.convert("zext", slot.parity, e.i32))
-        e.statement("llvm.store", passed, turn.is_ready)
+        slot = next_slot(take, ctx)
+        ctx.e.statement("llvm.store", slot.awaited.has_passed(ctx.e, slot.parity), _Turn.of(take, ctx).is_ready)
 
 
 def _is_between_products(op: ops.Release) -> bool:

@@ -1,7 +1,7 @@
 """Tells when two scalars are the same, even in different roles, each of which computes its own copy."""
 
 from collections.abc import Hashable, Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from mlir import ir
 
@@ -21,7 +21,7 @@ _MOST_TRIPS = 1 << 56
 def path_to(operation: ir.Operation) -> Path:
     """The loops and branches around `operation` in its role, outermost first, each with the block that leads to it."""
     steps = [(outer, inner.block) for inner, outer in pairwise([operation, *ancestors(operation)])]
-    return steps[: [outer.name for outer, _ in steps].index(Role.OP_NAME)][::-1]
+    return list(takewhile(lambda step: step[0].name not in (Role.OP_NAME, Kernel.OP_NAME), steps))[::-1]
 
 
 def _is_counter(value: ir.Value) -> bool:

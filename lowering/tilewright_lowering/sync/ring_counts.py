@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Hashable
 from itertools import combinations
 
+from mlir import ir
+
 from tilewright_dialect import ops
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Branch, Loop, blocks_of
@@ -36,7 +38,11 @@ def check_counts(use: RingUse, names: Names, seeks_witness: bool = True) -> bool
 
 
 def _are_alike(names: Names, *sides: Side) -> bool:
-    first, second = ([acquire.operation for acquire in side.acquires] for side in sides)
+    return run_equally_often(names, *([acquire.operation for acquire in side.acquires] for side in sides))
+
+
+def run_equally_often(names: Names, first: list[ir.Operation], second: list[ir.Operation]) -> bool:
+    """Whether that is proved by the loops and conditions around two sets of ops."""
     has_one_shape = Counter(map(names.control, first)) == Counter(map(names.control, second))
     return has_one_shape or tally(first, names) == tally(second, names)
 

@@ -29,6 +29,8 @@ def pair_products(kernel: Kernel, options: Options) -> None:
     products = [op for op in operations if isinstance(op, ops.TensorProduct)]
     if kernel.cluster != _PAIR or not products or not _run_in_step(kernel, products):
         return
+    if any(isinstance(op, ops.Ring) and op.closable for op in operations):  # only one block of a pair could drain it
+        return
     buffers = {root_of(product.rhs): Placement.of(product.rhs).axes[1] for product in products}
     accesses = [(op, use.view) for op in operations for use in op.memory_uses() if root_of(use.view) in buffers]
     copies = [op for op, _ in accesses if isinstance(op, ops.Copy)]

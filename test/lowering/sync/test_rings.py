@@ -122,6 +122,44 @@ def test_undecided_counts_are_accepted_and_the_simulator_names_the_wait():
             counted[1](*arguments(2, 3))
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_slots_that_nobody_takes_are_dropped(backend, target):
+    for puts, takes in [(2, 2), (1, 0), (4, 2), (11, 1)]:
+        a, out, *counts = arguments(puts, takes)
+        backend.launch(counted.options(target=target)[1], a, out, *counts)
+        np.testing.assert_array_equal(out, 64 * takes)
+
+
+@tw.kernel(cluster=2)
+def two_rings(x, out, puts, takes):
+    rows, numbers = tw.ring(2, {"x": ((16, 64), x.dtype)}), tw.ring(1, {"n": ((1,), tw.int64)})
+    with tw.role(warps=2):
+        for i in range(puts):
+            with numbers.put() as first, rows.put() as second:
+                first.n[0] = i
+                tw.copy(x, (0, 0), second.x, multicast=True)
+    with tw.role(warps=1):
+        for _ in range(takes):
+            with numbers.take() as first, rows.take() as second:
+                out[tw.block_id(0)] += first.n[0] + second.x[0, 0]
+    out[tw.block_id(0)] *= 2
+
+
+def test_slots_are_dropped_from_several_rings_of_a_cluster_before_the_roles_meet(backend):
+    backend.launch(two_rings[2], np.ones((16, 64), np.int32), out := np.zeros(2, np.int64), 9, 3)
+    np.testing.assert_array_equal(out, 2 * (3 + 3))
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_the_code_for_a_gpu_traps_at_a_take_that_no_put_will_serve(target):
+    built = counted.options(target=target).compile(*arguments(2, 2))
+    assert built.cubin
+    with tw.simulate():
+        built[1](*arguments(5, 5))
+        with pytest.raises(tw.HazardError, match=rf"(?s)trap.*test_rings.py:{TAKE_LINE}\b"):
+            built[1](*arguments(2, 3))
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
 def test_a_debug_build_assembles_and_carries_its_message(target):
     built = counted.options(target=target, debug=True).compile(*arguments(2, 2))
