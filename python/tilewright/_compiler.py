@@ -14,6 +14,7 @@ from tilewright.language.translation import translate
 from tilewright.runtime import cache
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
+from tilewright_dialect import ops
 from tilewright_dialect.errors import UNKNOWN_LINE, SourceLine
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
@@ -96,7 +97,13 @@ def program_for(source: Source, lower: Lower | None = None) -> Program:
             return pipeline.ir_at(source.exact_text, source.options, stage)
 
     target, is_debug = source.options.target, source.options.wait_timeout
-    return Program(source.name, compiled, target, source.where, ir_at, source.constants, source.aliases, is_debug)
+    program = Program(source.name, compiled, target, source.where, ir_at, source.constants, source.aliases, is_debug)
+    if not source.options.check_hints and f'"{ops.MultipleOf.name}"' in source.exact_text:
+        checking = replace(source, options=replace(source.options, check_hints=True))
+        program.checked = functools.cache(
+            lambda: replace(program_for(checking).compiled, parameters=program.compiled.parameters)
+        )
+    return program
 
 
 def from_text(text: str, name: str, options: Options) -> tuple[Program, tuple[str, ...]]:

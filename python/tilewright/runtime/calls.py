@@ -94,7 +94,7 @@ class Call:
     def launch(self, extents: Triple, stream: int | None) -> None:
         program, passed = self.program, list(self._passed.values())
         if simulated := simulation.active():
-            simulated.launch(program.name, program.compiled, extents, passed)
+            simulated.launch(program.name, program.checked() if program.checked else program.compiled, extents, passed)
             return
         self.packed().run(extents, devices.chosen_stream(self.device, stream))
 

@@ -27,11 +27,12 @@ class Program:
     compiled: Compiled
     target: Target
     where: SourceLine
-    ir_at: Callable[[str], str]  # the IR after a stage; the one thing here that needs the compiler
+    ir_at: Callable[[str], str]  # the IR after a stage; it may need the compiler
     constants: Mapping[str, object] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # arguments that are the same tensor as a parameter
     is_debug: bool = False  # it was lowered with `wait_timeout`
     saved: "Assembly | None" = None  # it was loaded from a file, and must do without ptxas
+    checked: Callable[[], Compiled] | None = None  # for the simulator, if `compiled` has promises that it does not test
 
     def __post_init__(self) -> None:
         self.assembled_for = functools.cache(self._assemble)

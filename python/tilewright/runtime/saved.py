@@ -23,6 +23,7 @@ from tilewright_lowering.interface import Compiled
 
 FORMAT = 1  # any change to `_Manifest`, to `Compiled` or to the entry's parameters needs a new one
 _MANIFEST, _PTX, _CUBIN, _IR = "manifest.json", "kernel.ptx", "kernel.cubin", "kernel.mlir"
+_CHECKED = "checked.json"  # only for a kernel with promises: the code that tests them, which the simulator runs
 _LARGEST_MEMBER = 256 << 20
 
 
@@ -105,6 +106,8 @@ def save(path: Path, program: Program, signature: Signature) -> None:
         _CUBIN: assembly.cubin,
         _IR: program.ir_at("tile"),
     }
+    if program.checked:
+        members[_CHECKED] = json.dumps(records.plain(program.checked()))
     with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # with no date, so it is reproducible
@@ -159,6 +162,10 @@ def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
         {each.name: str(each.value) for each in manifest.aliases},
         saved=Assembly(read(_CUBIN), manifest.registers, manifest.spill_bytes),
     )
+    if _CHECKED in archive.namelist():
+        checked = replace(records.typed(Compiled, json.loads(read(_CHECKED))), parameters=manifest.launch.parameters)
+        _check(replace(manifest, launch=checked))
+        program.checked = lambda: checked
     return program, Signature(manifest.name, manifest.parameters, manifest.positional, defaults)
 
 
