@@ -64,10 +64,10 @@ _STEPS: dict[str, tuple[str, ...]] = {
     "scheduled": (
         "tile-check-promises",
         "tile-merge-arguments",
-        "tile-fuse-multiply-add",
         "tile-drop-unit-axes",
         "tile-flatten-views",
         "tile-canonicalize",
+        "tile-fuse-multiply-add",
         "tile-keep-waits",
         "tile-close-rings",
         "tile-assign-layouts",
