@@ -47,6 +47,7 @@ FLOAT8_E5M2 = DType("float8_e5m2", "f8E5M2", "float", 8)
 FLOAT16 = DType("float16", "f16", "float", 16)
 BFLOAT16 = DType("bfloat16", "bf16", "float", 16)
 FLOAT32 = DType("float32", "f32", "float", 32)
+FLOAT64 = DType("float64", "f64", "float", 64)  # only for scalars that a kernel computes: no tile or tensor has it
 
 DTYPES = {
     dtype.name: dtype

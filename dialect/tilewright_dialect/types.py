@@ -1,6 +1,6 @@
 """The dialect's types, all builtin but a few handles, and how to read them.
 
-A scalar is an element type. A tile is a `tensor`, whose encoding is its register layout once it has one.
+A scalar is an element type or `f64`. A tile is a `tensor`, whose encoding is its register layout once it has one.
 A tensor in global memory is a `memref` in space 1, with stride 1 on its unit-stride axis; one in shared memory
 is a `memref` in space 3, and one in tensor memory in space 6.
 """
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright_dialect.dtypes import DTYPES, DType
+from tilewright_dialect.dtypes import DTYPES, FLOAT64, DType
 from tilewright_dialect.layout import Layout, Shape
 
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE = 1, 3, 6
@@ -20,7 +20,8 @@ HANDLES = ("ring", "slot", "mbarrier", "tensor_pool", "field")
 
 Extents = tuple[int | None, ...]  # None: known only at run time
 
-_BY_SPELLING = {dtype.mlir: dtype for dtype in DTYPES.values()}
+_ELEMENTS = [dtype.mlir for dtype in DTYPES.values()]
+_BY_SPELLING = {dtype.mlir: dtype for dtype in (*DTYPES.values(), FLOAT64)}
 
 
 def scalar_type(dtype: DType) -> ir.Type:
@@ -167,8 +168,8 @@ def flaw_of(type_: ir.Type) -> str | None:
         return None
     if not (is_tile(type_) or is_global(type_) or is_shared(type_) or is_tensor_memory(type_)):
         return f"{type_} is not a scalar, a tile, or a memref in space {GLOBAL_SPACE} or {SHARED_SPACE}"
-    if not is_scalar(element := ir.ShapedType(type_).element_type):
-        return f"{element} is not one of {', '.join(_BY_SPELLING)}"
+    if str(element := ir.ShapedType(type_).element_type) not in _ELEMENTS:
+        return f"{element} is not one of {', '.join(_ELEMENTS)}"
     if not 1 <= rank_of(type_) <= MAX_RANK:
         return f"its rank is {rank_of(type_)}, and ranks run from 1 to {MAX_RANK}"
     return _tile_flaw(ir.RankedTensorType(type_)) if is_tile(type_) else None

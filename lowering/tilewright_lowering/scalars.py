@@ -6,7 +6,8 @@ from typing import Any
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import BOOL, INT64
+from tilewright_dialect.dtypes import BOOL, INT64, UINT64
+from tilewright_lowering.analysis.facts import Facts
 
 
 def _binary(op: type[ops.Binary], **attributes: Any) -> Callable[["Scalar", "Scalar | int"], "Scalar"]:
@@ -39,6 +40,16 @@ class Scalar:
 
 def values(scalars: Sequence[Scalar | ir.Value | int]) -> list[ir.Value]:
     return [Scalar(scalar).value for scalar in scalars]
+
+
+def trip_count(start: Scalar, stop: Scalar, step: Scalar) -> Scalar:
+    """How often a loop with a positive step runs. The distance between two int64 bounds may take a uint64."""
+    (low, high), (least, most) = Facts().difference(stop.value, start.value), INT64.int_range
+    if least <= low and high <= most:
+        return Scalar(ops.CeilDiv.build((stop - start).value, step.value)).at_least(0)
+    span, stride = (ops.Cast.to(each.value, UINT64) for each in (stop.at_least(start) - start, step))
+    trips = ops.Minimum.build(ops.CeilDiv.build(span, stride), ops.Constant.of(most, UINT64))
+    return Scalar(ops.Cast.to(trips, INT64))
 
 
 def zeros(rank: int) -> list[ir.Value]:

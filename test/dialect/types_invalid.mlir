@@ -1,10 +1,10 @@
 // RUN: tilewright-opt %s --split-input-file --verify-diagnostics
 
-func.func @double(%x: f32) {
+func.func @quadruple(%x: f32) {
   // expected-error @below {{the result of tile.cast has an unsupported type}}
-  // expected-error @below {{cause: f64 is not a scalar, a tile, or a memref in space 1 or 3}}
+  // expected-error @below {{cause: f128 is not a scalar, a tile, or a memref in space 1 or 3}}
   // expected-error @below {{remedy: make it a scalar or a tile}}
-  %a = "tile.cast"(%x) : (f32) -> f64
+  %a = "tile.cast"(%x) : (f32) -> f128
   return
 }
 

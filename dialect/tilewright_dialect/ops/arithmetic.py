@@ -117,15 +117,27 @@ class Div(Binary, name="div"):
 
 
 class FloorDiv(Binary, name="floordiv"):
-    """`lhs // rhs`, rounded towards minus infinity. An integer divided by zero gives an unspecified value."""
+    """`lhs // rhs`, rounded towards minus infinity. Integers wrap, and give zero for a divisor of zero."""
 
     kinds = _NUMBERS
+
+
+class CeilDiv(Binary, name="ceildiv"):
+    """`lhs / rhs`, rounded towards plus infinity. Only the result can wrap, and a divisor of zero gives zero."""
+
+    kinds = _INTEGERS
 
 
 class Mod(Binary, name="mod"):
-    """`lhs % rhs`, with the sign of `rhs`."""
+    """`lhs % rhs`, with the sign of `rhs`. Integers give zero for a divisor of zero."""
 
     kinds = _NUMBERS
+
+
+class Pow(Binary, name="pow"):
+    """`lhs` to the power of `rhs`, to 4 ulp. Zeros, infinities and NaN give what C's `pow` gives."""
+
+    kinds = ("float",)
 
 
 class Minimum(Binary, name="minimum"):

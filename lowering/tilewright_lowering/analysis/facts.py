@@ -169,7 +169,9 @@ class Facts:
                 return self._quotient(lhs, 1 << b.constant)
             case ops.FloorDiv() if not b.terms and b.constant > 0:
                 return self._quotient(lhs, b.constant)
-            case ops.FloorDiv() if right[0] > 0:
+            case ops.CeilDiv() if not b.terms and b.constant > 0:
+                return self._quotient(lhs, b.constant, raised=b.constant - 1)
+            case ops.FloorDiv() | ops.CeilDiv() if right[0] > 0:
                 return Unknown(min(left[0], 0), max(left[1], 0))
             case ops.Mod() if not b.terms and b.constant > 0:
                 return self._remainder(lhs, b.constant)
@@ -184,8 +186,9 @@ class Facts:
                 return self._remainder(lhs, b.constant + 1)
         return Unknown(*dtype.int_range)
 
-    def _quotient(self, value: ir.Value, divisor: int) -> Linear | Unknown:
-        form, (low, high) = self.form(value), self.bounds(value)
+    def _quotient(self, value: ir.Value, divisor: int, raised: int = 0) -> Linear | Unknown:
+        """`(value + raised) // divisor`, in which the sum does not wrap."""
+        form, (low, high) = self.form(value) + raised, (end + raised for end in self.bounds(value))
         if self.is_exact(value) and all(n % divisor == 0 for _, n in form.terms):
             return form.mapped(lambda n: n // divisor)
         factor = self.factor(value)

@@ -93,7 +93,10 @@ def atomic_add(ctx: Context, at: Address, condition: Flag, value: ir.Value, dtyp
 
 
 def atomic_extreme(e: Emitter, is_max: bool, dtype: DType, at: Address, condition: Flag, value: ir.Value) -> ir.Value:
-    """The hardware compares only integers. Floats with no sign bit are ordered as those, and the rest in reverse."""
+    """The hardware compares only integers. Floats with no sign bit are ordered as those, and the rest in reverse.
+
+    So a NaN of one sign beats every number, and one of the other sign, which has just lost, is put back as the first.
+    """
     kind, opposite = ("max", "umin") if is_max else ("min", "umax")
 
     def update() -> list[ir.Value]:
@@ -103,7 +106,9 @@ def atomic_extreme(e: Emitter, is_max: bool, dtype: DType, at: Address, conditio
         bits = e.select(e.compare("ne", value, value), winning_nan, e.convert("bitcast", value, e.i32))
         sides = (lambda: [_atomic(e, kind, at, bits)]), (lambda: [_atomic(e, opposite, at, bits)])
         [old] = e.either(e.compare("sge", bits, e.constant(0, 32)), *sides, types=[e.i32])
-        return [e.convert("bitcast", old, value.type)]
+        old = e.convert("bitcast", old, value.type)
+        e.when(e.compare("ne", old, old), lambda: _atomic(e, kind if is_max else opposite, at, winning_nan))
+        return [old]
 
     return e.either(condition, update, lambda: [e.number(0, dtype)], types=[value.type])[0]
 

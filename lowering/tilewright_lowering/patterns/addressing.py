@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 from mlir import ir
@@ -15,6 +16,7 @@ from tilewright_lowering.patterns.emitter import Emitter, Flag
 from tilewright_lowering.patterns.integers import (
     Int,
     Number,
+    capped_product,
     clamped,
     divides,
     equal,
@@ -157,7 +159,7 @@ class Window(Memory):
 def _row_major(coords: Sequence[Number], sizes: Sequence[Number]) -> Number:
     index: Number = 0
     for coord, size in zip(coords, sizes, strict=True):
-        index = index * wide(size) + wide(coord)
+        index = capped_product(index, size) + wide(coord)
     return index
 
 
@@ -203,7 +205,7 @@ class Regrouped(Memory):
         strides = tuple(source.itemsize * product(self.sizes[axis + 1 :]) for axis in range(len(self.sizes)))
         start = Int(e, e.convert("ptrtoint", source.pointer, e.i64), 64, 0, (1 << 63) - 1)
         is_aligned = e.all(*(divides(16, number) for number in (start, *strides[:-1])))
-        fits = less(product(self.sizes), product(source.sizes) + 1)
+        fits = less(reduce(capped_product, self.sizes), product(source.sizes) + 1)
         return e.all(condition, *is_dense, fits), GlobalMemory(
             e, self.sizes, source.pointer, strides, source.itemsize, is_aligned
         )

@@ -6,7 +6,7 @@ from functools import partial
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import FLOAT32, DType
+from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.fragments import ACCUMULATOR_LANES
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.patterns.context import Context, pattern
@@ -30,6 +30,7 @@ _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
     ops.Sqrt: ("intr.sqrt", "", ""),
 }
 _EXP2 = "llvm.nvvm.ex2.approx.ftz.f32"
+_FLOAT64_FRACTION = (1 << 52) - 1
 _PACKED = (
     ops.Add | ops.Sub | ops.Mul | ops.Fma
 )  # `f32x2` has these, and neighbours in an accumulator are aligned for it
@@ -37,7 +38,7 @@ _PACKED = (
 
 def in_float32(e: Emitter, dtype: DType, compute: Callable[..., ir.Value], *operands: ir.Value) -> ir.Value:
     """Computes on 16-bit floats in float32, and rounds once."""
-    if not dtype.is_float or dtype == FLOAT32:
+    if not dtype.is_float or dtype.bits >= 32:
         return compute(*operands)
     return e.convert("fptrunc", compute(*(e.convert("fpext", x, e.f32) for x in operands)), e.register_type(dtype))
 
@@ -82,18 +83,36 @@ def lower_instruction(op: ops.Elementwise, ctx: Context) -> list[ir.Value]:
     return [element for pair in pairs for element in e.elements(compute(*pair))]
 
 
-@pattern(ops.FloatFunction)
-def lower_library_function(op: ops.FloatFunction, ctx: Context) -> list[ir.Value]:
-    e, name = ctx.e, f"__nv_{op.name.removeprefix('tile.')}f"
-    call = partial(in_float32, e, types.dtype_of(op.result.type), lambda x: ctx.call(name, e.f32, x).result)
-    return for_each_element(op, ctx, call)
+def libdevice(ctx: Context, name: str, *operands: ir.Value) -> ir.Value:
+    """C's function `name`, on float32 or float64."""
+    type_ = operands[0].type
+    return ctx.call(f"__nv_{name}{'f' if type_ == ctx.e.f32 else ''}", type_, *operands).result
+
+
+@pattern(ops.FloatFunction, ops.Pow)
+def lower_library_function(op: ops.FloatFunction | ops.Pow, ctx: Context) -> list[ir.Value]:
+    call = partial(libdevice, ctx, op.name.removeprefix("tile."))
+    return for_each_element(op, ctx, partial(in_float32, ctx.e, types.dtype_of(op.result.type), call))
 
 
 @pattern(ops.Exp2)
 def lower_exp2(op: ops.Exp2, ctx: Context) -> list[ir.Value]:
     """One instruction. Keeping subnormal results would take four."""
     e, dtype = ctx.e, types.dtype_of(op.result.type)
+    if dtype == FLOAT64:
+        return lower_library_function(op, ctx)
     return for_each_element(op, ctx, partial(in_float32, e, dtype, partial(e.intrinsic, _EXP2, e.f32)))
+
+
+@pattern(ops.Log2)
+def lower_log2(op: ops.Log2, ctx: Context) -> list[ir.Value]:
+    """In float64 libdevice misses some powers of two by an ulp, which `ceil` or `floor` would make a whole unit."""
+    e, logarithms = ctx.e, lower_library_function(op, ctx)
+    if types.dtype_of(op.result.type) != FLOAT64:
+        return logarithms
+    [logarithm], bits = logarithms, e.convert("bitcast", ctx.scalar(op.source), e.i64)
+    is_power = e.compare("eq", e.binary("and", bits, e.constant(_FLOAT64_FRACTION, 64)), e.constant(0, 64))
+    return [e.select(is_power, e.op("llvm.intr.roundeven", logarithm.type, logarithm), logarithm)]
 
 
 @pattern(ops.Neg, ops.Abs, ops.Not)
@@ -115,7 +134,8 @@ def lower_sign(op: ops.Unary, ctx: Context) -> list[ir.Value]:
 def lower_compare(op: ops.Compare, ctx: Context) -> list[ir.Value]:
     e, dtype, predicate = ctx.e, types.dtype_of(op.lhs.type), op.predicate
     if dtype.is_float:
-        return for_each_element(op, ctx, lambda *xs: e.compare(predicate, *(e.convert("fpext", x, e.f32) for x in xs)))
+        wide = e.register_type(dtype) if dtype == FLOAT64 else e.f32
+        return for_each_element(op, ctx, lambda *xs: e.compare(predicate, *(e.convert("fpext", x, wide) for x in xs)))
     sign = "" if predicate in ("eq", "ne") else "s" if dtype.kind == "int" else "u"
     return for_each_element(op, ctx, partial(e.compare, sign + predicate))
 
@@ -133,7 +153,9 @@ def lower_shift(op: ops.Binary, ctx: Context) -> list[ir.Value]:
     def compute(x: ir.Value, count: ir.Value) -> ir.Value:
         if isinstance(op, ops.ShiftRight) and dtype.kind == "int":
             return e.binary("ashr", x, e.binary("intr.umin", count, last))
-        shifted = e.binary("shl" if isinstance(op, ops.ShiftLeft) else "lshr", x, count)
+        # Given a bare count, LLVM leaves the test to the instruction, which reads only the count's low 32 bits.
+        short = e.binary("intr.umin", count, last) if dtype.bits == 64 else count
+        shifted = e.binary("shl" if isinstance(op, ops.ShiftLeft) else "lshr", x, short)
         return e.select(e.compare("ule", count, last), shifted, e.number(0, dtype))
 
     return for_each_element(op, ctx, compute)

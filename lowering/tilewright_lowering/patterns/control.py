@@ -6,14 +6,19 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.resources import round_up
-from tilewright_dialect.structure import Branch, Role, blocks_of
+from tilewright_dialect.structure import Branch, Loop, Role, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
+from tilewright_lowering.analysis.dependence import terminator
+from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.patterns.closing import close_rings
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.integers import Int, less
 from tilewright_lowering.rewriting import statements, with_nested
+
+_MOST_TRIPS = 1 << 48  # three days, at one a nanosecond
 
 
 def _flat(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Value]:
@@ -30,7 +35,34 @@ def _bind(ctx: Context, values: Iterable[ir.Value], registers: Iterable[ir.Value
         ctx.lowered[value] = [next(remaining) for _ in range(ctx.layout(value).register_count)]
 
 
-@pattern("scf.for", "scf.while", "scf.if", "scf.yield", "scf.condition")
+def _may_wrap(loop: Loop, facts: Facts) -> bool:
+    """Whether the step after the last iteration may take the counter past the top of int64."""
+    start, stop, step = (facts.bounds(bound)[1] for bound in list(loop.operation.operands)[:3])
+    # The blocks share an independent loop's every count, so it too would have to run for ever to get there.
+    return not loop.independent and min(stop - 1, start + step * _MOST_TRIPS) + step > INT64.int_range[1]
+
+
+@pattern(Loop.OP_NAME)
+def lower_loop(operation: ir.Operation, ctx: Context) -> None:
+    """A counter that may wrap is compared with `stop - step` before its step, and not with `stop` after it."""
+    e, loop = ctx.e, Loop(operation)
+    if not _may_wrap(loop, ctx.facts):
+        lower_structured(operation, ctx)
+        return
+    start, stop, step, *initial = _flat(ctx, operation.operands)
+    limit, kinds = e.binary("intr.ssub.sat", stop, step), _flat_types(ctx, loop.body.arguments)
+    lowered = ir.Operation.create("scf.while", kinds, [e.compare("slt", start, stop), start, *initial], regions=2)
+    with e.inside(test := lowered.regions[0].blocks.append(e.i1, *kinds)):
+        e.statement("scf.condition", *test.arguments)
+    with e.inside(body := lowered.regions[1].blocks.append(*kinds)):
+        _bind(ctx, loop.body.arguments, body.arguments)
+        ctx.lower(statements(loop.body))
+        count, carried = body.arguments[0], _flat(ctx, terminator(loop.body).operands)
+        e.statement("scf.yield", e.compare("slt", count, limit), e.binary("add", count, step), *carried)
+    _bind(ctx, operation.results, list(lowered.results)[1:])
+
+
+@pattern("scf.while", "scf.if", "scf.yield", "scf.condition")
 def lower_structured(operation: ir.Operation, ctx: Context) -> None:
     result_types, operands = _flat_types(ctx, operation.results), _flat(ctx, operation.operands)
     lowered = ir.Operation.create(operation.name, result_types, operands, regions=len(operation.regions))

@@ -1,10 +1,10 @@
-"""Changes of element type. Whatever involves a float passes through float32."""
+"""Changes of element type. Whatever involves a narrower float passes through float32."""
 
 from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import FLOAT16, FLOAT32, DType
+from tilewright_dialect.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from tilewright_lowering.patterns.arithmetic import for_each_element
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
@@ -34,14 +34,16 @@ def cast(e: Emitter, value: ir.Value, old: DType, new: DType) -> ir.Value:
     type_ = e.register_type(new)
     if old == new:
         return value
+    via = FLOAT64 if FLOAT64 in (old, new) else FLOAT32
     if old.is_float:
-        value, old = e.convert("fpext", value, e.f32), FLOAT32
+        value, old = e.convert("fpext", value, e.register_type(via)), via
     if new.kind == "bool":
         return e.compare("ne", value, e.number(0, old))
     if new.is_float:
-        return e.convert("fptrunc", e.convert("sitofp" if old.kind == "int" else "uitofp", value, e.f32), type_)
+        real = e.convert("sitofp" if old.kind == "int" else "uitofp", value, e.register_type(via))
+        return e.convert("fptrunc", real, type_)
     if old.is_float:
-        return e.intrinsic(f"llvm.fpto{'s' if new.kind == 'int' else 'u'}i.sat.i{new.bits}.f32", type_, value)
+        return e.intrinsic(f"llvm.fpto{'s' if new.kind == 'int' else 'u'}i.sat.i{new.bits}.{old.mlir}", type_, value)
     return e.convert("trunc" if new.bits < old.bits else "sext" if old.kind == "int" else "zext", value, type_)
 
 

@@ -7,6 +7,8 @@ from mlir import ir
 
 from tilewright_lowering.patterns.emitter import Emitter, Flag
 
+_BEYOND_ANY_SIZE = 1 << 62
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Int:
@@ -177,6 +179,19 @@ def within(index: Number, size: Number) -> Flag:
 def divides(factor: int, number: Number) -> Flag:
     """For a power of two."""
     return equal(number % factor, 0)
+
+
+def capped_product(lhs: Number, rhs: Number) -> Number:
+    """The product of two sizes, or where that may wrap, a number beyond the size of any tensor."""
+    lhs, rhs = wide(lhs), wide(rhs)
+    if max(map(abs, bounds(lhs))) * max(map(abs, bounds(rhs))) <= _BEYOND_ANY_SIZE:
+        return lhs * rhs
+    if not (symbols := [number for number in (lhs, rhs) if isinstance(number, Int)]):
+        return _BEYOND_ANY_SIZE
+    e = symbols[0].emitter
+    x, y, cap = (value_of(e, number, 64) for number in (lhs, rhs, _BEYOND_ANY_SIZE))
+    wraps = e.compare("ne", e.intrinsic("llvm.nvvm.mulhi.ull", e.i64, x, y), e.constant(0, 64))
+    return Int(e, e.select(wraps, cap, e.binary("intr.umin", e.binary("mul", x, y), cap)), 64, 0, _BEYOND_ANY_SIZE)
 
 
 def clamped(number: Number, least: int, most: int) -> Number:

@@ -9,6 +9,7 @@ from mlir.dialects import nvgpu, nvvm
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op, producer
+from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.locations import without_callers
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.abi import tensor_map_of
@@ -21,7 +22,7 @@ from tilewright_lowering.patterns.addressing import SharedMemory, Window, memory
 from tilewright_lowering.patterns.arrivals import signalled_by
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.grid import cluster_rank
-from tilewright_lowering.patterns.integers import Number, clamped, narrow, value_of
+from tilewright_lowering.patterns.integers import Number, bounds, clamped, narrow, value_of
 from tilewright_lowering.patterns.mbarriers import Mbarrier
 from tilewright_lowering.rewriting import statements
 
@@ -35,14 +36,23 @@ def _start_of(buffer: Window, coords: Sequence[Number]) -> ir.Value:
     return shared_address(buffer.e, buffer.base.offset + offset).pointer(buffer.e)
 
 
+def _advanced(coordinate: Number, offset: Number) -> Number:
+    """A coordinate far past the end stays there. Wrapped, it would be negative, which a store's must not be."""
+    least, most = INT64.int_range
+    return clamped(coordinate, least, most - bounds(offset)[1]) + offset
+
+
 def _boxes(op: ops.TmaLoad | ops.TmaStore, ctx: Context, shares: int = 1) -> Iterator[tuple[ir.Value, list[Number]]]:
     """For each of this block's boxes: where it lies in shared memory, and its coordinates, innermost first."""
     tensor, buffer, share = memory_of(op.tensor, ctx), memory_of(op.buffer, ctx), list(op.access_shape())
     share[axis := split_axis(op.access_shape(), Placement.of(op.buffer))] //= shares
+    corner = tensor.in_base([ctx.integer(coord) for coord in op.coords])
     for start in box_starts(tuple(share), op.box):
         at: list[Number] = list(start)
         at[axis] += cluster_rank(ctx) * share[axis] if shares > 1 else 0
-        coords = tensor.in_base([ctx.integer(coord) + offset for coord, offset in zip(op.coords, at, strict=True)])
+        coords = list(corner)
+        for along, offset in zip(tensor.axes, at, strict=True):
+            coords[along] = _advanced(corner[along], offset)
         yield (
             _start_of(buffer, at),
             [clamped(coords[a], *_COORDINATE_LIMITS) for a in reversed(tensor_map_of(op).order)],

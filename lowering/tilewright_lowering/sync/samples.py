@@ -21,6 +21,7 @@ _FOLDS: dict[type, Callable[..., Any]] = {
     ops.Sub: operator.sub,
     ops.Mul: operator.mul,
     ops.FloorDiv: operator.floordiv,
+    ops.CeilDiv: lambda dividend, divisor: -(-dividend // divisor),
     ops.Mod: operator.mod,
     ops.Minimum: min,
     ops.Maximum: max,

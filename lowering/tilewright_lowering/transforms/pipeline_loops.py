@@ -149,7 +149,7 @@ def _rotate(loop: Loop, loads: list[ops.Load]) -> None:
     ahead = [index for index, value in enumerate(carried) if value in needs.values]
     start, stop, step = map(Scalar, list(operation.operands)[:3])
     with before(operation):
-        trips = ((stop - start + step - 1) // step).at_least(0)
+        trips = scalars.trip_count(start, stop, step)
         buffers = [ops.Shared.build(type=_buffer_type(load, stages), label=label_for(load.source)) for load in loads]
         for index, bound in enumerate(scalars.values([0, trips, 1])):
             operation.operands[index] = bound

@@ -39,7 +39,6 @@ _INSTEAD = {
         "amin": "use tw.min(x, axis)",
         "matmul mm": "use tw.dot(a, b)",
         "pow power square": "use x ** y",
-        "fma": "write x * y + z, which is fused",
         "relu": "use tw.maximum(x, 0)",
         "silu": "use x * tw.sigmoid(x)",
         "clip": "use tw.clamp(x, min, max)",

@@ -46,6 +46,17 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
 
 
 @builtin
+def fma(a: Any, b: Any, c: Any) -> Value:
+    """`a * b + c`, in which the product is not rounded. 16-bit floats are computed in float32."""
+    operands = operand(a), operand(b), operand(c)
+    dtype = values.common_dtype(*operands)
+    if not dtype.is_float:
+        x, y, z = (values.convert(given, dtype, values.shape_of(given)) for given in operands)
+        return x * y + z
+    return values.apply(ops.Fma, dtype if dtype.is_fp8 else FLOAT32, *operands).to(dtype)  # FP8 is left to be refused
+
+
+@builtin
 def abs(x: Any) -> Any:
     """The magnitude of `x`."""
     return builtins.abs(operand(x))
@@ -53,7 +64,7 @@ def abs(x: Any) -> Any:
 
 def _rounded(op: type[ops.Unary], x: object) -> Value:
     value = as_value(x)
-    return Value.of(op.build(value.handle)) if value.dtype.is_float else value
+    return values.apply(op, value.dtype, value) if value.dtype.is_float else value
 
 
 @builtin
@@ -76,7 +87,10 @@ def round(x: Any) -> Value:
 
 def _real(op: type[ops.Unary], x: object) -> Value:
     value = as_value(x)
-    return Value.of(op.build((value if value.dtype.is_float else value.to(FLOAT32)).handle))
+    dtype = value.dtype if value.dtype.is_float else FLOAT32
+    if op in (ops.Sqrt, ops.Log2):  # the functions that sizes are worked out with
+        return values.apply(op, dtype, value)
+    return Value.of(op.build(value.to(dtype).handle))
 
 
 @builtin

@@ -168,8 +168,8 @@ class LoopBuilder:
             enters, initial = first < counter.stop, [first.handle, *initial]
         with self._trace.inside(body):
             if counter:
-                following = Value.of(body.block.arguments[0]) + counter.step
-                again, yielded = following < counter.stop, [following.handle, *yielded]
+                count = Value.of(body.block.arguments[0])
+                again, yielded = counter.continues_after(count), [(count + counter.step).handle, *yielded]
             goes_on = again if broke is False else values.negation(broke) & again
             regions.end(body.block, [*yielded, values.as_value(goes_on).handle])
             _argument(body.block, types.scalar_type(BOOL))

@@ -1,13 +1,14 @@
-"""`**`, which has no instruction, in terms of operations that do."""
+"""`**`: products and square roots where they serve, and otherwise the general power."""
 
 import math
 
 from tilewright.language import elementwise, promotion, values
 from tilewright.language.trace import error
 from tilewright.language.values import Operand, Value, convert, operand, shape_of
+from tilewright_dialect import ops
 from tilewright_dialect.dtypes import BOOL, FLOAT32, INT64, DType
 
-_MOST_MULTIPLIED = 64  # beyond this, rounding errors outgrow those of the logarithm
+_MOST_MULTIPLIED = 64  # beyond this, rounding errors outgrow those of the general power
 
 
 def power(left: object, right: object) -> Value:
@@ -49,16 +50,13 @@ def _of_integers(base: Operand, exponent: Value, dtype: DType) -> Value:
 
 
 def _of_floats(base: Operand, exponent: Operand) -> Operand:
-    x = convert(base, FLOAT32, shape_of(base))
+    x = values.real(base)
     if not isinstance(exponent, Value):
         if abs(exponent) == 0.5:
+            x = values.select((x == 0) | (x == -math.inf), abs(x), x)  # a power drops these signs, unlike a root
             return elementwise.sqrt(x) if exponent > 0 else elementwise.rsqrt(x)
         if abs(exponent) <= _MOST_MULTIPLIED and exponent == int(exponent):
             product = _by_squaring(x, abs(int(exponent)))
             return product if exponent >= 0 else 1 / product
-    y = convert(exponent, FLOAT32, shape_of(exponent))
-    if not isinstance(base, Value) and 0 < base < math.inf and base != 1:
-        return elementwise.exp2(y * math.log2(base))
-    magnitude = values.select((y == 0) | (abs(x) == 1), 1, elementwise.exp2(y * elementwise.log2(abs(x))))
-    of_negative = values.select(elementwise.floor(y) == y, values.select(y % 2 == 1, -magnitude, magnitude), math.nan)
-    return values.select(x < 0, of_negative, magnitude)
+    shape = promotion.broadcast_shapes(map(shape_of, (base, exponent)))
+    return Value.of(ops.Pow.build(*(convert(given, FLOAT32, shape).handle for given in (x, exponent))))

@@ -10,7 +10,7 @@ from tilewright.language import elementwise, ranges, reductions, values
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, error
 from tilewright.language.values import Value, as_value
-from tilewright_dialect.dtypes import FLOAT32, INT64
+from tilewright_dialect.dtypes import INT64
 
 
 def _fold(name: str, pairwise: Callable[[Any, Any], Any], reduction: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -76,7 +76,7 @@ ON_TRACED: dict[object, Callable[..., Any]] = {
     len: _len,
     range: ranges.range,
     int: lambda x: as_value(x).to(INT64),
-    float: lambda x: as_value(x).to(FLOAT32),
+    float: lambda x: values.real(as_value(x)),
     bool: values.truth,
     print: _print,
     round: _whole(elementwise.round),

@@ -3,7 +3,8 @@
 import builtins
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tilewright.language import grid, static, values
@@ -13,10 +14,12 @@ from tilewright.language.trace import builtin, current, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
+from tilewright_dialect.dtypes import INT64, UINT64
 from tilewright_dialect.structure import MAX_STAGES
 
 MAX_UNROLLED = 4096
 TILES_LOOP = "tw.tiles loop"
+_LEAST, _MOST = INT64.int_range
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,10 @@ class Counter:
         """Whether there is an iteration, if that is known at compile time."""
         return None if isinstance(self.start, Value) or isinstance(self.stop, Value) else self.start < self.stop
 
+    def continues_after(self, count: Value) -> Value:
+        """Whether `count + step < stop`, without the sum, which may wrap."""
+        return count < maximum(self.stop, _LEAST + self.step) - self.step
+
 
 class Iterations:
     """Items that exist only at run time."""
@@ -52,33 +59,60 @@ class Iterations:
 
 @dataclass(frozen=True, eq=False)
 class Range(Iterations):
+    """The bounds are constants, or int64 or uint64 scalars."""
+
     start: Any
     stop: Any
     step: Any
     stages: int = 1
 
     def counter(self) -> Counter:
-        start, stop, step = self.start, self.stop, self.step
-        if not isinstance(step, Value):
-            if step > 0:
-                return Counter(start, stop, step, stages=self.stages)
-            return Counter(0, start - stop, -step, lambda count: start - count, self.stages)
-        if isinstance(producer(step.handle), ops.NumBlocks):
+        start, stop, step = bounds = self.start, self.stop, self.step
+        if any(isinstance(bound, Value) and bound.dtype == UINT64 for bound in bounds):
+            return Counter(0, self.length(), 1, self.item, self.stages)
+        if isinstance(producer(step.handle), ops.NumBlocks) if isinstance(step, Value) else step > 0:
             return Counter(start, stop, step, stages=self.stages)
-        falls = step < 0
-        span = values.select(falls, start - stop, values.select(step == 0, 0, stop - start))
-        return Counter(
-            0, span, maximum(abs(step), 1), lambda count: start + values.select(falls, -count, count), self.stages
-        )
+        if not isinstance(step, Value) and step > _LEAST:  # `-1 - x` reverses the order, and unlike `-x` never wraps
+            return Counter(-1 - start, -1 - stop, -step, lambda count: -1 - count, self.stages)
+        choose = partial(values.select, values.as_value(step) > 0)  # which folds where the step is known to be positive
+        limits = choose(start, 0), choose(stop, self.length()), choose(step, 1)
+        return Counter(*limits, lambda count: choose(count, self.item(count)), self.stages)
 
-    def __reversed__(self) -> "Range":
-        count = maximum(cdiv(self.counter().stop - self.counter().start, maximum(abs(self.step), 1)), 0)
-        first = self.start + (count - 1) * self.step
-        return replace(self, start=first, stop=self.start - self.step, step=-self.step)
+    def length(self) -> Any:
+        """The number of items. The distance between the bounds may take a uint64."""
+        if not any(isinstance(bound, Value) for bound in (self.start, self.stop, self.step)):
+            return min(max(-((self.start - self.stop) // self.step), 0), _MOST)
+        start, stop, step = map(values.as_value, (self.start, self.stop, self.step))
+        falls = step < 0
+        first = start.to(UINT64)
+        last = values.select(values.select(falls, start > stop, start < stop), stop.to(UINT64), first)
+        span = values.select(falls, first - last, last - first)
+        return values.index(cdiv(span, values.select(falls, -step, step).to(UINT64)), "a loop's length")
+
+    def item(self, position: Value) -> Value:
+        start, step = (values.convert(bound, INT64) for bound in (self.start, self.step))
+        return start + position * step
+
+    def __reversed__(self) -> Iterations:
+        return _Reversed(self)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reversed(Iterations):
+    forwards: Range
+
+    def counter(self) -> Counter:
+        length = self.forwards.length()
+        return Counter(0, length, 1, lambda count: self.forwards.item(length - 1 - count), self.forwards.stages)
 
 
 def _bound(thing: object, what: str) -> Any:
     return values.index(thing, what) if isinstance(thing, Value) else static.integer(thing, what)
+
+
+def _range_bound(thing: object, what: str) -> Any:
+    is_uint64 = isinstance(thing, Value) and thing.dtype == UINT64 and not thing.shape
+    return thing if is_uint64 else _bound(thing, what)
 
 
 def _bounds(start: object, stop: object, step: object, check: Callable[[object, str], Any]) -> list[Any]:
@@ -92,7 +126,7 @@ def _bounds(start: object, stop: object, step: object, check: Callable[[object, 
 @builtin
 def range(start: Any, stop: Any = None, step: Any = 1, *, stages: Any = 1) -> Range:
     """Python's `range`, as a loop at run time in which the loads of up to `stages` iterations may be in flight."""
-    first, last, stride = _bounds(start, stop, step, _bound)
+    first, last, stride = _bounds(start, stop, step, _range_bound)
     return Range(first, last, stride, static.integer(stages, "the number of stages", 1, MAX_STAGES))
 
 

@@ -1,7 +1,9 @@
 """Scalars and tiles, and their operators."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 from mlir import ir
@@ -10,7 +12,7 @@ from tilewright.language import promotion, static
 from tilewright.language.promotion import Number, as_number
 from tilewright.language.trace import Region, Traced, current, describe, error
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import BOOL, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, INT64, DType
+from tilewright_dialect.dtypes import BOOL, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, FLOAT64, INT64, UINT64, DType
 from tilewright_dialect.layout import Shape
 
 _LARGEST_FP8 = {FLOAT8_E4M3: 448.0, FLOAT8_E5M2: 57344.0}
@@ -19,6 +21,9 @@ _MODULAR = (ops.Add, ops.Sub, ops.Mul, ops.And, ops.Or, ops.Xor)
 # For these, a scalar or literal is not first rounded to a 16-bit float, in which 70000 is infinite and 1e-8 is zero.
 _ROUNDED_ONCE = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.FloorDiv, ops.Mod)
 _ON_BOOLS: dict[type[ops.Binary], type[ops.Binary]] = {ops.Add: ops.Or, ops.Mul: ops.And}
+_DIVISIONS = (ops.FloorDiv, ops.CeilDiv, ops.Mod)
+_SHIFTS = (ops.ShiftLeft, ops.ShiftRight)
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 _Operator = Callable[["Value", object], "Value"]
 
@@ -44,7 +49,12 @@ REDUCTIONS = ("sum", "max", "min", "argmax", "argmin", "any", "all", "cumsum")
 
 
 class Value(Traced):
-    """A tile, or a scalar if `shape` is empty. Values never change: `x += 1` makes a new one."""
+    """A tile, or a scalar if `shape` is empty. Values never change: `x += 1` makes a new one.
+
+    Where promotion gives a type too narrow for the result, `wide` is that result in a wider one: float64 for a
+    scalar such as `n / 7`, or the scalar's type for an integer tile that met a wider scalar. Only a conversion that
+    would show the loss reads it, so it is mostly dead code.
+    """
 
     public = ("shape", "dtype", "ndim", "to", "bitcast", "T", "permute", "reshape", "broadcast_to", *REDUCTIONS)
 
@@ -53,6 +63,7 @@ class Value(Traced):
         super().__init__(handle)
         self.dtype = dtype
         self.shape = shape
+        self.wide: Value | None = None
 
     @classmethod
     def of(cls, handle: ir.Value) -> "Value":
@@ -77,8 +88,12 @@ class Value(Traced):
 
     def to(self, dtype: object) -> "Value":
         """Converts each element. Floats round to nearest even; FP8 and float-to-integer conversions saturate."""
-        wanted = static.dtype(dtype)
-        return self if wanted == self.dtype else Value.of(ops.Cast.to(self.handle, wanted))
+        return self.converted(static.dtype(dtype))
+
+    def converted(self, dtype: DType) -> "Value":
+        shows_loss = dtype == FLOAT64 or (dtype.is_integer and (self.dtype.is_float or dtype.bits > self.dtype.bits))
+        source = self.wide if shows_loss and self.wide is not None else self
+        return source if dtype == source.dtype else Value.of(ops.Cast.to(source.handle, dtype))
 
     def bitcast(self, dtype: object) -> "Value":
         """The same bits, read as another type of the same width."""
@@ -194,6 +209,13 @@ class Value(Traced):
     def __rdivmod__(self, other: object) -> tuple["Value", "Value"]:
         return other // self, other % self
 
+    @staticmethod
+    def __tilewright_cdiv__(dividend: Any, divisor: Any) -> "Value":
+        """How `tw.cdiv`, which the host uses without this module, reaches the op."""
+        if common_dtype(operand(dividend), operand(divisor)).is_float:
+            return dividend // divisor + (dividend % divisor != 0)
+        return binary(ops.CeilDiv, dividend, divisor)
+
     def __pow__(self, exponent: object) -> "Value":
         from tilewright.language.power import power  # which is written in terms of this class
 
@@ -205,13 +227,13 @@ class Value(Traced):
         return power(base, self)
 
     def __neg__(self) -> "Value":
-        return Value.of(ops.Neg.build(self.handle))
+        return apply(ops.Neg, INT64 if self.dtype == BOOL and not self.shape else self.dtype, self)
 
     def __pos__(self) -> "Value":
         return self
 
     def __abs__(self) -> "Value":
-        return self if self.dtype.kind in ("bool", "uint") else Value.of(ops.Abs.build(self.handle))
+        return self if self.dtype.kind in ("bool", "uint") else apply(ops.Abs, self.dtype, self)
 
     def __invert__(self) -> "Value":
         return Value.of(ops.Not.build(self.handle))
@@ -278,12 +300,12 @@ def as_value(thing: object, what: str = "an operand") -> Value:
 
 
 def convert(given: Operand, dtype: DType, shape: Shape = ()) -> Value:
-    typed = given.to(dtype) if isinstance(given, Value) else constant(given, dtype)
+    typed = given.converted(dtype) if isinstance(given, Value) else constant(given, dtype)
     return typed if typed.shape == shape else typed.broadcast_to(shape)
 
 
 def index(thing: object, what: str) -> Value:
-    """An integer scalar of any width, as int64."""
+    """An integer scalar of any width, as int64. A uint64 beyond that stays beyond every extent."""
     given = as_value(thing, what)
     if given.shape or not given.dtype.is_integer:
         raise error(
@@ -291,7 +313,7 @@ def index(thing: object, what: str) -> Value:
             cause=f"it is {describe(thing)}",
             remedy="reduce a tile to a scalar, and convert with int() or divide with //",
         )
-    return given.to(INT64)
+    return _saturated(given, INT64)
 
 
 def shape_of(given: Operand) -> Shape:
@@ -319,39 +341,178 @@ def _wrapped(given: Operand, dtype: DType) -> Operand:
     return given
 
 
+def _is_integer(given: Operand) -> bool:
+    return given.dtype.is_integer if isinstance(given, Value) else isinstance(given, int)
+
+
+def _has_float64(given: Operand) -> bool:
+    """Whether this is a literal, an integer scalar or a scalar made of those alone, which Python holds in 64 bits."""
+    return not isinstance(given, Value) or (not given.shape and (not given.dtype.is_float or given.wide is not None))
+
+
+def apply(op: type[ops.Elementwise], dtype: DType, *operands: Operand) -> Value:
+    """`op` on operands that are converted to `dtype` and broadcast."""
+    result = Value.of(op.build(*_matched(dtype, *operands)))
+    if dtype == FLOAT32 and all(map(_has_float64, operands)):
+        result.wide = apply(op, FLOAT64, *operands)
+    return result
+
+
+def real(given: Operand) -> Value:
+    """As Python's `float`: a float32 from which an integer comes back unrounded."""
+    result = convert(given, FLOAT32, shape_of(given))
+    if result is not given and _has_float64(given):
+        result.wide = convert(given, FLOAT64)
+    return result
+
+
+def _saturated(value: Value, dtype: DType) -> Value:
+    """The nearest integer that `dtype` has."""
+    value = value.wide if value.wide is not None and dtype.bits > value.dtype.bits else value
+    (low, high), (least, most) = value.dtype.int_range, dtype.int_range
+    value = apply(ops.Maximum, value.dtype, value, least) if low < least else value
+    value = apply(ops.Minimum, value.dtype, value, most) if high > most else value
+    return value.converted(dtype)
+
+
+def _holding(dtype: DType, *operands: Operand) -> DType:
+    """The integer type `dtype`, widened for each of the scalars and tiles that a wider type can hold as well."""
+    for given in operands:
+        if isinstance(given, Value) and given.dtype.is_integer:
+            dtype = promotion.holding_both(dtype, (given if given.wide is None else given.wide).dtype) or dtype
+    return dtype
+
+
+def _choose(build: Callable[[DType, Operand, Operand], Value], dtype: DType, *choices: Operand) -> Value:
+    """For a result that is one of the `choices`: an integer scalar that `dtype` cannot hold saturates."""
+
+    def chosen(within: DType) -> Value:
+        first, second = (_saturated(each, within) if isinstance(each, Value) else each for each in choices)
+        return build(within, first, second)
+
+    if not dtype.is_integer:
+        return build(dtype, *choices)
+    result, wide = chosen(dtype), _holding(dtype, *choices)
+    result.wide = None if wide == dtype else chosen(wide)
+    return result
+
+
+def _extreme(op: type[ops.Binary], dtype: DType, *operands: Operand) -> Value:
+    def limit(given: Operand) -> Operand:
+        """A literal beyond the end of the type at which it never wins is as good as that end."""
+        if isinstance(given, Value) or not dtype.is_integer:
+            return given
+        return min(given, dtype.int_range[1]) if op is ops.Minimum else max(given, dtype.int_range[0])
+
+    return apply(op, dtype, *map(limit, operands))
+
+
+def _narrowed(value: Value, dtype: DType) -> Value:
+    if (result := value.converted(dtype)) is not value:
+        result.wide = value
+    return result
+
+
+def _divide(op: type[ops.Binary], dtype: DType, dividend: Operand, divisor: Operand) -> Value:
+    """Integers are divided by value, and only the result takes the narrower type."""
+    if not isinstance(divisor, Value):
+        if divisor == 0:
+            raise error("integer division by zero", cause="the divisor is the constant 0", remedy="use another divisor")
+        if divisor > dtype.int_range[1] and (op is not ops.Mod or dtype.kind == "uint"):  # the result still fits
+            divisor = as_value(divisor)
+    elif divisor.dtype == UINT64 and dtype.kind == "int":
+        divisor = _saturated(divisor, INT64)
+    is_unsigned = isinstance(dividend, Value) and dividend.dtype == UINT64
+    return _narrowed(apply(op, UINT64 if is_unsigned else _holding(dtype, dividend, divisor), dividend, divisor), dtype)
+
+
+def _shift(op: type[ops.Binary], shifted: Operand, count: Operand) -> Value:
+    """A count that the type cannot hold becomes the type's width, which shifts every bit out just the same."""
+    typed = [given.dtype for given in (shifted, count) if isinstance(given, Value)]
+    dtype = typed[0] if UINT64 in typed else common_dtype(shifted, count)  # no type holds uint64 and a signed one
+    wide = _holding(dtype, shifted)
+    if not isinstance(count, Value):
+        count = count if 0 <= count < wide.bits else wide.bits
+    elif promotion.holding_both(wide, count.dtype) != wide:
+        count = select((count >= 0) & (count < wide.bits), count, wide.bits)
+    return _narrowed(apply(op, wide, shifted, count), dtype)
+
+
 def binary(op: type[ops.Binary], left: object, right: object) -> Value:
     lhs, rhs = operand(left), operand(right)
+    if op in _SHIFTS and _is_integer(lhs) and _is_integer(rhs):
+        return _shift(op, lhs, rhs)
     dtype = common_dtype(lhs, rhs)
+    if dtype == BOOL and op in (ops.Add, ops.Sub, *_DIVISIONS, *_SHIFTS) and not (shape_of(lhs) or shape_of(rhs)):
+        return binary(op, convert(lhs, INT64), rhs)  # bool scalars count as in Python, and bool tiles as in torch
     if op is ops.Div and not dtype.is_float:
         dtype = FLOAT32
     elif dtype == BOOL:
         op = _ON_BOOLS.get(op, op)
     elif op in _MODULAR:
         lhs, rhs = _wrapped(lhs, dtype), _wrapped(rhs, dtype)
-    if op in (ops.FloorDiv, ops.Mod) and dtype.is_integer and not isinstance(rhs, Value) and rhs == 0:
-        raise error("integer division by zero", cause="the divisor is the constant 0", remedy="use another divisor")
+    if op in (ops.Minimum, ops.Maximum):
+        return _choose(partial(_extreme, op), dtype, lhs, rhs)
+    if op in _DIVISIONS and dtype.is_integer:
+        return _divide(op, dtype, lhs, rhs)
     yields = any(not shape_of(given) and getattr(given, "dtype", None) != dtype for given in (lhs, rhs))
     if dtype.is_float and dtype.bits == 16 and op in _ROUNDED_ONCE and yields:
-        return Value.of(op.build(*_matched(FLOAT32, lhs, rhs))).to(dtype)
-    return Value.of(op.build(*_matched(dtype, lhs, rhs)))
+        return apply(op, FLOAT32, lhs, rhs).to(dtype)
+    return apply(op, dtype, lhs, rhs)
 
 
 def compare(predicate: str, left: object, right: object) -> Value:
-    operands = operand(left), operand(right)
-    dtype = common_dtype(*operands)
-    if dtype.is_integer:
-        # The result is a bool either way, so neither side need be cut down to the other's width.
-        for given in operands:
-            own = given.dtype if isinstance(given, Value) else dtype if promotion.fits(given, dtype) else INT64
-            dtype = (own.is_integer and promotion.holding_both(dtype, own)) or dtype
-    return Value.of(ops.Compare.build(*_matched(dtype, *operands), predicate=predicate))
+    """Integers are compared by value: the result is a bool, so neither side need be cut down to the other's type."""
+    lhs, rhs = operand(left), operand(right)
+    if not isinstance(lhs, Value) or (shape_of(rhs) and not lhs.shape):
+        return compare(_MIRRORED[predicate], rhs if isinstance(rhs, Value) else as_value(rhs), lhs)
+    if lhs.dtype.is_integer and _is_integer(rhs):
+        return _compare_integers(predicate, lhs, rhs)
+    dtype = common_dtype(lhs, rhs)
+    if dtype == FLOAT32 and _has_float64(rhs):
+        if _has_float64(lhs):
+            dtype = FLOAT64
+        elif lhs.dtype.is_integer and lhs.dtype != UINT64:
+            return _compare_with_real(predicate, lhs, convert(rhs, FLOAT64))
+    return _compare_as(dtype, predicate, lhs, rhs)
+
+
+def _compare_as(dtype: DType, predicate: str, lhs: Operand, rhs: Operand) -> Value:
+    return Value.of(ops.Compare.build(*_matched(dtype, lhs, rhs), predicate=predicate))
+
+
+def _compare_integers(predicate: str, lhs: Value, rhs: Operand) -> Value:
+    holds, dtype = getattr(operator, predicate), _holding(lhs.dtype, lhs, rhs)
+    if not isinstance(rhs, Value):
+        if promotion.fits(rhs, dtype):
+            return _compare_as(dtype, predicate, lhs, rhs)
+        return convert(holds(0, rhs), BOOL, lhs.shape)
+    if promotion.holding_both(lhs.dtype, rhs.dtype):
+        return _compare_as(dtype, predicate, lhs, rhs)
+    is_negative, outcome = (lhs < 0, holds(-1, 0)) if lhs.dtype.kind == "int" else (rhs < 0, holds(0, -1))
+    return select(is_negative, outcome, _compare_as(UINT64, predicate, lhs, rhs))
+
+
+def _compare_with_real(predicate: str, integers: Value, number: Value) -> Value:
+    """Rounds the one float, where converting would round all the integers."""
+    bound = apply(ops.Ceil if predicate in ("lt", "ge") else ops.Floor, FLOAT64, number)
+    is_near = (number >= -(2.0**63)) & (number < 2.0**63)
+    if predicate in ("eq", "ne"):
+        is_near &= bound == number
+    return select(is_near, compare(predicate, integers, bound.converted(INT64)), compare(predicate, 0, number))
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    dtype = common_dtype(if_true, if_false)
     shape = promotion.broadcast_shapes(map(shape_of, (condition, if_true, if_false)))
-    choices = (convert(choice, dtype, shape).handle for choice in (if_true, if_false))
-    return Value.of(ops.Select.build(convert(condition, BOOL, shape).handle, *choices))
+    test = convert(condition, BOOL, shape).handle
+
+    def build(dtype: DType, *choices: Operand) -> Value:
+        return Value.of(ops.Select.build(test, *(convert(choice, dtype, shape).handle for choice in choices)))
+
+    result = _choose(build, common_dtype(if_true, if_false), if_true, if_false)
+    if result.dtype == FLOAT32 and all(map(_has_float64, (condition, if_true, if_false))):
+        result.wide = build(FLOAT64, if_true, if_false)
+    return result
 
 
 def truth(thing: object) -> Condition:

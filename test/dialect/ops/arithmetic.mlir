@@ -26,6 +26,10 @@ func.func @numbers(%f32: f32, %n: i32) {
   %d = "tile.div"(%xs, %xs) : (tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32>
   // CHECK: "tile.floordiv"({{.*}}) : (i32, i32) -> i32
   %e = "tile.floordiv"(%n, %n) : (i32, i32) -> i32
+  // CHECK: "tile.ceildiv"({{.*}}) : (i32, i32) -> i32
+  %up = "tile.ceildiv"(%n, %n) : (i32, i32) -> i32
+  // CHECK: "tile.pow"({{.*}}) : (f32, f32) -> f32
+  %power = "tile.pow"(%f32, %f32) : (f32, f32) -> f32
   // CHECK: "tile.mod"({{.*}}) : (i32, i32) -> i32
   %f = "tile.mod"(%n, %n) : (i32, i32) -> i32
   // CHECK: "tile.minimum"({{.*}}) : (tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32>

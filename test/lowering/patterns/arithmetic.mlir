@@ -82,6 +82,16 @@ func.func @long_shifts(%n: i32, %count: i32) attributes {tile.warps = 1} {
   return
 }
 
+// CHECK-LABEL: llvm.func @log2_is_whole_at_powers_of_two
+// CHECK: %[[LOG:.*]] = llvm.call @__nv_log2(%{{.*}}) : (f64) -> f64
+// CHECK: %[[WHOLE:.*]] = llvm.intr.roundeven(%[[LOG]])
+// CHECK: llvm.select %{{.*}}, %[[WHOLE]], %[[LOG]]
+func.func @log2_is_whole_at_powers_of_two(%n: i64) attributes {tile.warps = 1} {
+  %x = "tile.cast"(%n) : (i64) -> f64
+  %a = "tile.log2"(%x) : (f64) -> f64
+  return
+}
+
 // -----
 
 !blocked = tensor<64xi32, "reg[2x1@0] lane[32x2@0] warp[]">

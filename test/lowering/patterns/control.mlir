@@ -14,6 +14,23 @@ func.func @a_carried_tile_is_its_registers(%x: f32, %n: i64) attributes {tile.wa
   return
 }
 
+// CHECK-LABEL: llvm.func @a_counter_that_may_wrap
+// CHECK: %[[LIMIT:.*]] = llvm.intr.ssub.sat(%arg1, %[[TWO:.*]]) :
+// CHECK: scf.while
+// CHECK: ^bb0(%[[COUNT:.*]]: i64):
+// CHECK-NEXT: %[[AGAIN:.*]] = llvm.icmp "slt" %[[COUNT]], %[[LIMIT]]
+// CHECK-NEXT: %[[NEXT:.*]] = llvm.add %[[COUNT]], %[[TWO]]
+// CHECK-NEXT: scf.yield %[[AGAIN]], %[[NEXT]]
+// CHECK: scf.for
+func.func @a_counter_that_may_wrap(%start: i64, %stop: i64) attributes {tile.warps = 1} {
+  %two = "tile.constant"() {value = 2} : () -> i64
+  scf.for %i = %start to %stop step %two : i64 {
+  }
+  scf.for %i = %two to %stop step %two : i64 {
+  }
+  return
+}
+
 // The warp's number comes through a shuffle, which makes it uniform. All the warps of a warpgroup give up
 // registers, though only one of them runs the narrow role.
 // CHECK-LABEL: llvm.func @roles

@@ -43,6 +43,38 @@ func.func @by_a_divisor_that_a_loop_reuses() attributes {tile.warps = 1} {
   return
 }
 
+// CHECK-LABEL: llvm.func @rounding_up_by_a_sum_that_cannot_wrap
+// CHECK: %[[RAISED:.*]] = llvm.add
+// CHECK-NEXT: %[[WORD:.*]] = llvm.trunc %[[RAISED]]
+// CHECK: llvm.udiv %[[WORD]],
+// CHECK-NOT: llvm.icmp
+func.func @rounding_up_by_a_sum_that_cannot_wrap() attributes {tile.warps = 1} {
+  %block = "tile.block_id"() {axis = 0} : () -> i64
+  %seven = "tile.constant"() {value = 7} : () -> i64
+  %a = "tile.ceildiv"(%block, %seven) : (i64, i64) -> i64
+  return
+}
+
+// CHECK-LABEL: llvm.func @rounding_up_by_the_remainder
+// CHECK: %[[FLOOR:.*]] = llvm.ashr %arg0,
+// CHECK-NEXT: %[[REST:.*]] = llvm.and %arg0,
+// CHECK-NEXT: llvm.icmp "ne" %[[REST]],
+// CHECK: llvm.add %[[FLOOR]],
+func.func @rounding_up_by_the_remainder(%x: i64) attributes {tile.warps = 1} {
+  %eight = "tile.constant"() {value = 8} : () -> i64
+  %a = "tile.ceildiv"(%x, %eight) : (i64, i64) -> i64
+  return
+}
+
+// CHECK-LABEL: llvm.func @a_small_dividend_of_either_sign
+// CHECK-NOT: llvm.sdiv
+// CHECK: llvm.udiv %{{.*}} : i32
+func.func @a_small_dividend_of_either_sign(%x: i32, %y: i64) attributes {tile.warps = 1} {
+  %wide = "tile.cast"(%x) : (i32) -> i64
+  %a = "tile.floordiv"(%wide, %y) : (i64, i64) -> i64
+  return
+}
+
 // CHECK-LABEL: llvm.func @floats_by_their_exact_remainder
 // CHECK: llvm.call @__nv_fmodf
 func.func @floats_by_their_exact_remainder(%x: f32, %y: f32) attributes {tile.warps = 1} {

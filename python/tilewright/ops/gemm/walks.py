@@ -58,9 +58,9 @@ def _origin(i: Any, j: Any, tiling: Tiling) -> tuple[Any, Any]:
 
 def _place(number: Any, down: Any, across: Any, tiling: Tiling) -> tuple[Any, Any]:
     """The origin of a tile, in the order of `tw.tiles`. The divisions are in 32 bits, so a block starts sooner."""
-    sweep, within = divmod(number.to(tw.uint32), (down * tiling.sweep).to(tw.uint32))
+    sweep, within = divmod(number.to(tw.uint32), tw.maximum((down * tiling.sweep).to(tw.uint32), 1))
     first = sweep.to(tw.int64) * tiling.sweep
-    width = 1 if tiling.sweep == 1 else tw.minimum(across - first, tiling.sweep).to(tw.uint32)
+    width = 1 if tiling.sweep == 1 else tw.maximum(tw.minimum(across - first, tiling.sweep).to(tw.uint32), 1)
     return _origin((within // width).to(tw.int64), first + within % width, tiling)
 
 
