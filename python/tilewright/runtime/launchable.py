@@ -109,7 +109,8 @@ class Launchable:
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         history = self._history
-        if history.is_dynamo_tracing():
+        is_dynamo_tracing = history.is_dynamo_tracing  # Python is slow to call an attribute that is no method
+        if is_dynamo_tracing():
             return functools.partial(_launch, (self, grid))  # Dynamo cannot make a method
         return MethodType(history.entry, (self, grid))  # quicker to make and to call than a `partial`
 

@@ -50,7 +50,7 @@ _ABSENT = object()
 # Of `struct`, for the scalars that Python kernels have. It packs its native sizes, such as "n", much the quickest.
 _CODES = {"bool": "?", "int64": "n", "float32": "f"}
 
-# The loop runs once at most. Leaving it declines the call.
+# The loop runs once at most. Leaving it declines the call. It is spelt as Python's specialising interpreter runs best.
 _BODY = """\
         try:
             {guards}
@@ -68,9 +68,11 @@ _BODY = """\
             if extents != launch.grid or stream != launch.stream:
                 launch.aim(extents, stream, grid if type(grid) is int or grid is NO_GRID else extents)
         {record}
-        if status := launch.try_submit():
+        submit = launch.try_submit
+        if status := submit():
             launch.recover(status)
-        return idle.append(launch)"""
+        idle.append(launch)
+        return None"""
 _FUNCTIONS = """\
 def declines(site, args, kwargs):
     while len(args) == {count} and {has_keywords}:
