@@ -63,6 +63,7 @@ class _Variant:
     def __init__(self) -> None:
         self.translations: Versions[_Translation] = Versions()
         self.compiles = 0
+        self.was_disturbed = False  # what it reads changed during its last translation
 
 
 class Kernel(Launchable):
@@ -197,6 +198,7 @@ class Kernel(Launchable):
         from tilewright import _compiler
 
         function, constants = self.__tilewright_function__, self._constants(bound, arguments)
+        guards = guards_for(function, list(constants.items()))
         source = _compiler.translated(function, self._lines, parameters, constants, aliases, self._options, options)
         variant.compiles += (is_new := (source.exact_text, options) not in self._programs)
         if is_new and variant.compiles > _MOST_RECOMPILES:
@@ -206,7 +208,11 @@ class Kernel(Launchable):
                 "pass a value that changes as an argument",
                 source.where,
             )
-        guards = guards_for(function, list(constants.items()))  # only now, as a helper may fill a table of its own
+        # What changes during one translation may be another thread's doing, so the next launch translates again.
+        # What changes during two in a row is a helper's own, such as a counter, and must not have that effect for ever.
+        was_disturbed, variant.was_disturbed = variant.was_disturbed, guards.changed() is not None
+        if was_disturbed and variant.was_disturbed:
+            guards = guards_for(function, list(constants.items()))
         return variant.translations.add(guards, _Translation(source, guards))
 
 

@@ -194,3 +194,15 @@ def test_a_resident_grid_counts_the_sms_of_a_green_context(green, way, cluster):
     assert 0 < few < whole // 2
     if way == "its stream":
         assert [blocks(True), blocks(True), blocks(False)] == [few, few, whole]
+
+
+def test_autograd_sees_a_write():
+    weight, saved = torch.ones(1024, device="cuda", requires_grad=True), torch.ones(1024, device="cuda")
+    increment(saved)
+    loss = (weight * saved).sum()
+    increment(saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(RuntimeError, match="is a leaf that requires grad"):
+        increment(weight)
+    assert (saved == 3).all() and (weight == 1).all()

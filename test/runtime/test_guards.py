@@ -142,6 +142,9 @@ def changes():
     yield "array", lambda: int(array[1]), item_setter(array := np.full(3, 2), 1)
     yield "tensor", lambda: int(tensor.sum()), item_setter((tensor := torch.tensor([2])).data, 0)
     yield "environment", lambda: int(os.getenv("A_FACTOR", "2")), lambda patch: patch.setenv("A_FACTOR", "3")
+    moved = type("First", (), {"factor": 2})()
+    other = type("Other", (), {"factor": 3})
+    yield "class replaced", lambda: identity(moved).factor, lambda patch: patch.setattr(moved, "__class__", other)
     cell = 2
     yield "cell", (read_cell := lambda: cell), setter(read_cell.__closure__[0], "cell_contents")
     yield "code", (two := lambda: 2), lambda patch: patch.setattr(two, "__code__", (lambda: 3).__code__)
@@ -175,6 +178,24 @@ def test_equal_numbers_of_other_types_differ(before, after):
     guards = guards_for(lambda: identity(held), [])
     held[0] = after
     assert guards.changed() == "held"
+
+
+def test_a_setting_of_torch():
+    guards = guards_for(lambda: torch.is_grad_enabled(), [])
+    with torch.no_grad():
+        assert guards.changed() == "torch"
+    assert guards.changed() is None
+
+
+def test_a_change_made_during_translation_is_not_missed(monkeypatch):
+    def translated(*args, translate=_compiler.translated):
+        source = translate(*args)
+        monkeypatch.setattr(THIS, "SCALE", 3)  # as another thread might
+        return source
+
+    monkeypatch.setattr(_compiler, "translated", translated)
+    kernel = scaling(lambda: SCALE)
+    assert [stored(kernel, 5) for _ in range(2)] == [10, 15]
 
 
 def test_what_the_kernel_cannot_read_may_change(monkeypatch):

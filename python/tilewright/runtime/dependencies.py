@@ -11,6 +11,7 @@ A guard too many costs a translation, which finds the same IR and compiles nothi
 import argparse
 import array
 import collections
+import contextlib
 import contextvars
 import enum
 import functools
@@ -90,6 +91,18 @@ def _take(owner: Any, step: Step) -> object:
         return value if is_same(getattr(owner, step), value) else _MISSING
     except Exception:  # a property may raise anything, perhaps on a branch that the kernel does not take
         return _MISSING
+
+
+def _torch_setting(function: Any) -> object:
+    """What it gives now, if it is a getter such as `torch.get_default_dtype`."""
+    name = function.__name__ if isinstance(function, FunctionType | BuiltinMethodType) else ""
+    if (
+        name.startswith(("get_", "is_", "are_"))
+        and getattr(sys.modules.get("torch"), "__dict__", {}).get(name) is function
+    ):
+        with contextlib.suppress(TypeError):  # it takes arguments
+            return setting if is_same(setting := function(), function()) else _MISSING
+    return _MISSING
 
 
 def _array_state(array: Any) -> tuple[object, ...]:
@@ -267,7 +280,9 @@ class _Search:
 
     def _whole(self, reached: _Reached) -> None:
         variable, value, is_keyed, _ = reached
-        if isinstance(value, FunctionType):
+        if (setting := _torch_setting(value)) is not _MISSING:
+            self._hold(variable, Expression.of("{}()", value), setting)
+        elif isinstance(value, FunctionType):
             self._function(variable, value, is_keyed)
             if vars(value) and not _is_fixed(value):
                 self._attributes(reached)
@@ -324,6 +339,7 @@ class _Search:
             self._sequence(variable, Expression.of("{}", value), value)
             self._parts(reached, *value)
         if not _is_fixed(type(value)) or _is_record(value):
+            self._guard(variable, Expression.of("type({}) is not {}", value, type(value)))
             self._attributes(reached._replace(is_internal=False))
         elif "__wrapped__" in getattr(value, "__dict__", ()):  # a kernel, or a function under `functools.cache`
             self._parts(reached, value.__wrapped__)
