@@ -130,6 +130,26 @@ def test_slots_that_nobody_takes_are_dropped(backend, target):
         np.testing.assert_array_equal(out, 64 * takes)
 
 
+@tw.kernel
+def first_above(x, out, limit):
+    ring = tw.ring(2, {"row": ((64,), x.dtype)})
+    with tw.role(warps=1):
+        for i in range(len(x)):
+            with ring.put() as slot:
+                tw.copy(x, (i, 0), slot.row)
+    with tw.role(warps=2):
+        for i in range(len(x)):
+            with ring.take() as slot:
+                if slot.row[0] > limit:
+                    out[0] = i
+                    break
+
+
+def test_a_taker_may_break_off(backend):
+    backend.launch(first_above[1], np.arange(640, dtype=np.int32).reshape(10, 64), out := np.zeros(1, np.int64), 100)
+    assert out.item() == 2
+
+
 @tw.kernel(cluster=2)
 def two_rings(x, out, puts, takes):
     rows, numbers = tw.ring(2, {"x": ((16, 64), x.dtype)}), tw.ring(1, {"n": ((1,), tw.int64)})
