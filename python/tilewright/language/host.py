@@ -22,10 +22,11 @@ def marks_constant(annotation: object) -> bool:
 
 def cdiv(dividend: Any, divisor: Any) -> Any:
     """`dividend / divisor` rounded up. Works on the host and in kernels, for every value of an integer type."""
-    for given in (dividend, divisor):
+    others = [given for given in (dividend, divisor) if not isinstance(given, int)]
+    for given in others:
         if hasattr(given, "__tilewright_cdiv__"):
             return given.__tilewright_cdiv__(dividend, divisor)
-    if hasattr(dividend, "dtype") or hasattr(divisor, "dtype") or isinstance(dividend + divisor, float):
+    if any(hasattr(given, "dtype") or isinstance(given, float) for given in others):
         return dividend // divisor + (dividend % divisor != 0)
     # Python's integers do not wrap, and torch's symbolic ones are simplest in this form.
     return (dividend + divisor - (1 if divisor > 0 else -1)) // divisor
