@@ -63,6 +63,11 @@ def lower_mbarriers(op: ops.Ring | ops.Mbarrier, ctx: Context) -> Mbarrier:
     return Mbarrier(op.offset, op.mbarriers if isinstance(op, ops.Ring) else 1, 0)
 
 
+def traps_hangs(ctx: Context) -> bool:
+    """The simulator and a debug build find a wait that cannot end for themselves, and say more than a trap does."""
+    return not (ctx.options.check_hints or ctx.options.wait_timeout)
+
+
 def wait_for_phase(
     op: ops.Sync | ops.Put,
     barrier: Mbarrier,
@@ -71,8 +76,8 @@ def wait_for_phase(
     scope: nvvm.MemScopeKind | None = None,
     closed: Mbarrier | None = None,
 ) -> None:
-    """Once `closed` has passed, nothing more will arrive. The simulator needs no such help, and says more without."""
-    closed = None if ctx.options.check_hints or ctx.options.wait_timeout else closed
+    """Once `closed` has passed, nothing more will arrive."""
+    closed = closed if traps_hangs(ctx) else None
     e, can_sleep = ctx.e, ctx.target.has(Feature.TMA) and not ctx.options.wait_timeout
     # NVGPU's wait has a time limit, which can make `ptxas` give up uniform registers for the role's descriptors.
     has_descriptors = ctx.role and any(operation.name == ops.Wgmma.name for operation in walk(ctx.role.body))

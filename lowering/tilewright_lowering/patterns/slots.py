@@ -15,7 +15,7 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
 from tilewright_lowering.patterns.grid import cluster_rank
 from tilewright_lowering.patterns.integers import Int, Number, equal, value_of
-from tilewright_lowering.patterns.mbarriers import Mbarrier, last_parity, wait_for_phase
+from tilewright_lowering.patterns.mbarriers import Mbarrier, last_parity, traps_hangs, wait_for_phase
 from tilewright_lowering.patterns.tensor_sync import fence_after_sync
 from tilewright_lowering.rewriting import users
 
@@ -92,8 +92,20 @@ def next_slot(op: ops.Acquire, ctx: Context) -> Slot:
 
 @pattern(ops.Acquire)
 def lower_acquire(op: ops.Acquire, ctx: Context) -> Slot:
-    pass_slot(op, slot := next_slot(op, ctx), ctx)
+    slot = next_slot(op, ctx)
+    if closing_mbarrier(op.ring, ctx) and traps_hangs(ctx):
+        _trap_if_waiting_for_itself(op, slot, ctx)
+    pass_slot(op, slot, ctx)
     return slot
+
+
+def _trap_if_waiting_for_itself(op: ops.Acquire, slot: Slot, ctx: Context) -> None:
+    """In a role that both puts and takes, the two meet at one stage when the ring is empty, and when it is full."""
+    own = (each for each in tile_ops(ctx.role.body) if isinstance(each, ops.Acquire)) if ctx.role else ()
+    if opposite := next((each for each in own if each.ring == op.ring and each.name != op.name), None):
+        e, other = ctx.e, next_slot(opposite, ctx)
+        is_stuck = e.compare("eq" if isinstance(op, ops.Put) else "ne", slot.parity, other.parity)
+        e.when(e.all(equal(slot.stage, other.stage), is_stuck), lambda: e.statement("llvm.intr.trap"))
 
 
 def pass_slot(op: ops.Acquire, slot: Slot, ctx: Context) -> None:

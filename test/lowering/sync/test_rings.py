@@ -150,6 +150,28 @@ def test_a_taker_may_break_off(backend):
     assert out.item() == 2
 
 
+@tw.kernel(target="sm_90a")
+def own_prefetch(x, out, counts):
+    ring = tw.ring(3, {"row": ((64,), x.dtype)})
+    for i in range(counts[0]):
+        with ring.put() as slot:
+            tw.copy(x, (i, 0), slot.row)
+    for i in range(counts[1]):
+        with ring.take() as slot:
+            tw.store(out, (i, 0), tw.load(slot.row, (0,), (64,)))
+
+
+def test_a_role_that_would_wait_for_itself_traps():
+    x, out = np.ones((4, 64), np.float32), np.zeros((4, 64), np.float32)
+    built = own_prefetch.compile(x, out, np.array([0, 0]))
+    with tw.simulate():
+        built[1](x, out, np.array([3, 2]))
+        assert out[:, 0].tolist() == [1, 1, 0, 0]
+        for counts in ([4, 4], [2, 3]):
+            with pytest.raises(tw.HazardError, match="trap"):
+                built[1](x, out, np.array(counts))
+
+
 @tw.kernel(cluster=2)
 def two_rings(x, out, puts, takes):
     rows, numbers = tw.ring(2, {"x": ((16, 64), x.dtype)}), tw.ring(1, {"n": ((1,), tw.int64)})
