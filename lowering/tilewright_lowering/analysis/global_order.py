@@ -17,8 +17,6 @@ from tilewright_dialect.structure import Kernel, Role, blocks_of
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
 from tilewright_lowering.rewriting import with_nested
 
-RoleOp = ir.Operation
-
 
 def global_uses(op: Op) -> list[MemoryUse]:
     return [use for use in op.memory_uses() if types.is_global(use.view.type)]
@@ -52,8 +50,8 @@ class GlobalOrder:
 
     def __init__(self, kernel: Kernel) -> None:
         self._operations = {role.operation: tile_ops(role.body) for role in kernel.roles}
-        self._sides: defaultdict[tuple[ir.Value, bool], set[RoleOp]] = defaultdict(set)
-        self._uses: dict[RoleOp, list[MemoryUse]] = {}
+        self._sides: defaultdict[tuple[ir.Value, bool], set[ir.Operation]] = defaultdict(set)
+        self._uses: dict[ir.Operation, list[MemoryUse]] = {}
         for role, operations in self._operations.items():
             distinct = {(root_of(use.view), use.effect): use for op in operations for use in global_uses(op)}
             self._uses[role] = list(distinct.values())
@@ -65,7 +63,7 @@ class GlobalOrder:
             for one, other in combinations(self._uses, 2)
         )
 
-    def _informed(self, role: RoleOp, ring: ir.Value, is_put: bool) -> frozenset[RoleOp]:
+    def _informed(self, role: ir.Operation, ring: ir.Value, is_put: bool) -> frozenset[ir.Operation]:
         """The other roles that may learn, at first hand or through more rings, that `role` has released a slot."""
         found, pending = {role}, list(self._sides.get((ring, not is_put), ()))
         while pending:
@@ -75,12 +73,12 @@ class GlobalOrder:
                     pending += self._sides.get((further, not puts), ()) if other in roles else ()
         return frozenset(found - {role})
 
-    def linked_to(self, role: RoleOp) -> frozenset[RoleOp]:
+    def linked_to(self, role: ir.Operation) -> frozenset[ir.Operation]:
         """The other roles that some chain of rings leads to."""
         own = (side for side, roles in self._sides.items() if role in roles)
-        return frozenset[RoleOp]().union(*(self.informed(role, *side) for side in own))
+        return frozenset[ir.Operation]().union(*(self.informed(role, *side) for side in own))
 
-    def _uses_too(self, role: RoleOp, use: MemoryUse) -> bool:
+    def _uses_too(self, role: ir.Operation, use: MemoryUse) -> bool:
         return any(_conflict(use, other) for other in self._uses[role])
 
     def concerns_others(self, op: Op) -> bool:
