@@ -16,13 +16,13 @@ ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "SIZE": 102
 
 
 class FakeDriver:
-    """The primary context of GPU n is the number n + 1, and `GREEN` is a context with 16 of GPU 0's SMs.
+    """The primary context of GPU n is the number n + 1. GPU 0 also has a `PRIVATE` one, and a `GREEN` one of 16 SMs.
 
     A library, and its function in the primary context, is a number from 1 in `modules`. Its context-free kernel is that
     number plus `ANYWHERE`.
     """
 
-    GREEN, ANYWHERE = 9, 1 << 20
+    GREEN, PRIVATE, ANYWHERE = 9, 10, 1 << 20
 
     def __init__(self):
         self.contexts, self.launches, self.maps = [0], [], []
@@ -46,6 +46,7 @@ class FakeDriver:
             "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or OK,),
             "cuCtxPopCurrent": lambda: (OK, self.contexts.pop()),
             "cuCtxGetDevice": lambda: (OK, self.gpu_of(self.contexts[-1])),
+            "cuStreamGetGreenCtx": lambda stream: (OK, int(self.cuStreamGetCtx(stream)[1] == self.GREEN)),
             "cuCtxGetDevResource": lambda context, kind: (OK, SimpleNamespace(sm=SimpleNamespace(smCount=16))),
             "cuLibraryLoadData": lambda ptx, *options: (
                 OK,
@@ -76,7 +77,7 @@ class FakeDriver:
         return answers.get(name) or getattr(cu, name)
 
     def gpu_of(self, context):
-        return 0 if context == self.GREEN else context - 1
+        return 0 if context in (self.GREEN, self.PRIVATE) else context - 1
 
     def cuStreamGetCtx(self, stream):
         context = self.stream_contexts.get(int(stream), self.contexts[-1])

@@ -145,6 +145,12 @@ def test_a_launch_stays_in_a_green_context_and_is_sized_for_its_sms(fake):
     assert seen == [(fake.GREEN, 16 * 3), (fake.GREEN, 500), (1, 132 * 3), (fake.GREEN, 16 * 3), (2, 132 * 3)]
 
 
+def test_another_librarys_own_context_is_not_followed(fake):
+    fake.contexts = [fake.PRIVATE]
+    tw.kernel(fill, stream=0)(vector(), 1.0)
+    assert fake.launches[0].context == 1 and fake.contexts == [fake.PRIVATE]
+
+
 def test_a_stream_of_another_gpu_is_refused(fake):
     fake.stream_contexts = {0x77: 2}
     with pytest.raises(ValueError, match="stream=0x77 is no stream of GPU 0"):

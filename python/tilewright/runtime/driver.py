@@ -91,7 +91,7 @@ def _within(context: Any, action: Callable[..., T], *arguments: object) -> T:
 
 
 class Device:
-    """One GPU. Work goes to its primary context, as torch's does, unless its stream is in another of its contexts."""
+    """One GPU. Work goes to its primary context, as torch's does, unless its stream is in a green one."""
 
     def __init__(self, ordinal: int) -> None:
         if ordinal >= device_count():
@@ -124,12 +124,16 @@ class Device:
         return _within(self.primary, action, *arguments)
 
     def context_of(self, stream: int) -> Any:
-        """The stream's context if that is on this GPU, and otherwise `primary`. A default stream's is the current one.
+        """The stream's context if that is a green one of this GPU, and otherwise `primary`.
 
-        Nothing is remembered, since the driver uses the handles of destroyed streams and contexts again.
+        A default stream's is the current one. Any other kind of context is passed over, since work there would not be
+        ordered with torch's. Nothing is remembered: the driver uses the handles of destroyed contexts again.
         """
         status, context = cu.cuStreamGetCtx(stream)
         if status != _SUCCESS or int(context) == int(self.primary):
+            return self.primary
+        status, green = cu.cuStreamGetGreenCtx(stream)
+        if status != _SUCCESS or not int(green):
             return self.primary
         return context if int(_within(context, _checked, cu.cuCtxGetDevice)) == int(self.handle) else self.primary
 
@@ -137,7 +141,8 @@ class Device:
         """A green context has only some of the SMs."""
         if context is self.primary:
             return self.sm_count
-        return _checked(cu.cuCtxGetDevResource, context, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM).sm.smCount
+        resource = _checked(cu.cuCtxGetDevResource, context, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+        return resource.sm.smCount  # `sm` points into `resource`, and does not keep it alive
 
 
 device = functools.cache(Device)
