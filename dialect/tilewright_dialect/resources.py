@@ -26,7 +26,7 @@ REGISTERS_BESIDE_ACCUMULATOR = 26  # with fewer, `ptxas` refuses a `wgmma`
 _REGISTERS_BESIDE_TILES = 56  # for addresses and counters
 _REGISTERS_FOR_COMFORT = 32  # more for a role that moves data, if the other roles leave room
 _MOST_REGISTERS, _REGISTER_STEP = 240, 8
-_ADDRESSABLE_REGISTERS = 255
+ADDRESSABLE_REGISTERS = 255
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -167,7 +167,7 @@ def tile_registers(layout: Layout, dtype: DType) -> int:
 
 def room_for_tiles(registers: int) -> int:
     """How many of a thread's registers its tiles may take before `ptxas` is likely to spill."""
-    return min(registers, _ADDRESSABLE_REGISTERS) - _REGISTERS_BESIDE_TILES
+    return min(registers, ADDRESSABLE_REGISTERS) - _REGISTERS_BESIDE_TILES
 
 
 def split_registers(demands: Sequence[RegisterDemand]) -> list[int] | None:

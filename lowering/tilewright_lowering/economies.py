@@ -16,14 +16,16 @@ from tilewright_lowering import remarks
 
 
 class Economy(StrEnum):
-    """The cheapest first."""
+    """`_LOSSES` says what each gives up."""
 
     SHARED_RINGS = auto()
     NO_OPTIONAL_BUFFERS = auto()
     NO_PRODUCER = auto()
+    LHS_IN_REGISTERS = auto()
     SLICED_DOTS = auto()
     INNERMOST_PIPELINING = auto()
     FULL_TENSOR_COLUMNS = auto()
+    NO_WGMMA = auto()
 
     def is_made_in(self, kernel: Kernel) -> bool:
         return self in kernel.economies.split()
@@ -33,13 +35,23 @@ _LOSSES = {
     Economy.SHARED_RINGS: "pipelined loops with like loads take turns at one ring",
     Economy.NO_OPTIONAL_BUFFERS: "stores go straight from registers, without staging",
     Economy.NO_PRODUCER: "no producer warp: each pipelined loop fills its own buffers, and frees them when it ends",
+    Economy.LHS_IN_REGISTERS: "the left operands of dots stay in registers",
     Economy.SLICED_DOTS: "the operands of dots pass through shared memory a slice of K at a time",
     Economy.INNERMOST_PIPELINING: "a loop around a pipelined loop does not prefetch",
     Economy.FULL_TENSOR_COLUMNS: "accumulators with block scales, or with blocks of 64 rows, stay in registers",
+    Economy.NO_WGMMA: "dots use mma.sync, whose accumulator can be spilled, in place of wgmma",
 }
-FOR_SHARED_MEMORY = tuple(each for each in Economy if each is not Economy.FULL_TENSOR_COLUMNS)
+# Those that may make up for each shortage, the cheapest first.
+FOR_SHARED_MEMORY = (
+    Economy.SHARED_RINGS,
+    Economy.NO_OPTIONAL_BUFFERS,
+    Economy.NO_PRODUCER,
+    Economy.LHS_IN_REGISTERS,
+    Economy.SLICED_DOTS,
+    Economy.INNERMOST_PIPELINING,
+)
 FOR_TENSOR_MEMORY = (Economy.FULL_TENSOR_COLUMNS,)
-FOR_REGISTERS = (Economy.NO_PRODUCER,)
+FOR_REGISTERS = (Economy.NO_PRODUCER, Economy.NO_WGMMA)
 
 
 class Shortage(CompileError):
@@ -115,6 +127,6 @@ def _may_help(economy: Economy, kernel: Kernel) -> bool:
             return bool(pipelined) and not kernel.roles
         case Economy.INNERMOST_PIPELINING:
             return any(outer in pipelined for loop in pipelined for outer in loops_around(loop))
-        case Economy.SLICED_DOTS:
+        case Economy.LHS_IN_REGISTERS | Economy.SLICED_DOTS:
             return any(each.name == ops.Dot.name for each in operations)
     return True

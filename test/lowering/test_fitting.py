@@ -39,7 +39,7 @@ def loops_in_sequence(x, out, HEIGHTS: tw.Const):
 def test_pipelined_loops_give_their_shared_memory_back(backend, rng, heights, economy):
     x, out = integers(rng, (2, 70, 64), np.float32), np.zeros((2, 64), np.float32)
     built = loops_in_sequence.options(target="sm_90a").compile(x, out, heights)
-    backend.launch(built[1], x, out, heights)
+    backend.launch(built[1], x, out)
     np.testing.assert_array_equal(out, x.sum(1))
     assert economy in built.explain()
 
@@ -169,3 +169,18 @@ def test_pdl_is_ignored_where_the_target_lacks_it(backend):
 
     backend.launch(mark[1], out := np.zeros(1, np.int32))
     assert out.item() == 1
+
+
+def test_a_left_operand_without_room_for_a_buffer_stays_in_registers(backend, rng):
+    a, b, out = integers(rng, (64, 64), np.float16), integers(rng, (64, 8), np.float16), np.zeros((64, 8), np.float32)
+    built = one_dot.options(target="sm_90a").compile(a, b, out, 64, 8, 64, 2048)
+    backend.launch(built[1], a, b, out)
+    np.testing.assert_array_equal(out, a.astype(np.float32) @ b)
+    assert "the left operands of dots stay in registers" in built.explain()
+
+
+def test_an_accumulator_too_large_for_wgmma_is_spilled():
+    specs = [tw.spec((256, 256), dtype) for dtype in (tw.float16, tw.float16, tw.float32)]
+    built = one_dot.options(target="sm_90a", warps=32).compile(*specs, 128, 384, 16, 65536)
+    assert "mma.sync" in built.ptx and "wgmma" not in built.ptx
+    assert "needs 74 and has 64" in built.explain()

@@ -2,7 +2,7 @@
 
 from tilewright_dialect import ops
 from tilewright_dialect.locations import error_at
-from tilewright_dialect.resources import REGISTERS_BESIDE_ACCUMULATOR, round_up, split_registers
+from tilewright_dialect.resources import ADDRESSABLE_REGISTERS, REGISTERS_BESIDE_ACCUMULATOR, round_up, split_registers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, WARPGROUP_WARPS, Feature, launch_registers
 from tilewright_lowering.analysis.placement import tile_ops
@@ -35,7 +35,7 @@ def assign_warps(kernel: Kernel, options: Options) -> None:
         total = round_up(total, WARPGROUP_WARPS) if registers else total
     kernel.warps = total or 1
     for role in roles:
-        _check_accumulators(role, role.registers or launch_registers(kernel.warps))
+        _check_accumulators(role, role.registers or min(launch_registers(kernel.warps), ADDRESSABLE_REGISTERS))
 
 
 def _check_accumulators(role: Role, registers: int) -> None:

@@ -27,7 +27,7 @@ Use = tuple[Op, int, bool]  # the user, its operand, and whether the tile reache
 def bypass_registers(kernel: Kernel, options: Options) -> None:
     """Give products, and global stores on targets with bulk copies, a shared buffer in place of a loaded tile."""
     facts, spare, replaced = Facts(), spare_bytes(kernel, options.target), []
-    buffers_operands = not Economy.SLICED_DOTS.is_made_in(kernel)
+    unbuffered = _unbuffered_operands(kernel)
     for load in tile_ops(kernel.body):
         if not isinstance(load, ops.Load) or not types.is_tile(load.result.type):
             continue
@@ -35,6 +35,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
         size = math.prod(shape) * types.dtype_of(load.result.type).itemsize
         takers = [use for use in uses if use and _takes_buffer(use, load, size, options.target)]
         has_product = any(isinstance(user, ops.AnyDot) for user, _, _ in takers)
+        may_buffer = not any(isinstance(user, ops.Dot) and index in unbuffered for user, index, _ in takers)
         if not takers or not (has_product or len(takers) == len(uses)):
             continue
         with before(load.operation):
@@ -43,11 +44,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
                     continue
                 takers = [use for use in takers if _is_unchanged(load, use[0].operation)]
                 view = Box.of(load.source).part(load.coords, shape).build(shape)
-            elif (
-                len(takers) == len(uses)
-                and fills_with_zero(load)
-                and (buffers_operands if has_product else size <= spare)
-            ):
+            elif len(takers) == len(uses) and fills_with_zero(load) and (may_buffer if has_product else size <= spare):
                 spare -= size
                 type_ = types.shared_type(shape, types.dtype_of(load.result.type))
                 view = ops.Shared.build(type=type_, label=label_for(load.source))
@@ -64,6 +61,13 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
                     user.operation.operands[index] = turned
     erase(replaced)
     remove_dead_code(kernel.operation)
+
+
+def _unbuffered_operands(kernel: Kernel) -> tuple[int, ...]:
+    """Those of a dot for which there is no room to load a whole tile into a buffer."""
+    if Economy.SLICED_DOTS.is_made_in(kernel):
+        return 0, 1
+    return (0,) if Economy.LHS_IN_REGISTERS.is_made_in(kernel) else ()
 
 
 def _uses(value: ir.Value, is_transposed: bool = False) -> list[Use | None]:

@@ -6,17 +6,21 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT8
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES, WGMMA_ROWS, WarpGrid, is_accumulator, wgmma_columns
 from tilewright_dialect.layout import Layout
+from tilewright_dialect.resources import tile_registers
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.placement import tile_ops
 from tilewright_lowering.analysis.registers import assigned_layout, holds_all_of
+from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import before, remove_dead_code
+from tilewright_lowering.rewriting import after, before, remove_dead_code
 from tilewright_lowering.tiles import is_zero
 from tilewright_lowering.transforms.matrix_operands import described, in_new_buffer
 from tilewright_lowering.windows import load_at
+
+_MOST_LHS_REGISTERS = 64
 
 
 @kernel_pass("tile-select-mma")
@@ -29,8 +33,11 @@ def select_mma(kernel: Kernel, options: Options) -> None:
             if not is_accumulator(layout, dot.sizes[:2]):
                 raise dot.error("no matrix instruction gives this layout", remedy="leave the result's layout out")
             grid = WarpGrid.of(layout)
+            if Economy.LHS_IN_REGISTERS.is_made_in(kernel):
+                _convert_lhs(dot, grid)
+            uses_wgmma = _suits_wgmma(dot, grid, target) and not Economy.NO_WGMMA.is_made_in(kernel)
             with before(dot.operation):
-                product = _wgmma(dot, grid, facts, target) if _suits_wgmma(dot, grid, target) else _mma_sync(dot, grid)
+                product = _wgmma(dot, grid, facts, target) if uses_wgmma else _mma_sync(dot, grid)
             dot.result.replace_all_uses_with(product)
     remove_dead_code(kernel.operation)
 
@@ -45,6 +52,16 @@ def _in_registers(value: ir.Value, layout: Layout) -> ir.Value | None:
     if types.is_tile(value.type) and holds_all_of(assigned_layout(value), layout, types.shape_of(value.type)):
         return ops.ConvertLayout.build(value, type=types.with_layout(value.type, layout))
     return None
+
+
+def _convert_lhs(dot: ops.Dot, grid: WarpGrid) -> None:
+    """Into fragments, where it is made. A conversion can go in pieces, and leaves no buffer that a loop must keep."""
+    (m, _, k), tile = dot.sizes, dot.lhs
+    dtype = types.dtype_of(tile.type)
+    layout = grid.lhs(m, k, dtype.itemsize)
+    if types.is_tile(tile.type) and tile_registers(layout, dtype) <= _MOST_LHS_REGISTERS:
+        with before(dot.operation) if isinstance(tile.owner, ir.Block) else after(tile.owner.operation):
+            dot.lhs = ops.ConvertLayout.build(tile, type=types.with_layout(tile.type, layout))
 
 
 def _accumulator(dot: ops.Dot) -> ir.Value | None:

@@ -5,7 +5,6 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES
 from tilewright_dialect.layout import Shape
-from tilewright_dialect.shared_layout import MAX_PANEL_BYTES
 from tilewright_dialect.structure import Kernel
 from tilewright_lowering import scalars
 from tilewright_lowering.analysis.budget import Usage
@@ -35,9 +34,7 @@ def slice_dots(kernel: Kernel, options: Options) -> None:
 
 def _sliced(dot: ops.Dot, room: int) -> ir.Value:
     (m, n, k), total = dot.sizes, dot.acc
-    width = MAX_PANEL_BYTES
-    while width > MMA_DEPTH_BYTES and (m + n) * width > room:
-        width //= 2
+    width = max(1 << (room // (m + n)).bit_length() >> 1, MMA_DEPTH_BYTES)  # a power of two suits every swizzle
     step = width // types.dtype_of(dot.lhs.type).itemsize
     for at in range(0, k, step):
         depth = min(step, k - at)

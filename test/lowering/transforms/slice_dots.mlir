@@ -1,16 +1,16 @@
 // RUN: tilewright-opt %s --tile-slice-dots --target=sm_89 | FileCheck %s
-!a = tensor<64x80xf16>
-!b = memref<80x32xf16, 3>
+!a = tensor<64x272xf16>
+!b = memref<272x32xf16, 3>
 !c = tensor<64x32xf32>
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 
 // A tile goes through a buffer for each slice, and a buffer is sliced where it lies. The last slice is what is left.
 // CHECK-LABEL: @sliced
-// CHECK:      "tile.shared"() {label = "operand"} : () -> memref<64x64xf16, 3>
-// CHECK:      "tile.window"{{.*}} -> memref<64x32xf16, 3>
+// CHECK:      "tile.shared"() {label = "operand"} : () -> memref<64x256xf16, 3>
+// CHECK:      "tile.window"{{.*}} -> memref<256x32xf16, 3>
 // CHECK-NEXT: %[[FIRST:.*]] = "tile.dot"
 // CHECK:      "tile.shared"() {label = "operand"} : () -> memref<64x16xf16, 3>
-// CHECK:      value = -64
+// CHECK:      value = -256
 // CHECK:      "tile.window"{{.*}} -> memref<16x32xf16, 3>
 // CHECK-NEXT: "tile.dot"({{.*}}, %[[FIRST]])
 func.func @sliced(%x: f16, %out: !out, %i: i64) attributes {tile.economies = "sliced_dots"} {
