@@ -83,7 +83,8 @@ def gate(x):
 def quantise(x, out_q):
     given, more = ops.per_token_group_quant_fp8(x, 128, column_major_scales=True, tma_aligned_scales=True, out_q=out_q)
     assert given is out_q
-    return more, ops.per_token_group_quant_fp8(x[None], group_size=128, eps=1e-4, dtype=tw.float8_e4m3fn)
+    batch = ops.per_token_group_quant_fp8(x.expand(2, -1, -1), 128, column_major_scales=True)
+    return more, ops.per_token_group_quant_fp8(x[None], group_size=128, eps=1e-4, dtype=tw.float8_e4m3fn), batch
 
 
 def align_and_multiply(a, b, ids):

@@ -39,13 +39,27 @@ def test_another_group_type_and_floor_into_a_given_array(device):
     assert is_untouched_around(rows)
 
 
-def test_nan_stays_in_its_group(device):
+@pytest.mark.parametrize(
+    ("shape", "is_aligned", "strides"),
+    [((2, 3, 19, 300), True, (180, 60, 1, 20)), ((3, 2, 256), False, (4, 1, 2)), ((256,), False, (1,))],
+)
+def test_a_batch_with_column_major_scales(device, shape, is_aligned, strides):
+    x = of_every_size(*shape)
+    q, scales = per_token_group_quant_fp8(x, 128, column_major_scales=True, tma_aligned_scales=is_aligned)
+    assert scales.stride() == strides
+    for actual, expected in zip((q, scales), quantised(x), strict=True):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("use_ue8m0", [False, True])
+def test_what_is_not_finite_stays_so_and_in_its_group(device, use_ue8m0):
     x = of_every_size(4, 256)
-    expected, x[2, 130] = quantised(x)[0].float(), torch.nan
-    q, scales = per_token_group_quant_fp8(x, 128)
-    assert scales.isnan().nonzero().tolist() == [[2, 1]]
-    expected[2, 128:] = torch.nan
-    torch.testing.assert_close(q.float(), expected, rtol=0, atol=0, equal_nan=True)
+    values, scales = quantised(x, ue8m0=use_ue8m0)
+    x[2, 130], x[3, 5], values = torch.nan, -torch.inf, values.float()
+    values[2, 128:], values[3, :128], values[3, 5] = torch.nan, 0, torch.nan
+    scales[2, 1], scales[3, 0] = torch.nan, torch.inf
+    q, our_scales = per_token_group_quant_fp8(x, 128, use_ue8m0=use_ue8m0)
+    torch.testing.assert_close((q.float(), our_scales), (values, scales), rtol=0, atol=0, equal_nan=True)
 
 
 def check_silu(out, x):
@@ -89,7 +103,6 @@ X = torch.zeros(4, 256, dtype=BF16)
         (lambda: per_token_group_quant_fp8(X, 0), ValueError, "'group_size' is 0"),
         (lambda: per_token_group_quant_fp8(X, 128, 0), ValueError, "'eps' is 0"),
         (lambda: per_token_group_quant_fp8(X, 128, dtype=torch.int8), TypeError, "'dtype' is torch.int8"),
-        (lambda: per_token_group_quant_fp8(X[None], 128, column_major_scales=True), ValueError, "is for matrices"),
         (lambda: per_token_group_quant_fp8(X, 128, out_q=X.to(E4M3).T), ValueError, r"'out_q'.*\[4, 256\]"),
         (lambda: silu_and_mul(X, X), ValueError, r"'out' has shape \(4, 256\), but it must be \(4, 128\)"),
         (lambda: silu_and_mul(X[:, :128].half(), X), TypeError, "'out' has dtype float16; convert it to bfloat16"),

@@ -21,8 +21,13 @@ def _indices(like: Any, *shape: Any) -> Any:
     return like.new_empty(shape, dtype=torch.int32)
 
 
-def _column_major(like: Any, rows: Any, columns: Any, multiple: int, dtype: Any) -> Any:
-    return like.new_empty_strided((rows, columns), (1, cdiv(rows, multiple) * multiple), dtype=dtype)
+def _column_major(like: Any, shape: tuple[Any, ...], multiple: int, dtype: Any) -> Any:
+    *batch, rows, columns = shape
+    strides = [1, cdiv(rows, multiple) * multiple]
+    step = strides[-1] * columns
+    for extent in reversed(batch):
+        strides, step = [step, *strides], step * extent
+    return like.new_empty_strided(shape, strides, dtype=dtype)
 
 
 def _like_tokens(hidden_states: Any, **_: Any) -> Any:
@@ -44,8 +49,8 @@ def _quantised(
 ) -> Any:
     q = x.new_empty(x.shape, dtype=torch_dtype(dtype) or torch.float8_e4m3fn) if out_q is None else out_q
     groups = cdiv(x.shape[-1], group_size)
-    if column_major_scales:
-        return q, _column_major(x, x.shape[0], groups, 4 if tma_aligned_scales else 1, torch.float32)
+    if column_major_scales and x.ndim > 1:
+        return q, _column_major(x, (*x.shape[:-1], groups), 4 if tma_aligned_scales else 1, torch.float32)
     return q, x.new_empty((*x.shape[:-1], groups), dtype=torch.float32)
 
 
@@ -67,7 +72,7 @@ def _permuted(
     (data, scales), rows = x if isinstance(x, (tuple, list)) else (x, None), handle.num_rows
     out = data.new_empty((rows, data.shape[-1]))
     if scales is not None and use_tma_aligned_col_major_sf:
-        out = out, _column_major(scales, rows, scales.shape[-1], 4, scales.dtype)
+        out = out, _column_major(scales, (rows, scales.shape[-1]), 4, scales.dtype)
     elif scales is not None:
         out = out, scales.new_empty((rows, scales.shape[-1]))
     return out, None if topk_weights is None else topk_weights.new_empty((rows,)), handle

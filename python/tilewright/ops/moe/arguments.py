@@ -70,9 +70,10 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     return np.empty(shape, numpy_dtype(dtype))
 
 
-def column_major(like: Any, rows: int, columns: int, multiple: int, dtype: str = "float32") -> Any:
-    """A matrix whose columns are contiguous, and start a multiple of `multiple` elements apart."""
-    return empty(like, (columns, tw.cdiv(rows, multiple) * multiple), dtype).T[:rows]
+def column_major(like: Any, shape: tuple[int, ...], multiple: int, dtype: str = "float32") -> Any:
+    """A matrix, or a batch of them, whose columns are contiguous and start a multiple of `multiple` elements apart."""
+    *batch, rows, columns = shape
+    return empty(like, (*batch, columns, tw.cdiv(rows, multiple) * multiple), dtype).mT[..., :rows, :]
 
 
 def with_early_start(kernel: tw.Kernel, where: Destination) -> tw.Kernel:

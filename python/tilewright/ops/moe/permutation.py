@@ -100,7 +100,7 @@ def permute(
 
     out, out_weights = rows_like("x", x, x.shape[1]), rows_like("topk_weights", topk_weights)
     if scales is not None and use_tma_aligned_col_major_sf:
-        out_scales = column_major(x, handle.num_rows, scales.shape[1], 4, call["x_scales"].dtype_name)
+        out_scales = column_major(x, (handle.num_rows, scales.shape[1]), 4, call["x_scales"].dtype_name)
     else:
         out_scales = rows_like("x_scales", scales, call.extents.get("groups", 0))
     ends = handle.psum_num_recv_tokens_per_expert if do_zero_padding and handle.expert_alignment > 1 else None

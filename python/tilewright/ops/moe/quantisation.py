@@ -31,8 +31,10 @@ def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, An
     """A tile in the FP8 `dtype`, and one scale for each run along its last axis."""
     x = x.to(tw.float32)
     scales = tw.maximum(tw.max(tw.abs(x), -1, keepdims=True), eps) / _LARGEST[dtype.name]
-    if power_of_two:
-        scales = ((tw.maximum(scales, EPSILON).bitcast(tw.int32) + _MANTISSA) & _EXPONENT).bitcast(tw.float32)
+    if not power_of_two:
+        return (x * (1 / scales)).to(dtype), scales
+    rounded = ((tw.maximum(scales, EPSILON).bitcast(tw.int32) + _MANTISSA) & _EXPONENT).bitcast(tw.float32)
+    scales = tw.where(scales < math.inf, rounded, scales)  # a NaN's bits would carry into the sign, and leave zero
     return (x * (1 / scales)).to(dtype), scales
 
 
@@ -48,11 +50,16 @@ def quantise_tile(
 
 @tw.kernel(warps=4)
 def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const, power_of_two: tw.Const) -> None:
-    quantise_tile(x, out, out_scales, tw.block_id(0), tile_shape(_TILE_ELEMENTS, group), group, eps, power_of_two)
+    """Takes matrices, or batches of them."""
+    shape, number = tile_shape(_TILE_ELEMENTS, group), tw.block_id(0)
+    if x.ndim == 3:
+        matrix, number = divmod(number, max(tile_count(x, shape), 1))
+        x, out, out_scales = x[matrix], out[matrix], out_scales[matrix]
+    quantise_tile(x, out, out_scales, number, shape, group, eps, power_of_two)
 
 
 def launch_quantise(where: Destination, x: Any, out: Any, scales: Any, group: int, eps: float, ue8m0: bool) -> None:
-    grid = tile_count(x, tile_shape(_TILE_ELEMENTS, group))
+    grid = math.prod(x.shape[:-2]) * tile_count(x, tile_shape(_TILE_ELEMENTS, group))
     with_early_start(quantise_groups, where)[grid](x, out, scales, eps, group, ue8m0)
 
 
@@ -69,7 +76,7 @@ def per_token_group_quant_fp8(
     """Gives `q = x * (1 / s)` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
 
     The last group may be short. `use_ue8m0` rounds the scales up to powers of two, and None leaves it off.
-    `column_major_scales` is for matrices; `tma_aligned_scales` then starts each column on 16 bytes.
+    `column_major_scales` lays each matrix's scales out in columns, and `tma_aligned_scales` starts those on 16 bytes.
     """
     call, group_size = Arguments(), integer("group_size", group_size, 1, _LARGEST_GROUP)
     shape = call.check("x", x, FLOATS).shape
@@ -78,15 +85,18 @@ def per_token_group_quant_fp8(
         raise TypeError(f"argument 'dtype' is {dtype!r}; pass {' or '.join(FP8)}")
     if not isinstance(eps, numbers.Real) or not 1e-30 <= float(eps) <= 1e30:
         raise ValueError(f"argument 'eps' is {eps!r}; pass a number from 1e-30 to 1e30")
-    if column_major_scales and len(shape) != 2:
-        raise ValueError(f"argument 'x' has shape {shape}, and column_major_scales is for matrices; reshape it")
     given = None if out_q is None else call.check("out_q", out_q, [name], shape)
     where, groups = call.destination(needs_fp8=True), tw.cdiv(shape[-1], group_size)
     q = empty(x, shape, name) if given is None else out_q
-    if column_major_scales:
-        scales = column_major(x, math.prod(shape[:-1]), groups, 4 if tma_aligned_scales else 1)
+    rows = as_rows(q) if given is None else as_output_rows("out_q", q, given)
+    if column_major_scales and len(shape) > 1:
+        scales = column_major(x, (*shape[:-1], groups), 4 if tma_aligned_scales else 1)
     else:
         scales = empty(x, (*shape[:-1], groups), "float32")
-    rows = as_rows(q) if given is None else as_output_rows("out_q", q, given)
-    launch_quantise(where, as_rows(x), rows, as_rows(scales), group_size, float(eps), bool(use_ue8m0))
+    arrays = [x, rows, scales]
+    if column_major_scales and len(shape) > 2:  # the scales' rows are evenly spaced only within each matrix
+        x, rows, row_scales = (each.reshape(math.prod(shape[:-2]), shape[-2], each.shape[-1]) for each in arrays)
+    else:
+        x, rows, row_scales = map(as_rows, arrays)
+    launch_quantise(where, x, rows, row_scales, group_size, float(eps), bool(use_ue8m0))
     return q, scales

@@ -14,7 +14,7 @@ def tile_shape(elements: int, group: int = 1) -> tuple[int, int]:
 
 
 def tile_count(matrix: Any, shape: tuple[int, int]) -> int:
-    return tw.cdiv(matrix.shape[0], shape[0]) * tw.cdiv(matrix.shape[1], shape[1])
+    return tw.cdiv(matrix.shape[-2], shape[0]) * tw.cdiv(matrix.shape[-1], shape[1])
 
 
 def row_and_piece(matrix: Any, piece: int, number: Any) -> tuple[Any, Any]:
