@@ -1,7 +1,9 @@
 """`@custom_op` on kernels as users write them."""
 
+import copy
 import dataclasses
 import functools
+import pickle
 from typing import NamedTuple
 
 import pytest
@@ -10,6 +12,7 @@ from torch_checks import Recorder, check_compiles_once, check_replays, compiled,
 
 import tilewright as tw
 from tilewright.integrations.torch import custom_op
+from tilewright.integrations.torch.casting import cast_blocks
 
 
 @custom_op
@@ -228,3 +231,9 @@ def test_exporting_a_plain_kernel_names_the_decorator(simulated):
 
     with pytest.raises(TypeError, match=r"argument 'left' has no plain storage .* put @custom_op above the kernel"):
         torch.export.export(Module(), (torch.zeros(8),))
+
+
+def test_it_is_copied_and_pickled_as_a_function_is():
+    assert pickle.loads(pickle.dumps(cast_blocks)) is cast_blocks is copy.deepcopy(cast_blocks)
+    again = pickle.loads(pickle.dumps(cast_blocks.options(warps=2).options(pdl=True)))
+    assert again._operator is cast_blocks._operator and again._options == {"warps": 2, "pdl": True}

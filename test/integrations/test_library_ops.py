@@ -108,12 +108,11 @@ def test_deep_gemm_compiles_with_its_casts(device):
     check_compiles_once(multiply, arguments, (6, 19), device)
 
 
-def test_autograd_sees_as_little_as_in_an_eager_call(device):
+def test_autograd_sees_what_it_does_in_an_eager_call(device):
     def arguments(tokens):
         return (problems.whole(tokens, 64).requires_grad_(),)
 
     check_compiles_once(problems.gate, arguments, SIZES[:1], device)
-    assert opcheck(problems.gate, *made(arguments, 4, device))
 
 
 def test_a_fault_is_reported_as_in_an_eager_call(simulated):

@@ -55,4 +55,4 @@ def _form(axes: Axes, blocks: Mapping[str, int]) -> str:
 
 def start_together(first: Array, second: Array) -> bool:
     """A kernel may be passed one array twice, but a product's result would overwrite what other blocks still read."""
-    return first.address == second.address and not (first.is_empty or second.is_empty)
+    return first.address == second.address != 0 and not (first.is_empty or second.is_empty)

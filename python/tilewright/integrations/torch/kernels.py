@@ -1,13 +1,14 @@
 """`@custom_op`: a user's kernel, which launches as ever and which torch traces as one op."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilewright._autotune import Tuned
 from tilewright._kernel import Kernel
 from tilewright.integrations.torch.launches import LaunchOperator
-from tilewright.integrations.tracing import is_traced
+from tilewright.integrations.tracing import is_for_the_op, is_traced
 from tilewright.runtime.built import Built
 from tilewright.runtime.grids import NO_GRID
 
@@ -15,20 +16,23 @@ from tilewright.runtime.grids import NO_GRID
 class CustomOp:
     """Has the attributes of its kernel too, such as `compile` and `tunings`."""
 
-    def __init__(self, operator: LaunchOperator, options: Mapping[str, Any]) -> None:
-        self._operator, self._options = operator, options
+    def __init__(self, operator: LaunchOperator, options: Mapping[str, Any], origin: "CustomOp | None" = None) -> None:
+        self._operator, self._options, self._origin = operator, options, origin
         # Dynamo cannot trace the copying of a kernel. The op does it instead, as does an eager call of this object.
         self._kernel: Any = None if is_traced() else operator.configured(options)
 
     def options(self, **changes: Any) -> "CustomOp":
         """The same, with other options for the kernel."""
-        return CustomOp(self._operator, {**self._options, **changes})
+        return CustomOp(self._operator, {**self._options, **changes}, self)
 
     def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
-        if is_traced():
-            self._operator.call(self._options, grid, args, kwargs)
-        else:
-            self._configured()[grid](*args, **kwargs)
+        if not is_traced():
+            try:
+                return self._configured()[grid](*args, **kwargs)
+            except (TypeError, RuntimeError):
+                if not is_for_the_op(args, kwargs):
+                    raise
+        self._operator.call(self._options, grid, args, kwargs)
 
     def _configured(self) -> Any:
         return self._operator.configured(self._options) if self._kernel is None else self._kernel
@@ -45,6 +49,18 @@ class CustomOp:
         if name.startswith("_"):
             raise AttributeError(f"a custom_op has no attribute '{name}'")
         return getattr(self._configured(), name)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function is pickled, if it is the one that its module holds."""
+        if self._origin is not None:
+            return functools.partial(CustomOp.options, **self._options), (self._origin,)
+        name = vars(self).get("__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return str(name)
+        return custom_op, (self._operator.kernel,)
+
+    def __deepcopy__(self, memo: object) -> "CustomOp":
+        return self
 
     def __repr__(self) -> str:
         return f"<custom_op of {self._operator.kernel!r}>"

@@ -17,6 +17,7 @@ from tilewright._autotune import Tuned
 from tilewright._dtypes import dtype_name
 from tilewright._kernel import Kernel
 from tilewright.integrations.torch.constants import decoded, encoded, reference_to, referent
+from tilewright.integrations.torch.gradients import check_not_captured
 from tilewright.integrations.torch.registration import define
 from tilewright.integrations.torch.written import written_by
 from tilewright.runtime.arrays import ALIGNMENT, CPU, Array
@@ -73,6 +74,8 @@ class LaunchOperator:
                 tensors[name] = value
         described = self._reference, [(name, encoded(value)) for name, value in options.items()], places
         written = _written(*described)
+        if torch._C._are_functorch_transforms_active():
+            check_not_captured(f"the kernel {self._signature.kernel}", [tensors[name] for name in written])
         self._op(
             [tensor for name, tensor in tensors.items() if name not in written],
             [tensor for name, tensor in tensors.items() if name in written],
@@ -198,4 +201,4 @@ def _launch(read: Any, written: Any, integers: Any, floats: Any, grids: list[int
 @functools.cache
 def _op_named(name: str) -> Any:
     """Kernels of one name share an op, as when a notebook's cell is run again: the description tells them apart."""
-    return define(name, _SCHEMA, _launch, lambda *arguments: None)
+    return define(name, _SCHEMA, _launch, lambda *arguments: None, f"the kernel {name.removeprefix('launch_')}")

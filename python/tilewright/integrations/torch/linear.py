@@ -6,12 +6,16 @@ import torch
 
 from tilewright import ops
 from tilewright.integrations.torch.casting import BLOCK, cast
+from tilewright.integrations.torch.gradients import refuse_gradient
 
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
 
 
 class _Product(torch.autograd.Function):
-    """`x @ weight.T + bias` for a matrix `x`. What it saves is in FP8, and laid out for the product that needs it."""
+    """`x @ weight.T + bias` for a matrix `x`. What it saves is in FP8, and laid out for the product that needs it.
+
+    The second result is empty. Being saved too, it ties a second derivative to the inputs, which are not.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Any, weight: Any, bias: Any, dtype: Any, records: bool) -> Any:
@@ -19,27 +23,36 @@ class _Product(torch.autograd.Function):
         weight_rows, weight_columns = cast(weight, rows=True, columns=records and x.requires_grad, squares=True)
         out = x.new_empty((x.shape[0], weight.shape[0]), dtype=dtype)
         ops.fp8_gemm_nt(x_rows, weight_rows, out, None if bias is None else bias.expand_as(out))
-        ctx.save_for_backward(*x_columns, *weight_columns)
+        ctx.save_for_backward(*x_columns, *weight_columns, anchor := x.new_empty((0,)))
         ctx.dtypes = x.dtype, weight.dtype, None if bias is None else bias.dtype
-        return out
+        return out, anchor
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Any) -> Any:
-        x_data, x_scales, weight_data, weight_scales = ctx.saved_tensors
-        x_dtype, weight_dtype, bias_dtype = ctx.dtypes
-        grad_x = grad_weight = grad_bias = None
-        if x_data is not None or weight_data is not None:
-            grad_rows, grad_columns = cast(grad, rows=weight_data is not None, columns=x_data is not None)
-        if weight_data is not None:
-            grad_x = grad.new_empty((grad.shape[0], weight_data.shape[0]), dtype=x_dtype)
-            ops.fp8_gemm_nt(grad_rows, (weight_data, weight_scales), grad_x)
-        if x_data is not None:
-            grad_weight = grad.new_empty((grad.shape[1], x_data.shape[0]), dtype=weight_dtype)
-            ops.fp8_gemm_nt(grad_columns, (x_data, x_scales), grad_weight, recipe=(1, 1, BLOCK))
-        if ctx.needs_input_grad[2]:
-            grad_bias = grad.sum(0, dtype=torch.float32).to(bias_dtype)
-        return grad_x, grad_weight, grad_bias, None, None
+    def backward(ctx: Any, grad: Any, _: Any) -> Any:
+        *operands, anchor = ctx.saved_tensors
+        with torch.no_grad():
+            gradients = _gradients(grad, operands, ctx.dtypes, ctx.needs_input_grad[2])
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():  # with create_graph=True
+            for each in filter(torch.is_tensor, gradients):
+                refuse_gradient("the backward pass of FP8Linear", each, [grad, anchor])
+        return *gradients, None, None
+
+
+def _gradients(grad: Any, operands: list[Any], dtypes: tuple[Any, ...], needs_bias: bool) -> tuple[Any, Any, Any]:
+    x_data, x_scales, weight_data, weight_scales = operands
+    x_dtype, weight_dtype, bias_dtype = dtypes
+    grad_x = grad_weight = grad_bias = None
+    if x_data is not None or weight_data is not None:
+        grad_rows, grad_columns = cast(grad, rows=weight_data is not None, columns=x_data is not None)
+    if weight_data is not None:
+        grad_x = grad.new_empty((grad.shape[0], weight_data.shape[0]), dtype=x_dtype)
+        ops.fp8_gemm_nt(grad_rows, (weight_data, weight_scales), grad_x)
+    if x_data is not None:
+        grad_weight = grad.new_empty((grad.shape[1], x_data.shape[0]), dtype=weight_dtype)
+        ops.fp8_gemm_nt(grad_columns, (x_data, x_scales), grad_weight, recipe=(1, 1, BLOCK))
+    if needs_bias:
+        grad_bias = grad.sum(0, dtype=torch.float32).to(bias_dtype)
+    return grad_x, grad_weight, grad_bias
 
 
 class FP8Linear(torch.nn.Linear):
@@ -56,8 +69,11 @@ class FP8Linear(torch.nn.Linear):
         for name, tensor in ("input", input), ("weight", self.weight):
             if tensor.dtype not in _FLOATS:
                 raise TypeError(f"the {name} has dtype {tensor.dtype}; convert it to bfloat16, float16 or float32")
+        if torch._C._are_functorch_transforms_active():
+            raise RuntimeError("FP8Linear does not run under torch.func; use torch.autograd.grad, or torch.nn.Linear")
         device = input.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
+        is_cast = device != "meta" and torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if is_cast else input.dtype
         rows = input.unsqueeze(0).flatten(0, -2)
-        out = _Product.apply(rows, self.weight, self.bias, dtype, torch.is_grad_enabled())
+        out, _ = _Product.apply(rows, self.weight, self.bias, dtype, torch.is_grad_enabled())
         return out.view(*input.shape[:-1], self.out_features)

@@ -1,6 +1,7 @@
 """Derives a custom op from the signature of a function of the library."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from tilewright.integrations.torch import schemas
+from tilewright.integrations.torch.gradients import check_not_captured, is_differentiated, without_gradient
 from tilewright.integrations.torch.registration import define
 from tilewright.ops import PermuteHandle
 from tilewright.ops.moe.experts import quant_settings
@@ -32,7 +34,8 @@ class Operator:
         returns: str = "()",
         one_or_two: Sequence[str] = (),
     ) -> None:
-        self._function, self._results = inspect.unwrap(function), results
+        self._function, self._results, self._writes = inspect.unwrap(function), results, writes
+        self._title = f"tilewright.ops.{function.__name__}"
         parameters = inspect.signature(function).parameters
         self._kinds = {
             name: schemas.ONE_OR_TWO if name in one_or_two else schemas.kind_of(each)
@@ -50,17 +53,19 @@ class Operator:
         if len(positional) < len(parameters):
             texts.insert(sum(len(items[name]) for name in positional), "*")
         real = self._function if self._is_plain else self._real
-        self._op = define(function.__name__, f"({', '.join(texts)}) -> {returns}", real, self._fake)
+        self._op = define(function.__name__, f"({', '.join(texts)}) -> {returns}", real, self._fake, self._title)
 
     def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """The function's call, by way of the op. Dynamo traces this."""
         if not _tensors_in((*args, *kwargs.values())):  # NumPy arrays, while some dispatch mode is on
             return self._function(*args, **kwargs)
+        if self._writes and torch._C._are_functorch_transforms_active():
+            check_not_captured(self._title, self._signature.bind(args, kwargs)[self._writes])
         if self._is_plain:
             return self._op(*args, **kwargs)
         arguments = self._signature.bind(args, kwargs)
         if arguments.get("do_cpu_sync"):
-            return _untraced(self._function, args, kwargs)
+            return _untraced(self, args, kwargs)
         if arguments.get("quant_config") is not None:
             arguments.update(
                 quant_settings(arguments["quant_config"], {name: arguments[name] for name in _QUANT_CONFIG})
@@ -73,6 +78,15 @@ class Operator:
         if self._results is None:
             return None
         return made if self._returns_one else _filled(self._results(**arguments), list(made), _given(arguments))
+
+    def call_eagerly(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """The function's call, as autograd would see the op's."""
+        if not is_differentiated(*args, **kwargs):
+            return self._function(*args, **kwargs)
+        arguments = self._signature.bind(args, kwargs)
+        config = [getattr(arguments.get("quant_config"), name, None) for name in _QUANT_CONFIG]
+        run = functools.partial(torch.no_grad()(self._function), *args, **kwargs)
+        return without_gradient(self._title, run, (arguments, config), arguments.get(self._writes or ""))
 
     def _unpacked(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         fields, arguments = dict(zip(self._field_names, args, strict=False), **kwargs), dict(self._signature.defaults)
@@ -101,8 +115,8 @@ class Operator:
 
 
 @torch.compiler.disable(reason="do_cpu_sync=True waits for the GPU, which no graph can do; leave it out")
-def _untraced(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    return function(*args, **kwargs)
+def _untraced(operator: Operator, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    return operator.call_eagerly(args, kwargs)
 
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:

@@ -1,17 +1,43 @@
-"""The one place where an op is given to `torch.library`."""
+"""The one place where a function that launches kernels is given to `torch.library`."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from tilewright.integrations.torch.gradients import is_differentiated, without_gradient
+
 _LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 
 
-def define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """`torch.library.custom_op` would put two more Python frames in front of every launch."""
+# With one of these sets of dispatch keys, nothing lies between autograd and the kernels.
+_PLAIN = {
+    (torch.DispatchKeySet(torch.DispatchKey.AutogradCPU) | torch.DispatchKeySet(torch.DispatchKey.CPU)).raw_repr(),
+    (torch.DispatchKeySet(torch.DispatchKey.AutogradCUDA) | torch.DispatchKeySet(torch.DispatchKey.CUDA)).raw_repr(),
+}
+
+
+def define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any], title: str) -> Any:
+    """Errors call the op `title`. With `torch.library.custom_op`, every launch would be dispatched twice."""
     _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")  # as in an eager call, autograd sees nothing
-    torch.library.register_fake(f"tilewright::{name}", fake, lib=_LIBRARY)
-    return getattr(torch.ops.tilewright, name).default
+    op = getattr(torch.ops.tilewright, name).default
+    written = [(position, each.name) for position, each in enumerate(op._schema.arguments) if each.is_write]
+    real_without_grad = torch.no_grad()(real)
+
+    def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        def below_autograd() -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+
+        if is_differentiated(*args, **kwargs):
+            targets = [args[position] if position < len(args) else kwargs.get(each) for position, each in written]
+            return without_gradient(title, below_autograd, (args, kwargs), targets)
+        return real(*args, **kwargs) if keys.raw_repr() in _PLAIN else below_autograd()
+
+    def unrecorded(*args: Any, **kwargs: Any) -> Any:
+        return (real_without_grad if torch.is_grad_enabled() else real)(*args, **kwargs)
+
+    _LIBRARY.impl(name, unrecorded, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, autograd, "Autograd", with_keyset=True)
+    torch.library.register_fake(op, fake, lib=_LIBRARY)
+    return op

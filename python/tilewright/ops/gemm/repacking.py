@@ -30,7 +30,7 @@ def in_rows(tensor: Any) -> Any:
     copy = tensor.new_empty_strided(tensor.shape, (rows * pitch, pitch, 1)[-tensor.ndim :])
     grid = tw.cdiv(length, side), tw.cdiv(rows, side), *groups
     if tensor.is_cuda == bool(active()) or max(grid[1:]) > _MOST_BLOCKS:  # no kernel can reach it, or no grid cover it
-        return copy.copy_(tensor.detach())
+        return copy.copy_(tensor)
     copy_matrices[grid](tensor, copy)
     return copy
 

@@ -51,7 +51,9 @@ def _column_major(x: torch.Tensor) -> torch.Tensor:
     strides = (pitch * columns, 1, pitch)[-x.ndim :]
     if x.stride() == strides:
         return x
-    return x.new_empty_strided(x.shape, strides).copy_(x) if is_traced() else in_columns(x)  # Inductor can fuse a copy
+    if is_traced() or x.requires_grad or x.is_meta:  # Inductor can fuse torch's own copy, and autograd knows it
+        return x.new_empty_strided(x.shape, strides).copy_(x)
+    return in_columns(x)
 
 
 def get_mn_major_tma_aligned_tensor(sf: torch.Tensor) -> torch.Tensor:
@@ -89,7 +91,8 @@ def transform_sf_into_required_layout(
     own = (recipe[0 if is_sfa else 1], recipe[2]) if len(recipe) == 3 else tuple(recipe)
     if own not in ((1, SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)):
         raise ValueError(f"recipe={recipe!r} is not supported; use one scale for 1 or 128 rows and 128 of K")
-    if not is_traced():  # a traced tensor has no memory to describe, and the GEMM checks it again when it runs
+    # A traced or a meta tensor has no memory to describe, and the GEMM checks it again when it runs.
+    if not (is_traced() or getattr(sf, "is_meta", False)):
         shapes = Shapes({"G": num_groups or 0, "N": mn, "K": k})
         shapes.check("sf", sf, ("float32",), "NK" if num_groups is None else "GNK", N=own[0], K=SCALE_BLOCK)
     return get_mn_major_tma_aligned_tensor(sf) if own[0] == 1 else sf
