@@ -64,7 +64,7 @@ def quantised(x, group=128, eps=1e-10, dtype=E4M3, ue8m0=False):
     if ue8m0:
         fraction, exponent = scales.clamp(min=1e-10).frexp()
         scales = torch.where(fraction == 0.5, fraction.double().ldexp(exponent), 2.0 ** exponent.double()).float()
-    values = (groups * (1 / scales.double()).float()[..., None]).float().clamp(-largest, largest).to(dtype)
+    values = (groups / scales.double()[..., None]).float().clamp(-largest, largest).to(dtype)
     return values.flatten(-2)[..., :width], scales
 
 

@@ -51,6 +51,15 @@ def test_a_batch_with_column_major_scales(device, shape, is_aligned, strides):
         assert_same_bits(actual, expected)
 
 
+def test_codes_are_those_of_a_true_division(device):
+    """Every mantissa of a bfloat16 over every other, among which are the ties that a reciprocal breaks wrongly."""
+    mantissas = (1 + torch.arange(128) / 128).to(BF16)
+    x = torch.cat([2 * mantissas[:, None], mantissas.expand(128, -1)], 1)
+    (q, scales), (expected, _) = per_token_group_quant_fp8(x, 129), quantised(x, 129)
+    assert_same_bits(q, expected)
+    assert ((x * (1 / scales)).to(E4M3).float() != q.float()).any()
+
+
 @pytest.mark.parametrize("use_ue8m0", [False, True])
 def test_what_is_not_finite_stays_so_and_in_its_group(device, use_ue8m0):
     x = of_every_size(4, 256)

@@ -23,6 +23,7 @@ from tilewright.runtime.devices import Destination
 EPSILON = 1e-10
 
 _LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
+_LARGEST_FLOAT32 = float.fromhex("0x1.fffffep127")
 _TILE_ELEMENTS, _LARGEST_GROUP = 4096, 16384
 _MANTISSA, _EXPONENT = 0x007FFFFF, 0x7F800000
 
@@ -32,10 +33,18 @@ def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, An
     x = x.to(tw.float32)
     scales = tw.maximum(tw.max(tw.abs(x), -1, keepdims=True), eps) / _LARGEST[dtype.name]
     if not power_of_two:
-        return (x * (1 / scales)).to(dtype), scales
+        return _divided(x, scales).to(dtype), scales
     rounded = ((tw.maximum(scales, EPSILON).bitcast(tw.int32) + _MANTISSA) & _EXPONENT).bitcast(tw.float32)
     scales = tw.where(scales < math.inf, rounded, scales)  # a NaN's bits would carry into the sign, and leave zero
     return (x * (1 / scales)).to(dtype), scales
+
+
+def _divided(x: Any, scales: Any) -> Any:
+    """`x / scales` with one division for each scale: a step of Newton's method corrects the product's last bit."""
+    reciprocals = 1 / scales
+    estimate = x * reciprocals
+    excess = tw.fma(estimate, tw.minimum(scales, _LARGEST_FLOAT32), -x)  # a number over infinity stays zero
+    return tw.fma(-excess, reciprocals, estimate)
 
 
 def quantise_tile(
@@ -73,7 +82,7 @@ def per_token_group_quant_fp8(
     out_q: Any = None,
     use_ue8m0: bool | None = None,
 ) -> tuple[Any, Any]:
-    """Gives `q = x * (1 / s)` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
+    """Gives `q = x / s` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
 
     The last group may be short. `use_ue8m0` rounds the scales up to powers of two, and None leaves it off.
     `column_major_scales` lays each matrix's scales out in columns, and `tma_aligned_scales` starts those on 16 bytes.
