@@ -14,6 +14,11 @@ def is_differentiated(*args: Any, **kwargs: Any) -> bool:
     return (torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs)) or forward_ad._current_level >= 0
 
 
+def is_transformed() -> bool:
+    """Whether this is an eager call under `torch.func`."""
+    return not torch.compiler.is_dynamo_compiling() and torch._C._are_functorch_transforms_active()
+
+
 def without_gradient(name: str, run: Callable[[], Any], arguments: Any, written: Any) -> Any:
     """What `run` gives. Its results and the tensors in `written` depend on `arguments`, and refuse any gradient."""
     sources, targets = _floats_in(arguments), _floats_in(written)
@@ -38,8 +43,6 @@ def refuse_gradient(name: str, tensor: torch.Tensor, sources: Sequence[torch.Ten
 
 def check_not_captured(name: str, written: Any) -> None:
     """`torch.func` follows only its own tensors, and would lose what an op writes to any other."""
-    if torch.compiler.is_dynamo_compiling():
-        return
     if not all(map(torch._C._functorch.is_functorch_wrapped_tensor, _floats_in(written))):
         raise RuntimeError(
             f"{name} would write to a tensor from outside the function that torch.func transforms; "

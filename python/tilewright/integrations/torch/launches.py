@@ -17,7 +17,7 @@ from tilewright._autotune import Tuned
 from tilewright._dtypes import dtype_name
 from tilewright._kernel import Kernel
 from tilewright.integrations.torch.constants import decoded, encoded, reference_to, referent
-from tilewright.integrations.torch.gradients import check_not_captured
+from tilewright.integrations.torch.gradients import check_not_captured, is_transformed
 from tilewright.integrations.torch.registration import define
 from tilewright.integrations.torch.written import written_by
 from tilewright.runtime.arrays import ALIGNMENT, CPU, Array
@@ -74,7 +74,7 @@ class LaunchOperator:
                 tensors[name] = value
         described = self._reference, [(name, encoded(value)) for name, value in options.items()], places
         written = _written(*described)
-        if torch._C._are_functorch_transforms_active():
+        if is_transformed():
             check_not_captured(f"the kernel {self._signature.kernel}", [tensors[name] for name in written])
         self._op(
             [tensor for name, tensor in tensors.items() if name not in written],

@@ -6,7 +6,7 @@ import torch
 
 from tilewright import ops
 from tilewright.integrations.torch.casting import BLOCK, cast
-from tilewright.integrations.torch.gradients import refuse_gradient
+from tilewright.integrations.torch.gradients import is_transformed, refuse_gradient
 
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
 
@@ -69,7 +69,7 @@ class FP8Linear(torch.nn.Linear):
         for name, tensor in ("input", input), ("weight", self.weight):
             if tensor.dtype not in _FLOATS:
                 raise TypeError(f"the {name} has dtype {tensor.dtype}; convert it to bfloat16, float16 or float32")
-        if torch._C._are_functorch_transforms_active():
+        if is_transformed():
             raise RuntimeError("FP8Linear does not run under torch.func; use torch.autograd.grad, or torch.nn.Linear")
         device = input.device.type
         is_cast = device != "meta" and torch.is_autocast_enabled(device)

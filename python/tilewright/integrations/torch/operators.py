@@ -9,7 +9,12 @@ from typing import Any
 import torch
 
 from tilewright.integrations.torch import schemas
-from tilewright.integrations.torch.gradients import check_not_captured, is_differentiated, without_gradient
+from tilewright.integrations.torch.gradients import (
+    check_not_captured,
+    is_differentiated,
+    is_transformed,
+    without_gradient,
+)
 from tilewright.integrations.torch.registration import define
 from tilewright.ops import PermuteHandle
 from tilewright.ops.moe.experts import quant_settings
@@ -59,7 +64,7 @@ class Operator:
         """The function's call, by way of the op. Dynamo traces this."""
         if not _tensors_in((*args, *kwargs.values())):  # NumPy arrays, while some dispatch mode is on
             return self._function(*args, **kwargs)
-        if self._writes and torch._C._are_functorch_transforms_active():
+        if self._writes and is_transformed():
             check_not_captured(self._title, self._signature.bind(args, kwargs)[self._writes])
         if self._is_plain:
             return self._op(*args, **kwargs)
