@@ -23,7 +23,9 @@ _COLUMN_ALIGNMENT = 8
 
 _REGISTER_BITS = 32
 REGISTERS_BESIDE_ACCUMULATOR = 26  # with fewer, `ptxas` refuses a `wgmma`
-_REGISTERS_BESIDE_TILES = 56  # for addresses and counters
+_REGISTERS_BESIDE_TILES = 40  # for addresses and counters
+_REGISTERS_TO_SPARE = 16  # beyond those, before a role gives any away for another's comfort
+MOST_TILE_REGISTERS = 192  # in a warp-specialised block with two warpgroups that compute
 _REGISTERS_FOR_COMFORT = 32  # more for a role that moves data, if the other roles leave room
 _MOST_REGISTERS, _REGISTER_STEP = 240, 8
 ADDRESSABLE_REGISTERS = 255
@@ -187,6 +189,6 @@ def split_registers(demands: Sequence[RegisterDemand]) -> list[int] | None:
         return kept, min(share, _MOST_REGISTERS)
 
     kept, share = split(_REGISTERS_FOR_COMFORT)
-    if share <= start or max(each.registers for each in takers) > room_for_tiles(share):
+    if share <= start or max(each.registers for each in takers) + _REGISTERS_TO_SPARE > room_for_tiles(share):
         kept, share = split(0)
     return [count or share for count in kept] if share > start else None

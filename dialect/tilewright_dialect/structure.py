@@ -156,7 +156,7 @@ class Branch(Carrier):
 
     OP_NAME = "scf.if"
     slow_else = _Prefixed(TEXT, "")  # when the `else` block, a slower way to the same result, is taken
-    overlapped = _Prefixed(MARK, False)  # other work, put here to be done while a product runs
+    overlapped = _Prefixed(MARK, False)  # the previous tile's epilogue, put here to run under an MMA
 
     @classmethod
     def is_slow_side(cls, operation: ir.Operation) -> bool:

@@ -142,7 +142,9 @@ def _heading(operation: ir.Operation, index: int) -> str:
         return f"role at {_line(role)}, {warps}{f', {role.registers} registers a thread' if role.registers else ''}:"
     kind = "loop"
     if operation.name == Branch.OP_NAME:
-        kind = (("fast path", "fallback") if Branch(operation).slow_else else ("if", "else"))[index]
+        branch = Branch(operation)
+        kind = (("fast path", "fallback") if branch.slow_else else ("if", "else"))[index]
+        kind = "previous tile's epilogue" if branch.overlapped else kind
     return f"{kind} at {line_of(operation.location)}:"
 
 

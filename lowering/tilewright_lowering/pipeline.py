@@ -22,6 +22,7 @@ from tilewright_lowering.parsing import parse
 from tilewright_lowering.passes import PASSES
 
 # Importing a module registers its pass.
+from tilewright_lowering.scheduler import schedule_mma  # noqa: F401
 from tilewright_lowering.sync import infer, verify  # noqa: F401
 from tilewright_lowering.transforms import (  # noqa: F401
     allocate,
@@ -42,17 +43,15 @@ from tilewright_lowering.transforms import (  # noqa: F401
     merge_guards,
     offload_products,
     offload_stores,
-    overlap_epilogues,
     pair_products,
     pipeline_loops,
-    release_early,
     select_mma,
     select_tensor_mma,
     select_transfers,
     slice_dots,
-    split_products,
     split_roles,
     stage_stores,
+    subtile_dots,
 )
 from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
 
@@ -81,17 +80,16 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-offload-products",
         "tile-pair-products",
         "tile-expand-scaled-dots",
-        "tile-split-products",
+        "tile-subtile-dots",
         "tile-select-mma",
         "tile-offload-stores",
-        "tile-overlap-epilogues",
         "tile-stage-stores",
         "tile-select-transfers",
         "tile-assign-layouts",
         "tile-expand-exchanges",
         "tile-canonicalize",
         "tile-merge-guards",
-        "tile-release-early",
+        "tile-schedule-mma",
         "tile-allocate",
         "tile-assign-warps",
     ),

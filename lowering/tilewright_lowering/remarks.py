@@ -84,6 +84,17 @@ def missed(location: ir.Location, summary: str, *, cause: str, remedy: str) -> N
     _emit(Kind.MISSED, location, summary, cause, remedy)
 
 
+class Obstacle(Exception):
+    """Why an optimisation cannot be made, for code that learns it far from where the remark is due."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def remark(self, location: ir.Location, summary: str) -> None:
+        missed(location, summary, cause=self.cause, remedy=self.remedy)
+
+
 def slow_path(location: ir.Location, summary: str) -> None:
     """The op always takes a slower instruction than the target has."""
     _emit(Kind.SLOW_PATH, location, summary)

@@ -5,7 +5,6 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import producer
 from tilewright_dialect.structure import values_defined_by
-from tilewright_lowering.rewriting import users
 
 
 def zero_tile(type_: ir.Type) -> ir.Value:
@@ -20,12 +19,3 @@ def is_zero(value: ir.Value | None) -> bool:
 
 def tiles_defined_by(operation: ir.Operation) -> list[ir.Value]:
     return [value for value in values_defined_by(operation) if types.is_tile(value.type)]
-
-
-def way_to_store(value: ir.Value) -> tuple[list[ops.Elementwise], ops.Store | None]:
-    """The arithmetic that is a tile's only use, step by step, and the store that is the only use of its end."""
-    steps = []
-    while len(found := users(value)) == 1 and isinstance(found[0], ops.Elementwise):
-        steps.append(found[0])
-        value = found[0].operation.result
-    return steps, found[0] if len(found) == 1 and isinstance(found[0], ops.Store) else None

@@ -9,7 +9,7 @@ from tilewright_dialect.effects import NO_ACCESS
 from tilewright_dialect.kinds import ON_CHIP, RING, SLOT
 from tilewright_dialect.ops.memory import Buffer
 from tilewright_dialect.ops.tensor_memory import TensorBuffer
-from tilewright_dialect.structure import MAX_STAGES
+from tilewright_dialect.structure import MAX_STAGES, loops_around
 
 
 class Ring(Op, name="ring"):
@@ -99,7 +99,13 @@ class Release(Op, name="release"):
     """Hands `slot` to the other side, once every access to it is over. It stands in the block of its put or take.
 
     It also orders the role's earlier accesses to global memory before what the other side does once it has the slot.
+    The scheduler marks a taker's `late` to hand the slot over an iteration later, so that an MMA may go on reading it.
     """
 
     ordered = True
     slot = operand(SLOT)
+    late = Attribute(MARK, False)
+
+    def verify(self) -> None:
+        if self.late and not (isinstance(producer(self.slot), Take) and loops_around(self.operation)):
+            raise self.error("only a slot that is taken in a loop can be released late", remedy="remove `late`")

@@ -43,8 +43,8 @@ def registers_of(value: ir.Value) -> int:
     return resources.tile_registers(layout, types.dtype_of(value.type))
 
 
-def peak_registers(role: Role) -> int:
-    """The most that are in use between two ops."""
+def peak_registers(role: Role, within: ir.Operation | None = None) -> int:
+    """The most that are in use between two ops of the role, or of the loop or branch `within` it."""
     operations = list(walk(role.body))
     positions = {operation: position for position, operation in enumerate(operations)}
     ends = dict(positions)
@@ -62,7 +62,8 @@ def peak_registers(role: Role) -> int:
                     last = max(last, ends[loops[-1]] if loops else positions[user])
                 changes[first] += count
                 changes[last] -= count
-    return max(accumulate(changes), default=0)
+    span = slice(positions[within], ends[within]) if within in positions else slice(None)
+    return max(list(accumulate(changes))[span], default=0)
 
 
 def register_room(role: Role, kernel: Kernel, target: Target) -> int:

@@ -7,7 +7,6 @@ from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
 from tilewright_lowering.patterns.mbarriers import wait_for_tensor_products
 from tilewright_lowering.patterns.tensor_sync import fenced
-from tilewright_lowering.patterns.wgmma import wait_for_products
 
 _RENDEZVOUS_BARRIER = 15
 _TENSOR_WAITS = {"tensor_load": nvvm.Tcgen05WaitKind.LOAD, "tensor_store": nvvm.Tcgen05WaitKind.STORE}
@@ -72,7 +71,7 @@ def lower_wait(op: ops.Wait, ctx: Context) -> None:
     if op.until == "copy":  # NVGPU's wait takes a token, which a count that spans iterations does not have
         nvvm.cp_async_wait_group(op.pending)
     elif op.until == "mma":
-        wait_for_products(op, ctx)
+        nvvm.wgmma_wait_group_sync_aligned(op.pending)
     elif op.signal is not None:
         wait_for_tensor_products(op, op.signal, ctx)
     elif op.until in _TENSOR_WAITS:

@@ -14,6 +14,7 @@ from tilewright_dialect.locations import without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.analysis.inflight_mma import InFlight
 from tilewright_lowering.analysis.registers import assigned_layout
 from tilewright_lowering.interface import Options, TensorMap
 from tilewright_lowering.internal_errors import working_on
@@ -66,7 +67,8 @@ class Context:
         self.lowered: dict[ir.Value, Any] = {}
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.usable_maps: ir.Value | None = None
-        self.products_in_flight: list[tuple[ir.Value | None, list[list[int]]]] = []  # None: continued by a later one
+        self.in_flight = InFlight(kernel.body)
+        self.settled: dict[ir.Value, list[ir.Value]] = {}  # MMA results that have been read, and their registers before
         self.tensor_pool: ops.TensorPool | None = None
         self.tensor_base: Int | None = None
         self.role: Role | None = None
@@ -75,6 +77,8 @@ class Context:
         self._declared: set[str] = set()
 
     def lower(self, operations: list[ir.Operation]) -> None:
+        """Those of one block."""
+        outer = dict(self.settled)
         for operation in operations:
             op = as_tile_op(operation)
             candidates = [
@@ -87,9 +91,19 @@ class Context:
                     f"{op.name} cannot be lowered as it is", remedy="run the passes of --tile-to-synced first"
                 )
             with without_callers(operation.location), working_on(operation.location):
+                self._settle_operands(operation)
                 result = lower(op or operation, self)
             if op and op.result_kind:
                 self.lowered[operation.result] = result
+        self.lowered |= {value: registers for value, registers in self.settled.items() if value not in outer}
+        self.settled = outer
+
+    def _settle_operands(self, operation: ir.Operation) -> None:
+        """Pins an MMA's result behind the wait that precedes its first reader, or LLVM might move that reader up."""
+        for value in self.in_flight.read_by(operation):
+            if value not in self.settled:
+                self.settled[value] = self.registers(value)
+                self.lowered[value] = inline_ptx.pinned(self.e, self.registers(value))
 
     def registers(self, value: ir.Value) -> list[ir.Value]:
         return self.lowered[value]

@@ -1,11 +1,9 @@
-"""Loops, branches and roles. Each tile that they carry becomes its registers."""
-
-from collections.abc import Iterable
+"""Loops, branches and roles."""
 
 from mlir import ir
 from mlir.dialects import nvvm
 
-from tilewright_dialect import ops, types
+from tilewright_dialect import ops
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.resources import round_up
@@ -13,26 +11,13 @@ from tilewright_dialect.structure import Branch, Loop, Role, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
 from tilewright_lowering.analysis.dependence import terminator
 from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.patterns.carried import Carried
 from tilewright_lowering.patterns.closing import close_rings
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.integers import Int, less
 from tilewright_lowering.rewriting import statements, with_nested
 
 _MOST_TRIPS = 1 << 48  # three days, at one a nanosecond
-
-
-def _flat(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Value]:
-    return [register for value in values for register in ctx.registers(value)]
-
-
-def _flat_types(ctx: Context, values: Iterable[ir.Value]) -> list[ir.Type]:
-    return [t for v in values for t in [ctx.e.register_type(types.dtype_of(v.type))] * ctx.layout(v).register_count]
-
-
-def _bind(ctx: Context, values: Iterable[ir.Value], registers: Iterable[ir.Value]) -> None:
-    remaining = iter(registers)
-    for value in values:
-        ctx.lowered[value] = [next(remaining) for _ in range(ctx.layout(value).register_count)]
 
 
 def _may_wrap(loop: Loop, facts: Facts) -> bool:
@@ -49,34 +34,36 @@ def lower_loop(operation: ir.Operation, ctx: Context) -> None:
     if not _may_wrap(loop, ctx.facts):
         lower_structured(operation, ctx)
         return
-    start, stop, step, *initial = _flat(ctx, operation.operands)
-    limit, kinds = e.binary("intr.ssub.sat", stop, step), _flat_types(ctx, loop.body.arguments)
+    carried = Carried(operation, ctx)
+    start, stop, step, *initial = carried.registers(operation.operands)
+    limit, kinds = e.binary("intr.ssub.sat", stop, step), carried.types(loop.body.arguments)
     lowered = ir.Operation.create("scf.while", kinds, [e.compare("slt", start, stop), start, *initial], regions=2)
     with e.inside(test := lowered.regions[0].blocks.append(e.i1, *kinds)):
         e.statement("scf.condition", *test.arguments)
     with e.inside(body := lowered.regions[1].blocks.append(*kinds)):
-        _bind(ctx, loop.body.arguments, body.arguments)
+        carried.bind(loop.body.arguments, body.arguments)
         ctx.lower(statements(loop.body))
-        count, carried = body.arguments[0], _flat(ctx, terminator(loop.body).operands)
-        e.statement("scf.yield", e.compare("slt", count, limit), e.binary("add", count, step), *carried)
-    _bind(ctx, operation.results, list(lowered.results)[1:])
+        count, yielded = body.arguments[0], carried.registers(terminator(loop.body).operands)
+        e.statement("scf.yield", e.compare("slt", count, limit), e.binary("add", count, step), *yielded)
+    carried.bind(operation.results, list(lowered.results)[1:])
 
 
 @pattern("scf.while", "scf.if", "scf.yield", "scf.condition")
 def lower_structured(operation: ir.Operation, ctx: Context) -> None:
-    result_types, operands = _flat_types(ctx, operation.results), _flat(ctx, operation.operands)
+    carried = Carried(operation, ctx)
+    result_types, operands = carried.types(operation.results), carried.registers(operation.operands)
     lowered = ir.Operation.create(operation.name, result_types, operands, regions=len(operation.regions))
     was_slow = ctx.is_slow_path
     for index, block in enumerate(blocks_of(operation)):
         ctx.is_slow_path = was_slow or (
             index == 1 and operation.name == Branch.OP_NAME and bool(Branch(operation).slow_else)
         )
-        body = lowered.regions[index].blocks.append(*_flat_types(ctx, block.arguments))
-        _bind(ctx, block.arguments, body.arguments)
+        body = lowered.regions[index].blocks.append(*carried.types(block.arguments))
         with ctx.e.inside(body):
+            carried.bind(block.arguments, body.arguments)
             ctx.lower([view.operation for view in block])
     ctx.is_slow_path = was_slow
-    _bind(ctx, operation.results, lowered.results)
+    carried.bind(operation.results, lowered.results)
 
 
 @pattern(Role.OP_NAME)

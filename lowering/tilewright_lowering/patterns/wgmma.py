@@ -6,16 +6,13 @@ from mlir.dialects import nvvm
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
-from tilewright_dialect.structure import Branch, ancestors
 from tilewright_dialect.targets import WARPGROUP_WARPS
-from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.patterns import fragments, inline_ptx
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.descriptors import Matrix
 from tilewright_lowering.patterns.emitter import Emitter
 from tilewright_lowering.patterns.words import to_words
 from tilewright_lowering.rewriting import statements
-from tilewright_lowering.sync.products import carried_products
 
 
 @pattern(ops.Wgmma)
@@ -61,8 +58,6 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
         for register, value in zip(registers, e.unpack(packed, element, len(total)) if packed else total, strict=True):
             result[register] = value
     nvvm.wgmma_commit_group_sync_aligned()
-    ctx.products_in_flight = [(None if same(value, op.acc) else value, runs) for value, runs in ctx.products_in_flight]
-    ctx.products_in_flight.append((op.result, places))
     return result
 
 
@@ -74,8 +69,8 @@ def _spent_registers(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     block = statements(op.operation.block)
     earlier = block[: block.index(op.operation)]
     last = next((other.result for other in reversed(earlier) if other.name == op.name), None)
-    is_spent = last is not None and all(use.owner.operation in earlier for use in last.uses)
-    if last is not None and is_spent and last.type == op.result.type and not ctx.products_in_flight:
+    is_spent = last is not None and last in ctx.settled and all(use.owner.operation in earlier for use in last.uses)
+    if last is not None and is_spent and last.type == op.result.type:
         return list(ctx.registers(last))
     element = ctx.e.register_type(types.dtype_of(op.result.type))
     return [ctx.e.undefined(element)] * ctx.layout(op.result).register_count
@@ -117,27 +112,3 @@ def _from_shared(
         nvvm.MMALayout["row" if rhs.is_transposed else "col"],
     )
     return nvvm.wgmma_mma_async(total.type, total, *descriptors, shape, a, b, d, *scales, *majors)
-
-
-def _as_seen_from(block: ir.Block, product: ir.Value) -> ir.Value | None:
-    """A product that was left running at the end of a loop is now that loop's result."""
-    if product.owner.operation.block == block:
-        return product
-    loop = product.owner.operation.parent
-    carried = carried_products(loop) if loop.block == block else {}
-    return next((result for result, chain in carried.items() if chain[-1].result == product), None)
-
-
-def wait_for_products(wait: ops.Wait, ctx: Context) -> None:
-    """Pins the finished accumulators after the wait, so that nothing is moved up to read them early."""
-    nvvm.wgmma_wait_group_sync_aligned(wait.pending)
-    if any(parent.name == Branch.OP_NAME and Branch(parent).overlapped for parent in ancestors(wait.operation)):
-        return  # the other side has not waited, so another wait follows
-    finished = max(len(ctx.products_in_flight) - wait.pending, 0)
-    for product, runs in ctx.products_in_flight[:finished]:
-        if product is not None and (value := _as_seen_from(wait.operation.block, product)) is not None:
-            registers = ctx.lowered[value] = list(ctx.registers(value))
-            for run in runs:
-                for register, pinned in zip(run, inline_ptx.pinned(ctx.e, [registers[r] for r in run]), strict=True):
-                    registers[register] = pinned
-    del ctx.products_in_flight[:finished]

@@ -3,14 +3,10 @@
 from tilewright_dialect import ops
 from tilewright_dialect.definition import Op
 from tilewright_dialect.effects import Completion
-from tilewright_dialect.structure import Loop
-from tilewright_lowering.analysis.placement import same, slot_of, tile_ops
+from tilewright_dialect.structure import loops_around
 from tilewright_lowering.rewriting import after, before, users
-from tilewright_lowering.sync.products import carried_products
 from tilewright_lowering.sync.reasons import Event, Reason
 from tilewright_lowering.sync.rings import RingUse, Side, completions_by_slot
-
-_STAGES_TO_KEEP_ONE = 3  # with fewer, no load could overlap another
 
 
 def _reason(first: str, at: Op, second: str, then_at: Op) -> str:
@@ -47,32 +43,12 @@ def _hand_over_slot(use: RingUse, side: Side, acquire: ops.Acquire, by_commit: b
     if any(isinstance(op, ops.Arrive | ops.Keep) for op in present):
         return
     reason = _reason(f"a slot of {use.name} is {own}", acquire, f"it is {theirs}", other)
-    with before(_release_of(acquire).operation):
-        if not _is_worth_keeping(use, acquire):
+    release = _release_of(acquire)
+    with before(release.operation):
+        if not release.late:
             ops.Arrive.create(slot, tensor=tensor and not by_commit, by_commit=by_commit, reason=reason)
             return
         ops.ArriveKept.create(acquire.ring, reason=reason)
         ops.Keep.create(slot, reason=reason)
-    with after(acquire.operation.parent):
+    with after(loops_around(acquire.operation)[0]):
         ops.ArriveKept.create(acquire.ring, reason=reason)
-
-
-def _is_worth_keeping(use: RingUse, acquire: ops.Acquire) -> bool:
-    """Whether to release each slot an iteration late, so that the product that reads it overlaps the next.
-
-    That cannot deadlock if the loop waits for nothing else, and the one putter fills one slot at a time.
-    """
-    loop = acquire.operation.parent
-    if not isinstance(acquire, ops.Take) or use.ring.stages < _STAGES_TO_KEEP_ONE:
-        return False
-    carried = [product for chain in carried_products(loop).values() for product in chain]
-    if not any(same(slot_of(each.view), acquire.result) for product in carried for each in product.memory_uses()):
-        return False
-    body = tile_ops(Loop(loop).body)
-    return (
-        sum(isinstance(op, ops.Wgmma) for op in body) == len(carried)
-        and sum(isinstance(op, ops.Acquire | ops.Rendezvous) for op in body) == 1
-        and len(use.puts) == 1
-        and use.puts[0].holds_one_at_a_time
-        and all(side.holds_one_at_a_time and side.role.operation != use.puts[0].role.operation for side in use.takes)
-    )

@@ -6,13 +6,13 @@ from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.structure import Kernel
+from tilewright_lowering.analysis.inflight_mma import continues_an_mma
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before
 from tilewright_lowering.sync.handover import hand_over
 from tilewright_lowering.sync.lifetime import drop_idle_mbarriers, set_up_and_give_back
 from tilewright_lowering.sync.machine import Machines
-from tilewright_lowering.sync.products import continues_a_product
 from tilewright_lowering.sync.program import Body, Program, Statement, Step, check_scheduled
 from tilewright_lowering.sync.repair import Repairer, commit_groups
 from tilewright_lowering.sync.rings import ring_uses
@@ -41,7 +41,7 @@ def infer_sync(kernel: Kernel, options: Options) -> None:
     for role in program.roles:
         _build_steps(role)
         for node in role.nested():
-            if isinstance(node, Statement) and isinstance(node.op, ops.Wgmma) and not continues_a_product(node.op):
+            if isinstance(node, Statement) and isinstance(node.op, ops.Wgmma) and not continues_an_mma(node.op):
                 node.op.fence = True
     drop_idle_mbarriers(kernel)
 

@@ -16,13 +16,13 @@ from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, 
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.global_order import GlobalOrder, uses_a_flag
+from tilewright_lowering.analysis.inflight_mma import InFlight
 from tilewright_lowering.analysis.linear import Linear
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.uniformity import differs_between_warps
 from tilewright_lowering.rewriting import statements
 from tilewright_lowering.sync.accesses import Access, may_meet, share_memory
 from tilewright_lowering.sync.naming import CommonFacts, Condition, Names
-from tilewright_lowering.sync.products import Products
 from tilewright_lowering.sync.reasons import Reason
 
 
@@ -45,7 +45,7 @@ class Statement:
     parent: "Statement | None"
     home: "Body"
     accesses: list[Access] = field(default_factory=list)
-    products: list[ir.Value] = field(default_factory=list)  # asynchronous results that it uses
+    awaits: list[ir.Value] = field(default_factory=list)  # the results of the MMAs that must have ended before it
     bodies: list["Body"] = field(default_factory=list)
 
     @property
@@ -104,7 +104,7 @@ class Program:
         self.facts = CommonFacts(self.names)
         self.global_order, self.is_clustered = GlobalOrder(kernel), kernel.cluster_size > 1
         self.has_flags = any(map(uses_a_flag, tile_ops(kernel.body)))
-        self.products = Products()
+        self.in_flight = InFlight(kernel.body)
         self.acquires: dict[ir.Value, Statement] = {}
         self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
         self.set_up = list(_unannounced_mbarriers(kernel))
@@ -131,11 +131,10 @@ class Program:
         self, operation: ir.Operation, parent: Statement | None, home: Body, conditions: frozenset[Condition]
     ) -> Statement:
         statement = Statement(operation, op := as_tile_op(operation), parent, home)
-        statement.products = self.products.needed_by(operation)
+        statement.awaits = self.in_flight.awaited_by(operation)
         if op:
             self._add_accesses(statement, op, conditions)
             return statement
-        self.products.enter(operation)
         for index, block in enumerate(blocks_of(operation)):
             body: Body = []
             statement.bodies.append(body)
@@ -169,7 +168,7 @@ class Program:
             return Step(type(op), operation.location, attributes, next(iter(operation.operands), None), operation)
         statement = self._statement(operation, parent, home, conditions)
         is_landmark = op is None or op.ordered or isinstance(op, ops.Product)
-        return statement if is_landmark or statement.accesses or statement.products else None
+        return statement if is_landmark or statement.accesses or statement.awaits else None
 
     def _guard(self, operation: ir.Operation) -> Linear | None:
         """`a - b`, if the outermost of the branches directly around `operation` runs it only when `a < b`."""

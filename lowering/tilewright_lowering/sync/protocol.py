@@ -9,10 +9,10 @@ from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_lowering.analysis.footprint import Allocation, size_of
+from tilewright_lowering.analysis.inflight_mma import continues_an_mma
 from tilewright_lowering.analysis.placement import Placement, same, slot_of, tile_ops
 from tilewright_lowering.analysis.uniformity import differs_between_blocks, differs_between_warps
 from tilewright_lowering.rewriting import statements, users
-from tilewright_lowering.sync.products import continues_a_product
 from tilewright_lowering.sync.rings import RingUse, Side, completions_by_slot
 
 INFER = "add it, or let --tile-infer-sync do so"
@@ -105,7 +105,7 @@ def _check_op(frame: _Frame, op: Op) -> None:
             frame.check_pool(op)
         case ops.Mbarrier():
             _check_mbarrier(frame, op)
-        case ops.Wgmma() if not op.fence and not continues_a_product(op):
+        case ops.Wgmma() if not op.fence and not continues_an_mma(op):
             raise _missing(op, "a register fence", "the product's registers were used otherwise before")
         case ops.SignallingLoad():
             source = producer(op.signal)

@@ -10,7 +10,7 @@ from mlir import ir
 from tilewright_dialect import ops
 from tilewright_dialect.definition import producer
 from tilewright_dialect.effects import Completion, Proxy
-from tilewright_dialect.structure import Branch, Role
+from tilewright_dialect.structure import Role
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.placement import same
 from tilewright_lowering.sync.accesses import (
@@ -123,16 +123,11 @@ class Rules:
 
     def _cannot_outlast(self, access: Access, statement: Statement) -> str | None:
         """What `statement` does, if `access` cannot be left running across it."""
-        if access.root in statement.products:
-            return "its result is used"
-        if statement.op is not None or access.effect.until is None:
+        if access.root in statement.awaits:
+            is_read = self.program.in_flight.read_by(statement.operation)
+            return "its result is used" if is_read else "control flow moves its registers"
+        if statement.op is not None or access.effect.until in (None, Completion.MMA_GROUP):
             return None
-        if access.effect.until is Completion.MMA_GROUP:  # registers in flight cannot be moved, as a join may move them
-            product = access.statement
-            if any(each.home is product.home and _is_overlapped(each) for each in statement.enclosing()):
-                return None
-            is_carried = product.operation.result in self.program.products.carried and statement is product.home[-1]
-            return None if is_carried else "control flow moves its registers"
         outlives_block = access.space != "global" and access.effect.proxy is not Proxy.GENERIC
         return "the role ends" if outlives_block and statement is self.role.bodies[0][-1] else None
 
@@ -221,11 +216,3 @@ class Rules:
             and not access.is_note
             and any(may_meet(access, other) or (other.sets_flag and access.space == "global") for other in others)
         )
-
-
-def _is_overlapped(statement: Statement) -> bool:
-    """Whether it is a branch that is meant to run beside a product, and keeps clear of every product's registers."""
-    if statement.operation.name != Branch.OP_NAME or not Branch(statement.operation).overlapped:
-        return False
-    inside = [node for node in statement.nested() if isinstance(node, Statement)]
-    return not any(node.products or isinstance(node.op, ops.Product) for node in inside)

@@ -1,4 +1,6 @@
 // RUN: tilewright-opt %s --convert-tile-to-nvgpu --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: tilewright-opt %s --convert-tile-to-nvgpu --split-input-file --verify-diagnostics --remarks 2>&1 >/dev/null \
+// RUN:   | FileCheck %s --check-prefix=REMARK
 !vector = memref<?xf32, strided<[1]>, 1>
 !fixed = memref<128xf32, strided<[1]>, 1>
 !four = tensor<128xf32, "reg[4x1@0] lane[32x4@0] warp[]">
@@ -16,7 +18,7 @@ func.func @inside_and_aligned(%t: !fixed {tile.aligned}, %fill: f32) attributes 
 
 // One test for the whole tile chooses between vectors and single elements, each under its own predicate.
 // CHECK-LABEL: gpu.module @tested_at_run_time
-// CHECK-SAME: tile.slow_paths = ["{{.*}}loads_stores.mlir:[[#@LINE+9]]: tested at run time, for 'arg0': a vector of 16 bytes is unaligned
+// REMARK: loads_stores.mlir:[[#@LINE+9]]:{{[0-9]+}}: remark: fallback: for 'arg0': a vector of 16 bytes is unaligned
 // CHECK: scf.if
 // CHECK: "@$4 ld.global.v4.b32
 // CHECK: } else {

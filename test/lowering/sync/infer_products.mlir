@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s --tile-infer-sync --tile-verify-sync \
+// RUN: tilewright-opt %s --tile-schedule-mma --tile-infer-sync --tile-verify-sync \
 // RUN:   | FileCheck %s --implicit-check-not='"tile.{{barrier|proxy_fence|wait|commit|mbarrier_wait|arrive|arrive_kept|copy_arrive|relay}}"'
 !matrix = memref<64x64xf16, 3>
 !total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">

@@ -1,24 +1,23 @@
-// RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-offload-stores --tile-overlap-epilogues | FileCheck %s
+// RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-offload-stores --tile-schedule-mma | FileCheck %s
 !out = memref<?x?xf16, strided<[?, 1]>, 1>
 !square = memref<64x64xf16, 3>
 !total = tensor<64x64xf32>
 
-// The total goes from tile to tile. It is handed over beside the next product, or where there is none to come.
-// CHECK-LABEL: @beside_the_next_product
-// CHECK:      %[[LAST:.*]] = scf.for {{.*}} iter_args(
-// CHECK:        scf.if
-// CHECK:          "tile.put"
-// CHECK:        scf.for {{.*}} iter_args(%[[SUM:.*]] = %
-// CHECK:          %[[PRODUCT:.*]] = "tile.wgmma"
+// The accumulator goes from tile to tile. It is stored beside the next MMA, or where there is none to come.
+// CHECK-LABEL: @beside_the_next_mma
+// CHECK:      scf.for {{.*}} iter_args(%[[HELD:.*]] = %
+// CHECK:        %[[WHOLE:.*]] = scf.for {{.*}} iter_args(%[[SUM:.*]] = %[[HELD]])
+// CHECK:          %[[MMA:.*]] = "tile.wgmma"
 // CHECK-NEXT:     %[[KEPT:.*]] = scf.if
-// CHECK-NEXT:       "tile.cast"(%[[SUM]])
+// CHECK:            "tile.cast"(%[[SUM]])
 // CHECK:            "tile.release"
 // CHECK:            "tile.splat"
 // CHECK:          } {tile.overlapped}
-// CHECK-NEXT:     "tile.add"(%[[KEPT]], %[[PRODUCT]])
-// CHECK:      scf.if
-// CHECK-NEXT:   "tile.cast"(%[[LAST]])
-func.func @beside_the_next_product(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
+// CHECK-NEXT:     "tile.add"(%[[KEPT]], %[[MMA]])
+// CHECK:        scf.if
+// CHECK:          "tile.cast"(%[[WHOLE]])
+// CHECK:        scf.yield %[[WHOLE]]
+func.func @beside_the_next_mma(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
   scf.execute_region no_inline {
     "tile.clear"(%other) : (!out) -> ()
@@ -42,10 +41,16 @@ func.func @beside_the_next_product(%out: !out {tile.aligned}, %i: i64, %n: i64, 
   return
 }
 
-// The next product needs the total's registers.
-// CHECK-LABEL: @products_add_in_place
-// CHECK-NOT: scf.if
-func.func @products_add_in_place(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
+// The next MMA needs the accumulator's registers, so the result is converted at once and held in fewer.
+// CHECK-LABEL: @mmas_add_in_place
+// CHECK:      scf.for {{.*}} iter_args(%[[HELD:.*]] = %{{.*}}) -> (tensor<64x64xf16
+// CHECK:          "tile.wgmma"
+// CHECK-NEXT:     scf.if
+// CHECK:            "tile.store"(%[[HELD]],
+// CHECK:          } {tile.overlapped}
+// CHECK:        %[[HALF:.*]] = "tile.cast"
+// CHECK:        scf.yield %[[HALF]]
+func.func @mmas_add_in_place(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
   scf.execute_region no_inline {
     "tile.clear"(%other) : (!out) -> ()

@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s --tile-assign-layouts --tile-split-products | FileCheck %s
+// RUN: tilewright-opt %s --tile-assign-layouts --tile-subtile-dots | FileCheck %s
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 !long = memref<256x64xf16, 3>
 !wide = memref<64x256xf16, 3>

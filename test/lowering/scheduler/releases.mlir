@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s --tile-release-early | FileCheck %s
+// RUN: tilewright-opt %s --tile-schedule-mma | FileCheck %s
 !tensor = memref<?xf32, strided<[1]>, 1>
 !buffer = memref<64xf32, 3>
 

@@ -8,11 +8,11 @@ import tilewright as tw
 
 @tw.kernel
 def ragged_sums(a, b, steps, c, SCALED: tw.Const):
-    """Tile i sums `steps[i]` products. Those that are scaled start afresh, so its epilogue can wait for the next."""
+    """Tile i sums `steps[i]` products."""
     for i in tw.tiles(len(steps)):
         acc = tw.zeros((64, 64), tw.float32)
         for k in tw.range(tw.load(steps, (i,)), stages=2):
-            x, y = tw.load(a, (i * 64, k * 16), (64, 16)), tw.load(b, (0, k * 16), (64, 16))
+            x, y = tw.load(a, (i * 64, k * 64), (64, 64)), tw.load(b, (0, k * 64), (64, 64))
             acc = acc + tw.dot(x, y.T) * 2 if SCALED else tw.dot(x, y.T, acc)
         tw.store(c, (i * 64, 0), (acc + 1).to(c.dtype))
 
@@ -20,8 +20,8 @@ def ragged_sums(a, b, steps, c, SCALED: tw.Const):
 @pytest.mark.parametrize("is_scaled", [False, True])
 def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
     steps = np.int32([2, 0, 1, 0, 0, 3, 3, 0])
-    a, b = (rng.integers(-2, 3, (rows, 48)).astype(np.float16) for rows in (8 * 64, 64))
-    expected = (a * (np.arange(48) < 16 * steps.repeat(64)[:, None])).astype(np.float64) @ b.T * (1 + is_scaled) + 1
+    a, b = (rng.integers(-2, 3, (rows, 192)).astype(np.float16) for rows in (8 * 64, 64))
+    expected = (a * (np.arange(192) < 64 * steps.repeat(64)[:, None])).astype(np.float64) @ b.T * (1 + is_scaled) + 1
     for blocks, columns in [(1, 64), (3, 61), (9, 64)]:  # the last leaves a block with no tile
         guarded = np.full((8 * 64, 72), np.nan, np.float16)
         backend.launch(ragged_sums[blocks], a, b, steps, guarded[:-5, :columns], is_scaled)
@@ -29,7 +29,7 @@ def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
         assert np.isnan(guarded).sum() == guarded.size - (8 * 64 - 5) * columns
     built = ragged_sums.options(target="sm_90a").compile(a, b, steps, guarded, is_scaled)
     assert "drained" in (scheduled := built.ir("scheduled"))
-    assert ("tile.overlapped" in scheduled) == is_scaled
+    assert "tile.overlapped" in scheduled
     assert built.explain().count("puts and takes are proved equal") == 2
 
 

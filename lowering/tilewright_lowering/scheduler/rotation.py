@@ -1,0 +1,114 @@
+"""Moves the tail of an epilogue into the next iteration of its loop, as `epilogues` has planned.
+
+for tile (held):
+    for k:
+        mma
+        if k is the first and tile is not:  tail(tile - 1, held)
+    held = head(tile)
+    if no MMA is to come:  tail(tile, held)
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import as_tile_op
+from tilewright_dialect.structure import Branch, blocks_of
+from tilewright_lowering.analysis.dependence import backward_slice, terminator
+from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.rewriting import (
+    Uses,
+    after,
+    before,
+    carry_more,
+    clone,
+    end_with,
+    erase,
+    new_branch,
+    statements,
+)
+from tilewright_lowering.scalars import Scalar
+from tilewright_lowering.scheduler.epilogues import Part, Plan
+from tilewright_lowering.tiles import zero_tile
+
+Mapping = dict[ir.Value, ir.Value]
+
+
+def rotate(plan: Plan) -> None:
+    """Every handle to the old loop is invalid afterwards."""
+    old, body, mainloop = plan.tile_loop.operation, plan.tile_loop.body, plan.mainloop
+    tile, start, stop, step = map(Scalar, [body.arguments[0], *list(old.operands)[:3]])
+    first, last = map(Scalar, list(mainloop.operation.operands)[:2])
+    is_ragged = _may_become_empty(plan)
+    held = list(dict.fromkeys(value for part in plan.parts for value in part.held))
+    previous = {value: body.add_argument(value.type, old.location) for value in held}
+
+    def flush_previous(condition: Scalar, part: Part, places: Mapping) -> ir.Operation:
+        """`places` are the accumulators in which held values now wait."""
+        with _flushing(condition, list(places.values())) as branch:
+            # The maximum is for the range analysis, which does not see the test around it.
+            _copy(part, previous | places | {tile.value: (tile - step).at_least(start).value})
+        return branch
+
+    with before(mainloop.operation):
+        follows_a_tile, is_empty = start < tile, last <= first
+        for part in plan.parts:
+            places = {value: previous[value] for value in part.held if value in plan.in_place}
+            results = flush_previous(follows_a_tile & is_empty, part, places).results if is_ragged else places.values()
+            for value, result in zip(places, results, strict=True):
+                mainloop.operation.operands[plan.in_place[value] + 3] = result
+    with before(statements(mainloop.body)[0]):
+        is_due = follows_a_tile & Scalar(mainloop.body.arguments[0]).equals(first)
+    for part in reversed(plan.parts):
+        places = {each: mainloop.body.arguments[plan.in_place[each] + 1] for each in part.held if each in plan.in_place}
+        uses = [Uses(accumulator) for accumulator in places.values()]
+        with after(part.anchor.node.operation), part.nodes[-1].location:
+            branch = flush_previous(is_due, part, places)
+        Branch(branch).overlapped = True
+        for use, result in zip(uses, branch.results, strict=True):
+            use.replace_with(result)
+    # An empty mainloop gives back what it was given, which must then be zero.
+    computed = [value for value in plan.in_place if value not in mainloop.operation.results]
+    with before(terminator(body), plan.tail[-1].location):
+        is_last = stop - tile <= step
+        with _flushing(is_last if is_ragged else is_last | is_empty, computed) as branch:
+            for part in plan.parts:
+                _copy(part, {})
+    cleared = dict(zip(computed, branch.results, strict=True))
+    with before(old):
+        initial = [_zero_like(value) for value in held]
+    carry_more(old, initial, [cleared.get(value, value) for value in held])
+    erase([old, *(node.operation for node in plan.tail)])
+
+
+def _may_become_empty(plan: Plan) -> bool:
+    """Whether the next tile's mainloop may have no iteration though this one's has."""
+    bounds, facts = list(plan.mainloop.operation.operands)[:2], Facts()
+    if facts.bounds(bounds[0])[1] < facts.bounds(bounds[1])[0]:
+        return False
+    needs = backward_slice([], plan.tile_loop.operation, results=bounds)
+    is_steady = all((op := as_tile_op(each)) and op.is_pure for each in needs.operations)
+    return not is_steady or not needs.values.isdisjoint(plan.tile_loop.body.arguments)
+
+
+def _zero_like(value: ir.Value) -> ir.Value:
+    return zero_tile(value.type) if types.is_tile(value.type) else ops.Constant.of(0, types.dtype_of(value.type))
+
+
+def _copy(part: Part, mapping: Mapping) -> None:
+    clone([node.operation for node in part.nodes], mapping)
+
+
+@contextmanager
+def _flushing(condition: Scalar, accumulators: list[ir.Value]) -> Iterator[ir.Operation]:
+    """Builds in a branch that then gives zeros for `accumulators`, and otherwise gives them as they are."""
+    branch = new_branch(condition.value, bool(accumulators), [value.type for value in accumulators])
+    taken, *skipped = blocks_of(branch)
+    with ir.InsertionPoint(taken):
+        yield branch
+        end_with(*map(_zero_like, accumulators))
+    for block in skipped:
+        with ir.InsertionPoint(block):
+            end_with(*accumulators)
