@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
+from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.structure import blocks_of, definer
 
 
@@ -80,3 +81,10 @@ def backward_slice(
             found.values.add(value)
             pending_values += feeds.get(value, ())
     return found
+
+
+def is_invariant(values: list[ir.Value], loop: ir.Operation) -> bool:
+    """Whether they are the same in every iteration of `loop`."""
+    needs = backward_slice([], loop, results=values)
+    is_pure = all((op := as_tile_op(each)) and op.is_pure for each in needs.operations)
+    return is_pure and all(needs.values.isdisjoint(block.arguments) for block in blocks_of(loop))

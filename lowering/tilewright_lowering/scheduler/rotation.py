@@ -14,9 +14,8 @@ from contextlib import contextmanager
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.structure import Branch, blocks_of
-from tilewright_lowering.analysis.dependence import backward_slice, terminator
+from tilewright_lowering.analysis.dependence import is_invariant, terminator
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.rewriting import (
     Uses,
@@ -86,11 +85,8 @@ def rotate(plan: Plan) -> None:
 def _may_become_empty(plan: Plan) -> bool:
     """Whether the next tile's mainloop may have no iteration though this one's has."""
     bounds, facts = list(plan.mainloop.operation.operands)[:2], Facts()
-    if facts.bounds(bounds[0])[1] < facts.bounds(bounds[1])[0]:
-        return False
-    needs = backward_slice([], plan.tile_loop.operation, results=bounds)
-    is_steady = all((op := as_tile_op(each)) and op.is_pure for each in needs.operations)
-    return not is_steady or not needs.values.isdisjoint(plan.tile_loop.body.arguments)
+    always_runs = facts.bounds(bounds[0])[1] < facts.bounds(bounds[1])[0]
+    return not always_runs and not is_invariant(bounds, plan.tile_loop.operation)
 
 
 def _zero_like(value: ir.Value) -> ir.Value:

@@ -64,6 +64,7 @@ def test_the_overlap_is_kept(backend, rng, extra):
     built = gemm.compile(*problem(rng), extra)
     assert "epilogue overlapped" in remarks(built, "applied")
     assert ("1" in re.findall(r"wgmma\.wait_group\S*\s+(\d)", built.ptx)) == ("scaled" not in extra)
+    assert "undecided" not in built.explain()
     assert built.cubin, "ptxas follows the MMAs through the branches, or it would serialise them"
 
 
