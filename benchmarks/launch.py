@@ -105,6 +105,7 @@ def other_cases() -> dict[str, Callable[[], object]]:
     ops.fp8_gemm_nt((a, a_scales), (b, b_scales), d)
     torch.testing.assert_close(d, torch.full_like(d, 128))
     bare = add._check(BLOCKS, (x, y, out, 0.5), {"BLOCK": BLOCK}).call.packed()
+    vars(bare.try_submit)["owner"] = bare  # the function holds only addresses of its memory
     bare.aim((BLOCKS, 1, 1), torch.cuda.current_stream().cuda_stream)
     assert bare.try_submit() == 0
     torch.testing.assert_close(out, x + y + 0.5)

@@ -5,21 +5,24 @@ import contextlib
 import ctypes
 import functools
 import itertools
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from cuda.bindings import driver as cu
 
-from tilewright.runtime import aliasing
 from tilewright.runtime.abi import LARGE_TENSOR_BIT, LARGE_TENSOR_BYTES, MAP_BYTES, MapRequest, map_element, map_swizzle
 from tilewright.runtime.driver_errors import NO_DRIVER, Failure, remedy_for
 from tilewright.runtime.grids import ResidentGrid
 from tilewright.runtime.options import Triple
+from tilewright_dialect.dtypes import DType
 from tilewright_lowering.interface import Compiled
 
 T = TypeVar("T")
 
+_MapBytes = ctypes.c_uint8 * MAP_BYTES
+_MOST_ADDRESSES = 256
 _SUCCESS = cu.CUresult.CUDA_SUCCESS
 _LAUNCH_VERSION = 12000  # of the CUDA whose `cuLaunchKernelEx` we ask for
 _IN_ANOTHER_CONTEXT = {
@@ -229,42 +232,58 @@ def microseconds_between(start: Any, end: Any) -> float:
 
 def map_bytes(encoded: Any, spanned_bytes: int) -> bytes:
     """A `CUtensorMap` as a kernel takes it. `spanned_bytes` run from the tensor's first element to its last."""
-    data = ctypes.string_at(encoded.getPtr(), MAP_BYTES)
-    at, bit = divmod(LARGE_TENSOR_BIT, 8)
-    if spanned_bytes < LARGE_TENSOR_BYTES and data[at] >> bit & 1:
-        return data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :]
-    return data
+    data = _MapBytes.from_address(encoded.getPtr())
+    if spanned_bytes < LARGE_TENSOR_BYTES:
+        data[LARGE_TENSOR_BIT // 8] &= ~(1 << LARGE_TENSOR_BIT % 8)
+    return bytes(data)
+
+
+@functools.lru_cache(maxsize=256)
+def _map_settings(dtype: DType, typed: bool, box: tuple[int, ...], swizzle: int) -> tuple[tuple[object, ...], ...]:
+    """The arguments of `cuTensorMapEncodeTiled` that come before the tensor's own, and those that come after."""
+    return (getattr(cu.CUtensorMapDataType, map_element(dtype, typed)), len(box)), (
+        [cu.cuuint32_t(side) for side in reversed(box)],
+        [cu.cuuint32_t(1)] * len(box),
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cu.CUtensorMapSwizzle, map_swizzle(swizzle)),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
 
 
 @functools.lru_cache(maxsize=256)
 def map_encoder(request: MapRequest) -> Callable[[int], bytes | None]:
     """The function from an address to the encoded map, or to None if the driver will not make it."""
-    tensor, size = request.array, request.array.dtype.itemsize
-    low, high = aliasing.span(tensor)
-    head = getattr(cu.CUtensorMapDataType, map_element(tensor.dtype, request.typed)), len(tensor.shape)
+    tensor, dtype = request.array, request.array.dtype
+    size, context = dtype.itemsize, device(tensor.device).primary
+    spanned = (sum(map(operator.mul, tensor.shape, tensor.strides)) - sum(tensor.strides) + 1) * size
+    head, settings = _map_settings(dtype, request.typed, request.box, request.swizzle)
     # The driver lists axes innermost first, leaves out the first stride, and wants a list of them even for one axis.
     strides = [stride * size for stride in reversed(tensor.strides[:-1])] or [0]
-    tail = (
-        [cu.cuuint64_t(extent) for extent in reversed(tensor.shape)],
-        [cu.cuuint64_t(stride) for stride in strides],
-        [cu.cuuint32_t(side) for side in reversed(request.box)],
-        [cu.cuuint32_t(1)] * len(tensor.shape),
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cu.CUtensorMapSwizzle, map_swizzle(request.swizzle)),
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
+    tail = list(map(cu.cuuint64_t, reversed(tensor.shape))), list(map(cu.cuuint64_t, strides)), *settings
 
-    @functools.lru_cache(maxsize=256)
     def encode(address: int) -> bytes | None:
-        status, encoded = device(tensor.device).within(cu.cuTensorMapEncodeTiled, *head, address, *tail)
+        status, encoded = _within(context, cu.cuTensorMapEncodeTiled, *head, address, *tail)
         if status == _SUCCESS:
-            return map_bytes(encoded, high - low)
+            return map_bytes(encoded, spanned)
         refusal = f"the driver makes no tensor map for {tensor} ({status.name}), so the kernel takes its slow path"
         warnings.warn(refusal, RuntimeWarning, stacklevel=1)
         return None
 
-    return encode
+    return _Maps(encode).__getitem__
+
+
+class _Maps(dict[int, bytes | None]):
+    """A tensor's maps by address. One is made for each new shape, for which `functools.lru_cache` is too slow."""
+
+    def __init__(self, encode: Callable[[int], bytes | None]) -> None:
+        self._encode = encode
+
+    def __missing__(self, address: int) -> bytes | None:
+        if len(self) >= _MOST_ADDRESSES:
+            self.clear()
+        self[address] = encoded = self._encode(address)
+        return encoded
 
 
 def tensor_map(request: MapRequest, address: int) -> bytes | None:

@@ -50,6 +50,7 @@ class _History:
         self.all: Recent[short_cuts.ShortCut] = Recent()
         self.latest: tuple[short_cuts.ShortCut, ...] = ()
         self.entry: Callable[..., None] = _launch
+        self.launchers: dict[int, Callable[..., None]] = {}  # `entry` on the current stream, for each plain grid
         self.is_dynamo_tracing: Callable[[], bool] = _is_dynamo_tracing
 
     def add(self, key: Hashable, short_cut: short_cuts.ShortCut) -> None:
@@ -61,7 +62,7 @@ class _History:
 
     def promote(self, short_cut: short_cuts.ShortCut) -> None:
         self.latest = (short_cut, *self.latest[: _TRIED_FIRST - 1])
-        self.entry = short_cut.entry
+        self.entry, self.launchers = short_cut.entry, {}
 
 
 class Launchable:
@@ -112,7 +113,13 @@ class Launchable:
         is_dynamo_tracing = history.is_dynamo_tracing  # Python is slow to call an attribute that is no method
         if is_dynamo_tracing():
             return functools.partial(_launch, (self, grid))  # Dynamo cannot make a method
-        return MethodType(history.entry, (self, grid))  # quicker to make and to call than a `partial`
+        if type(grid) is not int or self._stream is not None:
+            return MethodType(history.entry, (self, grid))  # quicker to make and to call than a `partial`
+        if (launcher := (launchers := history.launchers).get(grid)) is None:
+            launcher = MethodType(history.entry, (self, grid))
+            if len(launchers) < _MOST_RECENT:
+                launchers[grid] = launcher
+        return launcher
 
     def __call__(self, /, *args: object, **kwargs: object) -> None:
         _search((self, NO_GRID), args, kwargs, None)
