@@ -99,8 +99,11 @@ def is_same(now: object, then: object) -> bool:
         return now == then
     if isinstance(now, tuple) and isinstance(then, tuple):
         return are_same(now, then)
-    numpy = sys.modules.get("numpy")
-    return (type(then) is float or bool(numpy and isinstance(then, numpy.number))) and repr(now) == repr(then)
+    return _is_equal_by_repr(then) and repr(now) == repr(then)
+
+
+def _is_equal_by_repr(value: object) -> bool:
+    return type(value) is float or isinstance(value, getattr(sys.modules.get("numpy"), "number", ()))
 
 
 def are_same(now: Collection[object], then: Collection[object]) -> bool:
@@ -111,4 +114,6 @@ def differs(place: Expression, value: object) -> Expression:
     """Whether `place` has come to hold something else than `value`. Identity settles nearly every case."""
     if type(value) in (MethodType, BuiltinMethodType):  # each read makes a new one
         return Expression.of("{} != {}", place, value)
+    if not (type(value) in _EQUAL_BY_VALUE or isinstance(value, tuple) or _is_equal_by_repr(value)):
+        return Expression.of("{} is not {}", place, value)
     return Expression.of("(now := {}) is not {} and not {}(now, {})", place, value, is_same, value)

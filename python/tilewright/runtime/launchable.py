@@ -15,7 +15,7 @@ from tilewright.runtime.grids import NO_GRID
 from tilewright.runtime.guards import Guards
 from tilewright.runtime.options import KernelOptions, checked_options
 from tilewright.runtime.signature import Signature
-from tilewright.runtime.simulation import active
+from tilewright.runtime.simulation import active, ever_entered
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Checked(NamedTuple):
 class _History:
     def __init__(self) -> None:
         self.all: Recent[short_cuts.ShortCut] = Recent()
-        self.latest: tuple[short_cuts.ShortCut, ...] = ()
+        self.latest: tuple[short_cuts.Declines, ...] = ()
         self.entry: Callable[..., None] = _launch
         self.launchers: dict[int, Callable[..., None]] = {}  # `entry` on the current stream, for each plain grid
         self.is_dynamo_tracing: Callable[[], bool] = _is_dynamo_tracing
@@ -61,7 +61,7 @@ class _History:
         self.is_dynamo_tracing = sys.modules["torch"].compiler.is_dynamo_compiling  # the same, and quicker
 
     def promote(self, short_cut: short_cuts.ShortCut) -> None:
-        self.latest = (short_cut, *self.latest[: _TRIED_FIRST - 1])
+        self.latest = (short_cut.declines, *self.latest[: _TRIED_FIRST - 1])
         self.entry, self.launchers = short_cut.entry, {}
 
 
@@ -170,12 +170,13 @@ def _launch(site: short_cuts.Site, /, *args: object, **kwargs: object) -> None:
 def _search(site: short_cuts.Site, args: tuple[object, ...], kwargs: Mapping[str, object], tried: object) -> None:
     launchable, grid = site
     history = launchable._history
-    if history.is_dynamo_tracing():
+    is_dynamo_tracing = history.is_dynamo_tracing
+    if is_dynamo_tracing():
         from tilewright.runtime.untraced import outside_the_graph  # Dynamo really runs an import
 
         return outside_the_graph(_search, site, args, kwargs, None)
-    if active() is None:
-        for declines, _, _ in history.latest:
+    if not (ever_entered and active()):
+        for declines in history.latest:
             if declines is not tried and not declines(site, args, kwargs):
                 return
         for short_cut in list(history.all.values()):

@@ -35,13 +35,14 @@ from tilewright.runtime.torch_internals import torch_guard, version_bumper
 from tilewright_lowering.interface import Parameter, TensorMap
 
 Site = tuple[Any, Any]  # what is launched, and its grid
+Declines = Callable[[Site, tuple[object, ...], Mapping[str, object]], bool | None]  # or else it has launched
 Otherwise = Callable[[Site, tuple[object, ...], Mapping[str, object], object], None]
 
 
 class ShortCut(NamedTuple):
     """One text under two signatures. `entry` is called in the kernel's place, which saves packing the arguments."""
 
-    declines: Callable[[Site, tuple[object, ...], Mapping[str, object]], bool | None]  # or else it has launched
+    declines: Declines
     entry: Callable[..., None]  # takes the site and the call's own arguments, and passes on what it declines
     guards: Guards  # on what the kernel reads from Python, which both hold inline
 
@@ -81,7 +82,7 @@ def declines(site, args, kwargs):
     return True
 
 def entry(site, {optional_positional} /, *more, {optional_named} **others):
-    while not (is_traced() or more or others or simulation()):
+    while not (is_traced() or more or others or ever_simulated and simulation()):
 {body}
     otherwise(site, *as_given([{positional}], more, [{named}], others), declines)
 """
@@ -158,6 +159,7 @@ class _Writer:
             "extents_of": program.grids_on(call.device).extents,
             "NO_GRID": NO_GRID,
             "simulation": simulation.active,
+            "ever_simulated": simulation.ever_entered,
             "is_traced": sys.modules["torch"].compiler.is_dynamo_compiling,
             "otherwise": otherwise,
             "current_stream": devices.stream_source(),

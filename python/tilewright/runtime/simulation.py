@@ -44,6 +44,7 @@ class Simulation:
         self._tokens: list[Token[Simulation | None]] = []
 
     def __enter__(self) -> Self:
+        ever_entered[:] = [True]
         self._tokens.append(_active.set(self))
         return self
 
@@ -76,6 +77,7 @@ class Simulation:
 
 _active: ContextVar[Simulation | None] = ContextVar("tilewright.simulation", default=None)
 active = _active.get
+ever_entered: list[bool] = []  # while it is empty, a launch's fast path need not ask `active`
 
 
 def simulate(target: str | None = None, seed: int = 0) -> Simulation:
