@@ -215,6 +215,17 @@ def test_the_language_needs_one_guard_and_the_library_none():
     assert guards_for(kernel.__wrapped__, []).all == ()
 
 
+def test_an_installed_package_is_followed_only_if_it_holds_helpers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "installed", module := types.ModuleType("installed"))
+    module.__file__ = "/venv/site-packages/installed.py"
+    exec("factor = 2\ndef read(): return factor", vars(module))
+    host = guards_for(lambda: module.read(), [])
+    module.tw = tw
+    helper = guards_for(lambda: module.read(), [])
+    module.factor = 3
+    assert (host.changed(), helper.changed()) == (None, "factor")
+
+
 def test_a_value_that_comes_back_compiles_nothing(monkeypatch, calls):
     kernel = scaling(lambda: SCALE)
     for scale in 2, 3, 2, 3:

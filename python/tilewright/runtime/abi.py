@@ -90,7 +90,7 @@ class Field(NamedTuple):
 
     kind: Literal["map", "scalar", "address", "extent", "stride", "usable"]
     parameter: int = 0  # the position of the argument that it comes from
-    index: int = 0  # the number of a tensor map, or the axis of an extent or a stride
+    number: int = 0  # that of a tensor map, or the axis of an extent or a stride
 
 
 def entry_layout(compiled: Compiled) -> list[Field]:
@@ -110,7 +110,7 @@ def entry_names(compiled: Compiled) -> list[str]:
         if field.kind == "usable":
             return "for the usable tensor maps"
         detail = {"map": " (tensor map {})", "extent": " (extent {})", "stride": " (stride {})"}.get(field.kind, "")
-        return f"'{compiled.parameters[field.parameter].name}'{detail.format(field.index)}"
+        return f"'{compiled.parameters[field.parameter].name}'{detail.format(field.number)}"
 
     return [name(field) for field in entry_layout(compiled)]
 

@@ -79,7 +79,7 @@ def _cut_gradient(kernel: str, name: str, tensor: "Tensor", sources: "Mapping[st
 
 @functools.cache
 def _not_differentiable() -> Any:
-    class KernelWrite(sys.modules["torch"].autograd.Function):  # type: ignore[misc,name-defined]
+    class KernelWrite(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
         """Makes a written tensor depend on the launch's inputs, through a node that no gradient can pass."""
 
         @staticmethod

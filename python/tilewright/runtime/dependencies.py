@@ -10,6 +10,7 @@ A guard too many costs a translation, which finds the same IR and compiles nothi
 
 import argparse
 import array
+import builtins
 import collections
 import contextlib
 import contextvars
@@ -76,6 +77,10 @@ def _is_own(module: object) -> bool:
     return isinstance(module, ModuleType) and _package(vars(module).get("__name__")) in _OWN_PACKAGES
 
 
+def _is_of_the_language(value: object) -> bool:
+    return _is_own(value) or (isinstance(value, FunctionType) and _package(value.__module__) in _OWN_PACKAGES)
+
+
 def _attribute(owner: object, name: str) -> Expression:
     if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
         return Expression.of(f"{{}}.{name}", owner)
@@ -96,10 +101,8 @@ def _take(owner: Any, step: Step) -> object:
 def _torch_setting(function: Any) -> object:
     """What it gives now, if it is a getter such as `torch.get_default_dtype`."""
     name = function.__name__ if isinstance(function, FunctionType | BuiltinMethodType) else ""
-    if (
-        name.startswith(("get_", "is_", "are_"))
-        and getattr(sys.modules.get("torch"), "__dict__", {}).get(name) is function
-    ):
+    is_torchs = id(getattr(sys.modules.get("torch"), "__dict__", {}).get(name)) == id(function)
+    if is_torchs and name.startswith(("get_", "is_", "are_")):
         with contextlib.suppress(TypeError):  # it takes arguments
             return setting if is_same(setting := function(), function()) else _MISSING
     return _MISSING
@@ -181,10 +184,17 @@ class _Search:
         return is_new
 
     def _is_third_party(self, module_name: object) -> bool:
-        """The functions of such a package are followed, but not its classes, which lead on to all the rest of it."""
+        """To follow such a package's code, or the members of its classes, would lead on to all the rest of it."""
         package = _package(module_name)
-        file = getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
-        return package != self._home and bool(file) and not _INSTALLED.isdisjoint(PurePath(file).parts)
+        file = getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or ""
+        return package != self._home and not _INSTALLED.isdisjoint(PurePath(file).parts)
+
+    def _is_host_code(self, function: FunctionType) -> bool:
+        """Whether it is taken never to change. An installed module that imports Tilewright holds helpers."""
+        namespace = function.__globals__
+        if self._is_third_party(namespace.get("__name__")):
+            return _is_fixed(function) or not any(map(_is_of_the_language, list(namespace.values())))
+        return _is_fixed(function)
 
     def _guard(self, variable: str, has_changed: Expression) -> None:
         self._guards.setdefault((has_changed.text, *map(id, has_changed.operands)), Guard(variable, has_changed))
@@ -209,7 +219,7 @@ class _Search:
         is_keyed = is_keyed and key_of(variable, function) is not function
         if not self._is_new(function, is_keyed, id(receiver), "body"):
             return
-        if not _is_fixed(function):
+        if not self._is_host_code(function):
             if not is_keyed:
                 self.definition(variable, function)
             for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
@@ -219,7 +229,7 @@ class _Search:
     def _body(self, function: FunctionType, is_keyed: bool = False, receiver: object = _MISSING) -> None:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if _is_fixed(function):  # it may wrap a function of the author's
+        if self._is_host_code(function):  # it may wrap a function of the author's
             for name, cell in cells.items():
                 self.watch(_Reached(name, _take(cell, "cell_contents")))
             self.watch(_Reached(function.__name__, os.environ if function is os.getenv else receiver))
@@ -245,12 +255,12 @@ class _Search:
     def _global(self, function: FunctionType, name: str, steps: Sequence[Step]) -> None:
         if not name.isidentifier():  # an import hook's, as where pytest rewrites an `assert`
             return
-        namespace, builtins = function.__globals__, function.__builtins__
+        namespace, standard = function.__globals__, vars(builtins)
         if name not in namespace:
             self._guard(name, Expression.of("{} in {}", name, namespace))
-            if name not in builtins or isinstance(builtins[name], type | BuiltinMethodType):
+            if name not in standard or isinstance(standard[name], type | BuiltinMethodType):
                 return
-            namespace = builtins
+            namespace = standard
         self._path(name, Expression.of("{}[{}]", namespace, name), namespace[name], steps)
 
     def _import(self, name: str, package: str | None) -> None:
@@ -284,7 +294,7 @@ class _Search:
             self._hold(variable, Expression.of("{}()", value), setting)
         elif isinstance(value, FunctionType):
             self._function(variable, value, is_keyed)
-            if vars(value) and not _is_fixed(value):
+            if vars(value) and not self._is_host_code(value):
                 self._attributes(reached)
         elif isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
             self._function(variable, value.__func__, False, value.__self__)
@@ -315,7 +325,7 @@ class _Search:
             self._parts(reached, value.func, *value.args, *value.keywords.values())
         elif isinstance(value, tuple | frozenset):
             self._parts(reached, *value)
-        elif (fields := frozen_fields(type(value))) is not None:
+        elif (fields := frozen_fields(value.__class__)) is not None:
             self._parts(reached, *(getattr(value, field, None) for field in fields))
         elif isinstance(value, enum.Enum):
             self._parts(reached._replace(is_keyed=False), value.value)

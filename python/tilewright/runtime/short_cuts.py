@@ -232,15 +232,15 @@ class _Writer:
         variable, dtype = self._variables[parameter.name], parameter.dtype
         match field.kind:
             case "map":
-                return f"{abi.MAP_BYTES}s", f"m{field.index}"
+                return f"{abi.MAP_BYTES}s", f"m{field.number}"
             case "usable":
                 return "N", "usable"
             case "address":
                 return "N", self._tensors[parameter.name].address
             case "extent":
-                return "n", self._tensors[parameter.name].shape[field.index]
+                return "n", self._tensors[parameter.name].shape[field.number]
             case "stride":
-                return "n", self._tensors[parameter.name].strides[field.index]
+                return "n", self._tensors[parameter.name].strides[field.number]
         if dtype.name in _CODES:
             return _CODES[dtype.name], variable
         return f"{dtype.itemsize}s", f"{self._global(abi.scalar_packer(dtype))}({variable})"
