@@ -86,6 +86,14 @@ def test_a_narrow_tile_divides_and_shifts_by_a_scalar_s_value(backend, tile, sca
     )
 
 
+def test_a_shift_that_the_author_guards(backend):
+    references = {
+        (lambda a, b: tw.where(b < 32, a << b.to(tw.uint32), 0)): lambda a, b: a << b if b < 32 else 0,
+        (lambda a, b: tw.where(b < 32, a >> tw.minimum(b, 31), 0)): lambda a, b: a >> b if b < 32 else 0,
+    }
+    check(backend, references, edges("uint32"), edges("uint64"), wrapped, "uint32", "uint64")
+
+
 def test_a_wide_scalar_is_divided_and_shifted_whole(backend):
     references = {(lambda a, b, f=f: f(b, a)): (lambda a, b, g=g: g(b, a)) for f, g in (DIVISIONS | SHIFTS).items()}
     check(backend, references, edges("int32"), edges("int64"), wrapped, "int32", "int64", "int64")
@@ -178,6 +186,8 @@ def test_sizes_worked_out_in_floats_are_python_s(backend):
         lambda n: n**0.5,
         lambda n: math.ceil(math.log2(n)),
         lambda n: math.floor(math.log2(n)),
+        lambda n: n**0.75 + math.log(n),
+        lambda n: 2.0 ** (n % 50),
         lambda n: n > 2.0**24,
         lambda n: n / 3 < n // 3 + 1,
         lambda n: (n > 1) + (n > 8) - -(n > 9),

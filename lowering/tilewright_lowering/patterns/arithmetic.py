@@ -6,9 +6,11 @@ from functools import partial
 from mlir import ir
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import producer
 from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.fragments import ACCUMULATOR_LANES
 from tilewright_dialect.targets import Feature
+from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
 
@@ -148,14 +150,20 @@ def lower_select(op: ops.Select, ctx: Context) -> list[ir.Value]:
 @pattern(ops.ShiftLeft, ops.ShiftRight)
 def lower_shift(op: ops.Binary, ctx: Context) -> list[ir.Value]:
     e, dtype = ctx.e, types.dtype_of(op.result.type)
-    last = e.number(dtype.bits - 1, dtype)
+    is_left, uniform = isinstance(op, ops.ShiftLeft), unsplat(op.rhs)
+    known = ctx.facts.constant(uniform) if types.is_scalar(uniform.type) else None
 
     def compute(x: ir.Value, count: ir.Value) -> ir.Value:
-        if isinstance(op, ops.ShiftRight) and dtype.kind == "int":
-            return e.binary("ashr", x, e.binary("intr.umin", count, last))
-        # Given a bare count, LLVM leaves the test to the instruction, which reads only the count's low 32 bits.
-        short = e.binary("intr.umin", count, last) if dtype.bits == 64 else count
-        shifted = e.binary("shl" if isinstance(op, ops.ShiftLeft) else "lshr", x, short)
-        return e.select(e.compare("ule", count, last), shifted, e.number(0, dtype))
+        if not is_left and dtype.kind == "int":
+            return e.binary("ashr", x, e.binary("intr.umin", count, e.number(dtype.bits - 1, dtype)))
+        if known is not None:
+            return e.binary("shl" if is_left else "lshr", x, count) if 0 <= known < dtype.bits else e.number(0, dtype)
+        if dtype.bits == 64:
+            count = e.convert("trunc", e.binary("intr.umin", count, e.number(dtype.bits, dtype)), e.i32)
+        return inline_ptx.logical_shift(e, "shl" if is_left else "shr", x, e.convert("zext", count, e.i32))
 
     return for_each_element(op, ctx, compute)
+
+
+def unsplat(value: ir.Value) -> ir.Value:
+    return splat.source if isinstance(splat := producer(value), ops.Splat) else value

@@ -10,20 +10,16 @@ from tilewright_dialect.definition import producer
 from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.structure import Loop, ancestors, definer, is_within
 from tilewright_lowering.analysis.facts import Bounds
-from tilewright_lowering.patterns.arithmetic import for_each_element, in_float32, libdevice
+from tilewright_lowering.patterns.arithmetic import for_each_element, in_float32, libdevice, unsplat
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emitter import Emitter
 
 _LARGEST_WORD = (1 << 32) - 1
 
 
-def _unsplat(value: ir.Value) -> ir.Value:
-    return splat.source if isinstance(splat := producer(value), ops.Splat) else value
-
-
 def _is_reused(op: ops.Binary) -> bool:
     """Whether one divisor serves many divisions: of a whole tile, or in each iteration of a loop."""
-    divisor = _unsplat(op.rhs)
+    divisor = unsplat(op.rhs)
     if divisor != op.rhs or types.is_tile(divisor.type):
         return divisor != op.rhs
     loop = next((parent for parent in ancestors(op.operation) if parent.name == Loop.OP_NAME), None)
@@ -51,7 +47,7 @@ def _by_reciprocal(e: Emitter, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.V
 
 
 def _range_of(value: ir.Value, ctx: Context) -> Bounds:
-    if types.is_scalar((value := _unsplat(value)).type):
+    if types.is_scalar((value := unsplat(value)).type):
         return ctx.facts.bounds(value)
     least, most = types.dtype_of(value.type).int_range
     if isinstance(cast := producer(value), ops.Cast) and (narrow := types.dtype_of(cast.source.type)).is_integer:

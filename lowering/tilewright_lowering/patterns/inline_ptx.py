@@ -60,6 +60,18 @@ def eviction_policy(e: Emitter, priority: str) -> ir.Value:
     return e.pure("llvm.inline_asm", e.i64, asm_string=text, constraints=ir.StringAttr.get("=l"))
 
 
+def logical_shift(e: Emitter, direction: str, value: ir.Value, count: ir.Value) -> ir.Value:
+    """`shl` or `shr` by a 32-bit count, of which the width or more gives zero.
+
+    LLVM's own shifts need a test for that, which it drops in favour of these even where it has truncated the count.
+    """
+    [word] = _as_registers(e, [value])
+    text = ir.StringAttr.get(f"{direction}.b{ir.IntegerType(word.type).width} $0, $1, $2;")
+    constraints = ir.StringAttr.get(f"={_constraint(word)},{_constraint(word)},r")
+    shifted = e.pure("llvm.inline_asm", word.type, word, count, asm_string=text, constraints=constraints)
+    return e.convert("trunc", shifted, value.type)
+
+
 def _access(space: str, words: Sequence[ir.Value]) -> str:
     vector = f".v{len(words)}" if len(words) > 1 else ""
     return f"{space}{vector}.b{ir.IntegerType(words[0].type).width}"

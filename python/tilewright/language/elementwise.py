@@ -86,11 +86,9 @@ def round(x: Any) -> Value:
 
 
 def _real(op: type[ops.Unary], x: object) -> Value:
-    value = as_value(x)
-    dtype = value.dtype if value.dtype.is_float else FLOAT32
-    if op in (ops.Sqrt, ops.Log2):  # the functions that sizes are worked out with
-        return values.apply(op, dtype, value)
-    return Value.of(op.build(value.to(dtype).handle))
+    given = operand(x)
+    dtype = values.common_dtype(given)
+    return values.apply(op, dtype if dtype.is_float else FLOAT32, given)
 
 
 @builtin

@@ -58,5 +58,6 @@ def _of_floats(base: Operand, exponent: Operand) -> Operand:
         if abs(exponent) <= _MOST_MULTIPLIED and exponent == int(exponent):
             product = _by_squaring(x, abs(int(exponent)))
             return product if exponent >= 0 else 1 / product
-    shape = promotion.broadcast_shapes(map(shape_of, (base, exponent)))
-    return Value.of(ops.Pow.build(*(convert(given, FLOAT32, shape).handle for given in (x, exponent))))
+    if not isinstance(base, Value) and base == 2:
+        return elementwise.exp2(values.real(exponent))
+    return values.apply(ops.Pow, FLOAT32, x, exponent)

@@ -71,9 +71,7 @@ func.func @comparisons(%x: f32, %u: ui32) attributes {tile.warps = 1} {
 // LLVM leaves a shift by the width or more undefined.
 // CHECK-LABEL: llvm.func @long_shifts
 // CHECK: %[[LAST:.*]] = llvm.mlir.constant(31 : i32)
-// CHECK: %[[SHIFTED:.*]] = llvm.shl %arg0, %arg1
-// CHECK: %[[IS_SHORT:.*]] = llvm.icmp "ule" %arg1, %[[LAST]]
-// CHECK: llvm.select %[[IS_SHORT]], %[[SHIFTED]],
+// CHECK: llvm.inline_asm "shl.b32 $0, $1, $2;", "=r,r,r" %arg0, %arg1
 // CHECK: %[[COUNT:.*]] = llvm.intr.umin(%arg1, %[[LAST]])
 // CHECK: llvm.ashr %arg0, %[[COUNT]]
 func.func @long_shifts(%n: i32, %count: i32) attributes {tile.warps = 1} {
