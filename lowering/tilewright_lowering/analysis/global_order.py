@@ -11,11 +11,10 @@ from itertools import combinations
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import MemoryUse, Op, as_tile_op
+from tilewright_dialect.definition import MemoryUse, Op
 from tilewright_dialect.effects import Scope
 from tilewright_dialect.structure import Kernel, Role, blocks_of
 from tilewright_lowering.analysis.placement import kernel_of, root_of, tile_ops, written_roots
-from tilewright_lowering.rewriting import with_nested
 
 
 def global_uses(op: Op) -> list[MemoryUse]:
@@ -86,11 +85,6 @@ class GlobalOrder:
         role = Role.around(op.operation) if self.is_needed else None
         others = self.linked_to(role.operation) if role else ()
         return any(self._uses_too(other, use) for use in global_uses(op) for other in others)
-
-    def holds_back_releases(self, statement: ir.Operation) -> bool:
-        """Whether a later `release` of the same role must stay behind `statement`, whichever slot it is of."""
-        nested = filter(None, map(as_tile_op, with_nested(statement))) if self.is_needed else ()
-        return any(isinstance(op, ops.Acquire) or self.concerns_others(op) for op in nested)
 
     def outruns_a_release(self, copy: Op) -> bool:
         """Whether a role could overwrite the source of a copy into a slot without first having taken that slot."""

@@ -115,16 +115,24 @@ class Access:
 
     @property
     def name(self) -> str:
-        if isinstance(buffer := producer(self.root), ops.TensorBuffer):
-            return f"'{buffer.label}'" if buffer.label else "tensor memory"
-        return name_of(self.root)
+        return _name(self.root)
 
     @property
     def event(self) -> Event:
         op = self.statement.op
         assert op is not None
-        verb = "updates" if self.effect.atomic else "writes" if self.effect.writes else "reads"
-        return Event.at(self.what or f"{op.noun} {verb} {self.name}", op.operation.location)
+        return Event.at(self.what, op.operation.location) if self.what else event_of(op, self.root, self.effect)
+
+
+def _name(root: ir.Value) -> str:
+    if isinstance(buffer := producer(root), ops.TensorBuffer):
+        return f"'{buffer.label}'" if buffer.label else "tensor memory"
+    return name_of(root)
+
+
+def event_of(op: Op, root: ir.Value, effect: Effect) -> Event:
+    verb = "updates" if effect.atomic else "writes" if effect.writes else "reads"
+    return Event.at(f"{op.noun} {verb} {_name(root)}", op.operation.location)
 
 
 def _start_terms(use: MemoryUse, facts: Facts) -> tuple[tuple[ir.Value, ...], ...]:

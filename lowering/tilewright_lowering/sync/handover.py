@@ -1,16 +1,32 @@
 """The steps that a ring needs whatever it carries: a wait for each slot, and an arrival when it is released."""
 
 from tilewright_dialect import ops
-from tilewright_dialect.definition import Op
+from tilewright_dialect.definition import MemoryUse, Op
 from tilewright_dialect.effects import Completion
+from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import loops_around
+from tilewright_lowering.analysis.placement import root_of, same, slot_of, tile_ops
 from tilewright_lowering.rewriting import after, before, users
+from tilewright_lowering.sync.accesses import event_of
 from tilewright_lowering.sync.reasons import Event, Reason
 from tilewright_lowering.sync.rings import RingUse, Side, completions_by_slot
 
 
-def _reason(first: str, at: Op, second: str, then_at: Op) -> str:
-    return str(Reason(Event.at(first, at.operation.location), Event.at(second, then_at.operation.location)))
+def _reason(use: RingUse, earlier: ops.Acquire, later: ops.Acquire) -> str:
+    """The author's puts and takes have lines of their own. The compiler's are named by their accesses."""
+    before_it, after_it = _accesses_to(earlier), _accesses_to(later)
+    if before_it and after_it and line_of(earlier.operation.location) == line_of(later.operation.location):
+        (op, first), root = before_it[-1], root_of(before_it[-1][1].view)
+        following, second = next((pair for pair in after_it if root_of(pair[1].view) == root), after_it[0])
+        return str(Reason(event_of(op, root, first.effect), event_of(following, root_of(second.view), second.effect)))
+    done, next_ = ("filled", "read") if isinstance(earlier, ops.Put) else ("read", "filled")
+    first_event = Event.at(f"a slot of {use.name} is {done}", earlier.operation.location)
+    return str(Reason(first_event, Event.at(f"it is {next_}", later.operation.location)))
+
+
+def _accesses_to(acquire: ops.Acquire) -> list[tuple[Op, MemoryUse]]:
+    uses = ((op, use) for op in tile_ops(acquire.operation.block) for use in op.memory_uses())
+    return [(op, use) for op, use in uses if same(slot_of(use.view), acquire.result)]
 
 
 def _release_of(acquire: ops.Acquire) -> ops.Release:
@@ -29,20 +45,18 @@ def hand_over(use: RingUse) -> None:
 
 def _hand_over_slot(use: RingUse, side: Side, acquire: ops.Acquire, by_commit: bool) -> None:
     is_put, slot, present = isinstance(acquire, ops.Put), acquire.result, users(acquire.result)
-    own, theirs = ("filled", "read") if is_put else ("read", "filled")
     other, tensor = (use.takes if is_put else use.puts)[0].acquires[0], use.has_tensor_memory
     if not any(isinstance(op, ops.MbarrierWait) for op in present):
         with after(acquire.operation):
-            reason = _reason(f"a slot of {use.name} is {theirs}", other, f"it is {own}", acquire)
+            reason = _reason(use, other, acquire)
             ops.MbarrierWait.create(slot, tensor=tensor, reason=reason)
             if side.is_pair and not is_put:
-                reason = _reason(
-                    "the second block's slot is filled", other, "the first block's product reads it", acquire
-                )
-                ops.Relay.create(slot, reason=reason)
+                filled = Event.at("the second block's slot is filled", other.operation.location)
+                read = Event.at("the first block's product reads it", acquire.operation.location)
+                ops.Relay.create(slot, reason=str(Reason(filled, read)))
     if any(isinstance(op, ops.Arrive | ops.Keep) for op in present):
         return
-    reason = _reason(f"a slot of {use.name} is {own}", acquire, f"it is {theirs}", other)
+    reason = _reason(use, acquire, other)
     release = _release_of(acquire)
     with before(release.operation):
         if not release.late:

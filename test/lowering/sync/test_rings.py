@@ -1,5 +1,6 @@
 """What an author is told about rings that are not used alike, when compiling and when running."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -223,3 +224,20 @@ def test_a_debug_build_turns_a_hang_into_a_message():
     assert run.returncode
     assert f"{Path(__file__).name}:{TAKE_LINE}" in run.stderr + run.stdout
     assert "this wait never ended" in run.stderr + run.stdout
+
+
+@tw.kernel
+def staged(a, out):
+    total = tw.zeros((64, 64))
+    for k in tw.range(0, a.shape[1], 64, stages=3):
+        x = tw.load(a, (0, k), (64, 64))
+        total = tw.dot(x, x.T, total)
+    tw.store(out, (0, 0), total)
+
+
+def test_a_wait_of_the_compilers_ring_names_the_access_before_it_and_the_one_after():
+    explanation = staged.options(target="sm_90a").compile(tw.spec((64, 256), tw.float16), X).explain()
+    load = staged.__wrapped__.__code__.co_firstlineno + 4
+    copy, dot = rf"a copy writes 'a' +test_rings.py:{load}", rf"an? \w+ reads 'a' +test_rings.py:{load + 1}"
+    assert re.search(rf"mbarrier wait +after +{copy}\n +before +{dot}\n", explanation)
+    assert re.search(rf"mbarrier wait +after +{dot}\n +before +{copy}\n", explanation)
