@@ -91,10 +91,11 @@ class Call:
             elif parameter.written:
                 _check_written(label(parameter.name), arrays[label(parameter.name)], arrays)
 
-    def launch(self, extents: Triple, stream: int | None) -> None:
+    def launch(self, extents: Triple, stream: int | None, is_persistent: bool) -> None:
         program, passed = self.program, list(self._passed.values())
         if simulated := simulation.active():
-            simulated.launch(program.name, program.checked() if program.checked else program.compiled, extents, passed)
+            compiled = program.checked() if program.checked else program.compiled
+            simulated.launch(program.name, compiled, extents, passed, is_persistent)
             return
         self.packed().run(extents, devices.chosen_stream(self.device, stream))
 

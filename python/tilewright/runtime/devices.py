@@ -37,7 +37,7 @@ def destination(arrays: Mapping[str, Array]) -> Destination:
         if array.device != arrays[first := first or name].device:
             raise ValueError(f"{name} is on GPU {array.device} and {first} on GPU {arrays[first].device}; use one GPU")
     if simulated:
-        return Destination(CPU, simulated.target, simulation.RESIDENT_CLUSTERS)
+        return Destination(CPU, simulated.target, simulation.resident_clusters(arrays.values()))
     return _gpu(arrays[first].device if first else current_device())
 
 

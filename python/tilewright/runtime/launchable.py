@@ -101,7 +101,7 @@ class Launchable:
         if 0 not in (extents := call.program.grids_on(call.device).extents(grid)):
             autograd.record_writes(name, autograd.tensors_among(bound, call.arguments), call.written_names)
             with ordered(bound.values(), call.device, self._stream):
-                call.launch(extents, self._stream)
+                call.launch(extents, self._stream, is_persistent=grid is NO_GRID)
         history = self._history
         key: Hashable = call.program, call.device, proviso, len(args), *kwargs, *map(type, bound.values())
         if key not in history.all and short_cuts.can_serve(call, bound):

@@ -1,7 +1,8 @@
 """`tw.simulate`: launches that run on the CPU."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,6 +18,14 @@ if TYPE_CHECKING:
 
 DEFAULT_TARGET = TARGETS["sm_90a"]
 RESIDENT_CLUSTERS = 2  # few, so that the blocks of a persistent kernel each run several tiles
+_ELEMENTS_PER_CLUSTER = 1 << 17  # of the largest array
+_MOST_CLUSTERS = 132
+
+
+def resident_clusters(arrays: Iterable[Array]) -> int:
+    """The simulated GPU grows with the problem, since the simulator is quickest when many blocks run together."""
+    largest = max((math.prod(array.shape) for array in arrays), default=0)
+    return min(max(largest // _ELEMENTS_PER_CLUSTER // 2 * 2, RESIDENT_CLUSTERS), _MOST_CLUSTERS)
 
 
 class HazardError(Exception):
@@ -51,8 +60,15 @@ class Simulation:
     def __exit__(self, *exception: object) -> None:
         _active.reset(self._tokens.pop())
 
-    def launch(self, name: str, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar]) -> None:
+    def launch(
+        self, name: str, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar], is_persistent: bool
+    ) -> None:
+        """A persistent launch was given no grid, so a GPU would choose its extent along x."""
         from tilewright import sim
+
+        if is_persistent:
+            clusters = resident_clusters(each for each in arguments if isinstance(each, Array))
+            grid = (compiled.cluster[0] * clusters, *grid[1:])
 
         def tensor_map(request: abi.MapRequest, address: int) -> sim.TensorMap:
             array = request.array._replace(address=address)
@@ -68,6 +84,7 @@ class Simulation:
             kernel=compiled.entry,
             seed=self.seed,
             names=abi.entry_names(compiled),
+            persistent=is_persistent,
             **self._run_options,
         )
         self.reports.append(report)

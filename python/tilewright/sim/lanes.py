@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from tilewright.sim.batch import Array, Shared
 
 WIDTH = 128
 WARP = 32
@@ -18,7 +16,7 @@ LANE_IN_WARP = LANE % WARP
 WARP_START = LANE - LANE_IN_WARP
 
 
-class Lanes:
+class Lanes(Shared):
     """One set in each form that its users need. Instances are interned: get them from `lanes_of` or `lanes_where`."""
 
     __slots__ = ("bits", "count", "first", "index", "mask", "whole_warps")
@@ -33,16 +31,26 @@ class Lanes:
         self.whole_warps = sum(warp for warp in WARP_BITS if warp & bits)
 
     def pick(self, values: Array) -> Array:
-        """The rows of a full-width array that belong to these lanes."""
-        return values if self.count == WIDTH else values[self.index]
+        """The items along the last axis that belong to these lanes."""
+        return values if self.count == WIDTH else values.take(self.index, axis=-1)
+
+    def pick_rows(self, rows: Array) -> Array:
+        """The same, where each lane has a row of bytes."""
+        return rows if self.count == WIDTH else rows.take(self.index, axis=-2)
 
     def spread(self, values: Array) -> Array:
         """The inverse of `pick`, with zeros in the other lanes."""
         if self.count == WIDTH:
             return values
-        full = np.zeros((WIDTH, *values.shape[1:]), values.dtype)
-        full[self.index] = values
+        full = np.zeros((*values.shape[:-1], WIDTH), values.dtype)
+        full[..., self.index] = values
         return full
+
+    def spread_rows(self, rows: Array) -> Array:
+        if self.count == WIDTH:
+            return rows
+        whole_rows = np.ascontiguousarray(rows).view(f"V{rows.shape[-1]}")[..., 0]
+        return self.spread(whole_rows)[..., None].view(np.uint8)
 
     def warps(self) -> Iterator["Lanes"]:
         return (lanes_of(self.bits & warp) for warp in WARP_BITS if self.bits & warp)

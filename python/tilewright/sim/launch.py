@@ -1,25 +1,26 @@
-"""Runs a whole grid, one cluster at a time unless a cluster has to wait for a later one."""
+"""Runs a whole grid, wave by wave, and runs again what one run cannot vouch for."""
 
 import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilewright.sim.hazards import uninitialized
-from tilewright.sim.hazards.footprints import AccessLog
-from tilewright.sim.hazards.ordering import is_covered
-from tilewright.sim.instructions.program import load
-from tilewright.sim.machine import scheduler
+from tilewright.sim.hazards.journal import Journal
+from tilewright.sim.instructions.program import Program, load
 from tilewright.sim.machine.configuration import Extents, Launch
-from tilewright.sim.machine.special_registers import SM_COUNT
-from tilewright.sim.machine.state import Cluster, Filling
+from tilewright.sim.machine.dispatch import Dispatcher
+from tilewright.sim.machine.state import Wave
 from tilewright.sim.report import Findings, Halt, Report, SimulationError
 
 DEFAULT_MAX_STEPS = 5_000_000
 _SHUFFLE_WINDOW = 16
+_SPREAD_CLUSTERS = 251  # a prime, so that tiles a round number apart fall to different clusters
 
 Progress = Callable[[int, int, int], object]
 
@@ -37,6 +38,7 @@ def run(
     max_steps: int = DEFAULT_MAX_STEPS,
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
+    persistent: bool = False,
 ) -> Report:
     """Executes a kernel on the CPU and reports its hazards.
 
@@ -53,95 +55,86 @@ def run(
         max_steps: How many instructions one cluster may execute before it is reported as never ending.
         progress: Called often with the blocks finished, the blocks in all, and the steps so far.
         names: What findings call each of `args`, in place of its position.
+        persistent: The kernel shares its tiles among however many clusters it gets along x. Tiles that fall to one
+            cluster of this grid are then checked for the races that they would have on a larger one.
 
     Raises:
         SimulationError: The PTX is malformed or unsupported, or the launch does not fit the kernel.
     """
     if not isinstance(ptx, str):
         raise SimulationError(f"ptx is a {type(ptx).__name__}; pass the text of the module as a str")
-    launch = Launch(load(ptx, kernel), grid, block, cluster, shared, seed)
+    program = load(ptx, kernel)
+    launch = Launch(program, grid, block, cluster, shared, seed)
     launch.bind(args, names)
-    runner = _Grid(launch, max_steps, progress)
-    with np.errstate(all="ignore"), suppress(Halt):
-        runner.run()
-    return runner.findings.report(runner.steps)
+    first = _Grid(program, launch, max_steps, progress, keeps_journal=persistent or program.cancels_clusters)
+    first.run()
+    if first.journal and launch.revisits_memory and not first.findings.hazards:
+        # Accesses that one cluster ordered may belong to tiles that a GPU would give to two.
+        spread = Launch(program, grid, block, cluster, shared, seed)
+        spread.spread_over(_SPREAD_CLUSTERS if persistent else spread.cluster_counts[0])
+        spread.bind(args, names)
+        _check_spread(first, _Grid(program, spread, max_steps, None, keeps_journal=True))
+    return first.findings.report(first.dispatcher.steps)
 
 
 class _Grid:
-    def __init__(self, launch: Launch, max_steps: int, progress: Progress | None) -> None:
-        self.findings = Findings()
-        self._launch, self._max_steps, self._progress = launch, max_steps, progress
-        self._resident: list[Cluster] = []
-        self._finished = self._finished_steps = 0
+    """One run of a launch."""
 
-    @property
-    def steps(self) -> int:
-        return self._finished_steps + sum(cluster.steps for cluster in self._resident)
+    def __init__(
+        self, program: Program, launch: Launch, max_steps: int, progress: Progress | None, keeps_journal: bool
+    ) -> None:
+        if launch.batch_size > 1:
+            program.prepare_for_batches()
+        self.launch, self.findings = launch, Findings()
+        self.journal = Journal() if keeps_journal else None
+        self.dispatcher = Dispatcher(max_steps, self._tell)
+        self._segments, self._max_steps, self._progress = program.segments, max_steps, progress
 
-    def run(self) -> None:
-        launch = self._launch
-        queue = launch.unstarted = self._dispatch_order()[::-1]
-        while queue:
-            cluster = Cluster(launch, queue.pop(), self.findings, uninitialized.first_filling, is_replay=False)
-            cluster.is_last = not queue and not self._resident
-            self._resident.append(cluster)
-            if self._advance(cluster):
-                uninitialized.check(cluster, self._replay)
-            elif len(self._resident) * launch.blocks_per_cluster >= SM_COUNT:
-                self._drain(len(self._resident) - 1)
-        self._drain(0)
+    def run(self, is_repeat: bool = False) -> None:
+        unstarted = self._dispatch_order()[::-1]
+        with np.errstate(all="ignore"), suppress(Halt):
+            while unstarted:
+                wave = Wave(self.launch, self._segments, unstarted, self.findings, may_print=not is_repeat)
+                try:
+                    self.dispatcher.run(wave)
+                finally:
+                    if self.journal:
+                        self.journal.extend(wave.journal)
+                if not is_repeat:
+                    uninitialized.check(wave.unwritten_reads, wave.journal, self.findings, partial(self._replay, wave))
 
     def _dispatch_order(self) -> list[int]:
         """Roughly ascending, as on hardware, which look-back scans rely on."""
-        count, shuffler = math.prod(self._launch.cluster_counts), random.Random(self._launch.seed)
-        spread = _SHUFFLE_WINDOW if self._launch.seed else 0
+        count, shuffler = math.prod(self.launch.cluster_counts), random.Random(self.launch.seed)
+        spread = _SHUFFLE_WINDOW if self.launch.seed else 0
         return sorted(range(count), key=lambda number: number + spread * shuffler.random())
 
-    def _drain(self, keep: int) -> None:
-        """Retries the waiting clusters until only `keep` remain, or it is clear that none will ever move."""
-        retries = 0
-        while len(self._resident) > keep:
-            before = self._launch.changes
-            for cluster in list(self._resident):
-                scheduler.time_out(cluster)
-                if self._advance(cluster):
-                    uninitialized.warn_unchecked(cluster)
-            retries = retries + len(self._resident) if self._launch.changes == before else 0
-            if retries > scheduler.FRUITLESS_RETRIES:
-                scheduler.report_stuck(self._resident[::-1], "no thread can make progress")
+    def _replay(self, original: Wave, filling: uninitialized.Filling) -> Journal:
+        def tell(blocks: int, steps: int) -> None:
+            self._tell(self.dispatcher.blocks, self.dispatcher.steps)
 
-    def _advance(self, cluster: Cluster) -> bool:
-        has_ended = self._enter(cluster, self._tell)
-        if has_ended:
-            self._resident.remove(cluster)
-            self._finished += len(cluster.blocks) * (1 + len(cluster.cancelled))
-            self._finished_steps += cluster.steps
-            self._tell()
-        return has_ended
-
-    def _enter(self, cluster: Cluster, on_turn: Callable[[], None]) -> bool:
-        launch = self._launch
-        for buffer in launch.memory.buffers.values():
-            buffer.log = cluster.global_logs.setdefault(buffer, AccessLog())
-        has_ended = scheduler.advance(cluster, self._max_steps, on_turn)
-        for buffer, log in cluster.global_logs.items():
-            if not (cluster.is_last or cluster.is_replay):
-                for footprint, access in log.accesses():
-                    buffer.retire(footprint, access, is_covered(cluster.published, access.row, footprint, access))
-        if has_ended:
-            cluster.global_logs.clear()
-            for key, log in cluster.borrowed_logs.items():
-                log.forget_accesses()
-                launch.spare_logs[key] = log
-        return has_ended
-
-    def _replay(self, original: Cluster, filling: Filling) -> Cluster:
-        cluster = Cluster(self._launch, original.number, Findings(), filling, is_replay=True)
-        cluster.cancelled = list(original.cancelled)
+        unstarted = original.started[::-1]
+        wave = Wave(self.launch, self._segments, unstarted, Findings(), filling, is_checked=False, may_print=False)
         with suppress(Halt):
-            self._enter(cluster, self._tell)
-        return cluster
+            while unstarted:
+                Dispatcher(self._max_steps, tell).run(wave)
+        return wave.journal
 
-    def _tell(self) -> None:
+    def _tell(self, blocks: int, steps: int) -> None:
         if self._progress:
-            self._progress(self._finished, math.prod(self._launch.grid), self.steps)
+            self._progress(blocks, math.prod(self.launch.grid), steps)
+
+
+def _check_spread(first: _Grid, second: _Grid) -> None:
+    """Adds to one run's findings the races of a second from the same start, and keeps the first one's results."""
+    assert first.journal and second.journal
+    results = first.journal.undo()
+    try:
+        second.run(is_repeat=True)
+    finally:
+        second.journal.undo()
+        results.undo()
+    note = f"\n  seen on a grid of {second.launch.grid}: a GPU may give any two tiles to different blocks"
+    for key, found in second.findings.hazards.items():
+        if found.kind == "race":
+            first.findings.hazards[key] = replace(found, message=found.message + note)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tilewright.sim.batch import Shared
+
 _LONGEST_CAUSE = 400
 
 
@@ -41,7 +43,7 @@ class Report:
 
 
 @dataclass(eq=False, slots=True)
-class Site:
+class Site(Shared):
     """One instruction as reports name it, with the registers it uses."""
 
     line: int
@@ -58,7 +60,7 @@ class Halt(Exception):
     """Ends the run after a hazard that a GPU would not survive either."""
 
 
-class Findings:
+class Findings(Shared):
     """Collects findings, once per kind and set of instructions."""
 
     def __init__(self) -> None:
@@ -70,6 +72,9 @@ class Findings:
 
     def warning(self, kind: str, message: str, *sites: Site) -> None:
         self._add(self.warnings, kind, message, sites)
+
+    def has_hazard(self, kind: str, *sites: Site) -> bool:
+        return (kind, frozenset(site.line for site in sites)) in self.hazards
 
     def report(self, steps: int) -> Report:
         return Report(tuple(self.hazards.values()), tuple(self.warnings.values()), steps)

@@ -29,8 +29,12 @@ class Case:
         args = [source, out, self.make_map and self.make_map(source, out)]
         report = runner(kernel(self.body), args=args, **{"grid": 1, "block": 128, "shared": SHARED} | self.launch)
         assert report is None or not (report.hazards or report.warnings), report
+        return self.canonical(out)
+
+    def canonical(self, out):
+        """PTX leaves a NaN's payload open."""
         for row, (_, kind) in zip(out, self.rows, strict=True):
-            if dtype := FLOATS.get(kind.removesuffix("x2")):  # PTX leaves a NaN's payload open
+            if dtype := FLOATS.get(kind.removesuffix("x2")):
                 row.view(dtype)[np.isnan(row.view(dtype).astype(np.float64))] = np.nan
         return out
 

@@ -12,7 +12,8 @@ from functools import reduce
 
 import numpy as np
 
-from tilewright.sim.lanes import ALL, WIDTH, Array, Lanes, lanes_of
+from tilewright.sim.batch import Array
+from tilewright.sim.lanes import ALL, WIDTH, Lanes, lanes_of
 
 # Complete as soon as they are issued.
 ORDER, BARRIER_INIT, READ, WRITE = range(4)

@@ -5,17 +5,15 @@ compared with the others once, bit-exactly, when it first appears. After that an
 rivals' latest use.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilewright.sim.lanes import Array
+from tilewright.sim.batch import Array, PerCluster, Shared
+from tilewright.sim.hazards.parties import Actor
+from tilewright.sim.hazards.visits import Visit
 from tilewright.sim.report import Site
-
-if TYPE_CHECKING:
-    from tilewright.sim.machine.state import Warpgroup
 
 LOAD, STORE, ATOMIC_LOAD, ATOMIC = range(4)
 CONFLICTS = {
@@ -35,43 +33,38 @@ class Access:
     """One execution of an instruction on one footprint. It is complete where `clock[row, agents] >= time`."""
 
     site: Site
-    group: "Warpgroup"
+    group: Actor
     row: int
     time: int
     is_async: bool = False  # in the async proxy
     is_collective: bool = False  # made by its warp or warpgroup as a whole
     agents: Array | None = None  # the footprint's threads, unless given
-    data: Array | None = None  # the bytes of a generic store, a row per piece
+    data: PerCluster | None = None  # the bytes of a generic store, a row per piece
     pipeline: Hashable = None  # tcgen05 operations with equal values here run in order
     is_followed: bool = False  # by a tcgen05 operation that runs in order after it
     cleared_by: Array | None = None  # the last clock seen to cover it, and in which row
     cleared_row: int = -1
+    reaches_grid: bool = True  # a strong access of a narrower scope is a plain one to other clusters
+    visit: Visit | None = None  # its record, if it is to global memory
+
+    def complete(self, time: int) -> None:
+        """Sets the time of an access that has only now landed."""
+        self.time = time
+        if self.visit:
+            self.visit.time = time
 
 
-class Footprint:
+class Footprint(Shared):
     """Pieces of `size` bytes at `starts`, each accessed by the matching one of `threads`."""
 
-    __slots__ = (
-        "is_initialized",
-        "is_plain",
-        "last",
-        "mode",
-        "overlaps_itself",
-        "pages",
-        "rivals",
-        "size",
-        "starts",
-        "threads",
-    )
+    __slots__ = ("is_plain", "mode", "overlaps_itself", "pages", "rivals", "size", "starts", "threads")
 
     def __init__(self, starts: Array, size: int, threads: Array, mode: int, is_plain: bool = False) -> None:
         self.starts, self.size, self.threads, self.mode = starts, size, threads, mode
         self.is_plain = is_plain  # a generic access that is complete at once, with pieces aligned to their size
-        self.last: Access | None = None
         self.rivals: list[Overlap] = []
         self.pages: dict[int, int] = {}
         self.overlaps_itself = False
-        self.is_initialized = False
 
     def touches(self, start: int, size: int) -> bool:
         return bool(((self.starts < start + size) & (self.starts + self.size > start)).any())
@@ -93,7 +86,7 @@ class Footprint:
                 low += length
 
 
-class Overlap:
+class Overlap(Shared):
     """How a footprint meets a conflicting one, `other`."""
 
     __slots__ = ("_pieces", "erases", "is_private", "other")
@@ -111,15 +104,19 @@ class Overlap:
         """The indices (into the other footprint, into this one) of every two pieces that share a byte."""
         if self._pieces is None:
             other = self.other
-            order = np.argsort(other.starts, kind="stable")
-            starts = other.starts[order]
-            low = np.searchsorted(starts, mine.starts - other.size, side="right")
-            counts = np.searchsorted(starts, mine.starts + mine.size, side="left") - low
-            new = np.repeat(np.arange(len(counts)), counts)
-            old = order[np.arange(len(new)) + np.repeat(low - (np.cumsum(counts) - counts), counts)]
-            self._pieces = old, new
+            old, new = self._pieces = overlapping_pieces(other.starts, other.size, mine.starts, mine.size)
             self.is_private = bool((other.threads[old] == mine.threads[new]).all())
         return self._pieces
+
+
+def overlapping_pieces(first: Array, first_size: int, second: Array, second_size: int) -> tuple[Array, Array]:
+    """The indices, into two arrays of starts, of every two pieces that share a byte."""
+    order = np.argsort(first, kind="stable")
+    starts = first[order]
+    low = np.searchsorted(starts, second - first_size, side="right")
+    counts = np.searchsorted(starts, second + second_size, side="left") - low
+    repeated = np.repeat(np.arange(len(counts)), counts)
+    return order[np.arange(len(repeated)) + np.repeat(low - (np.cumsum(counts) - counts), counts)], repeated
 
 
 class _Index:
@@ -165,48 +162,34 @@ class _Family(_Index):
         return list(map(self._owners.setdefault, footprint.starts.tolist(), threads)) == threads
 
 
-class AccessLog:
-    """The footprints seen in one memory."""
+class Footprints(Shared):
+    """The footprints seen in one memory, each linked to its rivals. Several blocks' logs may use them."""
 
     def __init__(self) -> None:
-        self.footprints: dict[Hashable, Footprint] = {}
-        self.capacity = _FIRST_CAPACITY
-        self._weight = 0
+        self.by_key: dict[Hashable, Footprint] = {}
+        self.get = self.by_key.get
+        self._weight, self._capacity = 0, _FIRST_CAPACITY
         self._is_written = False
         self._index, self._family = _Index(), _Family(0)
 
     @property
     def is_full(self) -> bool:
-        return self._weight > self.capacity
+        return self._weight > self._capacity
 
     def add(self, key: Hashable, footprint: Footprint) -> Footprint:
         if not self._is_written and footprint.mode in (STORE, ATOMIC):
-            # Reads cannot conflict until something writes, and most global buffers never see that.
+            # Reads cannot conflict until something writes.
             self._is_written = True
-            for earlier in self.footprints.values():
+            for earlier in self.by_key.values():
                 self._link(earlier)
-        self.footprints[key] = footprint
+        self.by_key[key] = footprint
         self._weight += 8
         if self._is_written:
             self._link(footprint)
         return footprint
 
-    def accesses(self) -> Iterable[tuple[Footprint, Access]]:
-        return ((footprint, footprint.last) for footprint in self.footprints.values() if footprint.last)
-
-    def forget_accesses(self) -> None:
-        """Readies the log for another block, which will probably use the same footprints."""
-        for footprint in self.footprints.values():
-            footprint.last, footprint.is_initialized = None, False
-
-    def compact(self) -> None:
-        """Drops the footprints whose `last` is None, so that ever-new addresses cost linear time."""
-        kept = {key: footprint for key, footprint in self.footprints.items() if footprint.last}
-        self.footprints, self._index, self._family, self._weight = {}, _Index(), _Family(0), 0
-        for key, footprint in kept.items():
-            footprint.rivals = []
-            self.add(key, footprint)
-        self.capacity = max(_FIRST_CAPACITY, 4 * self._weight)
+    def leave_room(self) -> None:
+        self._capacity = max(_FIRST_CAPACITY, 4 * self._weight)
 
     def _link(self, footprint: Footprint) -> None:
         if not footprint.pages:
@@ -227,3 +210,24 @@ class AccessLog:
         if footprint.mode == STORE:
             footprint.rivals.append(Overlap(footprint, footprint))
         self._weight += len(rivals)
+
+
+class AccessLog:
+    """The latest access through each footprint of one memory."""
+
+    def __init__(self, footprints: Footprints) -> None:
+        self.footprints = footprints
+        self.latest: dict[Footprint, Access] = {}
+
+    def compact(self) -> None:
+        """Drops the footprints that have no access, so that ever-new addresses cost linear time."""
+        old, latest = self.footprints, self.latest
+        self.footprints, self.latest = Footprints(), {}
+        for key, footprint in old.by_key.items():
+            if access := latest.get(footprint):
+                fresh = Footprint(
+                    footprint.starts, footprint.size, footprint.threads, footprint.mode, footprint.is_plain
+                )
+                fresh.pages, fresh.overlaps_itself = footprint.pages, footprint.overlaps_itself
+                self.latest[self.footprints.add(key, fresh)] = access
+        self.footprints.leave_room()

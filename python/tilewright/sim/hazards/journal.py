@@ -1,29 +1,57 @@
-"""Records a cluster's global stores, so that it can be run again from the same start and the two runs compared."""
+"""Records global stores, so that clusters can be run again from the same start and the two runs compared."""
 
-import zlib
+from typing import NamedTuple, Protocol
 
-from tilewright.sim.lanes import Array
-from tilewright.sim.machine.memory import Memory
+import numpy as np
+
+from tilewright.sim.batch import Array
 from tilewright.sim.report import Site
 
 
-class Journal:
-    def __init__(self) -> None:
-        self.checksums: dict[Site, int] = {}
-        self._saved: dict[tuple[Memory, bytes, int], tuple[Array, Array]] = {}
+class Bytes(Protocol):
+    def read(self, starts: Array, size: int) -> Array: ...
 
-    def write(self, site: Site, memory: Memory, starts: Array, rows: Array) -> None:
-        where, size = starts.tobytes(), rows.shape[1]
-        if (memory, where, size) not in self._saved:
-            self._saved[memory, where, size] = starts, memory.read(starts, size)
-        self.checksums[site] = zlib.crc32(where + rows.tobytes(), self.checksums.get(site, 0))
+    def write(self, starts: Array, rows: Array) -> None: ...
+
+
+class _Entry(NamedTuple):
+    site: Site
+    memory: Bytes
+    starts: Array
+    rows: Array
+
+    def now(self) -> "_Entry":
+        return self._replace(rows=self.memory.read(self.starts, self.rows.shape[-1]))
+
+
+class Journal:
+    """What some places of global memory held at one moment."""
+
+    def __init__(self) -> None:
+        self.changes = 0  # how many stores have changed a byte
+        self._entries: list[_Entry] = []
+        self._places: set[tuple[Bytes, bytes, int]] = set()
+
+    def write(self, site: Site, memory: Bytes, starts: Array, rows: Array) -> None:
+        """Stores rows of bytes, and keeps what they replace."""
+        before = memory.read(starts, rows.shape[-1])
+        if (place := (memory, starts.tobytes(), rows.shape[-1])) not in self._places:
+            self._places.add(place)
+            self._entries.append(_Entry(site, memory, starts, before))
         memory.write(starts, rows)
+        self.changes += before.tobytes() != rows.tobytes()
+
+    def extend(self, later: "Journal") -> None:
+        self._entries += later._entries
 
     def undo(self) -> "Journal":
         """Restores the memory as it was, and returns the journal that would undo that."""
         redo = Journal()
-        for key, (starts, _) in self._saved.items():
-            redo._saved[key] = starts, key[0].read(starts, key[2])
-        for (memory, _, _), (starts, rows) in reversed(self._saved.items()):
-            memory.write(starts, rows)
+        redo._entries = [entry.now() for entry in self._entries]
+        for entry in reversed(self._entries):
+            entry.memory.write(entry.starts, entry.rows)
         return redo
+
+    def first_difference(self) -> Site | None:
+        """A store at whose place the memory now holds something else than this journal does."""
+        return next((entry.site for entry in self._entries if not np.array_equal(entry.rows, entry.now().rows)), None)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards import clocks
 from tilewright.sim.hazards.clocks import COPY, ORDER, READ, SIGNAL, TMEM_LOAD, TMEM_MMA, TMEM_STORE, WGMMA, WRITE
-from tilewright.sim.hazards.footprints import ATOMIC, STORE, Access, Footprint, Overlap
-from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes
-from tilewright.sim.machine.memory import Memory, SharedMemory
+from tilewright.sim.hazards.footprints import ATOMIC, STORE, Access, AccessLog, Footprint, Overlap
+from tilewright.sim.hazards.parties import Storage
+from tilewright.sim.lanes import WARP, WIDTH, Lanes
 from tilewright.sim.report import two_sided
 
 TMEM_COPY = "tcgen05.cp"  # the `pipeline` of a copy into tensor memory
@@ -38,14 +39,14 @@ _FENCES = {
 }
 
 
-def record(memory: Memory, footprint: Footprint, access: Access, lanes: Lanes) -> None:
+def record(memory: Storage, log: AccessLog, footprint: Footprint, access: Access, lanes: Lanes) -> None:
     """Checks an access by `lanes` against every earlier one that conflicts with it, then logs it."""
-    group = access.group
+    group, latest = access.group, log.latest
     if footprint.rivals:
         floor = group.knowledge.views.floor(lanes.bits)
         for overlap in footprint.rivals:
             other = overlap.other
-            old = other.last
+            old = latest.get(other)
             if old is None:
                 continue
             row = fenced_row(memory, old) if access.is_async else old.row
@@ -58,22 +59,29 @@ def record(memory: Memory, footprint: Footprint, access: Access, lanes: Lanes) -
             else:
                 _Conflict(memory, overlap, old, footprint, access, lanes).judge(row)
             if overlap.erases:
-                other.last = None
-    footprint.last = access
-    memory.accessed(footprint, access, lanes)
-    if memory.log.is_full:
-        _retire_settled(memory, access)
+                del latest[other]
+    latest[footprint] = access
 
 
-def fenced_row(memory: Memory, old: Access) -> int:
+def retire_settled(memory: Storage, log: AccessLog, floor: Array, has_async_proxy: bool) -> None:
+    """Forgets the accesses that every thread is already ordered after. `floor` is what all of them know."""
+    for footprint, access in list(log.latest.items()):
+        if is_covered(floor, fenced_row(memory, access) if has_async_proxy else access.row, footprint, access):
+            del log.latest[footprint]
+    log.compact()
+
+
+def fenced_row(memory: Storage, old: Access) -> int:
     """The row that orders `old` before an access in the async proxy."""
-    if old.row == COPY:
-        return clocks.FENCED_GLOBAL_COPY if memory.space == "global" else clocks.FENCED_SHARED_COPY
-    if old.row not in (READ, WRITE):
-        return old.row
     if memory.space == "global":
-        return clocks.FENCED_GLOBAL
-    return clocks.FENCED_SHARED if memory is old.group.block.shared else clocks.FENCED_REMOTE
+        return fenced_global_row(old.row)
+    if old.row not in (READ, WRITE):
+        return clocks.FENCED_SHARED_COPY if old.row == COPY else old.row
+    return clocks.FENCED_SHARED if memory.rank == old.group.rank else clocks.FENCED_REMOTE
+
+
+def fenced_global_row(row: int) -> int:
+    return clocks.FENCED_GLOBAL if row in (READ, WRITE) else clocks.FENCED_GLOBAL_COPY if row == COPY else row
 
 
 def is_covered(clock: Array, row: int, footprint: Footprint, access: Access) -> bool:
@@ -84,30 +92,17 @@ def awaited_by(row: int) -> str:
     return _WAITS[row]
 
 
-def describe(footprint: Footprint, access: Access, piece: int = 0) -> str:
-    verb = {STORE: "written", ATOMIC: "updated"}.get(footprint.mode, "used" if access.row == ORDER else "read")
-    thread = int(footprint.threads[piece])
+def describe(access: Access, mode: int, thread: int, member: int = 0) -> str:
+    verb = {STORE: "written", ATOMIC: "updated"}.get(mode, "used" if access.row == ORDER else "read")
     width = WIDTH if access.row == WGMMA else WARP if access.is_collective else 1
-    return f"{verb} by {access.site}, {access.group.who(thread % WIDTH, width)}"
-
-
-def _retire_settled(memory: Memory, newest: Access) -> None:
-    """Forgets the accesses that every thread is already ordered after."""
-    cluster = newest.group.cluster
-    floor = np.minimum.reduce([group.knowledge.views.floor(group.live) for group in cluster.groups if group.live])
-    for footprint, access in list(memory.log.accesses()):
-        row = fenced_row(memory, access) if cluster.program.uses_async_proxy else access.row
-        if is_covered(floor, row, footprint, access):
-            memory.retire(footprint, access, is_published=True)
-            footprint.last = None
-    memory.log.compact()
+    return f"{verb} by {access.site}, {access.group.who(thread % WIDTH, width, member)}"
 
 
 @dataclass
 class _Conflict:
     """Two overlapping accesses that the quick test could not clear, examined piece by piece."""
 
-    memory: Memory
+    memory: Storage
     overlap: Overlap
     old: Access
     footprint: Footprint
@@ -139,7 +134,7 @@ class _Conflict:
     def _is_on_an_allocation_s_address(self) -> bool:
         """The word in which `tcgen05.alloc` hands over its result is commonly reused after only a barrier."""
         memory, other = self.memory, self.overlap.other
-        if not isinstance(memory, SharedMemory) or other.size != 4 or self.footprint.mode != STORE:
+        if other.size != 4 or self.footprint.mode != STORE:
             return False
         return set(other.starts.tolist()) <= memory.allocation_words
 
@@ -210,7 +205,8 @@ class _Conflict:
         old, new = self.old, self.new
         if old.site is not new.site or old.data is None or new.data is None:
             return False
-        same: Array = (old.data[self.old_pieces] == new.data[self.new_pieces]).all(axis=1)
+        equal = old.data.array.take(self.old_pieces, axis=-2) == new.data.array.take(self.new_pieces, axis=-2)
+        same: Array = equal.reshape(-1, *equal.shape[-2:]).all(axis=(0, 2))
         return same & (self.old_threads != self.new_threads)
 
     def _report_unordered(self, pair: int) -> None:
@@ -218,7 +214,7 @@ class _Conflict:
         if old.row > WRITE and old.group.knowledge.own[old.row, thread % WIDTH] < old.time:
             headline = "an access overlaps an asynchronous operation that is not known to be complete"
             return self._report("in-flight", headline, pair, _WAITS[old.row])
-        if old.group.block is not self.new.group.block:
+        if old.group.rank != self.new.group.rank:
             missing = "barrier.cluster, or a .release.cluster arrival and an .acquire.cluster wait, between the blocks"
         elif thread // WARP == self.new_threads[pair] // WARP and not self.new.is_collective:
             missing = "bar.warp.sync, or any wider barrier, between the two lanes"
@@ -229,9 +225,10 @@ class _Conflict:
         return self._report("race", "conflicting accesses that nothing orders", pair, missing)
 
     def _report(self, kind: str, headline: str, pair: int | np.intp, missing: str, is_warning: bool = False) -> None:
-        other, findings = self.overlap.other, self.new.group.cluster.findings
+        other, findings = self.overlap.other, self.new.group.findings
         old_piece, new_piece = int(self.old_pieces[pair]), int(self.new_pieces[pair])
         place = self.memory.place(int(max(other.starts[old_piece], self.footprint.starts[new_piece])))
-        first, second = describe(other, self.old, old_piece), describe(self.footprint, self.new, new_piece)
+        first = describe(self.old, other.mode, int(other.threads[old_piece]))
+        second = describe(self.new, self.footprint.mode, int(self.footprint.threads[new_piece]))
         message = two_sided(f"{headline}, at {place}", first, second, missing)
         (findings.warning if is_warning else findings.hazard)(kind, message, self.old.site, self.new.site)

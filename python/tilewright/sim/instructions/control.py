@@ -112,17 +112,18 @@ def _leave(ins: Decoder) -> Step:
 
 
 def _check_shared_memory_is_idle(block: Block, site: Site) -> None:
-    for footprint, access in block.shared.log.accesses():
+    for footprint, access in block.shared.log.latest.items():
         row = access.row if access.row > clocks.WRITE else clocks.ORDER
-        is_remote = access.group.block is not block
+        is_remote = access.group.rank != block.rank
         if not (is_remote or access.is_async) or is_covered(block.exit_clock, row, footprint, access):
             continue
+        user = describe(access, footprint.mode, int(footprint.threads[0]))
         if is_remote:
-            report_early_exit(block, access.site, describe(footprint, access))
+            report_early_exit(block, access.site, user)
         else:
             place = block.shared.place(int(footprint.starts[0]))
             headline = f"the block exits while an asynchronous operation may still be using {place}"
-            message = two_sided(headline, describe(footprint, access), str(site), awaited_by(row))
+            message = two_sided(headline, user, str(site), awaited_by(row))
             block.cluster.findings.hazard("in-flight", message, access.site, site)
 
 

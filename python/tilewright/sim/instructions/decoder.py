@@ -2,6 +2,9 @@
 
 A handler consumes modifiers and operands from a `Decoder`. Whatever it leaves is refused, so an instruction is never
 run with part of its meaning ignored.
+
+In a batch, `read` gives one value per lane, and forks the batch if its clusters disagree. A handler whose arithmetic
+broadcasts over a leading axis uses `read_each` for its data, as `compute`, `read_bytes` and `read_registers` do.
 """
 
 import re
@@ -11,24 +14,27 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Diverged, Shared
 from tilewright.sim.instructions.accessors import (
-    Reader,
     Writer,
     address_reader,
+    agreed_reader,
     constant_reader,
     register_reader,
     register_writer,
+    side_by_side,
+    stacked,
 )
-from tilewright.sim.lanes import WARP, WARP_BITS, Array, lanes_of
-from tilewright.sim.machine.special_registers import special_register
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.instructions.polling import Poll
+from tilewright.sim.lanes import WARP, WARP_BITS, WIDTH, lanes_of
+from tilewright.sim.machine.special_registers import is_timer, special_register
+from tilewright.sim.machine.state import Gate, Reader, Step, Warpgroup
 from tilewright.sim.ptx.layout import Symbol
 from tilewright.sim.ptx.names import Frame, Register
 from tilewright.sim.ptx.scalars import BITS, DTYPES, FLOATS, INTEGERS, UNSIGNED, literal_bytes
 from tilewright.sim.ptx.syntax import Address, FloatBits, Instruction, Name, Operand, Pair, Vector
 from tilewright.sim.report import SimulationError, Site, refusal
 
-Gate: TypeAlias = Callable[[Warpgroup, int], int]  # of the lanes that have arrived, those that may go on
 Handler: TypeAlias = Callable[["Decoder"], Step]
 
 SPACES = (
@@ -72,7 +78,7 @@ def _find_handler(opcode: str) -> tuple[Handler | None, str, list[str]]:
     return None, opcode, []
 
 
-class Decoder:
+class Decoder(Shared):
     def __init__(self, parsed: Instruction, frame: Frame, site: Site) -> None:
         self.parsed, self.frame, self.site = parsed, frame, site
         self.operands = parsed.operands
@@ -83,6 +89,11 @@ class Decoder:
         self.ends_segment = False
         self.targets: list[int] = []  # positions that it may jump to; rewritten as segment numbers before it runs
         self.falls_through = True
+        self.space: str | None = None  # of its last address operand
+        self.poll: Poll | None = None
+        self.is_pure = False  # each lane's results follow from its operands, and it has no other effect
+        self.agreed: list[int] = []  # registers in which the clusters of a batch must agree
+        self.is_batchable = True  # otherwise the kernel's clusters all run singly
 
     def decode(self) -> Step:
         if self._handler is None:
@@ -181,6 +192,12 @@ class Decoder:
         return isinstance(operand, Name) and isinstance(found := self.lookup(operand), Register) and found.is_predicate
 
     def read(self, operand: Operand, type_name: str, *, may_truncate: bool = False) -> Reader:
+        return self._read(operand, type_name, may_truncate, may_vary=False)
+
+    def read_each(self, operand: Operand, type_name: str, *, may_truncate: bool = False) -> Reader:
+        return self._read(operand, type_name, may_truncate, may_vary=True)
+
+    def _read(self, operand: Operand, type_name: str, may_truncate: bool, may_vary: bool) -> Reader:
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
         if isinstance(operand, _LITERALS):
@@ -194,7 +211,9 @@ class Decoder:
         if isinstance(found, Register):
             self._check_size(operand, found, type_name, may_truncate)
             self.site.reads.append(found.slot)
-            return register_reader(found.slot, found.size, type_name, operand.negated)
+            if not may_vary:
+                self.agreed.append(found.slot)
+            return (register_reader if may_vary else agreed_reader)(found.slot, found.size, type_name, operand.negated)
         if type_name == "b128":
             raise self._undeclared(operand)
         if isinstance(found, Symbol):
@@ -202,6 +221,7 @@ class Decoder:
             return lambda group: address(group).astype(UNSIGNED[dtype.itemsize]).view(dtype)
         if special := special_register(operand.text):
             self.frame.names.layout.uses_reserved_shared |= operand.text.startswith("%reserved_smem")
+            self.is_batchable &= may_vary and not is_timer(operand.text)
             return lambda group: special(group).astype(dtype)
         raise self._undeclared(operand)
 
@@ -216,27 +236,44 @@ class Decoder:
         return register_writer(register.slot, register.size, type_name)
 
     def read_registers(self, operand: Operand, type_name: str, count: int) -> Reader:
-        """Reads `count` registers as one array, with a row for each."""
-        readers = [self.read(item, type_name) for item in self.items(operand, count)]
-        return lambda group: np.array([read(group) for read in readers])
+        """Reads `count` registers as one array with a row for each, in which a batch's lanes lie end to end."""
+        readers = [self.read_each(item, type_name) for item in self.items(operand, count)]
+        return lambda group: stacked([read(group) for read in readers], group.cluster.shape)
+
+    def write_registers(self, operand: Operand, type_name: str, count: int) -> Writer:
+        writers = [self.write(item, type_name) for item in self.items(operand, count)]
+
+        def write(group: Warpgroup, rows: Array) -> None:
+            for writer, row in zip(writers, rows.reshape(count, *group.cluster.shape, WIDTH), strict=True):
+                writer(group, row)
+
+        return write
 
     def read_bytes(self, operand: Operand, type_name: str, count: int) -> Reader:
         """Reads `count` registers as one row of bytes per lane."""
-        readers = [self.read(item, type_name, may_truncate=True) for item in self.items(operand, count)]
-        return lambda group: np.array([read(group) for read in readers]).T.copy().view(np.uint8)
+        readers = [self.read_each(item, type_name, may_truncate=True) for item in self.items(operand, count)]
+        return lambda group: side_by_side([read(group) for read in readers])
 
     def write_bytes(self, operand: Operand, type_name: str, count: int) -> Writer:
         writers = [self.write(item, type_name, may_extend=True) for item in self.items(operand, count)]
         dtype = DTYPES[type_name]
 
         def write(group: Warpgroup, rows: Array) -> None:
-            for writer, column in zip(writers, np.ascontiguousarray(rows.view(dtype).T), strict=True):
-                writer(group, column)
+            columns = rows.view(dtype)
+            for position, writer in enumerate(writers):
+                writer(group, np.ascontiguousarray(columns[..., position]))
 
         return write
 
-    def address(self, operand: Operand, space: str | None) -> tuple[Reader, str | None]:
-        """Reads `[base+offset]` as int64, and gives the space it is in: a variable's own, if the base names one."""
+    def address(self, operand: Operand, space: str | None, *, may_vary: bool = False) -> tuple[Reader, str | None]:
+        """Reads `[base+offset]` as int64, and gives the space it is in: a variable's own, if the base names one.
+
+        With `may_vary`, each cluster of a batch may have its own global or generic addresses.
+        """
+        read, self.space = self._address(operand, space, may_vary)
+        return read, self.space
+
+    def _address(self, operand: Operand, space: str | None, may_vary: bool) -> tuple[Reader, str | None]:
         if not isinstance(operand, Address):
             raise self.error("expected an address in square brackets")
         space = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}.get(space or "", space)
@@ -248,15 +285,16 @@ class Decoder:
                 raise self.error(f"{operand.base.text} is in the .{found.variable.space} space, not .{space}")
             return address_reader(found, operand.offset), space if space == "shared::cluster" else found.space
         size, offset = self.register(operand.base).size, np.uint64(operand.offset % (1 << 64)).astype(np.int64)
-        base = self.read(operand.base, "s64" if size == 8 else "u32")
+        base = self._read(operand.base, "s64" if size == 8 else "u32", False, may_vary and space in (None, "global"))
         if size == 8 and space in (None, "global"):
             return (lambda group: base(group) + offset) if offset else base, space
         return (lambda group: (base(group) + offset) & 0xFFFFFFFF), space
 
     def compute(self, function: Callable[..., Array], result: str, *sources: str) -> Step:
-        """The step for `d = function(a, b, ...)`, with operands of the given types."""
+        """The step for `d = function(a, b, ...)`, with operands of the given types, over which it broadcasts."""
         destination, *operands = self.expect(1 + len(sources))
-        readers = [self.read(operand, name) for operand, name in zip(operands, sources, strict=True)]
+        self.is_pure = True
+        readers = [self.read_each(operand, name) for operand, name in zip(operands, sources, strict=True)]
         write = self.write(destination, result)
         match readers:
             case [a]:
@@ -296,7 +334,7 @@ class Decoder:
         self.need("sync")
         self.need("aligned")
         self.gather_warp()
-        site = self.site
+        site, self.is_pure = self.site, False
 
         def checked(group: Warpgroup) -> None:
             if group.lanes.bits != group.lanes.whole_warps:
@@ -304,6 +342,16 @@ class Decoder:
             step(group)
 
         return checked
+
+    def singly(self, step: Step) -> Step:
+        """Makes a batch fork into single clusters before it runs `step`."""
+
+        def alone(group: Warpgroup) -> None:
+            if group.cluster.is_batch:
+                raise Diverged(group.cluster.numbers)
+            step(group)
+
+        return alone
 
     def _undeclared(self, name: Name) -> SimulationError:
         if name.text in self.frame.names.module.functions:

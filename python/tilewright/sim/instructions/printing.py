@@ -7,11 +7,10 @@ import sys
 import numpy as np
 
 from tilewright.sim.hazards.footprints import LOAD
-from tilewright.sim.instructions.accessors import Reader
 from tilewright.sim.instructions.decoder import Decoder
 from tilewright.sim.lanes import WIDTH, Lanes, lanes_where
 from tilewright.sim.machine.addressing import Target, resolve, validate
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.state import Reader, Step, Warpgroup
 from tilewright.sim.ptx.layout import Symbol
 from tilewright.sim.ptx.syntax import Name
 from tilewright.sim.report import Halt, Site
@@ -28,6 +27,12 @@ def _parameter_offsets(ins: Decoder, function: str, count: int) -> list[int]:
     return offsets
 
 
+def _if_any(ins: Decoder, guard: Reader, step: Step) -> Step:
+    """A call that every lane skips need not break up a batch."""
+    singly = ins.singly(step)
+    return lambda group: singly(group) if (guard(group) & group.lanes.mask).any() else None
+
+
 def _last_printed(group: Warpgroup) -> dict[int, str]:
     """By lane."""
     return {}
@@ -41,10 +46,10 @@ def print_formatted(ins: Decoder, guard: Reader) -> Step:
             thread = _Thread(group, site, lane)
             text = thread.format(*(thread.read("local", offset, "Q") for offset in offsets))
             group.state(_last_printed)[lane.first] = text
-            if not group.cluster.is_replay:
+            if group.cluster.wave.may_print:
                 sys.stderr.write(text)
 
-    return step
+    return _if_any(ins, guard, step)
 
 
 def fail_assertion(ins: Decoder, guard: Reader) -> Step:
@@ -61,7 +66,7 @@ def fail_assertion(ins: Decoder, guard: Reader) -> Step:
             group.cluster.findings.hazard("trap", text, site)
             raise Halt
 
-    return step
+    return _if_any(ins, guard, step)
 
 
 class _Thread:

@@ -3,17 +3,20 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
-from tilewright.sim.instructions import families  # noqa: F401 (importing it registers the handlers)
-from tilewright.sim.instructions.accessors import Reader
-from tilewright.sim.instructions.decoder import Decoder, Gate
+from tilewright.sim.instructions import (
+    dataflow,
+    families,  # noqa: F401 (importing it registers the handlers)
+)
+from tilewright.sim.instructions.decoder import Decoder
 from tilewright.sim.lanes import WIDTH, lanes_where
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.executable import Executable
+from tilewright.sim.machine.scheduler import require_agreement
+from tilewright.sim.machine.state import Gate, Reader, Segment, Step, Warpgroup
 from tilewright.sim.ptx.layout import Symbol
 from tilewright.sim.ptx.names import Frame, Names
 from tilewright.sim.ptx.parser import parse
@@ -27,31 +30,14 @@ _UNDEFINED = {size: np.full(WIDTH * size, 0xCD, np.uint8).view(dtype) for size, 
 _FALSE = np.zeros(WIDTH, np.bool_)
 
 
-@dataclass(eq=False)
-class Segment:
-    gate: Gate | None
-    offer: Reader | None
-    steps: list[Step] = field(default_factory=list)
-    sites: list[Site] = field(default_factory=list)
-    next: int = 0
-    outputs: list[int] = field(default_factory=list)  # registers written here that other segments may read
-    touched: dict[int, Site] = field(default_factory=dict)  # registers used by anything but wgmma
-
-    def run(self, group: Warpgroup) -> None:
-        for step in self.steps:
-            step(group)
-
-
-class Program:
+class Program(Executable):
     """One kernel, ready to run under any launch."""
 
     def __init__(self, module: Module, kernel: Function) -> None:
-        self.kernel, self.target, self.sm = kernel, module.target, module.sm
         names = Names(module)
-        self.layout = names.layout
-        self.parameters = [self.layout.place(variable, variable.space) for variable in kernel.parameters]
+        parameters = [names.layout.place(variable, variable.space) for variable in kernel.parameters]
         frame = Frame(names, kernel, None)
-        frame.bound = {(kernel.scope, symbol.variable.name): symbol for symbol in self.parameters}
+        frame.bound = {(kernel.scope, symbol.variable.name): symbol for symbol in parameters}
 
         code: list[tuple[Instruction, Frame]] = []
         _inline(frame, code, 0)
@@ -61,13 +47,29 @@ class Program:
         decoders = [Decoder(p, owner, Site(p.line, p.opcode, sources[p.source])) for p, owner in code]
         opcodes = {parsed.opcode for parsed, _ in code}
         uses_wgmma = any(opcode.startswith("wgmma") for opcode in opcodes)
-        self.segments = _segment(decoders, [_decode(decoder) for decoder in decoders], uses_wgmma)
-        self.layout.close()
+        uses_tensor_memory = any(opcode.startswith("tcgen05") for opcode in opcodes)
+        steps = [_decode(decoder) for decoder in decoders]
+        loop_state, synchronises = dataflow.activate_polls(decoders), _reads_global_flags(decoders)
+        self.segments = _segment(decoders, steps, uses_wgmma)
+        names.layout.close()
+        super().__init__(
+            kernel,
+            module.target,
+            module.sm,
+            names.layout,
+            parameters,
+            initial_registers=[_FALSE if each.is_predicate else _UNDEFINED[each.size] for each in names.registers],
+            uses_tensor_memory=uses_tensor_memory,
+            uses_async_proxy=uses_tensor_memory or uses_wgmma or any(".bulk" in opcode for opcode in opcodes),
+            cancels_clusters=any(opcode.startswith("clusterlaunchcontrol") for opcode in opcodes),
+            synchronises_clusters=synchronises,
+            is_batchable=not synchronises and all(decoder.is_batchable for decoder in decoders),
+            loop_state=loop_state,
+        )
 
-        self.frame_size = -(-self.layout.sizes["local"] // 16) * 16
-        self.initial_registers = [_FALSE if r.is_predicate else _UNDEFINED[r.size] for r in names.registers]
-        self.uses_tensor_memory = any(opcode.startswith("tcgen05") for opcode in opcodes)
-        self.uses_async_proxy = self.uses_tensor_memory or uses_wgmma or any(".bulk" in op for op in opcodes)
+    def prepare_for_batches(self) -> None:
+        if not self.segments[-1].dying:
+            dataflow.find_last_uses(self.segments)
 
 
 @lru_cache(maxsize=8)
@@ -134,25 +136,49 @@ def _callee(call: Instruction, caller: Frame) -> Frame | None:
     return frame
 
 
+def _reads_global_flags(decoders: list[Decoder]) -> bool:
+    """Whether it uses what a strong load or an atomic finds in global memory."""
+    readers = (each for each in decoders if each.poll and each.poll.is_strong and each.space in (None, "global"))
+    found = {slot for each in readers for slot in each.site.writes}
+    return bool(found) and any(not found.isdisjoint(each.site.reads) for each in decoders)
+
+
 def _decode(decoder: Decoder) -> Step:
     guard = decoder.parsed.guard
-    if guard is None:
-        return decoder.decode()
-    predicate, step, written = decoder.read(guard, "pred"), decoder.decode(), decoder.site.writes
+    if guard is None or decoder.name == "call":
+        return _agreeing(decoder.decode(), decoder.agreed)
+    predicate, slots, written = decoder.read_each(guard, "pred"), list(decoder.site.reads), decoder.site.writes
+    step = _agreeing(decoder.decode(), list(decoder.agreed))
     if decoder.gate:
-        decoder.gate = _guarded_gate(decoder.gate, predicate)
-    if decoder.name == "call":
-        return step
-    decoder.falls_through = True
+        decoder.gate = _guarded_gate(decoder.gate, decoder.read(guard, "pred"))
+    decoder.falls_through, is_pure = True, decoder.is_pure
 
     def guarded(group: Warpgroup) -> None:
-        lanes = lanes_where(predicate(group) & group.lanes.mask)
+        mask = predicate(group) & group.lanes.mask
+        if mask.ndim > 1:
+            if is_pure:
+                return group.run_masked(step, group.lanes, written, mask)
+            require_agreement(group, group.lanes, slots)
+            mask = mask[0]
+        lanes = lanes_where(mask)
         if lanes.bits == group.lanes.bits:
             step(group)
         elif lanes.bits:
             group.run_masked(step, lanes, written)
+        return None
 
     return guarded
+
+
+def _agreeing(step: Step, slots: list[int]) -> Step:
+    """Forks a batch whose clusters differ in these registers, before the step has any effect."""
+
+    def checked(group: Warpgroup) -> None:
+        if group.cluster.is_batch:
+            require_agreement(group, group.lanes, slots)
+        step(group)
+
+    return checked if slots else step
 
 
 def _guarded_gate(gate: Gate, predicate: Reader) -> Gate:
@@ -174,9 +200,11 @@ def _segment(decoders: list[Decoder], steps: list[Step], watches_registers: bool
     }
     numbers = {start: number for number, start in enumerate(_reverse_postorder(successors))}
 
-    segments, inputs = [], set[int]()
+    segments = []
     for start in numbers:
-        segment = Segment(decoders[start].gate, decoders[start].offer, next=numbers.get(spans[start].stop, 0))
+        head = decoders[start]
+        segment = Segment(head.gate, head.offer, head.agreed, next=numbers.get(spans[start].stop, 0))
+        segment.successors = [numbers[successor] for successor in successors[start]]
         defined: set[int] = set()
         last = decoders[spans[start][-1]]
         last.targets[:] = [numbers[target] for target in last.targets]
@@ -186,12 +214,13 @@ def _segment(decoders: list[Decoder], steps: list[Step], watches_registers: bool
             segment.sites.append(site)
             for slot in site.reads + site.writes if decoder.parsed.guard else site.reads:
                 if slot not in defined:
-                    inputs.add(slot)
+                    segment.inputs.add(slot)
             defined.update(site.writes)
             if watches_registers and not site.opcode.startswith("wgmma"):
                 segment.touched.update(dict.fromkeys(site.reads + site.writes, site))
         segment.outputs = list(defined)
         segments.append(segment)
+    inputs = set[int]().union(*(segment.inputs for segment in segments))
     for segment in segments:
         segment.outputs = [slot for slot in segment.outputs if slot in inputs]
     return segments

@@ -1,25 +1,25 @@
 """Resolves addresses to memories, checks bounds and alignment, and performs the lanes' loads and stores."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from functools import lru_cache, reduce
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from tilewright.sim.batch import Array, PerCluster, agreed
 from tilewright.sim.hazards.clocks import ORDER, READ, WRITE
-from tilewright.sim.hazards.footprints import ATOMIC, LOAD, STORE, Access, Footprint
-from tilewright.sim.hazards.ordering import record
-from tilewright.sim.lanes import WIDTH, Array, Lanes
-from tilewright.sim.machine.global_memory import BUFFER_BITS, Buffer
-from tilewright.sim.machine.memory import Memory, SharedMemory
-from tilewright.sim.machine.state import RANK_SHIFT, Block, Warpgroup
+from tilewright.sim.hazards.footprints import ATOMIC, LOAD, STORE, Access, AccessLog, Footprint
+from tilewright.sim.hazards.global_log import GlobalLog
+from tilewright.sim.hazards.ordering import record, retire_settled
+from tilewright.sim.lanes import Lanes
+from tilewright.sim.machine.global_memory import Buffer
+from tilewright.sim.machine.memory import Memory, OnChipMemory, SharedMemory
+from tilewright.sim.machine.state import Block, Warpgroup
+from tilewright.sim.machine.windows import BUFFER_BITS, LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
 from tilewright.sim.report import Site, two_sided
-
-SHARED_WINDOW, LOCAL_WINDOW = 1 << 40, 2 << 40
-OFFSET_MASK = (1 << RANK_SHIFT) - 1
 
 
 class Target(NamedTuple):
-    """Where some lanes' addresses lie: `starts` has one offset into `memory` per lane."""
+    """Where some lanes' addresses lie: `starts` has one offset per lane, and in a buffer perhaps a row per cluster."""
 
     lanes: Lanes
     memory: Memory
@@ -31,14 +31,15 @@ def resolve(group: Warpgroup, site: Site, space: str | None, addresses: Array, l
     if space in ("param", "const"):
         addresses, space = addresses + group.cluster.launch.global_offset(space), "global"
     mine = lanes.pick(addresses)
-    shift = BUFFER_BITS if space == "global" else RANK_SHIFT
-    first = int(mine[0])
-    if space is None and first >> BUFFER_BITS:
-        shift = BUFFER_BITS
-    if lanes.count > 1 and np.count_nonzero((mine ^ first) >> shift):
+    first = int(mine.flat[0])
+    is_global = space == "global" or (space is None and first >> BUFFER_BITS != 0)
+    shift = BUFFER_BITS if is_global else RANK_SHIFT
+    if mine.size > 1 and int(mine.min()) >> shift != int(mine.max()) >> shift:
         keys = np.where(addresses >> BUFFER_BITS, addresses >> BUFFER_BITS << BUFFER_BITS, addresses >> shift)
-        parts = lanes.by_value(keys)
+        parts = lanes.by_value(lanes.spread(agreed(lanes.pick(keys))))
         return [target for part, _ in parts for target in resolve(group, site, space, addresses, part)]
+    if not (is_global and group.cluster.launch.memory.buffer_at(first)):
+        mine = agreed(mine)
     memory, origin = locate(group, site, space, first, lanes)
     starts = mine - origin
     if memory is group.local:
@@ -113,17 +114,17 @@ def validate(group: Warpgroup, site: Site, target: Target, size: int, align: int
     """Faults unless every piece is aligned and inside its memory."""
     lanes, memory, starts = target
 
-    def lane(piece: int | np.intp) -> int:
-        return int(lanes.index[piece]) if len(starts) == lanes.count else lanes.first
+    def fault(kind: str, problem: str, remedy: str, piece: int | np.intp) -> NoReturn:
+        member, piece = divmod(int(piece), starts.shape[-1])
+        lane = int(lanes.index[piece]) if starts.shape[-1] == lanes.count else lanes.first
+        group.fault(kind, site, problem, remedy, lane, member)
 
     if isinstance(memory, Buffer):
         if (piece := memory.outside(starts, size, mode in (STORE, ATOMIC))) is not None:
-            where = memory.explain_outside(int(starts[piece]), size)
-            problem = f"it accesses {size} bytes at {where}"
-            remedy = "guard the access with a predicate, or check the argument"
-            group.fault("bounds", site, problem, remedy, lane(piece))
+            problem = f"it accesses {size} bytes at {memory.explain_outside(int(starts.flat[piece]), size)}"
+            fault("bounds", problem, "guard the access with a predicate, or check the argument", piece)
     else:
-        outside = (starts < 0) | (starts + size > len(memory.data))
+        outside = (starts < 0) | (starts + size > memory.size)
         if isinstance(memory, SharedMemory) and not outside.any():
             owned = group.cluster.launch.shared_extents
             outside = ~(owned[starts] & owned[starts + (size - 1)])
@@ -135,74 +136,110 @@ def validate(group: Warpgroup, site: Site, target: Target, size: int, align: int
                 where += f" and the {dynamic} dynamic bytes of this launch"
             problem = f"it accesses {size} bytes {where}"
             remedy = "check the offset, or give the launch more memory"
-            group.fault("bounds", site, problem, remedy, lane(outside.argmax()))
+            fault("bounds", problem, remedy, outside.argmax())
     excess = (starts + memory.address if isinstance(memory, Buffer) else starts) & (align - 1)
     if np.count_nonzero(excess):
-        where = memory.place(int(starts[excess.argmax()]))
-        problem = f"{where} is not aligned to {align} bytes"
-        group.fault("alignment", site, problem, "align the address, or use a narrower access", lane(excess.argmax()))
+        problem = f"{memory.place(int(starts.flat[excess.argmax()]))} is not aligned to {align} bytes"
+        fault("alignment", problem, "align the address, or use a narrower access", excess.argmax())
 
 
-def touch(target: Target, size: int, mode: int, access: Access, align: int = 0) -> Footprint | None:
+def touch(group: Warpgroup, target: Target, size: int, mode: int, access: Access, align: int = 0) -> Footprint | None:
     """Validates and logs an access. With one piece per lane each belongs to its lane, otherwise all to the first."""
     lanes, memory, starts = target
-    group, site = access.group, access.site
-    if memory is group.local or (isinstance(memory, Buffer) and not memory.is_writable):
-        validate(group, site, target, size, align or size, mode)
+    cluster, site = group.cluster, access.site
+    pieces = 0 if starts.shape[-1] == lanes.count and not access.is_collective else starts.shape[-1]
+    footprint: Footprint | None
+    if isinstance(memory, OnChipMemory):
+        key = (starts.tobytes(), size, group.base, lanes.bits, mode, access.row if access.agents is None else -1)
+        if (footprint := memory.log.footprints.get(key)) is None:
+            validate(group, site, target, size, align or size, mode)
+            is_plain = access.row in (READ, WRITE) and not align
+            footprint = Footprint(starts, size, _threads(group.base, lanes, pieces), mode, is_plain)
+            memory.log.footprints.add(key, footprint)
+        if not cluster.wave.is_checked:
+            return None
+        _record(group, memory, memory.log, footprint, access, lanes)
+        memory.accessed(footprint, access)
+        if footprint.overlaps_itself:
+            _check_lanes_agree(group, target, mode, access)
+        return footprint
+    validate(group, site, target, size, align or size, mode)
+    if not (isinstance(memory, Buffer) and memory.is_writable and cluster.wave.is_checked):
         return None
-    key: Hashable = (starts.tobytes(), size, group.base, lanes.bits, mode, access.row if access.agents is None else -1)
-    footprint = memory.log.footprints.get(key)
-    if footprint is None:
-        validate(group, site, target, size, align or size, mode)
-        is_per_lane = len(starts) == lanes.count and not access.is_collective
-        threads = lanes.pick(group.threads) if is_per_lane else np.full(len(starts), group.base + lanes.first)
-        is_plain = access.row in (READ, WRITE) and not align
-        footprint = memory.log.add(key, Footprint(starts, size, threads, mode, is_plain))
-    record(memory, footprint, access, lanes)
+    if (own := cluster.global_logs.get(memory)) is None:
+        own = cluster.global_logs[memory] = GlobalLog(cluster.launch.histories[memory], cluster.acquisitions)
+    visit, footprint = own.add(starts, size, mode, _threads(group.base, lanes, pieces), cluster.numbers, access, lanes)
+    if own.log and footprint:
+        cluster.launch.revisits_memory = True
+        _record(group, memory, own.log, footprint, access, lanes)
+    if mode == STORE and visit.pattern.smallest_gap < size:
+        _check_lanes_agree(group, target._replace(starts=visit.starts()), mode, access)
     return footprint
+
+
+@lru_cache(maxsize=4096)
+def _threads(base: int, lanes: Lanes, pieces: int) -> Array:
+    return np.full(pieces, base + lanes.first) if pieces else base + lanes.index
+
+
+def _record(
+    group: Warpgroup, memory: Memory, log: AccessLog, footprint: Footprint, access: Access, lanes: Lanes
+) -> None:
+    record(memory, log, footprint, access, lanes)
+    if log.footprints.is_full:
+        cluster = group.cluster
+        floor = np.minimum.reduce([each.knowledge.views.floor(each.live) for each in cluster.groups if each.live])
+        retire_settled(memory, log, floor, cluster.program.uses_async_proxy)
+
+
+def _check_lanes_agree(group: Warpgroup, target: Target, mode: int, access: Access) -> None:
+    """Lanes of one store may share an address only if they store the same bytes."""
+    if mode != STORE or access.data is None:
+        return
+    lanes, memory, starts = target
+    rows = access.data.array.reshape(-1, lanes.count, access.data.array.shape[-1])
+    order = np.argsort(starts.reshape(-1, lanes.count), kind="stable")
+    starts = np.take_along_axis(starts.reshape(order.shape), order, axis=1)
+    values = rows.take(order[0], axis=1) if len(order) == 1 else rows[np.arange(len(rows))[:, None], order]
+    differs = (starts[:, 1:] == starts[:, :-1])[..., None] & (values[:, 1:] != values[:, :-1])
+    if differs.any():
+        member, at, _ = np.argwhere(differs)[0].tolist()
+        row, site = member % len(order), access.site
+        writers = (group.who(int(lanes.index[i]), 1, member) for i in order[row, at : at + 2])
+        first, second = (f"written by {site}, {writer}" for writer in writers)
+        headline = f"two threads store different values at {memory.place(int(starts[row, at]))}"
+        message = two_sided(headline, first, second, "a predicate that picks one writer, or distinct addresses")
+        group.findings.hazard("race", message, site, site)
 
 
 def commit(group: Warpgroup, site: Site, memory: Memory, starts: Array, rows: Array) -> None:
     """Makes a store take effect."""
-    if isinstance(memory, Buffer):
-        group.cluster.journal.write(site, memory, starts, rows)
-    else:
-        memory.write(starts, rows)
+    if not isinstance(memory, Buffer):
+        return memory.write(starts, rows)
+    if starts.ndim >= rows.ndim:
+        rows = np.broadcast_to(rows, (*starts.shape, rows.shape[-1]))
+    elif starts.ndim < rows.ndim - 1:  # every cluster stores to one place, and the last one wins
+        rows = rows[-1]
+    return group.cluster.wave.journal.write(site, memory, starts, rows)
 
 
-def load(group: Warpgroup, site: Site, targets: list[Target], size: int, mode: int = LOAD) -> Array:
+def load(
+    group: Warpgroup, site: Site, targets: list[Target], size: int, mode: int = LOAD, reaches_grid: bool = True
+) -> Array:
     """Reads `size` bytes for each lane, as full-width rows."""
-    rows = None
+    parts = []
     for target in targets:
-        touch(target, size, mode, Access(site, group, READ, group.cluster.tick()))
-        part = target.memory.read(target.starts, size)
-        if target.lanes.count == WIDTH:
-            return part
-        rows = np.zeros((WIDTH, size), np.uint8) if rows is None else rows
-        rows[target.lanes.index] = part
-    assert rows is not None
-    return rows
+        touch(group, target, size, mode, Access(site, group, READ, group.cluster.tick(), reaches_grid=reaches_grid))
+        parts.append(target.lanes.spread_rows(target.memory.read(target.starts, size)))
+    return reduce(np.bitwise_or, parts)
 
 
-def store(group: Warpgroup, site: Site, targets: list[Target], rows: Array, mode: int = STORE) -> None:
-    size = rows.shape[1]
+def store(
+    group: Warpgroup, site: Site, targets: list[Target], rows: Array, mode: int = STORE, reaches_grid: bool = True
+) -> None:
     for target in targets:
-        part = target.lanes.pick(rows)
-        footprint = touch(target, size, mode, Access(site, group, WRITE, group.cluster.tick(), data=part))
+        part, now = target.lanes.pick_rows(rows), group.cluster.tick()
+        access = Access(site, group, WRITE, now, data=PerCluster(part, 2), reaches_grid=reaches_grid)
+        touch(group, target, rows.shape[-1], mode, access)
         commit(group, site, target.memory, target.starts, part)
-        if footprint and footprint.overlaps_itself and mode == STORE:
-            check_lanes_agree(group, site, target, part)
     group.cluster.made_progress()
-
-
-def check_lanes_agree(group: Warpgroup, site: Site, target: Target, rows: Array) -> None:
-    """Lanes of one store may share an address only if they store the same bytes."""
-    order = np.argsort(target.starts, kind="stable")
-    starts, values = target.starts[order], rows[order]
-    clash = (starts[1:] == starts[:-1]) & (values[1:] != values[:-1]).any(axis=1)
-    if clash.any():
-        at = int(clash.argmax())
-        first, second = (f"written by {site}, {group.who(int(target.lanes.index[i]))}" for i in order[at : at + 2])
-        headline = f"two threads store different values at {target.memory.place(int(starts[at]))}"
-        message = two_sided(headline, first, second, "a predicate that picks one writer, or distinct addresses")
-        group.cluster.findings.hazard("race", message, site, site)

@@ -2,24 +2,31 @@
 
 import math
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewright.sim.hazards.footprints import AccessLog
-from tilewright.sim.instructions.program import Program
-from tilewright.sim.lanes import WIDTH, Array
-from tilewright.sim.machine.addressing import LOCAL_WINDOW, SHARED_WINDOW
-from tilewright.sim.machine.global_memory import GlobalMemory
+from tilewright.sim.batch import Array, Shared
+from tilewright.sim.hazards.footprints import Footprints
+from tilewright.sim.hazards.grid_races import History
+from tilewright.sim.hazards.releases import Releases
+from tilewright.sim.lanes import WARP, WIDTH
+from tilewright.sim.machine.executable import Executable
+from tilewright.sim.machine.global_memory import Buffer, GlobalMemory
 from tilewright.sim.machine.tensor_map import MAP_BYTES, TensorMap
+from tilewright.sim.machine.windows import LOCAL_WINDOW, SHARED_WINDOW
 from tilewright.sim.ptx.layout import RESERVED_SHARED, Symbol
 from tilewright.sim.report import SimulationError
 
 Extents: TypeAlias = int | Sequence[int]
 Triple: TypeAlias = tuple[int, int, int]
 
+SM_COUNT = 132
 MAX_THREADS = 1 << 24
+LARGEST_BATCH = 256
+_BATCH_BYTES = 1 << 27
+_MOST_CANCELLED = 4  # by one cluster, so that others get a turn
 _MAX_BLOCKS = 1 << 16
 _MAX_CLUSTER = 16
 _SHARED_LIMITS = {80: 166912, 86: 101376, 87: 166912, 89: 101376, 120: 101376, 121: 101376}
@@ -27,11 +34,11 @@ _LARGEST_SHARED = 232448
 _SPACE_NAMES = {"param": "the kernel's parameters", "const": "constant memory", "global": "the module's variables"}
 
 
-class Launch:
+class Launch(Shared):
     """What all the clusters of one run share."""
 
     def __init__(
-        self, program: Program, grid: Extents, block: Extents, cluster: Extents, shared: int, seed: int
+        self, program: Executable, grid: Extents, block: Extents, cluster: Extents, shared: int, seed: int
     ) -> None:
         self.program, self.seed = program, _integer("seed", seed)
         self.grid: Triple = _triple("grid", grid)
@@ -47,15 +54,31 @@ class Launch:
 
         self.memory = GlobalMemory([])
         self.windows: dict[str, int] = {}  # where each state space starts among generic addresses
-        self.changes = 0
-        self.unstarted: list[int] = []  # clusters, the next one last
-        self.spare_logs: dict[Hashable, AccessLog] = {}
+        self.resident_clusters = max(SM_COUNT * self._blocks_per_sm() // self.blocks_per_cluster, 1)
+        self.batch_size = self._batch_size()
+        self.most_cancelled = _MOST_CANCELLED
+
+        self.footprints: dict[tuple[str, int], Footprints] = {}  # by on-chip space and block rank
+        self.histories: dict[Buffer, History] = {}
+        self.releases = Releases()
+        self.revisits_memory = False  # some cluster's global accesses conflict with one another, ordered or not
+
+    def spread_over(self, clusters: int) -> None:
+        """Gives the grid this many clusters along x, all resident at once, and lets none take over another's work."""
+        self.grid = (clusters * self.cluster[0], *self.grid[1:])
+        self.cluster_counts = (clusters, *self.cluster_counts[1:])
+        self.resident_clusters = max(self.resident_clusters, clusters)
+        self.batch_size, self.most_cancelled = self._batch_size(), 0
 
     def block_index(self, cluster: int, rank: int) -> Triple:
-        outer = np.unravel_index(cluster, self.cluster_counts, order="F")
-        inner = np.unravel_index(rank, self.cluster, order="F")
-        x, y, z = (int(o * size + i) for o, size, i in zip(outer, self.cluster, inner, strict=True))
+        x, y, z = (int(index) for index in self.block_indices(np.asarray(cluster), rank))
         return x, y, z
+
+    def block_indices(self, clusters: Array, rank: int) -> list[Array]:
+        """The x, y and z of one block in each of some clusters."""
+        outer = np.unravel_index(clusters, self.cluster_counts, order="F")
+        inner = np.unravel_index(rank, self.cluster, order="F")
+        return [o * size + i for o, size, i in zip(outer, self.cluster, inner, strict=True)]
 
     def global_offset(self, space: str | None) -> int:
         """What turns an address in `space` into a global one. Parameters and constants lie in global memory."""
@@ -85,12 +108,28 @@ class Launch:
         fixed = {space: image.view() for space, image in images.items()}
         fixed["param"].flags.writeable = fixed["const"].flags.writeable = False
         self.memory = GlobalMemory([*arrays, *((_SPACE_NAMES[space], image) for space, image in fixed.items())])
+        self.histories = {buffer: History(buffer, self) for buffer in self.memory.buffers.values()}
         self.windows = {space: self.memory.addresses[name] for space, name in _SPACE_NAMES.items()}
         self.windows |= {"shared": SHARED_WINDOW, "local": LOCAL_WINDOW}
         self.parameters: Array = images["param"]
         for position, (symbol, arg) in enumerate(zip(parameters, args, strict=True)):
             raw = argument_bytes(position, symbol, arg, self.memory.addresses.get(labels[position], 0))
             self.parameters[symbol.offset : symbol.offset + symbol.size] = np.frombuffer(raw, np.uint8)
+
+    def _blocks_per_sm(self) -> int:
+        """The most that threads and shared memory allow. Registers may allow fewer, which only `ptxas` knows."""
+        shared = _SHARED_LIMITS.get(self.program.sm, _LARGEST_SHARED) + RESERVED_SHARED
+        return max(min(32, 2048 // (-(-self.threads // WARP) * WARP), shared // len(self.shared_extents)), 1)
+
+    def _batch_size(self) -> int:
+        """Equal batches, as large as their registers and on-chip memories allow."""
+        program, count = self.program, math.prod(self.cluster_counts)
+        if not program.is_batchable:
+            return 1
+        registers = min(4 * min(len(program.initial_registers), 255) * self.groups_per_block * WIDTH, 1 << 18)
+        memories = len(self.shared_extents) + program.frame_size * self.threads + (program.uses_tensor_memory << 18)
+        largest = max(min(LARGEST_BATCH, _BATCH_BYTES // ((registers + memories) * self.blocks_per_cluster)), 1)
+        return -(-count // -(-count // largest))
 
     def _cluster_shape(self, asked: Triple) -> Triple:
         directives = self.program.kernel.directives

@@ -6,13 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tilewright.sim.hazards.footprints import Access, Footprint
-from tilewright.sim.hazards.grid_races import History
-from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.batch import Array, Shared
 from tilewright.sim.machine.memory import Memory
+from tilewright.sim.machine.windows import BUFFER_BITS
 from tilewright.sim.report import SimulationError
 
-BUFFER_BITS = 44
 _MAX_SPAN = 1 << 40
 
 
@@ -57,7 +55,7 @@ class Extent:
         return inside & (rest + size <= self.run)
 
 
-class Buffer(Memory):
+class Buffer(Memory, Shared):
     """One stretch of host memory, shared by all the arguments that overlap in it."""
 
     space = "global"
@@ -75,11 +73,11 @@ class Buffer(Memory):
         self.extents = [Extent.of(name, array, self.start) for name, array in arrays]
         self.is_writable = any(extent.is_writable for extent in self.extents)
         self._is_dense = any(not e.axes and e.high - e.low == size and e.is_writable for e in self.extents)
-        self.history = History(self)
 
     def outside(self, starts: Array, size: int, writes: bool) -> int | None:
-        """The first piece that no array lets this access touch, if there is one."""
-        if self._is_dense and starts.min() >= 0 and starts.max() + size <= len(self.data):
+        """The first piece that no array lets this access touch, if there is one, counting through all the rows."""
+        starts = starts.ravel()
+        if self._is_dense and starts.min() >= 0 and starts.max() + size <= self.size:
             return None
         inside = np.zeros(len(starts), np.bool_)
         for extent in self.extents:
@@ -98,12 +96,6 @@ class Buffer(Memory):
     def place(self, offset: int) -> str:
         extent = self._nearest(offset)
         return f"byte {offset - extent.origin} of {extent.name}"
-
-    def accessed(self, footprint: Footprint, access: Access, lanes: Lanes) -> None:
-        self.history.check(footprint, access, lanes)
-
-    def retire(self, footprint: Footprint, access: Access, is_published: bool) -> None:
-        self.history.add(footprint, access, is_published)
 
     def _nearest(self, offset: int) -> Extent:
         piece = np.array([offset])

@@ -1,14 +1,21 @@
 """The mbarrier object: its phases, what each hands over, and the waits that could see the wrong one."""
 
+from typing import cast
+
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards.clocks import FENCED_SHARED, ORDER, SIGNAL, WRITE
 from tilewright.sim.hazards.footprints import Footprint
-from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes
+from tilewright.sim.lanes import WARP, WIDTH, Lanes
 from tilewright.sim.machine.state import Block, Signal, Warpgroup
 from tilewright.sim.report import Halt, Site, refusal, two_sided
 
 MAX_COUNT = (1 << 20) - 1
+
+
+def mbarrier_at(block: Block, offset: int) -> "MBarrier | None":
+    return cast("MBarrier | None", block.barriers.get(offset))
 
 
 class MBarrier:
@@ -41,7 +48,13 @@ class MBarrier:
         owed = f"{self.pending} of {self.expected} arrivals and {self.bytes_pending} bytes"
         return f"{self}, whose phase {self.phase} still needs {owed}"
 
-    def overwritten(self, footprint: Footprint, site: Site) -> None:
+    def install(self) -> None:
+        self.block.barriers[self.offset], self.block.shared.on_overwrite[self.offset] = self, self._overwritten
+
+    def invalidate(self) -> None:
+        del self.block.barriers[self.offset], self.block.shared.on_overwrite[self.offset]
+
+    def _overwritten(self, footprint: Footprint, site: Site) -> None:
         if footprint.touches(self.offset, 8):
             self.overwriter = site
 

@@ -1,107 +1,139 @@
 """Byte-addressed storage, and the on-chip memories built on it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Mutable, ViewCache
 from tilewright.sim.hazards.clocks import BARRIER_INIT, ORDER
 from tilewright.sim.hazards.footprints import ATOMIC, STORE, Access, AccessLog, Footprint
-from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes
+from tilewright.sim.hazards.uninitialized import UnwrittenRead
+from tilewright.sim.lanes import WARP, WIDTH
+from tilewright.sim.ptx.layout import Layout
 from tilewright.sim.report import Site
 
-if TYPE_CHECKING:
-    from tilewright.sim.machine.state import Block
-
 TMEM_LANES, TMEM_COLUMNS = 128, 512
+_VECTOR = 16  # the widest access of a thread, in bytes
 
 
 class Memory:
-    """Bytes that are read and written as pieces of one size at many offsets."""
+    """Bytes that move as pieces of one size at many offsets. Each cluster of a batch may have its own."""
 
     space = "local"
+    rank: int | None = None
 
-    def __init__(self, data: Array, log: AccessLog | None = None) -> None:
-        self.data = data
-        self.log = log or AccessLog()
-        self._windows: dict[int, Array] = {}
+    def __init__(self, data: Array) -> None:
+        self.size: int = data.shape[-1]
+        self.allocation_words: set[int] = set()
+        self._data, self._windows = Mutable(data, 1), ViewCache()
+
+    @property
+    def data(self) -> Array:
+        return self._data.array
 
     def read(self, starts: Array, size: int) -> Array:
         """A row of `size` bytes for each start."""
-        rows: Array = self._window(size)[starts].view(np.uint8).reshape(len(starts), size)
-        return rows
+        data = self._data.array
+        if data.ndim == 1:
+            pieces = self._window(size)[starts]
+        elif _VECTOR % size == 0:  # such pieces are aligned
+            pieces = data.view(f"V{size}").take(starts // size, axis=1)
+        else:
+            pieces = self._window(size)[:, starts]
+        return np.ascontiguousarray(pieces).view(np.uint8).reshape(*pieces.shape, size)
 
     def write(self, starts: Array, rows: Array) -> None:
-        window = self._window(rows.shape[1])
-        window[starts] = np.ascontiguousarray(rows).view(window.dtype)[:, 0]
+        window = self._window(rows.shape[-1])
+        pieces = np.ascontiguousarray(rows).view(window.dtype)[..., 0]
+        if window.ndim == 1:
+            window[starts] = pieces
+        else:
+            window[:, starts] = pieces
 
     def place(self, offset: int) -> str:
         return f"byte {offset} of {self.space} memory"
 
-    def accessed(self, footprint: Footprint, access: Access, lanes: Lanes) -> None:
-        """Called for every logged access."""
-
-    def retire(self, footprint: Footprint, access: Access, is_published: bool) -> None:
-        """Called when an access leaves the log."""
-
     def _window(self, size: int) -> Array:
+        """A view whose item i is the `size` bytes from byte i, so that one index moves a whole piece."""
         window = self._windows.get(size)
         if window is None:
-            window = self._windows[size] = byte_windows(self.data, size, 1)
+            data = self._data.array
+            shape = (*data.shape[:-1], max(data.shape[-1] - size + 1, 0))
+            window = self._windows[size] = np.ndarray(shape, f"V{size}", data.data, strides=(*data.strides[:-1], 1))
         return window
 
 
-def byte_windows(data: Array, size: int, step: int) -> Array:
-    """A view whose item i is the `size` bytes from byte `i * step`, so that one index moves a whole piece."""
-    return np.ndarray((max(data.nbytes - size, -step) // step + 1,), f"V{size}", data.data, strides=(step,))
+class Owner(Protocol):
+    """The block that an on-chip memory belongs to."""
+
+    rank: int
+
+    @property
+    def index(self) -> tuple[int, int, int]: ...
+
+    @property
+    def unwritten_reads(self) -> dict[Site, UnwrittenRead]: ...
+
+    def rubbish(self, space: str, size: int) -> Array: ...
 
 
 class OnChipMemory(Memory):
     """Memory that starts out holding rubbish. It notes which instructions read some, for `uninitialized` to follow."""
 
-    def __init__(self, block: "Block", size: int, log: AccessLog) -> None:
-        super().__init__(block.cluster.filling(self.space, block.rank, size), log)
-        self.block = block
-        self.is_written = np.zeros(size, np.uint8)
-        self._flags = Memory(self.is_written)
+    rank: int
 
-    def accessed(self, footprint: Footprint, access: Access, lanes: Lanes) -> None:
-        if footprint.is_initialized or access.row in (ORDER, BARRIER_INIT):
+    def __init__(self, owner: Owner, size: int, log: AccessLog) -> None:
+        super().__init__(owner.rubbish(self.space, size + -size % _VECTOR))
+        self.size, self.owner, self.rank, self.log = size, owner, owner.rank, log
+        self._is_written = Memory(np.zeros(size, np.uint8))
+        self._initialized: set[Footprint] = set()
+
+    def accessed(self, footprint: Footprint, access: Access) -> None:
+        if footprint in self._initialized or access.row in (ORDER, BARRIER_INIT):
             return
-        if footprint.mode != STORE:
-            self.note_read(footprint, access)
-        if footprint.mode in (STORE, ATOMIC):
-            self._flags.write(footprint.starts, np.ones((len(footprint.starts), footprint.size), np.uint8))
-            footprint.is_initialized = True
+        if footprint.mode != STORE and self.check_written(footprint, access):
+            self._initialized.add(footprint)
+        elif footprint.mode in (STORE, ATOMIC):
+            self._is_written.write(footprint.starts, np.ones((len(footprint.starts), footprint.size), np.uint8))
+            self._initialized.add(footprint)
 
-    def note_read(self, footprint: Footprint, access: Access) -> None:
-        flags = self._flags.read(footprint.starts, footprint.size)
+    def check_written(self, footprint: Footprint, access: Access) -> bool:
+        """Whether every byte that an access reads has been written. Those that have not are noted."""
+        flags = self._is_written.read(footprint.starts, footprint.size)
         if flags.all():
-            footprint.is_initialized = footprint.mode != STORE
-        else:
-            pieces, offsets = np.nonzero(flags == 0)
+            return True
+        pieces, offsets = np.nonzero(flags == 0)
+        offsets, reads = offsets + footprint.starts[pieces], self.owner.unwritten_reads
+        if access.site not in reads:
             reader = access.group.who(int(footprint.threads[pieces[0]]) % WIDTH, WARP)
-            self.block.cluster.note_unwritten_read(access.site, reader, self, footprint.starts[pieces] + offsets)
+            reads[access.site] = UnwrittenRead(reader, self.place(int(offsets[0])))
+        masks, key = reads[access.site].masks, (self.space, self.rank)
+        if key not in masks:
+            masks[key] = np.zeros(self.size, np.bool_)
+        masks[key][offsets] = True
+        return False
 
 
 class SharedMemory(OnChipMemory):
     space = "shared"
 
-    def __init__(self, block: "Block", size: int, log: AccessLog) -> None:
-        super().__init__(block, size, log)
-        self.allocation_words: set[int] = set()  # those that hold the result of a `tcgen05.alloc`
+    def __init__(self, owner: Owner, size: int, log: AccessLog, layout: Layout) -> None:
+        super().__init__(owner, size, log)
+        self.on_overwrite: dict[int, Callable[[Footprint, Site], None]] = {}  # by the offset of each live mbarrier
+        self._layout = layout
 
     def place(self, offset: int) -> str:
-        where = self.block.cluster.program.layout.name_shared(offset)
-        return f"{where} in the shared memory of block {self.block.index}"
+        return f"{self._layout.name_shared(offset)} in the shared memory of block {self.owner.index}"
 
-    def accessed(self, footprint: Footprint, access: Access, lanes: Lanes) -> None:
-        super().accessed(footprint, access, lanes)
+    def accessed(self, footprint: Footprint, access: Access) -> None:
+        super().accessed(footprint, access)
         if footprint.mode == STORE and access.row != BARRIER_INIT:
             if self.allocation_words:
                 self.allocation_words = {word for word in self.allocation_words if not footprint.touches(word, 4)}
-            for overlap in footprint.rivals:
-                if overlap.other.size == 8 and (barrier := self.block.mbarriers.get(int(overlap.other.starts[0]))):
-                    barrier.overwritten(footprint, access.site)
+            for overlap in footprint.rivals if self.on_overwrite else ():
+                if overlap.other.size == 8 and (notify := self.on_overwrite.get(int(overlap.other.starts[0]))):
+                    notify(footprint, access.site)
 
 
 class TensorMemory(OnChipMemory):
@@ -109,13 +141,17 @@ class TensorMemory(OnChipMemory):
 
     space = "tensor"
 
-    def __init__(self, block: "Block", log: AccessLog) -> None:
-        super().__init__(block, TMEM_LANES * TMEM_COLUMNS * 4, log)
-        self.cells = self.data.view(np.uint32).reshape(TMEM_COLUMNS, TMEM_LANES)
+    def __init__(self, owner: Owner, log: AccessLog) -> None:
+        super().__init__(owner, TMEM_LANES * TMEM_COLUMNS * 4, log)
         self.allocations: dict[int, tuple[int, Site]] = {}
         self.is_allocated = np.zeros(TMEM_COLUMNS, np.bool_)
         self.may_allocate = True
 
+    @property
+    def cells(self) -> Array:
+        """By column, then lane."""
+        return self.data.view(np.uint32).reshape(*self.data.shape[:-1], TMEM_COLUMNS, TMEM_LANES)
+
     def place(self, offset: int) -> str:
         column, lane = divmod(offset // 4, TMEM_LANES)
-        return f"lane {lane}, column {column} of the tensor memory of block {self.block.index}"
+        return f"lane {lane}, column {column} of the tensor memory of block {self.owner.index}"

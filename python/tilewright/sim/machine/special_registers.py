@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WIDTH, Array
+from tilewright.sim.batch import Array
+from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WIDTH
+from tilewright.sim.machine.configuration import SM_COUNT
 from tilewright.sim.machine.state import Warpgroup
 from tilewright.sim.ptx.layout import RESERVED_SHARED
 
-SM_COUNT = 132
 _NANOSECONDS_PER_STEP = 4
+_ZEROS = np.zeros(WIDTH, np.int64)
 
 
 def _thread(group: Warpgroup) -> Array:
@@ -22,16 +24,21 @@ def _thread_index(group: Warpgroup) -> tuple[Array, ...]:
     return np.unravel_index(_thread(group) % launch.threads, launch.block, order="F")
 
 
-def _cluster_index(group: Warpgroup) -> tuple[int, ...]:
-    return tuple(index // size for index, size in zip(group.block.index, group.cluster.launch.cluster, strict=True))
+def _by_cluster(values: Array) -> Array | int:
+    return values[:, None] if np.count_nonzero(values != values[0]) else int(values[0])
+
+
+def _block_index(group: Warpgroup, unit: tuple[int, ...] = (1, 1, 1)) -> tuple[Array | int, ...]:
+    indices = group.cluster.launch.block_indices(group.cluster.numbers, group.rank)
+    return tuple(_by_cluster(index // size) for index, size in zip(indices, unit, strict=True))
 
 
 _VECTORS: dict[str, Callable[[Warpgroup], tuple[Array | np.intp | int, ...]]] = {
     "tid": _thread_index,
     "ntid": lambda g: g.cluster.launch.block,
-    "ctaid": lambda g: g.block.index,
+    "ctaid": _block_index,
     "nctaid": lambda g: g.cluster.launch.grid,
-    "clusterid": _cluster_index,
+    "clusterid": lambda g: _block_index(g, g.cluster.launch.cluster),
     "nclusterid": lambda g: g.cluster.launch.cluster_counts,
     "cluster_ctaid": lambda g: np.unravel_index(g.block.rank, g.cluster.launch.cluster, order="F"),
     "cluster_nctaid": lambda g: g.cluster.launch.cluster,
@@ -40,7 +47,7 @@ _SCALARS: dict[str, Callable[[Warpgroup], Array | int]] = {
     "laneid": lambda g: LANE_IN_WARP,
     "warpid": lambda g: _thread(g) // WARP,
     "nwarpid": lambda g: 64,
-    "smid": lambda g: (g.cluster.number * len(g.cluster.blocks) + g.block.rank) % SM_COUNT,
+    "smid": lambda g: _by_cluster((g.cluster.numbers * len(g.cluster.blocks) + g.rank) % SM_COUNT),
     "nsmid": lambda g: SM_COUNT,
     "gridid": lambda g: 1,
     "cluster_ctarank": lambda g: g.block.rank,
@@ -60,6 +67,10 @@ _SCALARS: dict[str, Callable[[Warpgroup], Array | int]] = {
 _TIMERS = {"clock": 0, "clock64": 0, "clock_hi": 32, "globaltimer": 0, "globaltimer_lo": 0, "globaltimer_hi": 32}
 
 
+def is_timer(name: str) -> bool:
+    return name.removeprefix("%") in _TIMERS
+
+
 def special_register(name: str) -> Callable[[Warpgroup], Array] | None:
     stem, _, axis = name.removeprefix("%").partition(".")
     if not name.startswith("%"):
@@ -67,7 +78,7 @@ def special_register(name: str) -> Callable[[Warpgroup], Array] | None:
     if stem in _TIMERS and not axis:
         return lambda group: np.full(WIDTH, group.cluster.steps * _NANOSECONDS_PER_STEP >> _TIMERS[stem])
     if stem in _VECTORS and axis in ("x", "y", "z"):
-        return lambda group: np.full(WIDTH, _VECTORS[stem](group)["xyz".index(axis)])
+        return lambda group: _VECTORS[stem](group)["xyz".index(axis)] + _ZEROS
     if stem in _SCALARS and not axis:
-        return lambda group: np.full(WIDTH, _SCALARS[stem](group))
+        return lambda group: _SCALARS[stem](group) + _ZEROS
     return None

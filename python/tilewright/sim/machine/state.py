@@ -1,30 +1,60 @@
-"""The state of one running cluster: its blocks, and their warpgroups."""
+"""The state of running clusters: their blocks, and those blocks' warpgroups."""
 
 import random
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from tilewright.sim.batch import Array, PerCluster, Registers, Shared, fork
 from tilewright.sim.hazards import clocks
-from tilewright.sim.hazards.footprints import AccessLog
+from tilewright.sim.hazards.footprints import AccessLog, Footprints
+from tilewright.sim.hazards.global_log import GlobalLog
 from tilewright.sim.hazards.journal import Journal
-from tilewright.sim.lanes import ALL, LANE, WARP, WIDTH, Array, Lanes, lanes_of
-from tilewright.sim.machine.memory import Memory, OnChipMemory, SharedMemory, TensorMemory
+from tilewright.sim.hazards.releases import Acquisitions
+from tilewright.sim.hazards.uninitialized import Filling, UnwrittenRead, first_filling
+from tilewright.sim.lanes import ALL, LANE, WARP, WIDTH, Lanes, lanes_of
+from tilewright.sim.machine.configuration import Launch
+from tilewright.sim.machine.global_memory import Buffer
+from tilewright.sim.machine.memory import Memory, SharedMemory, TensorMemory
+from tilewright.sim.machine.windows import RANK_SHIFT
 from tilewright.sim.report import Findings, Halt, Site
 
-if TYPE_CHECKING:
-    from tilewright.sim.instructions.program import Program
-    from tilewright.sim.machine.configuration import Launch
-    from tilewright.sim.machine.global_memory import Buffer
-    from tilewright.sim.machine.mbarrier import MBarrier
-
 Step: TypeAlias = Callable[["Warpgroup"], None]
-Filling: TypeAlias = Callable[[str, int, int], Array]  # (space, block rank, bytes) -> the initial contents
+Reader: TypeAlias = Callable[["Warpgroup"], Array]
+Gate: TypeAlias = Callable[["Warpgroup", int], int]  # of the lanes that have arrived, those that may go on
+_State = TypeVar("_State")
 
-RANK_SHIFT = 24  # as on hardware, a shared address carries its block's rank above the offset
-_MOST_CANCELLED = 4
+
+@dataclass(eq=False)
+class Segment(Shared):
+    """A straight run of instructions, which a set of lanes executes without stopping."""
+
+    gate: Gate | None
+    offer: Reader | None
+    gate_inputs: list[int]  # registers that the gate reads
+    steps: list[Step] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    next: int = 0
+    successors: list[int] = field(default_factory=list)
+    inputs: set[int] = field(default_factory=set)  # registers whose values from before it may be used
+    outputs: list[int] = field(default_factory=list)  # registers written here that other segments may read
+    dying: list[list[int]] = field(default_factory=list)  # for each step, the registers that nothing reads after it
+    touched: dict[int, Site] = field(default_factory=dict)  # registers used by anything but wgmma
+
+    def run(self, group: "Warpgroup") -> None:
+        for step in self.steps:
+            step(group)
+
+
+class Barrier(Protocol):
+    """An mbarrier, as the scheduler sees it."""
+
+    phase: int
+    pending: int
+
+    def receive(self, signal: "Signal") -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -35,7 +65,7 @@ class Wait:
     is_over: Callable[[], bool]
     resume: Step
     describe: Callable[[], str]
-    barrier: "MBarrier | None" = None
+    barrier: Barrier | None = None
     may_time_out: bool = False
     is_poll: bool = False  # on memory, which another cluster might write
 
@@ -45,23 +75,45 @@ class Signal:
     """Asynchronous work that ends by signalling `barrier`. Signals of one `queue` land in order."""
 
     site: Site
-    barrier: "MBarrier"
+    barrier: Barrier
     land: Callable[[], None]
     queue: Hashable = None
     is_done_in: Callable[[Array], bool] = lambda clock: False  # whether a clock shows that only the signal is left
+
+
+@dataclass(eq=False)
+class Wave(Shared):
+    """The clusters that run from one moment at which none is running to the next. It can be run again as a whole."""
+
+    launch: Launch
+    segments: list[Segment]
+    unstarted: list[int]  # clusters, the next one last
+    findings: Findings
+    filling: Filling = first_filling
+    is_checked: bool = True  # otherwise only its results matter
+    may_print: bool = True
+    started: list[int] = field(default_factory=list)  # or cancelled
+    journal: Journal = field(default_factory=Journal)
+    unwritten_reads: dict[Site, UnwrittenRead] = field(default_factory=dict)
+
+    def take(self, count: int) -> list[int]:
+        taken = [self.unstarted.pop() for _ in range(min(count, len(self.unstarted)))]
+        self.started += taken
+        return taken
 
 
 class Extensible:
     """Lets each instruction family keep its own state on a warpgroup, block or cluster."""
 
     def __init__(self) -> None:
-        self._states: dict[Any, Any] = {}
+        self._states: dict[object, Any] = {}
         self.on_exit: list[Callable[[], None]] = []
 
-    def state(self, kind: Callable[[Any], Any]) -> Any:
+    def state(self, kind: Callable[[Any], _State]) -> _State:
         if kind not in self._states:
             self._states[kind] = kind(self)
-        return self._states[kind]
+        state: _State = self._states[kind]
+        return state
 
 
 class Warpgroup(Extensible):
@@ -71,23 +123,22 @@ class Warpgroup(Extensible):
         super().__init__()
         self.block: Block = block
         self.cluster: Cluster = block.cluster
-        self.number = number
+        self.number, self.rank, self.findings = number, block.rank, block.cluster.findings
         launch = self.cluster.launch
         self.base = (block.rank * launch.groups_per_block + number) * WIDTH
         self.threads = self.base + LANE
         self.live = ALL >> max((number + 1) * WIDTH - launch.threads, 0)
         self.lanes = lanes_of(self.live)  # those running the current instruction
-        self.registers = list(launch.program.initial_registers)
+        self.registers = Registers(launch.program.initial_registers)
         self.knowledge = clocks.Knowledge(self.base, self.cluster.zero)
-        self.local = Memory(np.zeros(WIDTH * launch.program.frame_size, np.uint8))
-        self.constants: dict[Hashable, Array] = {}
-        self.register_watch: Callable[[Any], None] | None = None
+        self.local = Memory(np.zeros((*self.cluster.shape, WIDTH * launch.program.frame_size), np.uint8))
+        self.register_watch: Callable[[Segment], None] | None = None
         self.last_wgmma_time = 0
 
         # Where the lanes are: about to run a segment, waiting there for the rest of their warp, or suspended.
         self.ready: dict[int, int] = {0: self.live}
         self.gathering: dict[int, int] = {}
-        self.exchanged: dict[Site, tuple[int, Array]] = {}  # lanes that met others at another shuffle, and the values
+        self.exchanged: dict[Site, tuple[int, PerCluster]] = {}  # lanes that met others at another shuffle; the values
         self.suspended: list[tuple[Wait, int, int]] = []
         self.next_segment = 0
         self.falling_through = 0
@@ -100,30 +151,35 @@ class Warpgroup(Extensible):
         self.falling_through &= ~lanes.bits
         self.suspended.append((wait, lanes.bits, self.next_segment))
 
-    def run_masked(self, step: Step, lanes: Lanes, written: list[int]) -> None:
-        """Runs a step, which computes all 128 lanes, and keeps its results in `lanes` only."""
+    def run_masked(self, step: Step, lanes: Lanes, written: list[int], mask: Array | None = None) -> None:
+        """Runs a step, which computes all 128 lanes, and keeps its results in `lanes` only, or where `mask` is set."""
         registers, outer = self.registers, self.lanes
         before = [registers[slot] for slot in written]
         self.lanes = lanes
-        step(self)
-        self.lanes = outer
-        for slot, old in zip(written, before, strict=True):
-            new = registers[slot]
-            if new is not old:
-                registers[slot] = np.where(lanes.mask, new, old.view(new.dtype))
+        try:
+            step(self)
+        finally:
+            self.lanes = outer
+            for slot, old in zip(written, before, strict=True):
+                new = registers[slot]
+                if new is not old:
+                    registers[slot] = np.where(lanes.mask if mask is None else mask, new, old.view(new.dtype))
 
-    def who(self, lane: int, width: int = 1) -> str:
+    def who(self, lane: int, width: int = 1, member: int = 0) -> str:
+        """Names a lane, or its warp or warpgroup, in one cluster of the batch."""
         warp = (self.number * WIDTH + lane) // WARP
         name = {1: f"warp {warp} lane {lane % WARP}", WARP: f"warp {warp}", WIDTH: f"warps {warp}-{warp + 3}"}[width]
-        return f"{name} of block {self.block.index}"
+        return f"{name} of block {self.cluster.launch.block_index(int(self.cluster.numbers[member]), self.rank)}"
 
-    def hazard(self, kind: str, site: Site, problem: str, remedy: str, lane: int) -> None:
+    def hazard(self, kind: str, site: Site, problem: str, remedy: str, lane: int, member: int = 0) -> None:
         """Reports a hazard of one instruction."""
-        self.cluster.findings.hazard(kind, f"{site}, {self.who(lane)}: {problem}; {remedy}", site)
+        self.findings.hazard(kind, f"{site}, {self.who(lane, 1, member)}: {problem}; {remedy}", site)
 
-    def fault(self, kind: str, site: Site, problem: str, remedy: str, lane: int | None = None) -> NoReturn:
+    def fault(
+        self, kind: str, site: Site, problem: str, remedy: str, lane: int | None = None, member: int = 0
+    ) -> NoReturn:
         """Reports a hazard that no run can go on from."""
-        self.hazard(kind, site, problem, remedy, self.lanes.first if lane is None else lane)
+        self.hazard(kind, site, problem, remedy, self.lanes.first if lane is None else lane, member)
         raise Halt
 
 
@@ -133,10 +189,9 @@ class Block(Extensible):
         launch = cluster.launch
         self.cluster: Cluster = cluster
         self.rank: int = rank
-        self.index: tuple[int, int, int] = launch.block_index(cluster.number, rank)
         self.window = rank << RANK_SHIFT
-        self.shared = SharedMemory(self, len(launch.shared_extents), cluster.borrow_log(("shared", rank)))
-        self.mbarriers: dict[int, MBarrier] = {}
+        self.shared = SharedMemory(self, len(launch.shared_extents), self._new_log("shared"), launch.program.layout)
+        self.barriers: dict[int, Barrier] = {}  # the live mbarriers, by offset
         self.groups = [Warpgroup(self, number) for number in range(launch.groups_per_block)]
         self.columns = slice(self.groups[0].base, self.groups[-1].base + WIDTH)
         self.exit_clock = cluster.zero
@@ -144,73 +199,74 @@ class Block(Extensible):
         self.tensor_memory: TensorMemory | None = None
 
     @property
+    def index(self) -> tuple[int, int, int]:
+        """Where it lies in the grid, in the first cluster of the batch."""
+        return self.cluster.launch.block_index(self.cluster.number, self.rank)
+
+    @property
     def tensor(self) -> TensorMemory:
         if self.tensor_memory is None:
-            self.tensor_memory = TensorMemory(self, self.cluster.borrow_log(("tensor", self.rank)))
+            self.tensor_memory = TensorMemory(self, self._new_log("tensor"))
         return self.tensor_memory
 
+    @property
+    def unwritten_reads(self) -> dict[Site, UnwrittenRead]:
+        return self.cluster.wave.unwritten_reads
 
-@dataclass
-class UnwrittenRead:
-    """The never-written bytes that one instruction read, by (space, block rank)."""
+    def rubbish(self, space: str, size: int) -> Array:
+        data = np.empty((*self.cluster.shape, size), np.uint8)
+        data[:] = self.cluster.wave.filling(space, self.rank, size)
+        return data
 
-    reader: str
-    place: str
-    masks: dict[tuple[str, int], Array] = field(default_factory=dict)
+    def _new_log(self, space: str) -> AccessLog:
+        """Blocks of one rank will probably use the same footprints, so they share what is known of those."""
+        known = self.cluster.launch.footprints
+        if (space, self.rank) not in known or known[space, self.rank].is_full:
+            known[space, self.rank] = Footprints()
+        return AccessLog(known[space, self.rank])
 
 
 class Cluster(Extensible):
-    def __init__(self, launch: "Launch", number: int, findings: Findings, filling: Filling, is_replay: bool) -> None:
+    """One cluster, or a batch of them in lockstep."""
+
+    def __init__(self, wave: Wave, numbers: list[int]) -> None:
         super().__init__()
-        self.launch: Launch = launch
-        self.program: Program = launch.program
-        self.number: int = number
-        self.findings, self.filling, self.is_replay = findings, filling, is_replay
-        self.is_last = False
-        self.cancelled: list[int] = []  # the clusters whose work it has taken over; in a replay, those still to take
-        self.random = random.Random(f"{launch.seed}/{number}")
-        self.time = 0
-        self.steps = 0
+        launch = wave.launch
+        self.wave, self.launch, self.program, self.findings = wave, launch, launch.program, wave.findings
+        self._set_numbers(np.array(numbers, np.int32))
+        self.cancelled = 0  # how many clusters' work it has taken over
+        self.random = random.Random(f"{launch.seed}/{self.number}")
+        self.time = self.steps = self.changes = 0
         self.signals: list[Signal] = []
-        self.journal = Journal()
-        self.unwritten_reads: dict[Site, UnwrittenRead] = {}
+        self.interrupted: tuple[Warpgroup, Segment, int] | None = None  # the step at which the batch was forked
 
         rows = clocks.ROWS if self.program.uses_tensor_memory else clocks.ROWS_WITHOUT_TMEM
         self.zero = np.zeros((rows, launch.blocks_per_cluster * launch.groups_per_block * WIDTH), np.int32)
         self.signal_slots: dict[tuple[int, int], int] = {}
-        self.published = self.zero  # what this cluster has released to the others
-        self.acquisitions: dict[tuple[tuple[int, ...], int], int] = {}  # (threads, publishers) -> time
-
-        self.global_logs: dict[Buffer, AccessLog] = {}
-        self.borrowed_logs: dict[Hashable, AccessLog] = {}
+        self.acquisitions = Acquisitions()
+        self.global_logs: dict[Buffer, GlobalLog] = {}
         self.blocks: list[Block] = [Block(self, rank) for rank in range(launch.blocks_per_cluster)]
         self.groups = [group for block in self.blocks for group in block.groups]
+
+    def part(self, members: list[int]) -> "Cluster":
+        """Some clusters of the batch, which go on from here without the others."""
+        part = fork(self, members)
+        part._set_numbers(self.numbers[members])
+        return part
 
     def tick(self) -> int:
         self.time += 1
         return self.time
 
     def made_progress(self) -> None:
-        """Notes a change that could end some thread's polling."""
-        self.launch.changes += 1
+        """Notes a change that could end some thread's wait on an mbarrier."""
+        self.changes += 1
 
-    def cancel_another(self) -> int | None:
-        """Takes a cluster that has not started off the grid. It soon fails, so that other clusters get a turn."""
-        if self.is_replay:
-            return self.cancelled.pop(0) if self.cancelled else None
-        if not self.launch.unstarted or len(self.cancelled) == _MOST_CANCELLED:
-            return None
-        self.cancelled.append(self.launch.unstarted.pop())
-        return self.cancelled[-1]
+    def close(self) -> None:
+        """Frees its memory now. Its parts refer to one another, so they would otherwise wait for the collector."""
+        for part in (*self.groups, *self.blocks, self):
+            vars(part).clear()
 
-    def borrow_log(self, key: Hashable) -> AccessLog:
-        self.borrowed_logs[key] = self.launch.spare_logs.pop(key, AccessLog())
-        return self.borrowed_logs[key]
-
-    def note_unwritten_read(self, site: Site, reader: str, memory: OnChipMemory, offsets: Array) -> None:
-        if site not in self.unwritten_reads:
-            self.unwritten_reads[site] = UnwrittenRead(reader, memory.place(int(offsets[0])))
-        masks, key = self.unwritten_reads[site].masks, (memory.space, memory.block.rank)
-        if key not in masks:
-            masks[key] = np.zeros(len(memory.data), np.bool_)
-        masks[key][offsets] = True
+    def _set_numbers(self, numbers: Array) -> None:
+        self.numbers, self.number, self.is_batch = numbers, int(numbers[0]), len(numbers) > 1
+        self.shape: tuple[int, ...] = (len(numbers),) if self.is_batch else ()  # the leading axis of its data

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.sim.lanes import Array
+from tilewright.sim.batch import Array
 from tilewright.sim.machine.global_memory import host_address
 from tilewright.sim.report import SimulationError
 

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilewright.sim.lanes import Array
+from tilewright.sim.batch import Array, Shared
 from tilewright.sim.ptx.scalars import UNSIGNED
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -22,7 +22,7 @@ TO_INTEGER: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class Format:
+class Format(Shared):
     """A format stored as `dtype`, with `precision` fraction bits. `nan` is the bit pattern that a GPU produces."""
 
     dtype: np.dtype[Any]
@@ -50,15 +50,18 @@ class Format:
         with np.errstate(invalid="ignore"):
             return codes.astype(self.bits).view(self.dtype).astype(np.float64)
 
-    def decode(self, raw: Array) -> Array:
+    def decode(self, raw: Array, flushes: bool = False) -> Array:
         """The float64 values of any array of this format's bits; packed pairs come out side by side."""
         raw = np.ascontiguousarray(raw)
-        if self.dtype.itemsize <= 2:
-            return self._table.take(raw.view(self.bits))
-        return raw.view(self.dtype).astype(np.float64)
+        if self.dtype == ml_dtypes.bfloat16:
+            values = np.left_shift(raw.view(self.bits), 16, dtype=np.uint32).view(np.float32)
+        else:
+            values = self._table.take(raw.view(self.bits)) if self.dtype.itemsize <= 2 else raw.view(self.dtype)
+        return (self.flush(values) if flushes else values).astype(np.float64, copy=False)
 
     def flush(self, values: Array) -> Array:
-        return np.where(np.abs(values) < self.smallest_normal, np.copysign(0.0, values), values)
+        is_tiny = np.abs(values) < self.smallest_normal
+        return values * ~is_tiny if np.count_nonzero(is_tiny) else values
 
     def round(self, values: Array, mode: str = "rn", saturate: bool = False) -> Array:
         """The nearest values that the format holds, in the given direction, still as float64."""
@@ -75,7 +78,8 @@ class Format:
     def encode(self, values: Array) -> Array:
         """The bits of values that the format holds exactly."""
         raw = values.astype(self.dtype).view(self.bits)
-        raw[np.isnan(values)] = self.nan
+        if np.count_nonzero(is_nan := np.isnan(values)):
+            raw[is_nan] = self.nan
         return raw
 
 
@@ -98,6 +102,21 @@ FORMATS = {
 
 def format_of(type_name: str) -> Format:
     return FORMATS[type_name.removesuffix("x2")]
+
+
+def to_float32(values: Array, mode: str) -> Array:
+    """Rounds float64 values. Where the nearest lies the wrong way, its neighbour is one unit away in its bits."""
+    nearest = values.astype(np.float32)
+    if mode == "rn":
+        return nearest
+    bits = nearest.view(np.int32)
+    if mode == "rz":
+        bits -= np.abs(nearest) > np.abs(values)
+    elif mode == "rm":
+        bits -= (nearest > values) * (bits >> 31 | 1)
+    else:
+        bits += (nearest < values) * (bits >> 31 | 1)
+    return nearest
 
 
 def sticky_sum(a: Array, b: Array, mode: str) -> Array:

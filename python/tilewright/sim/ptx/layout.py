@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.sim.lanes import Array
+from tilewright.sim.batch import Array, Shared
 from tilewright.sim.ptx.operand_parser import parse_constant
 from tilewright.sim.ptx.scalars import literal_bytes
 from tilewright.sim.ptx.syntax import Variable
@@ -16,14 +16,14 @@ _LIMITS = {"shared": 1 << 20, "local": 512 << 10, "const": 1 << 20, "param": 327
 
 
 @dataclass(eq=False)
-class Symbol:
+class Symbol(Shared):
     variable: Variable
     space: str
     offset: int
     size: int
 
 
-class Layout:
+class Layout(Shared):
     def __init__(self) -> None:
         self.sizes = {"shared": RESERVED_SHARED, "local": 0, "const": 0, "param": 0, "global": 0}
         self.symbols: list[Symbol] = []

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.lanes import WIDTH, Array
+from tilewright.sim.lanes import WIDTH
 from tilewright.sim.machine.state import Step, Warpgroup
 from tilewright.sim.ptx.scalars import BITS, DTYPES, INTEGERS, UNSIGNED
 
@@ -20,7 +21,6 @@ _PERMUTE_MODES = {
     "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
 }
 _NIBBLE_SHIFTS = np.arange(0, 16, 4, dtype=np.uint32)
-_LANE_BYTES = 8 * np.arange(WIDTH)[:, None]
 
 
 def _low_bits(count: Array, like: Array) -> Array:
@@ -53,13 +53,13 @@ def _lookup_logic(ins: Decoder) -> Step:
     ins.need("b32")
     destination, *sources, table = ins.expect(5)
     minterms = [row for row in range(8) if ins.literal(table, range(256)) >> row & 1]
-    write, readers = ins.write(destination, "b32"), [ins.read(source, "b32") for source in sources]
+    write, readers = ins.write(destination, "b32"), [ins.read_each(source, "b32") for source in sources]
 
     def step(group: Warpgroup) -> None:
         a, b, c = ((~value, value) for value in (read(group) for read in readers))
         result = np.zeros(WIDTH, np.uint32)
         for row in minterms:
-            result |= a[row >> 2] & b[row >> 1 & 1] & c[row & 1]
+            result = result | a[row >> 2] & b[row >> 1 & 1] & c[row & 1]
         write(group, result)
 
     return step
@@ -118,9 +118,7 @@ def _find_nth_set_bit(ins: Decoder) -> Step:
         found = [bit for bit in span if mask >> bit & 1]
         return found[max(abs(offset), 1) - 1] if len(found) >= max(abs(offset), 1) else 0xFFFFFFFF
 
-    def each(masks: Array, bases: Array, offsets: Array) -> Array:
-        return np.array(list(map(find, masks.tolist(), (bases & 31).tolist(), offsets.tolist())), np.uint32)
-
+    each = np.vectorize(lambda mask, base, offset: find(int(mask), int(base) & 31, int(offset)), [np.uint32])
     return ins.compute(each, "b32", "b32", "u32", "s32")
 
 
@@ -184,8 +182,11 @@ def _permute(ins: Decoder) -> Step:
     table = np.array(_PERMUTE_MODES[mode], np.uint32) if mode else None
 
     def permute(low: Array, high: Array, control: Array) -> Array:
-        selectors = (control if table is None else table[control & 3])[:, None] >> _NIBBLE_SHIFTS
-        picked = (high.astype(np.uint64) << 32 | low).view(np.int8)[_LANE_BYTES + (selectors & 7)]
-        return np.where(selectors & 8, picked >> 7, picked).view(UNSIGNED[4])[:, 0]
+        selectors = (control if table is None else table[control & 3])[..., None] >> _NIBBLE_SHIFTS
+        both = high.astype(np.uint64) << 32 | low
+        picked = (both[..., None] >> 8 * (selectors & 7)).astype(np.int8)
+        if np.count_nonzero(selectors & 8):
+            picked = np.where(selectors & 8, picked >> 7, picked)
+        return picked.view(UNSIGNED[4])[..., 0]
 
     return ins.compute(permute, "b32", "b32", "b32", "b32")

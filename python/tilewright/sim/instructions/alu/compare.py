@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import SINK, Decoder, instruction
-from tilewright.sim.lanes import Array
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.state import Reader, Step, Warpgroup
 from tilewright.sim.ptx.formats import format_of
 from tilewright.sim.ptx.scalars import BITS, DTYPES, FLOATS, INTEGERS
 
@@ -47,13 +46,13 @@ def _comparison(ins: Decoder, kind: str) -> tuple[Reader, Callable[[Warpgroup, A
     """The test of operands 1 and 2, and how an outcome is combined with the optional predicate operand."""
     tests = _FLOAT_TESTS if kind in FLOATS else _INTEGER_TESTS
     test, logic = tests[ins.need(*tests)], ins.take(*_COMBINE)
-    operands = ins.expect(4 if logic else 3)
-    a, b = (_values(ins, ins.read(operand, kind), kind) for operand in operands[1:3])
+    operands, ins.is_pure = ins.expect(4 if logic else 3), True
+    a, b = (_values(ins, ins.read_each(operand, kind), kind) for operand in operands[1:3])
     if kind in FLOATS:
         ins.flag("ftz")
     if logic is None:
         return lambda group: test(a(group), b(group)), lambda group, outcome: outcome
-    other = ins.read(operands[3], "pred")
+    other = ins.read_each(operands[3], "pred")
     return lambda group: test(a(group), b(group)), lambda group, outcome: _COMBINE[logic](outcome, other(group))
 
 
@@ -74,7 +73,7 @@ def _set_predicate(ins: Decoder) -> Step:
 
     def step(group: Warpgroup) -> None:
         outcome = test(group)
-        both = (outcome[::2].copy(), outcome[1::2].copy()) if kind.endswith("x2") else (outcome, ~outcome)
+        both = (outcome[..., ::2].copy(), outcome[..., 1::2].copy()) if kind.endswith("x2") else (outcome, ~outcome)
         p, q = (combine(group, part) for part in both)
         write(group, p)
         write_second(group, q)
@@ -92,8 +91,9 @@ def _set(ins: Decoder) -> Step:
     write = ins.write(ins.operands[0], to)
 
     def step(group: Warpgroup) -> None:
-        outcome = np.stack([combine(group, half) for half in test(group).reshape(-1, parts).T], axis=1)
-        write(group, (outcome * true).view(DTYPES[to])[:, 0])
+        tested = test(group)
+        outcome = np.stack([combine(group, tested[..., half::parts]) for half in range(parts)], axis=-1)
+        write(group, np.ascontiguousarray(outcome * true).view(DTYPES[to])[..., 0])
 
     return step
 

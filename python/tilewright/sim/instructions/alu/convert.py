@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from tilewright.sim.batch import Array
+from tilewright.sim.instructions.accessors import side_by_side
 from tilewright.sim.instructions.alu.floating import clamped
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.lanes import WIDTH, Array
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.state import Step
 from tilewright.sim.ptx.formats import F32, F64, ROUNDINGS, TO_INTEGER, format_of, sticky_sum
 from tilewright.sim.ptx.scalars import DTYPES, FLOATS, INTEGERS, UNSIGNED
 
@@ -21,18 +22,12 @@ def _convert(ins: Decoder) -> Step:
     if to.endswith("x2") != source.endswith("x2") and not is_pair:
         raise ins.error(f"there is no conversion from .{source} to .{to}")
     destination, *operands = ins.expect(3 if is_pair else 2)
-    readers = [ins.read(operand, source, may_truncate=True) for operand in operands]
+    readers = [ins.read_each(operand, source, may_truncate=True) for operand in operands]
     write = ins.write(destination, to, may_extend=True)
-    conversion = _Conversion(ins, to, source)
+    conversion, ins.is_pure = _Conversion(ins, to, source), True
     if is_pair:
         high, low = readers
-
-        def convert_pair(group: Warpgroup) -> None:
-            both = np.empty(2 * WIDTH, np.float32)
-            both[::2], both[1::2] = low(group), high(group)
-            write(group, conversion.between_floats(both))
-
-        return convert_pair
+        return lambda group: write(group, conversion.pair(low(group), high(group)))
     from_integer = conversion.between_integers if to in INTEGERS else conversion.integer_to_float
     from_float = conversion.float_to_integer if to in INTEGERS else conversion.between_floats
     convert, read = from_integer if source in INTEGERS else from_float, readers[0]
@@ -79,9 +74,15 @@ class _Conversion:
             result.view(UNSIGNED[self.dtype.itemsize])[np.isnan(values)] = 1 << limits.bits - 1
         return result
 
+    def pair(self, low: Array, high: Array) -> Array:
+        both = side_by_side([low, high]).view(np.float32)
+        return self.between_floats(both.reshape(*both.shape[:-2], -1))
+
     def between_floats(self, raw: Array) -> Array:
         if self.source == "e2m1x2":
-            raw = np.stack([raw & 15, raw >> 4], axis=1).ravel()
+            raw = np.stack([raw & 15, raw >> 4], axis=-1).reshape(*raw.shape[:-1], -1)
+        if self.is_native and self.source == "f32":
+            return self._finish(raw, True)
         return self._finish(self._decode(raw), self.is_native)
 
     def _decode(self, raw: Array) -> Array:
@@ -94,12 +95,12 @@ class _Conversion:
         form = format_of(self.to)
         if self.to == "ue8m0x2":
             values = np.maximum(np.abs(values), form.smallest_normal)
-        if not is_native and form is not F64:
+        if not is_native and form is not F64 and self.to != self.source:
             values = form.round(values, self.rounding or "rn", self.stays_finite)
         if self.flushes and form is F32:
             values = F32.flush(values)
         raw = form.encode(clamped(values, self.clamp))
-        return raw[::2] | raw[1::2] << 4 if self.to == "e2m1x2" else raw.view(self.dtype)
+        return raw[..., ::2] | raw[..., 1::2] << 4 if self.to == "e2m1x2" else raw.view(self.dtype)
 
 
 @instruction("cvt.pack.sat")

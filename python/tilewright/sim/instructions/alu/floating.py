@@ -8,13 +8,14 @@ import operator
 import sys
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.lanes import Array
 from tilewright.sim.machine.state import Step
-from tilewright.sim.ptx.formats import F32, F64, ROUNDINGS, format_of, sticky_sum
+from tilewright.sim.ptx.formats import F32, F64, ROUNDINGS, format_of, sticky_sum, to_float32
 from tilewright.sim.ptx.scalars import DTYPES, FLOATS, UNSIGNED
 
 _PLAIN: dict[str, Callable[..., Array]] = {
@@ -58,10 +59,10 @@ def _in_float64(
     storage = UNSIGNED[DTYPES[kind].itemsize]
 
     def compute(*raw: Array) -> Array:
-        values = [source.decode(operand) for source, operand in zip(formats, raw, strict=True)]
-        result = function(*(map(form.flush, values) if flushes else values))
+        values = [source.decode(operand, flushes) for source, operand in zip(formats, raw, strict=True)]
+        result = function(*values)
         if rounding and form is not F64:
-            result = result.astype(np.float32) if form is F32 and rounding == "rn" else form.round(result, rounding)
+            result = to_float32(result, rounding) if form is F32 else form.round(result, rounding)
         if flushes:
             result = form.flush(result)
         return form.encode(clamped(result, clamp)).view(storage)
@@ -71,18 +72,22 @@ def _in_float64(
 
 def clamped(values: Array, clamp: str | None) -> Array:
     if clamp == "sat":
-        return np.where(values > 0, np.minimum(values, 1), 0)
+        saturated: Array = np.fmin(np.fmax(values, 0), 1) + 0  # adding zero turns -0 into +0
+        return saturated
     return np.where(values <= 0, 0, values) if clamp else values
 
 
-def _fused_f32(a: Array, b: Array, c: Array) -> Array:
+def _fused_f32(a: Array, b: Array, c: Array, rounding: str = "rn") -> Array:
     product = np.multiply(a, b, dtype=np.float64)
     total = product + c
-    result: Array = total.astype(np.float32)
-    # Rounding twice goes wrong only where the float64 sum fell exactly halfway between two float32 values.
-    low_bits = total.view(np.uint64) << 36
-    if np.count_nonzero(low_bits) < len(total) and np.count_nonzero((low_bits == 0) & (result != total)):
-        return sticky_sum(product, c.astype(np.float64), "rn").astype(np.float32)
+    result = to_float32(total, rounding)
+    # Rounding twice goes wrong only where the float64 sum fell on a float32 value, or halfway between two.
+    is_doubtful = total.view(np.uint64).astype(np.uint32) << 4 == 0
+    if rounding == "rn" and is_doubtful.any():
+        is_doubtful &= result != total
+    if is_doubtful.any():
+        product, c = (np.broadcast_to(term, total.shape)[is_doubtful] for term in (product, c))
+        result[is_doubtful] = to_float32(sticky_sum(product, c.astype(np.float64), rounding), rounding)
     return result
 
 
@@ -108,6 +113,7 @@ def _exact_f64(name: str, rounding: str) -> Callable[..., Array]:
     """NumPy has no fused or directed float64 arithmetic, so finite lanes go through fractions."""
 
     def compute(*operands: Array) -> Array:
+        operands = np.broadcast_arrays(*operands)
         finite = np.logical_and.reduce([np.isfinite(operand) for operand in operands])
         if name in ("add", "sub", "fma"):
             a = operands[0] if name != "fma" else operands[0] * operands[1]
@@ -119,8 +125,8 @@ def _exact_f64(name: str, rounding: str) -> Callable[..., Array]:
             result = _PLAIN[name](*operands)
             finite &= (operands[-1] > 0) if name == "sqrt" else (operands[-1] != 0)
         for lane in np.flatnonzero(finite).tolist():
-            if exact := _EXACT[name](*(Fraction(operand[lane]) for operand in operands)):
-                result[lane] = _round_fraction(exact, rounding)
+            if exact := _EXACT[name](*(Fraction(operand.flat[lane]) for operand in operands)):
+                result.flat[lane] = _round_fraction(exact, rounding)
         return np.asarray(result)
 
     return compute
@@ -134,8 +140,10 @@ def _arithmetic(ins: Decoder) -> Step:
         return _approximate_with(ins, kind, _fast_divide if (name, quality) == ("div", "approx") else _PLAIN[name])
     rounding = ins.take(*ROUNDINGS) or "rn"
     narrow = ins.take("f16", "bf16") if kind == "f32" and name in ("add", "sub", "fma") else None
-    is_plain = rounding == "rn" and not narrow and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
-    if is_plain and (kind in ("f32", "f32x2") or (kind == "f64" and name != "fma")):
+    is_plain = not narrow and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
+    if is_plain and (name, kind) == ("fma", "f32"):
+        return ins.compute(partial(_fused_f32, rounding=rounding), kind, kind, kind, kind)
+    if is_plain and rounding == "rn" and (kind in ("f32", "f32x2") or (kind == "f64" and name != "fma")):
         native = _fused_f32 if name == "fma" else _PLAIN[name]
         if kind != "f32x2":
             return ins.compute(native, kind, *[kind] * arity)
@@ -185,6 +193,13 @@ def extreme(a: Array, b: Array, is_max: bool, keeps_nan: bool = False) -> Array:
     return np.where(a_wins | np.isnan(a if keeps_nan else b), a, b)
 
 
+def _extreme_f32(is_max: bool, keeps_nan: bool, a: Array, b: Array) -> Array:
+    result: Array = np.maximum(a, b) if is_max else np.minimum(a, b)
+    if np.count_nonzero(np.abs(result) > 0) == result.size:  # NumPy differs only in NaNs and the signs of zeros
+        return result
+    return F32.encode(extreme(a, b, is_max, keeps_nan))
+
+
 @instruction("min", "max", floats=True)
 def _extreme(ins: Decoder) -> Step:
     kind, is_max = ins.need(*FLOATS), ins.name == "max"
@@ -198,6 +213,8 @@ def _extreme(ins: Decoder) -> Step:
             return np.where(np.signbit(values[0]) ^ np.signbit(values[1]), -result, result)
         return result
 
+    if kind == "f32" and len(ins.operands) == 3 and not (xors_signs or by_magnitude or ".ftz" in ins.parsed.opcode):
+        return ins.compute(partial(_extreme_f32, is_max, keeps_nan), kind, kind, kind)
     return _in_float64(ins, kind, pick, len(ins.expect(3, 4)) - 1, None)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Mutable
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.lanes import WIDTH, Array
+from tilewright.sim.lanes import WIDTH
 from tilewright.sim.machine.state import Step, Warpgroup
 from tilewright.sim.ptx.scalars import DTYPES, INTEGERS, UNSIGNED
 from tilewright.sim.ptx.syntax import Operand
@@ -81,25 +82,25 @@ def _mad(ins: Decoder) -> Step:
 def _with_carry(
     ins: Decoder, kind: str, first_term: Callable[..., Array], operands: tuple[Operand, ...], sets_carry: bool
 ) -> Step:
-    write, readers = ins.write(operands[0], kind), [ins.read(operand, kind) for operand in operands[1:]]
+    write, readers = ins.write(operands[0], kind), [ins.read_each(operand, kind) for operand in operands[1:]]
     unsigned, uses_carry, subtracts = UNSIGNED[DTYPES[kind].itemsize], ins.name.endswith("c"), ins.name[:3] == "sub"
 
     def step(group: Warpgroup) -> None:
         *factors, last = (read(group) for read in readers)
         a, b = first_term(*factors).view(unsigned), last.view(unsigned)
         flag = group.state(_carry_flags)
-        carry = (flag & uses_carry).astype(unsigned)
+        carry = (flag.array & uses_carry).astype(unsigned)
         result = a - b - carry if subtracts else a + b + carry
         if sets_carry:
             wrapped = (a < b) | (a - b < carry) if subtracts else (a + b < a) | (result < carry)
-            np.copyto(flag, wrapped, where=group.lanes.mask)
+            flag.array = np.where(group.lanes.mask, wrapped, flag.array)
         write(group, result)
 
     return step
 
 
-def _carry_flags(group: Warpgroup) -> Array:
-    return np.zeros(WIDTH, np.bool_)
+def _carry_flags(group: Warpgroup) -> Mutable:
+    return Mutable(np.zeros(WIDTH, np.bool_), 1)
 
 
 @instruction("div", "rem", floats=False)
@@ -142,8 +143,8 @@ def _dot_product(ins: Decoder) -> Step:
     a_type, b_type = (DTYPES[f"{ins.need('u32', 's32')[0]}{width}"] for width in (32 // count, 8))
 
     def dot(a: Array, b: Array, c: Array) -> Array:
-        left = a.view(a_type).reshape(WIDTH, count).astype(np.int64)
-        total: Array = (left * b.view(b_type).reshape(WIDTH, 4)[:, first : first + count]).sum(axis=1) + c
+        left = a[..., None].view(a_type).astype(np.int64)
+        total: Array = (left * b[..., None].view(b_type)[..., first : first + count]).sum(axis=-1) + c
         return total.astype(np.uint32)
 
     return ins.compute(dot, "b32", "b32", "b32", "b32")

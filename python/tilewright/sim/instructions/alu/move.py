@@ -2,18 +2,17 @@
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
-from tilewright.sim.lanes import WIDTH, Array
-from tilewright.sim.machine.addressing import OFFSET_MASK, SHARED_WINDOW
-from tilewright.sim.machine.global_memory import BUFFER_BITS
-from tilewright.sim.machine.state import RANK_SHIFT, Step, Warpgroup
+from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.windows import BUFFER_BITS, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
 from tilewright.sim.ptx.scalars import DTYPES
 from tilewright.sim.ptx.syntax import Vector
 
 
 @instruction("mov")
 def _move(ins: Decoder) -> Step:
-    kind = ins.need(*DTYPES)
+    kind, ins.is_pure = ins.need(*DTYPES), True
     destination, source = ins.expect(2)
     for operand in (destination, source):
         if isinstance(operand, Vector) and len(operand.items) != 1:
@@ -23,10 +22,10 @@ def _move(ins: Decoder) -> Step:
             part = f"b{8 * dtype.itemsize // count}"
             if operand is source:
                 pack, write = ins.read_bytes(source, part, count), ins.write(destination, kind)
-                return lambda group: write(group, pack(group).view(dtype)[:, 0])
-            read, unpack = ins.read(source, kind), ins.write_bytes(destination, part, count)
-            return lambda group: unpack(group, read(group).view(np.uint8).reshape(WIDTH, -1))
-    read, write = ins.read(source, kind), ins.write(destination, kind)
+                return lambda group: write(group, pack(group).view(dtype)[..., 0])
+            read, unpack = ins.read_each(source, kind), ins.write_bytes(destination, part, count)
+            return lambda group: unpack(group, read(group)[..., None].view(np.uint8))
+    read, write = ins.read_each(source, kind), ins.write(destination, kind)
     return lambda group: write(group, read(group))
 
 
@@ -38,7 +37,7 @@ def _space(ins: Decoder) -> str:
 def _convert_address(ins: Decoder) -> Step:
     from_generic, space, kind = ins.flag("to"), _space(ins), ins.need("u64")
     destination, source = ins.expect(2)
-    read, write = ins.read(source, kind), ins.write(destination, kind)
+    read, write = ins.read_each(source, kind), ins.write(destination, kind)
 
     def step(group: Warpgroup) -> None:
         window = 0 if space == "global" else group.cluster.launch.windows[space]
@@ -51,7 +50,7 @@ def _convert_address(ins: Decoder) -> Step:
 def _is_in_space(ins: Decoder) -> Step:
     is_any_block, space = "::cluster" in ins.parsed.opcode, _space(ins)
     destination, source = ins.expect(2)
-    read, write = ins.read(source, "u64"), ins.write(destination, "pred")
+    read, write = ins.read_each(source, "u64"), ins.write(destination, "pred")
 
     def step(group: Warpgroup) -> None:
         address, window = read(group), group.cluster.launch.windows[space]

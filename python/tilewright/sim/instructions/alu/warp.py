@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.alu.floating import extreme
 from tilewright.sim.instructions.decoder import SINK, Decoder, instruction
-from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WARP_START, Array
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.lanes import LANE, LANE_IN_WARP, WARP, WARP_START
+from tilewright.sim.machine.state import Reader, Step, Warpgroup
 from tilewright.sim.ptx.formats import F32
 from tilewright.sim.ptx.syntax import Operand
 
@@ -18,7 +18,7 @@ _BIT_OF_COLUMN = _LANE_BIT[:WARP]
 
 def ballot(mask: Array) -> Array:
     """For each lane, its warp's part of `mask` as 32 bits."""
-    return np.packbits(mask, bitorder="little").view(np.uint32).repeat(WARP)
+    return np.packbits(mask, axis=-1, bitorder="little").view(np.uint32).repeat(WARP, axis=-1)
 
 
 def members_of(ins: Decoder, operand: Operand) -> Reader:
@@ -48,7 +48,7 @@ def _peers(members: Array) -> Array:
 
 
 def _warp_values(values: Array) -> Array:
-    return values.reshape(-1, WARP).repeat(WARP, axis=0)
+    return values.reshape(*values.shape[:-1], -1, WARP).repeat(WARP, axis=-2)
 
 
 @instruction("shfl.sync")
@@ -57,7 +57,7 @@ def _shuffle(ins: Decoder) -> Step:
     ins.need("b32")
     results, value, selector, bounds, mask = ins.expect(5)
     destination, in_range = ins.pair(results)
-    read, read_selector, read_bounds = (ins.read(operand, "b32") for operand in (value, selector, bounds))
+    read, read_selector, read_bounds = (ins.read_each(operand, "b32") for operand in (value, selector, bounds))
     members, write, write_in_range = members_of(ins, mask), ins.write(destination, "b32"), ins.write(in_range, "pred")
     fixed: list[tuple[Array, Array]] = []
     ins.offer, site = read, ins.site
@@ -79,7 +79,11 @@ def _shuffle(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         members(group)
         sources, is_valid = fixed[0] if fixed else route(group)
-        write(group, (group.exchanged.pop(site)[1] if site in group.exchanged else read(group))[sources])
+        values = group.exchanged.pop(site)[1].array if site in group.exchanged else read(group)
+        if sources.ndim > 1:
+            write(group, np.take_along_axis(np.broadcast_to(values, sources.shape), sources, axis=-1))
+        else:
+            write(group, values.take(sources, axis=-1))
         write_in_range(group, is_valid)
 
     return step
@@ -95,7 +99,7 @@ def _vote(ins: Decoder) -> Step:
     }
     mode = ins.need(*outcomes)
     destination, source, mask = ins.expect(3)
-    read, members = ins.read(source, "pred"), members_of(ins, mask)
+    read, members = ins.read_each(source, "pred"), members_of(ins, mask)
     write = ins.write(destination, ins.need("b32" if mode == "ballot" else "pred"))
     return lambda group: write(group, outcomes[mode](ballot(read(group)) & members(group), members(group)))
 
@@ -129,17 +133,17 @@ def _reduce(ins: Decoder) -> Step:
     name, kind = ins.need(*operations), ins.need("u32", "s32", "b32", "f32")
     by_magnitude, keeps_nan = (kind == "f32" and ins.flag(flag) for flag in ("abs", "NaN"))
     destination, source, mask = ins.expect(3)
-    read, members, write = ins.read(source, kind), members_of(ins, mask), ins.write(destination, kind)
+    read, members, write = ins.read_each(source, kind), members_of(ins, mask), ins.write(destination, kind)
 
     def step(group: Warpgroup) -> None:
         values = np.abs(read(group)) if by_magnitude else read(group)
-        neutral = values[:, None] if name in ("min", "max", "and", "or") else 0
+        neutral = values[..., None] if name in ("min", "max", "and", "or") else 0
         table = np.where(_peers(members(group)), _warp_values(values), neutral)
         if kind != "f32":
-            return write(group, operations[name].reduce(table, axis=1, dtype=values.dtype))
-        while table.shape[1] > 1:
-            table = extreme(table[:, ::2], table[:, 1::2], name == "max", keeps_nan)
-        return write(group, F32.encode(table[:, 0]))
+            return write(group, operations[name].reduce(table, axis=-1, dtype=values.dtype))
+        while table.shape[-1] > 1:
+            table = extreme(table[..., ::2], table[..., 1::2], name == "max", keeps_nan)
+        return write(group, F32.encode(table[..., 0]))
 
     return step
 

@@ -1,14 +1,17 @@
 """`cp.async`: per-thread copies from global to shared memory, in the generic proxy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from tilewright.sim.batch import Array, PerCluster
 from tilewright.sim.hazards.clocks import COPY
 from tilewright.sim.hazards.footprints import LOAD, STORE, Access
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, Deferred, groups_left
 from tilewright.sim.instructions.sync.mbarriers import place_of, use
-from tilewright.sim.lanes import WIDTH, Array, Lanes
-from tilewright.sim.machine.addressing import Target, check_lanes_agree, resolve, touch
+from tilewright.sim.lanes import WIDTH, Lanes
+from tilewright.sim.machine.addressing import Target, resolve, touch
 from tilewright.sim.machine.state import Signal, Step, Warpgroup
 
 
@@ -24,32 +27,37 @@ def _copy(ins: Decoder) -> Step:
     destination, source, length, *option = operands[: len(operands) - policy_operands]
     size = ins.literal(length, (16,) if ins.name.endswith("cg") else (4, 8, 16))
     to, to_space = ins.address(destination, ins.need("shared", "shared::cta"))
-    origin, from_space = ins.address(source, ins.need("global"))
+    origin, from_space = ins.address(source, ins.need("global"), may_vary=True)
     ignores = bool(option) and ins.is_predicate(option[0])
     read_option = ins.read(option[0] if option else size, "pred" if ignores else "u32")
 
-    def fetch(group: Warpgroup, now: int) -> Array:
-        rows = np.zeros((WIDTH, size), np.uint8)
+    def sources(group: Warpgroup) -> Iterator[tuple[Target, int]]:
         for lanes, (value,) in group.lanes.by_value(read_option(group)):
             wanted = (0 if value else size) if ignores else value
             if wanted > size:
                 problem = f"its source size is {wanted}, more than the {size} copied"
                 group.fault("invalid", site, problem, "clamp the source size to the size of the copy", lanes.first)
             for target in resolve(group, site, from_space, origin(group), lanes) if wanted else ():
-                touch(target, wanted, LOAD, Access(site, group, COPY, now), align=size)
-                rows[target.lanes.index, :wanted] = target.memory.read(target.starts, wanted)
+                yield target, wanted
+
+    def fetch(group: Warpgroup, now: int) -> Array:
+        rows = np.zeros((*group.cluster.shape, WIDTH, size), np.uint8)
+        for target, wanted in list(sources(group)):
+            touch(group, target, wanted, LOAD, Access(site, group, COPY, now), align=size)
+            if (target.lanes.count, wanted) == (WIDTH, size):
+                return target.memory.read(target.starts, size)
+            rows[..., target.lanes.index, :wanted] = target.memory.read(target.starts, wanted)
         return rows
 
     def step(group: Warpgroup) -> None:
         now = group.cluster.tick()
-        rows = fetch(group, now)
-        target: Target = resolve(group, site, to_space, to(group), group.lanes)[0]
-        data, starts = target.lanes.pick(rows), target.lanes.spread(target.starts)
-        footprint = touch(target, size, STORE, Access(site, group, COPY, now, data=data))
-        if footprint and footprint.overlaps_itself:
-            check_lanes_agree(group, site, target, data)
-        copies: _Copies = group.state(_Copies)
-        copies.writes.add(group.lanes, now, lambda lanes: target.memory.write(lanes.pick(starts), lanes.pick(rows)))
+        rows = PerCluster(fetch(group, now), 2)
+        target = resolve(group, site, to_space, to(group), group.lanes)[0]
+        data = PerCluster(target.lanes.pick_rows(rows.array), 2)
+        touch(group, target, size, STORE, Access(site, group, COPY, now, data=data))
+        memory, starts = target.memory, target.lanes.spread(target.starts)
+        writes = group.state(_Copies).writes
+        writes.add(group.lanes, now, lambda lanes: memory.write(lanes.pick(starts), lanes.pick_rows(rows.array)))
 
     return step
 

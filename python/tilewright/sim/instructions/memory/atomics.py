@@ -1,17 +1,20 @@
 """`atom` and `red`, and the operations that the reducing copies share with them."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Diverged
 from tilewright.sim.hazards.clocks import WRITE
 from tilewright.sim.hazards.footprints import ATOMIC, Access
 from tilewright.sim.instructions.alu.compare import choose
 from tilewright.sim.instructions.alu.floating import extreme
 from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
+from tilewright.sim.instructions.polling import Poll
 from tilewright.sim.instructions.sync.semantics import Semantics
-from tilewright.sim.lanes import WIDTH, Array
 from tilewright.sim.machine.addressing import Target, commit, resolve, touch
+from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.state import Step, Warpgroup
 from tilewright.sim.ptx.formats import F32, format_of
 from tilewright.sim.ptx.scalars import DTYPES, FLOATS
@@ -56,16 +59,21 @@ def _atomic(ins: Decoder) -> Step:
     ins.flag("noftz")
     sources = 2 if operation == "cas" else 1
     operands = ins.expect(returns + 1 + sources + ins.skip_cache_hints())
-    address, space = ins.address(operands[returns], ins.take(*SPACES))
+    address, space = ins.address(operands[returns], ins.take(*SPACES), may_vary=True)
     readers = [ins.read_bytes(operand, kind, count) for operand in operands[returns + 1 :][:sources]]
     write = ins.write_bytes(operands[0], kind, count) if returns else None
     size, ins.ends_segment = count * DTYPES[kind].itemsize, returns
+    is_counter = operation in ("add", "inc") and space in (None, "global")
+    poll = ins.poll = Poll(site, size, is_strong=True, is_counter=is_counter)
 
-    def update(group: Warpgroup, target: Target, values: list[Array]) -> Array:
+    def update(group: Warpgroup, target: Target) -> Array:
         """Applies the lanes' operations one after another at each address, and returns what each lane found."""
-        cluster, memory = group.cluster, target.memory
-        touch(target, size, ATOMIC, Access(site, group, WRITE, cluster.tick()))
-        starts, slots = np.unique(target.starts, return_inverse=True)
+        cluster, (lanes, memory, _) = group.cluster, target
+        access = Access(site, group, WRITE, cluster.tick(), reaches_grid=semantics.reaches_grid)
+        touch(group, target, size, ATOMIC, access)
+        shape = (*cluster.shape, lanes.count)
+        values = [np.broadcast_to(lanes.pick_rows(read(group)), (*shape, size)).reshape(-1, size) for read in readers]
+        starts, slots = np.unique(np.broadcast_to(target.starts, shape).ravel(), return_inverse=True)
         before = memory.read(starts, size)
         current, found = before.copy(), np.empty((len(slots), size), np.uint8)
         for turn in _turns(group, slots):
@@ -74,21 +82,22 @@ def _atomic(ins: Decoder) -> Step:
         commit(group, site, memory, starts, current)
         if not np.array_equal(before, current):
             cluster.made_progress()
-        return found
+        return lanes.spread_rows(found.reshape(*shape, size))
 
     def step(group: Warpgroup) -> None:
-        targets = resolve(group, site, space, address(group), group.lanes)
-        rows = np.zeros((WIDTH, size), np.uint8)
+        targets, found = resolve(group, site, space, address(group), group.lanes), []
+        if group.cluster.is_batch and not all(isinstance(target.memory, Buffer) for target in targets):
+            raise Diverged(group.cluster.numbers)
         for target in targets:
-            rows[target.lanes.index] = update(group, target, [target.lanes.pick(read(group)) for read in readers])
+            found.append(update(group, target))
             if returns:
-                semantics.after_read(group, target)
-            semantics.after_write(group, target)
+                semantics.after_read(group, target, size)
+            semantics.after_write(group, target, size, is_update=True)
             if returns and target.lanes.count > 1 and (target.starts == target.starts[0]).all():
-                semantics.after_read(group, target)  # the lanes took turns, so they also read from one another
+                semantics.after_read(group, target, size)  # the lanes took turns, so they also read from one another
         if write:
-            write(group, rows)
-            semantics.yield_if_polling(group, targets, rows)
+            write(group, reduce(np.bitwise_or, found))
+            poll.after_read(group, targets)
 
     return step
 

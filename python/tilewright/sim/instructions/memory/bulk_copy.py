@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from tilewright.sim.batch import Array, agreed
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.memory.atomics import FLOAT_REDUCTIONS, REDUCTIONS
 from tilewright.sim.instructions.memory.transfers import BULK_SPACES, ON_MBARRIER, BulkGroups, Region, Transfer
 from tilewright.sim.instructions.sync.commit_groups import groups_left
 from tilewright.sim.instructions.sync.mbarriers import place_of
 from tilewright.sim.lanes import Lanes
-from tilewright.sim.machine.addressing import locate, receivers
+from tilewright.sim.machine.addressing import receivers, resolve
 from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.windows import BUFFER_BITS
 from tilewright.sim.ptx.scalars import FLOATS
 
 
@@ -25,20 +27,23 @@ def _copy(ins: Decoder) -> Step:
         kind = ins.need("b32", "b64", "u32", "u64", "s32", "s64", *FLOATS)
         reduction = ins.need(*(FLOAT_REDUCTIONS if kind in FLOATS else REDUCTIONS)), kind
     operands = ins.expect(3 + signals + multicasts + ins.skip_cache_hints())
-    (to, to_space), (origin, from_space) = ins.address(operands[0], to_name), ins.address(operands[1], from_name)
+    to, to_space = ins.address(operands[0], to_name, may_vary=True)
+    origin, from_space = ins.address(operands[1], from_name, may_vary=True)
     readers = [to, origin, ins.read(operands[2], "u32")]
     if signals:
         readers.append(ins.address(operands[3], to_name)[0])
         readers += [ins.read(mask, "u16") for mask in operands[4 : 4 + multicasts]]
 
-    def region(group: Warpgroup, lane: Lanes, space: str | None, address: int, size: int) -> Region:
-        memory, start = locate(group, site, space, address, lane)
-        return Region(memory, np.array([address - start]), size)
+    def region(group: Warpgroup, lane: Lanes, space: str | None, addresses: Array, size: int) -> Region:
+        _, memory, starts = resolve(group, site, space, addresses, lane)[0]
+        return Region(memory, starts, size)
 
     def step(group: Warpgroup) -> None:
-        columns = [read(group) for read in readers]
+        destinations, sources, *columns = (read(group) for read in readers)
+        for addresses in (destinations, sources):
+            agreed(group.lanes.pick(addresses) >> BUFFER_BITS)
         for lane in group.lanes.singles():
-            to_address, from_address, size, *rest = (int(column[lane.first]) for column in columns)
+            size, *rest = (int(column[lane.first]) for column in columns)
             if size % 16:
                 problem = f"its size is {size} bytes, not a multiple of 16"
                 remedy = "round the size, and copy the rest with plain accesses"
@@ -46,11 +51,11 @@ def _copy(ins: Decoder) -> Step:
             if not size:
                 continue
             transfer = Transfer(group, site, lane, reduction)
-            source = region(group, lane, from_space, from_address, size)
+            source = region(group, lane, from_space, sources, size)
             if not signals:
-                transfer.to_global(source, lambda rows: rows, region(group, lane, to_space, to_address, size))
+                transfer.to_global(source, lambda rows: rows, region(group, lane, to_space, destinations, size))
                 continue
-            block, offset = place_of(group, site, to_space, to_address, lane)
+            block, offset = place_of(group, site, to_space, int(destinations[lane.first]), lane)
             owner, barrier = place_of(group, site, to_space, rest[0], lane)
             if owner is not block:
                 problem = "its mbarrier is not in the block that receives the data"
@@ -83,7 +88,7 @@ def _store_remotely(ins: Decoder) -> Step:
             delivery = (region, *place_of(group, site, space, int(barriers[lane.first]), lane))
             Transfer(group, site, lane, reduction, is_async=False).to_shared(None, rows[lane.first].copy, [delivery])
 
-    return step
+    return ins.singly(step)
 
 
 @instruction("cp.async.bulk.commit_group")

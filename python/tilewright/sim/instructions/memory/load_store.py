@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from tilewright.sim.batch import PerCluster
 from tilewright.sim.hazards.clocks import WRITE
 from tilewright.sim.hazards.footprints import ATOMIC, ATOMIC_LOAD, LOAD, STORE, Access
 from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
+from tilewright.sim.instructions.polling import Poll
 from tilewright.sim.instructions.sync.semantics import Semantics
 from tilewright.sim.lanes import WIDTH
 from tilewright.sim.machine.addressing import Target, load, resolve, store, touch, validate
@@ -20,32 +22,39 @@ def _load(ins: Decoder) -> Step:
     ins.take("ca", "cg", "cs", "lu", "cv")
     ins.flag("nc")
     destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
-    (address, space), write = ins.address(source, ins.take(*SPACES)), ins.write_bytes(destination, kind, count)
+    address, space = ins.address(source, ins.take(*SPACES), may_vary=True)
+    write = ins.write_bytes(destination, kind, count)
     size, used = count * DTYPES[kind].itemsize, ins.parsed.used_bytes
     if (start := _parameter_offset(ins, source, size)) is not None:
         span = slice(start, start + size)
         return lambda group: write(group, group.cluster.launch.parameters[None, span].repeat(WIDTH, axis=0))
 
+    poll = Poll(site, size, semantics.is_strong)
+    if semantics.is_strong or (used < 0 and space not in ("param", "const", "local")):
+        ins.poll = poll
+
     def weak(group: Warpgroup) -> None:
-        write(group, load(group, site, resolve(group, site, space, address(group), group.lanes), size, LOAD))
+        targets = resolve(group, site, space, address(group), group.lanes)
+        write(group, load(group, site, targets, size))
+        poll.after_read(group, targets)
 
     def partly(group: Warpgroup) -> None:
         """A compiler may widen a load over bytes that it ignores. Those are not accesses."""
-        rows, width = np.zeros((WIDTH, size), np.uint8), size // count
+        rows, width = np.zeros((*group.cluster.shape, WIDTH, size), np.uint8), size // count
         for target in resolve(group, site, space, address(group), group.lanes):
             validate(group, site, target, 1, size, LOAD)
             for at in range(0, size, width):
                 if used >> at & (1 << width) - 1:
-                    rows[:, at : at + width] |= load(group, site, [target._replace(starts=target.starts + at)], width)
+                    rows[..., at : at + width] |= load(group, site, [target._replace(starts=target.starts + at)], width)
         write(group, rows)
 
     def strong(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), group.lanes)
-        rows = load(group, site, targets, size, ATOMIC_LOAD)
+        rows = load(group, site, targets, size, ATOMIC_LOAD, semantics.reaches_grid)
         for target in targets:
-            semantics.after_read(group, target)
+            semantics.after_read(group, target, size)
         write(group, rows)
-        semantics.yield_if_polling(group, targets, rows)
+        poll.after_read(group, targets)
 
     ins.ends_segment = semantics.is_strong
     return strong if semantics.is_strong else weak if used < 0 else partly
@@ -64,14 +73,15 @@ def _store(ins: Decoder) -> Step:
     semantics, (kind, count), site = Semantics(ins, "weak"), ins.vector_type(), ins.site
     ins.take("wb", "cg", "cs", "wt")
     destination, source = ins.expect(2 + ins.skip_cache_hints())[:2]
-    (address, space), read = ins.address(destination, ins.take(*SPACES)), ins.read_bytes(source, kind, count)
+    address, space = ins.address(destination, ins.take(*SPACES), may_vary=True)
+    read, size = ins.read_bytes(source, kind, count), count * DTYPES[kind].itemsize
 
     def step(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), group.lanes)
-        store(group, site, targets, read(group), ATOMIC if semantics.is_strong else STORE)
+        store(group, site, targets, read(group), ATOMIC if semantics.is_strong else STORE, semantics.reaches_grid)
         if semantics.is_strong:
             for target in targets:
-                semantics.after_write(group, target)
+                semantics.after_write(group, target, size, is_update=False)
 
     return step
 
@@ -94,7 +104,8 @@ def _store_zeros(ins: Decoder) -> Step:
             targets: list[Target] = resolve(group, site, space, address(group), lanes) if size else []
             for target in targets:
                 zeros = np.broadcast_to(np.uint8(0), (len(target.starts), size))
-                touch(target, size, STORE, Access(site, group, WRITE, group.cluster.tick(), data=zeros), align=8)
+                access = Access(site, group, WRITE, group.cluster.tick(), data=PerCluster(zeros, 2))
+                touch(group, target, size, STORE, access, align=8)
                 target.memory.write(target.starts, zeros)
 
     return step

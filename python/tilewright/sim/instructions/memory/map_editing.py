@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards.clocks import ORDER, READ, WRITE
 from tilewright.sim.hazards.footprints import LOAD, STORE, Access
 from tilewright.sim.hazards.ordering import describe
 from tilewright.sim.instructions.decoder import SCOPES, Decoder, instruction
-from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine.addressing import Target, commit, locate, touch, validate
 from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.state import Block, Cluster, Step, Warpgroup
@@ -55,6 +56,7 @@ def _release(group: Warpgroup) -> None:
 def _fence(ins: Decoder) -> Step:
     ins.need_target(90)
     ins.need(*SCOPES)
+    ins.is_batchable = False
     if ins.need("acquire", "release") == "release":
         ins.expect(0)
         return _release
@@ -64,14 +66,18 @@ def _fence(ins: Decoder) -> Step:
 
     def acquire(group: Warpgroup, lane: Lanes, at: int) -> None:
         target, cluster = _map_bytes(group, site, lane, None, at, LOAD), group.cluster
-        footprint = touch(target, MAP_BYTES, LOAD, Access(site, group, READ, cluster.tick()), align=64)
+        footprint = touch(group, target, MAP_BYTES, LOAD, Access(site, group, READ, cluster.tick()), align=64)
+        log = cluster.global_logs[target.memory].log if footprint and isinstance(target.memory, Buffer) else None
         for written in (overlap.other for overlap in (footprint.rivals if footprint else ())):
-            if written.last and cluster.state(_release_times)[written.threads].min() < written.last.time:
+            writer = log.latest.get(written) if log else None
+            if writer and cluster.state(_release_times)[written.threads].min() < writer.time:
                 place, acquirer = target.memory.place(int(target.starts[0])), f"{site}, {group.who(lane.first)}"
                 headline = f"a tensor map is acquired but was not released, at {place}"
                 missing = "fence.proxy.tensormap::generic.release in the first thread, before it synchronises"
-                message = two_sided(headline, describe(written, written.last), acquirer, missing)
-                cluster.findings.hazard("proxy", message, written.last.site, site)
+                message = two_sided(
+                    headline, describe(writer, written.mode, int(written.threads[0])), acquirer, missing
+                )
+                cluster.findings.hazard("proxy", message, writer.site, site)
         group.block.state(_acquired)[at] = target.memory.read(target.starts, MAP_BYTES).tobytes()
 
     def step(group: Warpgroup) -> None:
@@ -85,6 +91,7 @@ def _fence(ins: Decoder) -> Step:
 @instruction("tensormap.replace.tile")
 def _replace_field(ins: Decoder) -> Step:
     ins.need("b1024")
+    ins.is_batchable = False
     name, kind, site = ins.need(*(ENCODING.names or ())), ins.need("b32", "b64"), ins.site
     has_axis = ENCODING[name].shape != ()
     operands = ins.expect(2 + has_axis)
@@ -94,7 +101,7 @@ def _replace_field(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         for lanes, (where, value) in group.lanes.by_value(address(group), read(group)):
             target = _map_bytes(group, site, next(lanes.singles()), space, where, STORE)
-            touch(target, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
+            touch(group, target, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
             rows = target.memory.read(target.starts, MAP_BYTES)
             field = rows.view(ENCODING)[name][0]
             if value > np.iinfo(field.dtype).max:
@@ -111,6 +118,7 @@ def _publish_map(ins: Decoder) -> Step:
     ins.need("tensormap::generic")
     ins.need("release")
     ins.need(*SCOPES)
+    ins.is_batchable = False
     destination, source, size = ins.expect(3)
     ins.literal(size, (MAP_BYTES,))
     to, origin, site = ins.address(destination, "global")[0], ins.address(source, "shared")[0], ins.site
@@ -120,8 +128,8 @@ def _publish_map(ins: Decoder) -> Step:
             lane = next(warp.singles())
             read = _map_bytes(group, site, lane, "shared", int(origin(group)[warp.first]), LOAD)
             written = _map_bytes(group, site, lane, "global", int(to(group)[warp.first]), STORE)
-            touch(read, MAP_BYTES, LOAD, Access(site, group, READ, group.cluster.tick()), align=64)
-            touch(written, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
+            touch(group, read, MAP_BYTES, LOAD, Access(site, group, READ, group.cluster.tick()), align=64)
+            touch(group, written, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
             commit(group, site, written.memory, written.starts, read.memory.read(read.starts, MAP_BYTES))
         _release(group)
 

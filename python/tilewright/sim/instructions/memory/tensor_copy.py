@@ -5,13 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Shared, agreed
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.memory.atomics import FLOAT_REDUCTIONS, REDUCTIONS
 from tilewright.sim.instructions.memory.map_editing import read_map
 from tilewright.sim.instructions.memory.transfers import BULK_SPACES, ON_MBARRIER, Region, Transfer
 from tilewright.sim.instructions.mma.descriptors import swizzled
 from tilewright.sim.instructions.sync.mbarriers import place_of
-from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine.addressing import locate, peer, receivers
 from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.state import Block, Step, Warpgroup
@@ -25,13 +26,13 @@ from tilewright.sim.machine.tensor_map import (
 )
 from tilewright.sim.ptx.scalars import DTYPES, FLOATS
 from tilewright.sim.ptx.syntax import Address
-from tilewright.sim.report import refusal
+from tilewright.sim.report import Site, refusal
 
 _NAN_FILL = np.array([0xF7, 0x7F], np.uint8)  # every 16 bits of a filled element, whatever its type
 
 
-@dataclass(frozen=True)
-class _Map:
+@dataclass(frozen=True, eq=False)
+class _Map(Shared):
     """A decoded map. Axes run innermost first, and `strides` starts at the second."""
 
     address: int
@@ -79,61 +80,91 @@ def _chunks(offset: int, rows: int, row_bytes: int, swizzle: int, atom: int) -> 
     return swizzled(plain.ravel(), swizzle, atom)
 
 
+class _Clipping(Shared):
+    """The part of a box that lies inside its tensor. Boxes that overhang the edges alike share one."""
+
+    def __init__(self, tensor: _Map, overhangs: tuple[int, ...], by_rows: bool, stores: bool) -> None:
+        """`overhangs` has how far the box starts before the tensor on each axis, then how far it ends after."""
+        size, half = DTYPES[tensor.kind].itemsize, len(overhangs) // 2
+        before, after = overhangs[:half], overhangs[half:]
+        offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
+        if by_rows:
+            offsets, inside = np.zeros(4, np.int64), np.add(before[1:], after[1:]) == 0
+        for axis, stride in () if by_rows else enumerate(tensor.strides, 1):
+            index = np.arange(0, tensor.box[axis], tensor.steps[axis])
+            offsets = (index[:, None] * stride + offsets).ravel()
+            inside = (((index >= before[axis]) & (index < tensor.box[axis] - after[axis]))[:, None] & inside).ravel()
+        # A store clips whole 16-byte chunks, so it overruns a row that ends inside one (measured on Hopper).
+        low, high = before[0] * size, (tensor.box[0] - after[0]) * size
+        overrun = -high % 16 if stores else 0
+        self.shape, self.overruns = (len(offsets), tensor.box[0] * size), overrun > 0
+        self.rows, self.columns = np.flatnonzero(inside), slice(low, high + overrun)
+        self.offsets, self.size = offsets[inside] + low, high + overrun - low
+        self.is_whole = not any(overhangs)
+
+
+_clipping = lru_cache(maxsize=1024)(_Clipping)
+
+
 class _Box:
     """One copy's box: its rows in global memory, clipped to the tensor."""
 
     def __init__(
-        self, transfer: Transfer, map_address: int, coordinates: list[int], by_rows: bool, stores: bool
+        self, group: Warpgroup, site: Site, lane: Lanes, map_address: int, at: Array, by_rows: bool, stores: bool
     ) -> None:
-        group, site, lane = transfer.group, transfer.site, transfer.lane
+        """`at` has the coordinates, innermost first, perhaps in a row for each cluster."""
         tensor = _decode(read_map(group, site, lane, map_address), site.line)
         if isinstance(tensor, str):
             problem, _, remedy = f"its tensor map cannot be used: {tensor}".partition("; ")
             group.fault("invalid", site, problem, remedy or "pass a valid map", lane.first)
-        if len(tensor.shape) != (2 if by_rows else len(coordinates)) or (by_rows and tensor.box[1] != 1):
+        if len(tensor.shape) != (2 if by_rows else at.shape[-1]) or (by_rows and tensor.box[1] != 1):
             problem = f"the tensor map's box {tuple(tensor.box[::-1])} does not suit this instruction's rank or mode"
             group.fault("invalid", site, problem, "match the ranks, and a gather takes a box of one row", lane.first)
-        self.tensor, size, first = tensor, DTYPES[tensor.kind].itemsize, coordinates[0] // tensor.per_element
-        if first * size % 16:
+        self.tensor, size = tensor, DTYPES[tensor.kind].itemsize
+        at[..., 0] //= tensor.per_element
+        axes = [0, 1, 1, 1, 1] if by_rows else slice(None)
+        box, shape = np.array(tensor.box)[axes], np.array(tensor.shape)[axes]
+        overhangs = np.maximum(np.minimum([-at, at + box - shape], box), 0)
+        *edges, excess = agreed(np.concatenate([*overhangs, at[..., :1] * size % 16], axis=-1)).tolist()
+        if excess:
+            first = int(at.flat[0])
             problem = f"its innermost coordinate is {first}, or {first * size} bytes, not a multiple of 16"
             group.fault("alignment", site, problem, "start the box on a multiple, or use plain accesses", lane.first)
-
-        offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
-        for axis, stride in enumerate(tensor.strides, 1):
-            index = coordinates[axis] + np.arange(0, tensor.box[axis], tensor.steps[axis])
-            index = np.array(coordinates[1:]) if by_rows else index
-            offsets = (index[:, None] * stride + offsets).ravel()
-            inside = (((index >= 0) & (index < tensor.shape[axis]))[:, None] & inside).ravel()
-        # A store clips whole 16-byte chunks, so it overruns a row that ends inside one (measured on Hopper).
-        width = tensor.shape[0] + (-tensor.shape[0] % (16 // size) if stores else 0)
-        low, high = max(first, 0), min(first + tensor.box[0], width)
-        self.shape = (len(offsets), tensor.box[0] * size)
-        self.part = (np.flatnonzero(inside), slice((low - first) * size, (high - first) * size))
+        self.clipping = clipping = _clipping(tensor, tuple(edges), by_rows, stores)
         self.region: Region | None = None
-        if low < high and inside.any():
-            buffer, origin = locate(group, site, "global", tensor.address, lane)
-            self.region = Region(buffer, offsets[inside] + (tensor.address - origin + low * size), (high - low) * size)
-            starts, length, overruns = self.region.starts, self.region.size, high > tensor.shape[0]
-            if overruns and isinstance(buffer, Buffer) and buffer.outside(starts, length, writes=True) is not None:
-                problem = f"the tensor's rows have {tensor.shape[0] * size} bytes, and a store overwrites what "
-                problem += "follows them up to a multiple of 16"
-                group.fault("bounds", site, problem, "pad the rows, or store the edge another way", lane.first)
+        if clipping.size <= 0 or not len(clipping.rows):
+            return
+        buffer, origin = locate(group, site, "global", tensor.address, lane)
+        if by_rows:
+            corners = at[..., :1] * size + at[..., 1 + clipping.rows] * tensor.strides[0]
+        else:
+            corners = (at @ [size, *tensor.strides])[..., None]
+        starts = np.ascontiguousarray(corners + (tensor.address - origin) + clipping.offsets)
+        self.region = Region(buffer, starts, clipping.size)
+        if clipping.overruns and isinstance(buffer, Buffer) and buffer.outside(starts, clipping.size, True) is not None:
+            problem = f"the tensor's rows have {tensor.shape[0] * size} bytes, and a store overwrites what "
+            problem += "follows them up to a multiple of 16"
+            group.fault("bounds", site, problem, "pad the rows, or store the edge another way", lane.first)
 
     def in_shared(self, block: Block, offset: int) -> Region:
-        (rows, row_bytes), tensor = self.shape, self.tensor
+        (rows, row_bytes), tensor = self.clipping.shape, self.tensor
         chunks = _chunks(offset, rows, row_bytes * 16 // tensor.chunk_bytes, tensor.swizzle, tensor.atom)
         return Region(block.shared, chunks, tensor.chunk_bytes)
 
     def fetch(self) -> Array:
-        rows = np.zeros(self.shape, np.uint8)
+        clipping, inside = self.clipping, self.region.read() if self.region else None
+        if inside is not None and clipping.is_whole:
+            return inside
+        rows = np.zeros((*(() if inside is None else inside.shape[:-2]), *clipping.shape), np.uint8)
         if self.tensor.fills_nan:
-            rows[:] = np.resize(_NAN_FILL, self.shape[1])
-        if self.region:
-            rows[self.part] = self.region.read()
+            rows[:] = np.resize(_NAN_FILL, clipping.shape[1])
+        if inside is not None:
+            rows[..., clipping.rows, clipping.columns] = inside
         return rows
 
     def clip(self, chunks: Array) -> Array:
-        return chunks.reshape(self.shape)[self.part]
+        rows = chunks.reshape(*chunks.shape[:-2], *self.clipping.shape)
+        return rows if self.clipping.is_whole else rows[..., self.clipping.rows, self.clipping.columns]
 
 
 @instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
@@ -152,21 +183,27 @@ def _copy(ins: Decoder) -> Step:
         raise ins.error(f"expected [map, {{coordinates}}] with {5 if by_rows else rank} coordinates")
     read_tile, space = ins.address(tile, to_name if loads else from_name)
     map_pointer, map_space = ins.address(tensor, None)
-    readers = [read_tile, map_pointer, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
-    readers += [ins.read(operands[3] if multicasts else 0, "u16"), *(ins.read(c, "s32") for c in tensor.coordinates)]
+    readers = [read_tile, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
+    readers.append(ins.read(operands[3] if multicasts else 0, "u16"))
+    coordinates = [ins.read_each(coordinate, "s32") for coordinate in tensor.coordinates]
 
-    def issue(group: Warpgroup, lane: Lanes, address: int, map_address: int, signal: int, mask: int, *at: int) -> None:
-        transfer = Transfer(group, site, lane)
-        map_address += group.cluster.launch.global_offset(map_space)
-        box = _Box(transfer, map_address, list(at), by_rows, not loads)
+    def box_of(group: Warpgroup, lane: Lanes) -> _Box:
+        values = [read(group)[..., lane.first] for read in coordinates]
+        at = np.empty((*max((value.shape for value in values), key=len), len(values)), np.int64)
+        for axis, value in enumerate(values):
+            at[..., axis] = value
+        if not loads and agreed(at.min(axis=-1, keepdims=True) < 0)[0]:
+            problem = f"a store cannot start at the negative coordinates {tuple(at.flat[: len(values)].tolist())}"
+            group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
+        map_address = int(map_pointer(group)[lane.first]) + group.cluster.launch.global_offset(map_space)
+        return _Box(group, site, lane, map_address, at, by_rows, not loads)
+
+    def issue(group: Warpgroup, lane: Lanes, box: _Box, address: int, signal: int, mask: int) -> None:
         block, offset = place_of(group, site, space, address, lane)
         if offset % 128:
             problem = f"{block.shared.place(offset)} is not aligned to 128 bytes"
             group.fault("alignment", site, problem, "declare the tile with .align 128", lane.first)
         if not loads:
-            if min(at) < 0:
-                problem = f"a store cannot start at the negative coordinates {at}"
-                group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
             if operation and box.tensor.kind in FLOATS and operation not in FLOAT_REDUCTIONS:
                 problem = f".{operation} does not apply to .{box.tensor.kind}"
                 group.fault("invalid", site, problem, "use .add, .min or .max", lane.first)
@@ -180,11 +217,12 @@ def _copy(ins: Decoder) -> Step:
         for each in receivers(group, site, lane, block, mask if multicasts else None):
             signalled = peer(group, site, each.rank & ~1 | owner.rank & 1, lane) if is_paired else each
             deliveries.append((box.in_shared(each, offset), signalled, barrier))
-        return transfer.to_shared(box.region, box.fetch, deliveries)
+        return Transfer(group, site, lane).to_shared(box.region, box.fetch, deliveries)
 
     def step(group: Warpgroup) -> None:
         columns = [read(group) for read in readers]
-        for lane in group.lanes.singles():
-            issue(group, lane, *(int(column[lane.first]) for column in columns))
+        boxes = {lane: box_of(group, lane) for lane in group.lanes.singles()}  # a batch forks before any is issued
+        for lane, box in boxes.items():
+            issue(group, lane, box, *(int(column[lane.first]) for column in columns))
 
     return step

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim.batch import Array, PerCluster
 from tilewright.sim.hazards.clocks import BULK_READ, BULK_WRITE, NEVER
 from tilewright.sim.hazards.footprints import ATOMIC, LOAD, STORE, Access
 from tilewright.sim.instructions.memory.atomics import apply
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, Deferred
 from tilewright.sim.instructions.sync.mbarriers import use
-from tilewright.sim.lanes import ALL, Array, Lanes
+from tilewright.sim.lanes import ALL, Lanes
 from tilewright.sim.machine.addressing import Target, commit, touch
 from tilewright.sim.machine.mbarrier import MBarrier
 from tilewright.sim.machine.memory import Memory
@@ -21,14 +22,15 @@ BULK_SPACES = ("global", "shared::cta", "shared::cluster")
 ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
-@dataclass(frozen=True)
 class Region:
     """Equal pieces of one memory, in the order in which a copy moves them."""
 
-    memory: Memory
-    starts: Array
-    size: int
-    align: int = 16
+    def __init__(self, memory: Memory, starts: Array, size: int, align: int = 16) -> None:
+        self.memory, self.size, self.align, self._starts = memory, size, align, PerCluster(starts, 1)
+
+    @property
+    def starts(self) -> Array:
+        return self._starts.array
 
     def read(self) -> Array:
         return self.memory.read(self.starts, self.size)
@@ -85,9 +87,9 @@ class Transfer:
         self._log(source, LOAD, BULK_READ, now)
         if destination is not None:
             self._log(destination, ATOMIC if self.reduction else STORE, BULK_WRITE, now)
-            held: list[Array] = []
-            bulk.reads.add(self.lane, now, lambda lanes: held.append(source.read()))
-            bulk.writes.add(self.lane, now, lambda lanes: self._write(destination, arrange(held[0])))
+            held: list[PerCluster] = []
+            bulk.reads.add(self.lane, now, lambda lanes: held.append(PerCluster(source.read(), 2)))
+            bulk.writes.add(self.lane, now, lambda lanes: self._write(destination, arrange(held[0].array)))
 
     def _deliver(self, source: Region | None, fetch: Callable[[], Array], region: Region, barrier: MBarrier) -> None:
         group, cluster, agents = self.group, self.group.cluster, np.array([barrier.column])
@@ -99,7 +101,7 @@ class Transfer:
         def land() -> None:
             self._write(region, fetch())
             for access in accesses:
-                access.time = cluster.tick()
+                access.complete(cluster.tick())
             barrier.gather(clock, group.block)
             barrier.expect(self.site, -len(region.starts) * region.size)
 
@@ -107,12 +109,19 @@ class Transfer:
 
     def _log(self, region: Region, mode: int, row: int, time: int, agents: Array | None = None) -> Access:
         access = Access(self.site, self.group, row, time, is_async=self.is_async, agents=agents)
-        touch(Target(self.lane, region.memory, region.starts), region.size, mode, access, region.align)
+        touch(self.group, Target(self.lane, region.memory, region.starts), region.size, mode, access, region.align)
         return access
 
     def _write(self, region: Region, data: Array) -> None:
-        rows = np.ascontiguousarray(data).reshape(len(region.starts), region.size)
-        if self.reduction:
-            rows = apply(*self.reduction, True, region.read(), rows)
-        commit(self.group, self.site, region.memory, region.starts, rows)
-        self.group.cluster.made_progress()
+        group, memory, starts, size = self.group, region.memory, region.starts, region.size
+        rows = np.ascontiguousarray(data).reshape(-1, starts.shape[-1], size)
+        rows = rows if len(rows) > 1 else rows[0]
+        if not self.reduction:
+            commit(group, self.site, memory, starts, rows)
+        elif memory.space == "global":  # the clusters of a batch may add to one place, so they take turns
+            shape = (len(group.cluster.numbers), starts.shape[-1])
+            for at, added in zip(np.broadcast_to(starts, shape), np.broadcast_to(rows, (*shape, size)), strict=True):
+                commit(group, self.site, memory, at, apply(*self.reduction, True, memory.read(at, size), added))
+        else:
+            memory.write(starts, apply(*self.reduction, True, region.read(), rows))
+        group.cluster.made_progress()

@@ -1,11 +1,14 @@
 """Shared-memory matrix descriptors, as `wgmma` and `tcgen05` read them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.sim.lanes import Array
+from tilewright.sim.batch import Array, Shared
+from tilewright.sim.machine.memory import Memory
 from tilewright.sim.machine.state import Warpgroup
 from tilewright.sim.ptx.formats import decode_operand
 from tilewright.sim.report import Site, refusal
@@ -19,8 +22,7 @@ def swizzled(addresses: Array, width: int, atom: int = 16) -> Array:
     return addresses ^ (addresses >> 7 & width // atom - 1) * atom if width else addresses
 
 
-@dataclass(frozen=True)
-class MatrixDescriptor:
+class MatrixDescriptor(NamedTuple):
     start: int
     leading: int
     stride: int
@@ -62,7 +64,7 @@ def mn_major_chunks(descriptor: MatrixDescriptor, depth: int, row_bytes: int) ->
 
 
 @dataclass(frozen=True)
-class SharedOperand:
+class SharedOperand(Shared):
     """A matrix of `rows` (along M or N) by one instruction's K."""
 
     descriptor: MatrixDescriptor
@@ -78,9 +80,27 @@ class SharedOperand:
         return mn_major_chunks(self.descriptor, K_BYTES // size, self.rows * size)
 
     def values(self, chunks: Array) -> Array:
-        """The (rows, K) matrix, given the bytes of `chunks()`."""
+        """The (rows, K) matrix, or one for each cluster, given the bytes of `chunks()`."""
+        batch = chunks.shape[:-2]
         if width := {"e2m1": 4, "e2m3": 6, "e3m2": 6}.get(self.kind):
-            bits = np.unpackbits(chunks if self.is_packed else chunks[:, : 2 * width], bitorder="little")
+            bits = np.unpackbits(chunks if self.is_packed else chunks[..., : 2 * width], bitorder="little")
             chunks = np.packbits(bits.reshape(-1, width), axis=1, bitorder="little")
         values = decode_operand(chunks, self.kind)
-        return values.reshape(-1, self.rows).T if self.is_mn_major else values.reshape(self.rows, -1)
+        if self.is_mn_major:
+            return values.reshape(*batch, -1, self.rows).swapaxes(-1, -2)
+        return values.reshape(*batch, self.rows, -1)
+
+    def reader(self, memory: Memory, order: Array | None = None) -> Callable[[], Array]:
+        """Gives the matrix as it is when called, with its rows in `order`."""
+        chunks = self.chunks()
+        if order is None:
+            return lambda: self.values(memory.read(chunks, 16))
+        if not self.is_mn_major:
+            chunks = chunks.reshape(self.rows, -1).take(order, axis=0).ravel()
+            return lambda: self.values(memory.read(chunks, 16))
+
+        def reordered() -> Array:
+            raw = memory.read(chunks, 16).view(np.uint16)  # only 16-bit types are read in an order of their own
+            return self.values(raw.reshape(*raw.shape[:-2], -1, self.rows).take(order, axis=-1).view(np.uint8))
+
+        return reordered

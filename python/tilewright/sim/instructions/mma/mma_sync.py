@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma import fragments
-from tilewright.sim.lanes import LANE, Array
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.lanes import LANE, WIDTH
+from tilewright.sim.machine.state import Reader, Step, Warpgroup
 from tilewright.sim.ptx.formats import FORMATS
 from tilewright.sim.ptx.syntax import Operand
 
@@ -43,29 +43,34 @@ def _multiply(ins: Decoder) -> Step:
     read_a = ins.read_registers(operands[1], f"b{word}", steps * halves)
     read_b = ins.read_registers(operands[2], f"b{word}", steps)
     read_c = ins.read_registers(operands[3], f"b{word}", halves * (1 if c_kind == "f16" else 2))
-    results = ins.items(operands[0], halves * (1 if d_kind == "f16" else 2))
-    writers = [ins.write(result, "b64" if d_kind == "f64" else "b32") for result in results]
+    write = ins.write_registers(
+        operands[0], "b64" if d_kind == "f64" else "b32", halves * (1 if d_kind == "f16" else 2)
+    )
     if is_scaled:
         vector = ins.match(r"scale_vec::([124])X")
         count, kind = int(vector[1]) if vector else 2 if "mxf4" in family else 1, ins.need("ue8m0", "ue4m3")
         scale_a, scale_b = (_scales(ins, operands[at], operands[at + 1], count, kind, at == 4) for at in (4, 6))
+    reordering = np.argsort(fragments.column_order(8, c_kind))[fragments.column_order(8, d_kind)]
 
     def step(group: Warpgroup) -> None:
         a, b = fragments.left_matrix(read_a(group), a_kind, halves), fragments.right_matrix(read_b(group), b_kind)
         if is_scaled:
             a = a * scale_a(group).repeat(k // count, axis=2)
-            b = b * scale_b(group).repeat(k // count, axis=2).transpose(0, 2, 1)
-        total = a @ b + fragments.accumulator_matrix(read_c(group), c_kind, halves)
-        result = fragments.accumulator_registers(fragments.accumulated(total, d_kind, saturates), d_kind)
-        for write, register in zip(writers, result, strict=True):
-            write(group, register)
+            b = b * scale_b(group).repeat(k // count, axis=2)
+        c = fragments.accumulator_matrix(read_c(group), c_kind, halves)
+        total = a @ b.take(fragments.column_order(8, d_kind), axis=1).swapaxes(1, 2)
+        total += c if c_kind == d_kind else c[..., reordering]
+        write(group, fragments.accumulator_registers(fragments.accumulated(total, d_kind, saturates), d_kind))
 
     return ins.aligned(step)
 
 
 def _scales(ins: Decoder, data: Operand, selector: Operand, count: int, kind: str, is_left: bool) -> Reader:
     """Block scales as (warp, row or column, block). The selector picks a byte, and the lanes of each quad."""
-    read, (byte, thread) = ins.read(data, "b32"), (ins.read(item, "u16") for item in ins.items(selector, 2))
+    read, (byte, thread) = (
+        ins.read_registers(data, "b32", 1),
+        (ins.read(item, "u16") for item in ins.items(selector, 2)),
+    )
     form, quads = FORMATS[kind.replace("ue4", "e4")], LANE[::4].reshape(4, 1, 8)
 
     def scales(group: Warpgroup) -> Array:
@@ -73,6 +78,7 @@ def _scales(ins: Decoder, data: Operand, selector: Operand, count: int, kind: st
         chosen = int(thread(group)[first])
         lanes = quads + (2 * (chosen & 1) + np.arange(2)[:, None] if is_left else chosen & 3)
         start = int(byte(group)[first]) & 4 - count
-        return form.decode(read(group).view(np.uint8).reshape(-1, 4)[lanes.reshape(4, -1), start : start + count])
+        raw = read(group).view(np.uint8).reshape(-1, WIDTH, 4)[:, lanes.reshape(4, -1), start : start + count]
+        return form.decode(raw).reshape(-1, *raw.shape[2:])
 
     return scales

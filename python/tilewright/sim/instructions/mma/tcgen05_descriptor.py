@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tilewright.sim.batch import Shared
+
 _NARROW_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
 INPUT_TYPES = {
     "f16": {0: "f16", 1: "bf16"},
@@ -16,7 +18,7 @@ _OUTPUT_TYPES = {"f16": {0: "f16", 1: "f32"}, "tf32": {1: "f32"}, "i8": {2: "s32
 
 
 @dataclass(frozen=True)
-class InstructionDescriptor:
+class InstructionDescriptor(Shared):
     m: int
     n: int
     output: str

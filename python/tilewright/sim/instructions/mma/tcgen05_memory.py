@@ -4,15 +4,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards import clocks
 from tilewright.sim.hazards.clocks import ORDER, TMEM_LOAD, TMEM_STORE
 from tilewright.sim.hazards.footprints import LOAD, STORE, Access
-from tilewright.sim.instructions.accessors import Reader
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes, lanes_of
+from tilewright.sim.lanes import WARP, WIDTH, Lanes, lanes_of
 from tilewright.sim.machine.addressing import Target, resolve, store, touch
 from tilewright.sim.machine.memory import TMEM_COLUMNS, TMEM_LANES, TensorMemory
-from tilewright.sim.machine.state import Block, Step, Wait, Warpgroup
+from tilewright.sim.machine.state import Block, Reader, Step, Wait, Warpgroup
 from tilewright.sim.ptx.syntax import Operand
 from tilewright.sim.report import Site
 
@@ -117,7 +117,14 @@ def _free(ins: Decoder) -> Step:
                 group.fault("invalid", site, problem, remedy, warp.first)
             memory.is_allocated[start : start + count] = False
             access = Access(site, group, ORDER, group.cluster.tick(), is_collective=True)
-            touch(Target(warp, memory, np.array([4 * TMEM_LANES * start])), 4 * TMEM_LANES * count, STORE, access, 4)
+            touch(
+                group,
+                Target(warp, memory, np.array([4 * TMEM_LANES * start])),
+                4 * TMEM_LANES * count,
+                STORE,
+                access,
+                4,
+            )
 
     return ins.aligned(step)
 
@@ -155,14 +162,17 @@ def _load_or_store(ins: Decoder) -> Step:
     operands = ins.expect(2 + is_split)
     registers, where, *split = operands if loads else (operands[-1], *operands[:-1])
     lanes, columns = _cells(shape, count, ins.literal(split[0], range(TMEM_COLUMNS)) if split else 0, is_packed)
+    offsets = TMEM_LANES * columns + lanes
     used_columns, height, address = np.unique(columns), int(shape[:2]), read_address(ins, where)
     if loads:
-        writers = [ins.write(item, "b32") for item in ins.items(registers, count)]
+        write = ins.write_registers(registers, "b32", count)
     else:
         read = ins.read_registers(registers, "b32", count)
 
     def step(group: Warpgroup) -> None:
-        memory, values = group.block.tensor, np.zeros((count, WIDTH), np.uint32) if loads else read(group)
+        memory, clusters = group.block.tensor, len(group.cluster.numbers)
+        values = np.zeros((count, clusters * WIDTH), np.uint32) if loads else read(group)
+        by_cluster, cells = values.reshape(count, clusters, WIDTH).swapaxes(0, 1), memory.cells.reshape(clusters, -1)
         for warp in group.lanes.warps():
             lane, column = split_address(_uniform(group, site, warp, address(group)))
             if not warp.first <= lane <= warp.first + WARP - height or lane % 16:
@@ -170,15 +180,15 @@ def _load_or_store(ins: Decoder) -> Step:
                 group.fault("bounds", site, problem, "put one of those in the address's upper half", warp.first)
             runs = cell_runs(group, site, memory, np.array([lane]), height, column + used_columns)
             access = Access(site, group, TMEM_LOAD if loads else TMEM_STORE, group.cluster.tick(), is_collective=True)
-            touch(Target(warp, memory, runs), 4 * height, LOAD if loads else STORE, access, 4)
-            index, mine = (column + columns, lane + lanes), values[:, warp.first : warp.first + WARP]
+            touch(group, Target(warp, memory, runs), 4 * height, LOAD if loads else STORE, access, 4)
+            index, mine = offsets + (TMEM_LANES * column + lane), by_cluster[..., warp.first : warp.first + WARP]
             if loads:
-                cells = memory.cells[index]
-                mine[:] = cells[..., 0] & 0xFFFF | cells[..., 1] << 16 if is_packed else cells[..., 0]
+                found = cells.take(index, axis=1)
+                mine[:] = found[..., 0] & 0xFFFF | found[..., 1] << 16 if is_packed else found[..., 0]
             else:
-                memory.cells[index] = np.stack([mine & 0xFFFF, mine >> 16], axis=-1) if is_packed else mine[..., None]
-        for write, value in zip(writers if loads else (), values, strict=False):
-            write(group, value)
+                cells[:, index] = np.stack([mine & 0xFFFF, mine >> 16], axis=-1) if is_packed else mine[..., None]
+        if loads:
+            write(group, values)
 
     return ins.aligned(step)
 

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Shared
 from tilewright.sim.hazards.footprints import LOAD, STORE
 from tilewright.sim.hazards.ordering import TMEM_COPY
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma.descriptors import SharedOperand, k_major_chunks
-from tilewright.sim.instructions.mma.fragments import accumulated, row_products
+from tilewright.sim.instructions.mma.fragments import accumulated, multiply_add
 from tilewright.sim.instructions.mma.tcgen05_descriptor import INPUT_TYPES, InstructionDescriptor
 from tilewright.sim.instructions.mma.tcgen05_memory import block_count, read_address
 from tilewright.sim.instructions.mma.tcgen05_queue import Issue
-from tilewright.sim.lanes import Array, Lanes
+from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine.state import Block, Step, Warpgroup
 from tilewright.sim.ptx.formats import FORMATS, decode_operand
 from tilewright.sim.ptx.scalars import DTYPES
@@ -29,7 +30,7 @@ _COPY_ROWS = {
 }
 
 
-class _Multiply:
+class _Multiply(Shared):
     def __init__(self, ins: Decoder) -> None:
         self.site, self.block_count = ins.site, block_count(ins)
         self.family = ins.need(*(f"kind::{family}" for family in INPUT_TYPES))[6:]
@@ -86,9 +87,9 @@ class _Multiply:
         index = issue.cells(block, a, rows if self.block_count == 1 else 128, 8, LOAD)
 
         def values() -> Array:
-            raw: Array = np.ascontiguousarray(block.tensor.cells[index].T[:rows]).view(np.uint8)
+            raw: Array = np.ascontiguousarray(block.tensor.cells[index].swapaxes(-1, -2)[..., :rows, :]).view(np.uint8)
             if kind == "e2m1":
-                raw = np.stack([raw & 15, raw >> 4], axis=-1).reshape(rows, -1) if is_packed else raw >> 2
+                raw = np.stack([raw & 15, raw >> 4], axis=-1).reshape(*raw.shape[:-1], -1) if is_packed else raw >> 2
             return decode_operand(raw, kind)
 
         return values
@@ -103,8 +104,9 @@ class _Multiply:
         index = issue.cells(block, address, 128, -(-rows // 32), LOAD)
 
         def values() -> Array:
-            quarters = block.tensor.cells[index[0]].view(np.uint8).reshape(-1, 4, 32, 4).swapaxes(0, 1)
-            copies = quarters.reshape(4, -1, 4)[:, :rows, first : first + count]
+            cells = block.tensor.cells[index]
+            quarters = np.moveaxis(cells.view(np.uint8).reshape(*cells.shape[:-1], 4, 32, 4), -3, 0)
+            copies = quarters.reshape(4, *cells.shape[:-2], -1, 4)[..., :rows, first : first + count]
             if (copies != copies[0]).any():
                 problem = f"the scales of {'AB'[side]} differ between the four quarters of tensor memory's lanes"
                 issue.group.hazard("invalid", self.site, problem, "write each quarter a copy", issue.lane.first)
@@ -128,19 +130,25 @@ class _Multiply:
         is_folded = self.block_count == 2 and shape.m == 128  # the second half of N lies in lanes 64 to 127
         rows, columns = (128, shape.n // 2) if is_folded else (shape.m // self.block_count, shape.n)
         index, output = issue.cells(block, d, rows, columns, STORE, also_reads=adds), DTYPES[shape.output]
-        keeps = np.unpackbits(np.array(disabled or [0] * 4, np.uint32).view(np.uint8), bitorder="little")[index[1]]
+        keeps = np.unpackbits(np.array(disabled or [0] * 4, np.uint32).view(np.uint8), bitorder="little")[index[2]]
+
+        is_plain = shape.output != "f16" and rows == 128 and not (is_folded or keeps.any()) and self.input_scale == 1
 
         def multiply() -> None:
-            factors = [left(), np.concatenate([half() for half in halves])]
+            factors = [left(), halves[0]() if len(halves) == 1 else np.concatenate([half() for half in halves], -2)]
             for side, scale in enumerate(scales):
-                factors[side] = factors[side] * scale().repeat(factors[side].shape[1] // self.scale_count, axis=1)
-            total = row_products(factors[1], factors[0]) * (-1 if shape.negates else 1)
-            total = np.hstack(np.split(total, 2)) if is_folded else total
-            cells = block.tensor.cells[index]
+                factors[side] = factors[side] * scale().repeat(factors[side].shape[-1] // self.scale_count, axis=-1)
+            a, b, cells = -factors[0] if shape.negates else factors[0], factors[1], block.tensor.cells[index]
+            if is_plain:
+                return multiply_add(cells.view(output), b, a, adds, shape.saturates)
+            total = np.empty((*b.shape[:-1], a.shape[-2]))
+            multiply_add(total, b, a, adds=False)
+            total = np.concatenate(np.split(total, 2, axis=-2), axis=-1) if is_folded else total
             if adds:
                 total += cells.astype(f"u{output.itemsize}").view(output).astype(np.float64) * self.input_scale
             result = accumulated(total, shape.output, shape.saturates).view(f"u{output.itemsize}")
             block.tensor.cells[index] = np.where(keeps, cells, result)
+            return None
 
         issue.defer(multiply)
 
@@ -166,7 +174,8 @@ def _copy(ins: Decoder) -> Step:
         index = issue.cells(block, int(address(issue.group)[first]), 128, bits // 32, STORE)
 
         def copy() -> None:
-            block.tensor.cells[index] = read().view(np.uint32).reshape(height, -1)[rows].T
+            words = read().view(np.uint32)
+            block.tensor.cells[index] = words.reshape(*words.shape[:-2], height, -1).take(rows, -2).swapaxes(-1, -2)
 
         issue.defer(copy)
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from types import EllipsisType
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards.clocks import TMEM_MMA
 from tilewright.sim.hazards.footprints import LOAD, Access, Footprint
 from tilewright.sim.instructions.decoder import Decoder, instruction
@@ -12,7 +14,7 @@ from tilewright.sim.instructions.mma.descriptors import MatrixDescriptor, Shared
 from tilewright.sim.instructions.mma.tcgen05_memory import block_count, cell_runs, split_address
 from tilewright.sim.instructions.sync.commit_groups import Deferred
 from tilewright.sim.instructions.sync.mbarriers import place_of, use
-from tilewright.sim.lanes import ALL, Array, Lanes
+from tilewright.sim.lanes import ALL, Lanes
 from tilewright.sim.machine.addressing import Target, peer, receivers, touch
 from tilewright.sim.machine.mbarrier import MBarrier
 from tilewright.sim.machine.state import Block, Cluster, Signal, Step, Warpgroup
@@ -49,16 +51,16 @@ class Issue:
 
     def shared(self, block: Block, chunks: Array) -> Callable[[], Array]:
         access = Access(self.site, self.group, TMEM_MMA, self.time, is_async=True)
-        touch(Target(self.lane, block.shared, chunks), 16, LOAD, access)
+        touch(self.group, Target(self.lane, block.shared, chunks), 16, LOAD, access)
         return lambda: block.shared.read(chunks, 16)
 
     def matrix(self, block: Block, operand: SharedOperand) -> Callable[[], Array]:
-        read = self.shared(block, operand.chunks())
-        return lambda: operand.values(read())
+        self.shared(block, operand.chunks())
+        return operand.reader(block.shared)
 
     def cells(
         self, block: Block, address: int, rows: int, columns: int, mode: int, also_reads: bool = False
-    ) -> tuple[slice, Array]:
+    ) -> tuple[EllipsisType, slice, slice | Array]:
         """Logs an access to a tile, and returns its index into `cells`. A tile of 64 rows has 16 in each quarter."""
         (lane, column), memory = split_address(address), block.tensor
         firsts, count = (lane + np.arange(0, 128, 32), 16) if rows == 64 else (np.array([lane]), 128)
@@ -69,9 +71,13 @@ class Issue:
         runs = cell_runs(self.group, self.site, memory, firsts, count, np.arange(column, column + columns))
         access = Access(self.site, self.group, TMEM_MMA, self.time, pipeline=self.pipeline)
         if also_reads:
-            memory.note_read(Footprint(runs, 4 * count, np.full_like(runs, self.lane.first), mode), access)
-        touch(Target(self.lane, memory, runs), 4 * count, mode, access, 4)
-        return slice(column, column + columns), (firsts[:, None] + np.arange(count)).ravel()
+            memory.check_written(Footprint(runs, 4 * count, np.full_like(runs, self.lane.first), mode), access)
+        touch(self.group, Target(self.lane, memory, runs), 4 * count, mode, access, 4)
+        return (
+            ...,
+            slice(column, column + columns),
+            (firsts[:, None] + np.arange(count)).ravel() if rows == 64 else slice(None),
+        )
 
     def defer(self, effect: Callable[[], None]) -> None:
         self.group.cluster.state(_queue).add(self.lane, self.time, lambda lanes: effect())

@@ -1,104 +1,135 @@
 """`wgmma`: a warpgroup's asynchronous multiply, and the hazards on its registers.
 
 A multiply is performed at the wait that covers it. Until then its accumulator and A registers are off limits.
+Its result stays a matrix, ready for the next multiply, until some other instruction uses those registers.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.sim.batch import Array, Mutable, PerCluster, Shared
 from tilewright.sim.hazards.clocks import WGMMA
 from tilewright.sim.hazards.footprints import LOAD, Access
 from tilewright.sim.hazards.ordering import awaited_by
-from tilewright.sim.instructions.accessors import Reader
+from tilewright.sim.instructions.accessors import Reader, stacked
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma import fragments
 from tilewright.sim.instructions.mma.descriptors import K_BYTES, MatrixDescriptor, SharedOperand
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, groups_left
-from tilewright.sim.lanes import ALL, WARP, WIDTH, Array
+from tilewright.sim.lanes import ALL, WARP, WIDTH
 from tilewright.sim.machine.addressing import Target, touch
-from tilewright.sim.machine.state import Step, Warpgroup
+from tilewright.sim.machine.state import Segment, Step, Warpgroup
+from tilewright.sim.ptx.scalars import DTYPES
 from tilewright.sim.ptx.syntax import Name, Vector
 from tilewright.sim.report import Site, two_sided
-
-if TYPE_CHECKING:
-    from tilewright.sim.instructions.program import Segment
 
 _INPUT_SIZES = {"f16": 2, "bf16": 2, "tf32": 4, "e4m3": 1, "e5m2": 1, "s8": 1, "u8": 1}
 
 
-@dataclass(frozen=True)
-class _Multiply:
+@dataclass(frozen=True, eq=False)
+class _Multiply(Shared):
     """What is fixed about one `wgmma.mma_async` instruction."""
 
     site: Site
     accumulator: tuple[int, ...]
     inputs: tuple[int, ...]
     kind: str
+    columns: int
     saturates: bool
+
+    @cached_property
+    def registers(self) -> frozenset[int]:
+        return frozenset(self.accumulator + self.inputs)
+
+    def has_accumulator_of(self, other: "_Multiply") -> bool:
+        return self.accumulator == other.accumulator and self.kind == other.kind
+
+    def clashes_with(self, earlier: "_Multiply") -> bool:
+        """Two in flight may share their whole accumulator, or A registers, and nothing else."""
+        if self.accumulator != earlier.accumulator and not earlier.registers.isdisjoint(self.accumulator):
+            return True
+        return bool(self.inputs) and not set(self.inputs).isdisjoint(earlier.accumulator)
+
+
+class _Issued(NamedTuple):
+    time: int
+    multiply: _Multiply
+    accumulates: bool
+    left: Callable[[], Array]
+    right: Callable[[], Array]
 
 
 class _Pipeline:
-    """A warpgroup's multiplies in flight."""
+    """A warpgroup's multiplies in flight, and the results that have yet to be spread over their registers."""
 
     def __init__(self, group: Warpgroup) -> None:
         self.group, self.groups = group, CommitGroups()
-        self.queue: list[tuple[int, _Multiply, bool, Callable[[], Array]]] = []
-        self.busy: dict[int, _Multiply] = {}
+        self.queue: list[_Issued] = []
+        self.results: dict[_Multiply, Mutable] = {}
         self.since_fence: dict[Segment, None] = {}
         self.has_fenced = self.is_fence_fresh = False  # fresh: no commit has come since
         group.register_watch = self.watch
 
-    def watch(self, segment: "Segment") -> None:
+    def watch(self, segment: Segment) -> None:
         if not segment.touched:
             return
         self.since_fence[segment] = None
-        if self.busy and not self.busy.keys().isdisjoint(segment.touched.keys()):
-            slot = next(slot for slot in segment.touched if slot in self.busy)
-            self._report("is used while a wgmma still owns it", self.busy[slot].site, segment.touched[slot])
+        touched = segment.touched.keys()
+        self.unpack(touched)
+        if owners := [each.multiply for each in self.queue if not touched.isdisjoint(each.multiply.registers)]:
+            slot = next(slot for slot in touched if any(slot in owner.registers for owner in owners))
+            owner = next(owner for owner in reversed(owners) if slot in owner.registers)
+            self._report("is used while a wgmma still owns it", owner.site, segment.touched[slot])
 
-    def issue(self, multiply: _Multiply, time: int, accumulates: bool, product: Callable[[], Array]) -> None:
+    def unpack(self, slots: Set[int]) -> None:
+        """Brings these registers up to date."""
+        for multiply in [each for each in self.results if not slots.isdisjoint(each.accumulator)]:
+            matrix = self.results.pop(multiply).array.reshape(-1, 16, multiply.columns)
+            values = fragments.accumulator_registers(matrix, multiply.kind).reshape(
+                -1, *self.group.cluster.shape, WIDTH
+            )
+            for slot, value in zip(multiply.accumulator, values, strict=True):
+                self.group.registers[slot] = value
+
+    def issue(self, issued: _Issued) -> None:
+        multiply = issued.multiply
         self._check_fence(multiply)
-        for slots in (multiply.accumulator, multiply.inputs) if self.busy else ():
-            for owner in {self.busy[slot] for slot in slots if slot in self.busy}:
-                shares_inputs = slots is multiply.inputs and set(slots).isdisjoint(owner.accumulator)
-                if not shares_inputs and owner.accumulator != slots:
-                    self._report("is shared by wgmmas of different shapes or roles", owner.site, multiply.site)
-        self.busy.update(dict.fromkeys(multiply.accumulator + multiply.inputs, multiply))
-        self.queue.append((time, multiply, accumulates, product))
+        if owner := next((each for each in reversed(self.queue) if multiply.clashes_with(each.multiply)), None):
+            self._report("is shared by wgmmas of different shapes or roles", owner.multiply.site, multiply.site)
+        self.queue.append(issued)
 
     def finish(self, until: int) -> None:
-        registers = self.group.registers
-        due = [entry for entry in self.queue if entry[0] <= until]
-        self.queue = self.queue[len(due) :]
-        matrix = None  # stays unpacked along a chain of multiplies into one accumulator
-        for position, (_, multiply, accumulates, product) in enumerate(due):
-            total, kind = product(), multiply.kind
-            if accumulates:
-                if matrix is None:
-                    values = np.array([registers[slot].view(np.uint32) for slot in multiply.accumulator])
-                    matrix = fragments.accumulator_matrix(values, kind)
-                total += matrix
-            matrix = fragments.accumulated(total, kind, multiply.saturates)
-            following = due[position + 1][1] if position + 1 < len(due) else None
-            if following is None or (following.accumulator, following.kind) != (multiply.accumulator, kind):
-                for slot, value in zip(
-                    multiply.accumulator, fragments.accumulator_registers(matrix, kind), strict=True
-                ):
-                    registers[slot] = value
-                matrix = None
-        self.busy = {slot: entry[1] for entry in self.queue for slot in entry[1].accumulator + entry[1].inputs}
+        while self.queue and self.queue[0].time <= until:
+            _, multiply, accumulates, left, right = self.queue.pop(0)
+            total = self._accumulator(multiply, accumulates)
+            fragments.multiply_add(total, left(), right(), accumulates, multiply.saturates)
+
+    def _accumulator(self, multiply: _Multiply, is_read: bool) -> Array:
+        if held := next((each for each in self.results if each.has_accumulator_of(multiply)), None):
+            return self.results[held].array
+        self.unpack(set(multiply.accumulator))
+        batch, registers = self.group.cluster.shape, self.group.registers
+        if is_read:
+            values = stacked([registers[slot].view(np.uint32) for slot in multiply.accumulator], batch)
+            matrix = fragments.accumulator_matrix(values, multiply.kind).reshape(*batch, 64, multiply.columns)
+        else:
+            matrix = np.empty((*batch, 64, multiply.columns), DTYPES[multiply.kind])
+        self.results[multiply] = Mutable(matrix, 2)
+        return matrix
 
     def _check_fence(self, multiply: _Multiply) -> None:
         site, findings = multiply.site, self.group.cluster.findings
         if not self.has_fenced:
             message = f"{site}, {self.group.who(0, WIDTH)}: no wgmma.fence comes before this first wgmma; add one"
             findings.hazard("race", message, site)
-        slots = multiply.accumulator + multiply.inputs
         for segment in self.since_fence:
-            if not segment.touched.keys().isdisjoint(slots):
+            if not segment.touched.keys().isdisjoint(multiply.registers):
+                slots = multiply.accumulator + multiply.inputs
                 users = [segment.touched[slot] for slot in slots if slot in segment.touched]
                 # Compilers leave plain moves after the fence, and the assembler merges them away.
                 user = next((user for user in users if not user.opcode.startswith("mov.")), None)
@@ -182,37 +213,41 @@ def _multiply(ins: Decoder) -> Step:
     in_registers, site = len(ins.operands) > 1 and isinstance(ins.operands[1], Vector), ins.site
     signs, transposes = (0 if d_kind == "s32" else 2), (2 - in_registers) * (_INPUT_SIZES[a_kind] == 2)
     d, a, b, scale_d, *literals = ins.expect(4 + signs + transposes)
-    sign = np.prod([ins.literal(operand, (1, -1)) for operand in literals[:signs]])
+    sign = math.prod([ins.literal(operand, (1, -1)) for operand in literals[:signs]])
     *_, transposes_a, transposes_b = 0, 0, *(ins.literal(operand, (0, 1)) for operand in literals[signs:])
 
     accumulator = ins.items(d, n // (4 if d_kind == "f16" else 2))
     for item in accumulator:
-        ins.read(item, "b32")
+        ins.read_each(item, "b32")
         ins.write(item, "b32")
     inputs = [item for item in ins.items(a) if isinstance(item, Name)] if in_registers else []
     owned, held = (tuple(ins.register(item).slot for item in items) for items in (accumulator, inputs))
-    multiply = _Multiply(site, owned, held, d_kind, ins.flag("satfinite"))
+    multiply = _Multiply(site, owned, held, d_kind, n, ins.flag("satfinite"))
     read_a = ins.read_registers(a, "b32", 4) if in_registers else ins.read(a, "b64")
     read_b, read_scale = ins.read(b, "b64"), ins.read(scale_d, "pred")
 
-    def from_shared(group: Warpgroup, time: int, read: Reader, rows: int, kind: str, is_mn: int) -> Callable[[], Array]:
+    columns, input_slots = fragments.column_order(n, d_kind), frozenset(held)
+
+    def from_shared(group: Warpgroup, time: int, read: Reader, rows: int, kind: str, is_mn: int) -> SharedOperand:
         descriptor = MatrixDescriptor.decode(group, site, _uniform(group, site, read, "descriptor"), is_tcgen05=False)
-        operand, memory = SharedOperand(descriptor, rows, kind, bool(is_mn)), group.block.shared
-        chunks, leaders = operand.chunks(), group.threads[::WARP]
-        access = Access(site, group, WGMMA, time, is_async=True, is_collective=True, agents=leaders)
-        touch(Target(group.lanes, memory, chunks), 16, LOAD, access)
-        return lambda: operand.values(memory.read(chunks, 16))
+        operand = SharedOperand(descriptor, rows, kind, bool(is_mn))
+        access = Access(site, group, WGMMA, time, is_async=True, is_collective=True, agents=group.threads[::WARP])
+        touch(group, Target(group.lanes, group.block.shared, operand.chunks()), 16, LOAD, access)
+        return operand
+
+    def from_registers(group: Warpgroup, pipeline: _Pipeline) -> Callable[[], Array]:
+        pipeline.unpack(input_slots)
+        matrix = PerCluster(fragments.left_matrix(read_a(group), a_kind).reshape(*group.cluster.shape, 64, k), 2)
+        return lambda: matrix.array
 
     def issue(group: Warpgroup, pipeline: _Pipeline) -> None:
-        time = group.cluster.tick()
-        held = fragments.left_matrix(read_a(group), a_kind).reshape(64, k) if in_registers else None
-        left = held.view if held is not None else from_shared(group, time, read_a, 64, a_kind, transposes_a)
-        right = from_shared(group, time, read_b, n, b_kind, transposes_b)
-
-        def product() -> Array:
-            result: Array = fragments.row_products(left(), right()).reshape(4, 16, n)
-            return -result if sign < 0 else result
-
-        pipeline.issue(multiply, time, bool(_uniform(group, site, read_scale, "scale-d operand")), product)
+        time, memory = group.cluster.tick(), group.block.shared
+        if in_registers:
+            left = from_registers(group, pipeline)
+        else:
+            left = from_shared(group, time, read_a, 64, a_kind, transposes_a).reader(memory)
+        right = from_shared(group, time, read_b, n, b_kind, transposes_b).reader(memory, columns)
+        accumulates = bool(_uniform(group, site, read_scale, "scale-d operand"))
+        pipeline.issue(_Issued(time, multiply, accumulates, left if sign > 0 else lambda: -left(), right))
 
     return _collective(ins, issue)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma.fragments import accumulated
-from tilewright.sim.lanes import LANE_IN_WARP, WARP, WIDTH, Array
+from tilewright.sim.lanes import LANE_IN_WARP, WARP, WIDTH
 from tilewright.sim.machine.addressing import load, resolve, store
 from tilewright.sim.machine.state import Step, Warpgroup
 from tilewright.sim.ptx.formats import decode_operand
@@ -40,7 +41,8 @@ class _Fragment(NamedTuple):
     def matrices(self, raw: Array) -> Array:
         """Each warp's matrix, from a row of bytes per lane."""
         values = raw.view(np.int32) if self.kind == "s32" else decode_operand(raw, self.kind)
-        return values.reshape(WIDTH // WARP, -1)[:, : self.rows * self.columns].reshape(-1, self.rows, self.columns)
+        by_warp = values.reshape(*raw.shape[:-2], WIDTH // WARP, -1)
+        return by_warp[..., : self.rows * self.columns].reshape(*by_warp.shape[:-1], self.rows, self.columns)
 
 
 def _shape(ins: Decoder) -> tuple[int, ...]:
@@ -54,7 +56,7 @@ def _move(ins: Decoder) -> Step:
     fragment = _Fragment.of(ins, _shape(ins), role, ins.need(*(_INPUTS if role in "ab" else _ACCUMULATORS)))
     first, second, *stride = ins.expect(2, 3)
     where, registers = (first, second) if role == "d" else (second, first)
-    address, space = ins.address(where, ins.take("global", "shared", "shared::cta"))
+    address, space = ins.address(where, ins.take("global", "shared", "shared::cta"), may_vary=True)
     read_stride = ins.read([*stride, fragment.columns if is_row_major else fragment.rows][0], "u32")
     index = (LANE_IN_WARP * fragment.per_lane + np.arange(fragment.per_lane)[:, None]) % (
         fragment.rows * fragment.columns
@@ -67,11 +69,11 @@ def _move(ins: Decoder) -> Step:
         write = ins.write_bytes(registers, *fragment.registers)
 
     def step(group: Warpgroup) -> None:
-        addresses = address(group) + size * (outer * read_stride(group) + inner)
-        elements = [resolve(group, site, space, each, group.lanes) for each in addresses]
+        base, offsets = address(group), size * (outer * read_stride(group) + inner)
+        elements = [resolve(group, site, space, base + each, group.lanes) for each in offsets]
         if role != "d":
-            return write(group, np.hstack([load(group, site, targets, size) for targets in elements]))
-        for targets, rows in zip(elements, np.hsplit(read(group), fragment.per_lane), strict=True):
+            return write(group, np.concatenate([load(group, site, targets, size) for targets in elements], axis=-1))
+        for targets, rows in zip(elements, np.split(read(group), fragment.per_lane, axis=-1), strict=True):
             store(group, site, targets, rows)
         return None
 
@@ -96,6 +98,7 @@ def _multiply(ins: Decoder) -> Step:
 
     def step(group: Warpgroup) -> None:
         a, b, c = (part.matrices(read(group)) for part, read in zip(parts, readers, strict=True))
-        write(group, accumulated(a @ b + c, d_kind, saturates).reshape(WIDTH, -1).view(np.uint8))
+        total = accumulated(a @ b + c, d_kind, saturates)
+        write(group, total.reshape(*total.shape[:-3], WIDTH, -1).view(np.uint8))
 
     return ins.aligned(step)

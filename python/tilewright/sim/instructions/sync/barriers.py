@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.instructions.alu.warp import members_of
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.lanes import WARP, WIDTH, Array, Lanes, lanes_of
+from tilewright.sim.lanes import WARP, WIDTH, Lanes, lanes_of
 from tilewright.sim.machine.state import Block, Cluster, Step, Wait, Warpgroup
 from tilewright.sim.report import Site
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards import clocks
 from tilewright.sim.hazards.clocks import COPY, READ
 from tilewright.sim.instructions.decoder import SCOPES, Decoder, instruction
 from tilewright.sim.instructions.sync.semantics import acquire_at_fence, release_at_fence
-from tilewright.sim.lanes import Array
 from tilewright.sim.machine.state import Step, Warpgroup
 
 

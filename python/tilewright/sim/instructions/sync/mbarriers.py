@@ -6,13 +6,12 @@ import numpy as np
 
 from tilewright.sim.hazards.clocks import BARRIER_INIT, ORDER
 from tilewright.sim.hazards.footprints import LOAD, STORE, Access
-from tilewright.sim.instructions.accessors import Reader
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.lanes import WIDTH, Lanes
 from tilewright.sim.machine.addressing import Target, locate, touch
-from tilewright.sim.machine.mbarrier import MAX_COUNT, MBarrier
+from tilewright.sim.machine.mbarrier import MAX_COUNT, MBarrier, mbarrier_at
 from tilewright.sim.machine.memory import SharedMemory
-from tilewright.sim.machine.state import Block, Step, Wait, Warpgroup
+from tilewright.sim.machine.state import Block, Reader, Step, Wait, Warpgroup
 from tilewright.sim.ptx.syntax import Operand
 from tilewright.sim.report import Site, two_sided
 
@@ -24,20 +23,20 @@ def place_of(group: Warpgroup, site: Site, space: str | None, address: int, lane
     if not isinstance(memory, SharedMemory):
         problem = f"the address {address:#x} is not in shared memory"
         group.fault("bounds", site, problem, "pass the address of a .shared variable", lanes.first)
-    return memory.block, address - origin
+    return group.cluster.blocks[memory.rank], address - origin
 
 
 def _log(group: Warpgroup, site: Site, lanes: Lanes, block: Block, offset: int, mode: int = LOAD) -> None:
     """Uses of an mbarrier count as reads of its bytes, so that they are checked against its init and inval."""
     target = Target(lanes, block.shared, np.array([offset]).repeat(lanes.count))
     row = BARRIER_INIT if mode == STORE else ORDER
-    touch(target, 8, mode, Access(site, group, row, group.cluster.tick()))
+    touch(group, target, 8, mode, Access(site, group, row, group.cluster.tick()))
 
 
 def use(group: Warpgroup, site: Site, lanes: Lanes, block: Block, offset: int) -> MBarrier:
     """The live mbarrier at a place, for lanes that are about to signal it."""
     _log(group, site, lanes, block, offset)
-    barrier = block.mbarriers.get(offset)
+    barrier = mbarrier_at(block, offset)
     if barrier is None:
         problem = f"no mbarrier.init of {block.shared.place(offset)} comes before it"
         group.fault("race", site, problem, "initialise it, then synchronise", lanes.first)
@@ -74,10 +73,10 @@ def _init(ins: Decoder) -> Step:
             if not 1 <= expected <= MAX_COUNT:
                 group.fault("invalid", site, f"its count is {expected}", f"use 1 to {MAX_COUNT}", lanes.first)
             _log(group, site, lanes, block, offset, STORE)
-            if (live := block.mbarriers.get(offset)) and not live.overwriter:
+            if (live := mbarrier_at(block, offset)) and not live.overwriter:
                 message = f"{site} initialises {live} again, after {live.site}; put an mbarrier.inval between them"
                 group.cluster.findings.warning("invalid", message, live.site, site)
-            block.mbarriers[offset] = MBarrier(block, offset, expected, site)
+            MBarrier(block, offset, expected, site).install()
         group.cluster.made_progress()
 
     return step
@@ -90,8 +89,11 @@ def _invalidate(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         for lanes, block, offset, _ in each(group):
             _log(group, site, lanes, block, offset, STORE)
-            barrier, known = block.mbarriers.pop(offset, None), group.knowledge.views.floor(lanes.bits)
-            for signal in barrier.unawaited(known) if barrier else ():
+            if not (barrier := mbarrier_at(block, offset)):
+                continue
+            barrier.invalidate()
+            known = group.knowledge.views.floor(lanes.bits)
+            for signal in barrier.unawaited(known):
                 headline = f"{barrier} is invalidated while an asynchronous operation may have yet to signal it"
                 message = two_sided(headline, str(signal.site), str(site), "a wait for that phase")
                 findings = group.cluster.findings
@@ -161,11 +163,11 @@ def _wait(ins: Decoder) -> Step:
     ins.ends_segment = True
 
     def sleep(group: Warpgroup, lanes: Lanes, block: Block, offset: int) -> None:
-        barrier = block.mbarriers.get(offset)
+        barrier = mbarrier_at(block, offset)
         phase = barrier and barrier.phase
 
         def has_changed() -> bool:
-            return block.mbarriers.get(offset) is not barrier or (barrier is not None and barrier.phase != phase)
+            return mbarrier_at(block, offset) is not barrier or (barrier is not None and barrier.phase != phase)
 
         def describe() -> str:
             return (
@@ -180,7 +182,7 @@ def _wait(ins: Decoder) -> Step:
             if block is not group.block:
                 problem = "it waits on another block's mbarrier"
                 group.fault("invalid", site, problem, "wait on one of this block, as only arrivals may be remote")
-            barrier = block.mbarriers.get(offset)
+            barrier = mbarrier_at(block, offset)
             if barrier and (barrier.phase & 1 != value & 1 if by_parity else barrier.phase > value >> 32):
                 use(group, site, lanes, block, offset)
                 barrier.observe(group, lanes, site, None if is_relaxed else scope, by_parity)

@@ -2,16 +2,14 @@
 
 from typing import NamedTuple
 
+from tilewright.sim.batch import Array, Shared
 from tilewright.sim.hazards.clocks import ORDER, join
 from tilewright.sim.instructions.decoder import SCOPES, Decoder
-from tilewright.sim.lanes import Array, Lanes, lanes_of
+from tilewright.sim.lanes import Lanes, lanes_of
 from tilewright.sim.machine.addressing import Target
 from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.memory import Memory
-from tilewright.sim.machine.state import Cluster, Wait, Warpgroup
-from tilewright.sim.report import Site
-
-_POLLS_BEFORE_YIELDING = 3
+from tilewright.sim.machine.state import Cluster, Warpgroup
 
 
 def _released(cluster: Cluster) -> dict[Memory, dict[int | None, Array]]:
@@ -23,7 +21,7 @@ class _Observation(NamedTuple):
     """What some relaxed reads have seen, which a later fence acquires."""
 
     clock: Array | None
-    publishers: int
+    releases: int  # those of other clusters
     time: int
 
 
@@ -55,11 +53,7 @@ class _Fences:
         return found
 
 
-def _polls(group: Warpgroup) -> dict[Site, tuple[bytes, int]]:
-    return {}
-
-
-class Semantics:
+class Semantics(Shared):
     """The memory-ordering modifiers of one instruction."""
 
     def __init__(self, ins: Decoder, default: str) -> None:
@@ -68,61 +62,62 @@ class Semantics:
         self.is_strong = order != "weak"
         self.acquires, self.releases = order in ("acquire", "acq_rel"), order in ("release", "acq_rel")
         self.reaches_grid = ins.take(*SCOPES) not in ("cta", "cluster")
-        self.site = ins.site
 
-    def after_write(self, group: Warpgroup, target: Target) -> None:
+    def after_write(self, group: Warpgroup, target: Target, size: int, is_update: bool) -> None:
         lanes, memory, starts = target
         cluster = group.cluster
+        if not _may_be_a_flag(cluster, memory):
+            return
         if self.releases:
             released = [(group.knowledge.release(lanes, cluster.tick()), True)]
-        elif not (released := cluster.state(_Fences).preceding(group, lanes)):
-            return
-        flags, key = cluster.state(_released).setdefault(memory, {}), _single_address(starts)
-        flags[key] = join([flags.get(key, cluster.zero), *(clock for clock, _ in released)])
-        public = [clock for clock, reaches_grid in released if reaches_grid]
-        if public and isinstance(memory, Buffer) and self.reaches_grid:
-            cluster.published = join([cluster.published, *public])
-            memory.history.publishers |= 1 << cluster.number
-            for _, publishers in cluster.acquisitions:
-                memory.history.publishers |= publishers
+        else:
+            released = cluster.state(_Fences).preceding(group, lanes)
+        if released:
+            flags, key = cluster.state(_released).setdefault(memory, {}), _single_address(starts)
+            flags[key] = join([flags.get(key, cluster.zero), *(clock for clock, _ in released)])
+        if isinstance(memory, Buffer) and self.reaches_grid:
+            grid, carried = cluster.launch.releases, 0
+            if public := [clock for clock, reaches_grid in released if reaches_grid]:
+                clock = join(public)
+                carried = grid.add(cluster.number, clock) | cluster.acquisitions.known_in(clock)
+            grid.write_flags(_words(memory, starts, size), cluster.number, carried, is_update)
 
-    def after_read(self, group: Warpgroup, target: Target) -> None:
+    def after_read(self, group: Warpgroup, target: Target, size: int) -> None:
         lanes, memory, starts = target
-        flags = group.cluster.state(_released).get(memory, {})
+        cluster, releases = group.cluster, 0
+        if not _may_be_a_flag(cluster, memory):
+            return
+        flags = cluster.state(_released).get(memory, {})
         clocks = [flags[key] for key in (None, *set(starts.tolist())) if key in flags] if flags else []
-        publishers = memory.history.publishers if isinstance(memory, Buffer) and self.reaches_grid else 0
-        if not (clocks or publishers):
+        if isinstance(memory, Buffer) and self.reaches_grid:
+            releases = cluster.launch.releases.read_flags(_words(memory, starts, size))
+        if not (clocks or releases):
             return
         if self.acquires:
-            return _acquire(group, lanes, join(clocks) if clocks else None, publishers)
-        observed = group.cluster.state(_Fences).observed
+            return _acquire(group, lanes, join(clocks) if clocks else None, releases)
+        observed = cluster.state(_Fences).observed
         earlier, others, _ = observed.get((group, lanes), (None, 0, 0))
         clocks += [] if earlier is None else [earlier]
-        observed[group, lanes] = _Observation(
-            join(clocks) if clocks else None, publishers | others, group.cluster.tick()
-        )
+        observed[group, lanes] = _Observation(join(clocks) if clocks else None, releases | others, cluster.tick())
 
-    def yield_if_polling(self, group: Warpgroup, targets: list[Target], rows: Array) -> None:
-        """Lanes that keep reading the same values are spinning: lets everything else run until memory changes."""
-        polls, launch = group.state(_polls), group.cluster.launch
-        seen = targets[0].starts.tobytes() + rows.tobytes()
-        previous, repeats = polls.get(self.site, (b"", 0))
-        polls[self.site] = seen, repeats + 1 if seen == previous else 0
-        if seen == previous and repeats >= _POLLS_BEFORE_YIELDING:
-            changes, place = launch.changes, f"a new value at {targets[0].memory.place(int(targets[0].starts[0]))}"
-            wait = Wait(self.site, lambda: launch.changes != changes, lambda group: None, lambda: place)
-            wait.may_time_out = wait.is_poll = True
-            group.suspend(group.lanes, wait)
+
+def _may_be_a_flag(cluster: Cluster, memory: Memory) -> bool:
+    """A kernel that ignores all that it finds in global memory by strong reads learns nothing from them."""
+    return cluster.wave.is_checked and (cluster.program.synchronises_clusters or not isinstance(memory, Buffer))
+
+
+def _words(buffer: Buffer, starts: Array, size: int) -> list[int]:
+    return [(buffer.address + start + byte) >> 2 for start in set(starts.tolist()) for byte in range(0, size, 4)]
 
 
 def acquire_at_fence(group: Warpgroup, is_sequential: bool, reaches_grid: bool) -> None:
     fences: _Fences = group.cluster.state(_Fences)
-    for (reader, readers), (clock, publishers, time) in fences.observed.items():
+    for (reader, readers), (clock, releases, time) in fences.observed.items():
         bits = readers.bits & group.lanes.bits if reader is group else 0
         for owners, view in group.knowledge.views.restricted(group.lanes.bits) if is_sequential else ():
             bits |= owners if view[ORDER, readers.pick(reader.threads)].max() >= time else 0
         if bits:
-            _acquire(group, lanes_of(bits), clock, publishers if reaches_grid else 0)
+            _acquire(group, lanes_of(bits), clock, releases if reaches_grid else 0)
 
 
 def release_at_fence(group: Warpgroup, is_sequential: bool, reaches_grid: bool) -> None:
@@ -134,12 +129,11 @@ def release_at_fence(group: Warpgroup, is_sequential: bool, reaches_grid: bool) 
         fences.sequential[group, lanes, reaches_grid] = group.knowledge.release(lanes, now), now
 
 
-def _acquire(group: Warpgroup, lanes: Lanes, clock: Array | None, publishers: int) -> None:
+def _acquire(group: Warpgroup, lanes: Lanes, clock: Array | None, releases: int) -> None:
     if clock is not None:
         group.knowledge.acquire(lanes, clock)
-    if publishers:
-        key = tuple(lanes.pick(group.threads).tolist()), publishers
-        group.cluster.acquisitions.setdefault(key, group.cluster.tick())
+    if releases:
+        group.cluster.acquisitions.add(lanes.pick(group.threads), releases, group.cluster.tick())
 
 
 def _single_address(starts: Array) -> int | None:
