@@ -237,3 +237,22 @@ def test_it_is_copied_and_pickled_as_a_function_is():
     assert pickle.loads(pickle.dumps(cast_blocks)) is cast_blocks is copy.deepcopy(cast_blocks)
     again = pickle.loads(pickle.dumps(cast_blocks.options(warps=2).options(pdl=True)))
     assert again._operator is cast_blocks._operator and again._options == {"warps": 2, "pdl": True}
+
+
+def test_a_graph_follows_what_its_kernel_reads_until_that_changes_what_it_writes(simulated):
+    settings = {"value": 2, "target": 0}
+
+    @custom_op
+    @tw.kernel(warps=1)
+    def fill(a, b):
+        tw.store((a, b)[settings["target"]], (0,), tw.full((4,), settings["value"], tw.float32))
+
+    a, b = torch.zeros(4), torch.zeros(4)
+    graph = torch.compile(lambda a, b: fill[1](a, b), backend="eager", fullgraph=True)
+    for settings["value"] in 2, 3:
+        graph(a, b)
+        assert a.tolist() == [settings["value"]] * 4
+    settings["target"] = 1
+    with pytest.raises(RuntimeError, match="now writes argument 'b', which it only read when the graph was traced"):
+        graph(a, b)
+    assert not b.any()

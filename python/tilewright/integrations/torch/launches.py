@@ -23,7 +23,9 @@ from tilewright.integrations.torch.written import written_by
 from tilewright.runtime.arrays import ALIGNMENT, CPU, Array
 from tilewright.runtime.built import Built
 from tilewright.runtime.constants import key_of
+from tilewright.runtime.dependencies import guards_for
 from tilewright.runtime.grids import NO_GRID, Constants, keywords_for
+from tilewright.runtime.guards import Guards
 
 # A `float[]` would make a constant of a number such as `1 / x.shape[0]`, and torch cannot save an empty `Scalar[]`.
 _SCHEMA = """(
@@ -165,12 +167,23 @@ def _description(reference: str, options: Sequence[Any], places: Sequence[Any], 
     return json.dumps({"kernel": reference, "options": options, "arguments": arguments})
 
 
+def _guards_of(kernel: Kernel | Tuned | Built, given: Mapping[str, object]) -> Guards:
+    if isinstance(kernel, Built):
+        return Guards()
+    plain = kernel.kernel if isinstance(kernel, Tuned) else kernel
+    defaults = plain._signature.defaults
+    constants = [*given.items(), *((name, defaults.get(name)) for name, _ in plain._constant)]
+    constants += [item for each in _configured_constants(kernel) for item in each.items()]
+    return guards_for(plain.__tilewright_function__, constants)
+
+
 class _Launch:
     """A description, read once."""
 
     def __init__(self, description: str) -> None:
         reference, options, arguments = json.loads(description).values()
-        self._kernel = _kernel_of(reference, options)
+        self._kernel, self._described = _kernel_of(reference, options), (reference, options, arguments)
+        self._guards: Guards | None = None  # while they hold, the kernel writes what the graph says
         self._constants = {name: decoded(place[1]) for name, place in arguments.items() if place[0] == "constant"}
         order = [name for kind in _LISTS for name, place in arguments.items() if place == [kind]]
         self._positions = {name: position for position, name in enumerate(order)}
@@ -182,12 +195,30 @@ class _Launch:
     def _key(self, constants: Mapping[str, object]) -> Hashable:
         return tuple([key_of(name, constants[name]) for name in self._tuned])
 
+    def _check_writes(self, values: Mapping[str, Any]) -> None:
+        """The kernel follows Python's globals and code, and so may have changed since the graph was traced."""
+        reference, options, arguments = self._described
+        places = [
+            (name, "tensor", _layout(values[name])) if place[0] in ("read", "written") else (name, *place)
+            for name, place in arguments.items()
+        ]
+        guards = _guards_of(self._kernel, self._constants)
+        for name in _written(reference, options, places):
+            if arguments[name] != ["written"]:
+                raise RuntimeError(
+                    f"{self._kernel!r} now writes argument '{name}', which it only read when the graph was traced; "
+                    "trace it again, as after torch.compiler.reset()"
+                )
+        self._guards = guards
+
     def run(self, values: list[Any], grids: list[int]) -> None:
         def grid_for(**constants: object) -> list[int]:
             return grids[3 * self._configs[self._key(constants)] :][:3]
 
         grid = grid_for if len(grids) > 3 else tuple(grids) or NO_GRID
         arguments = {name: values[position] for name, position in self._positions.items()}
+        if self._guards is None or self._guards.changed():
+            self._check_writes(arguments)
         self._kernel[grid](**arguments, **self._constants)
 
 
