@@ -22,6 +22,7 @@ LEAST_TENSOR_COLUMNS = 32
 _COLUMN_ALIGNMENT = 8
 
 _REGISTER_BITS = 32
+MAX_ELEMENTS_PER_THREAD = 512  # of one tile; `ptxas` spills what the registers do not hold
 REGISTERS_BESIDE_ACCUMULATOR = 26  # with fewer, `ptxas` refuses a `wgmma`
 _REGISTERS_BESIDE_TILES = 40  # for addresses and counters
 _REGISTERS_TO_SPARE = 16  # beyond those, before a role gives any away for another's comfort

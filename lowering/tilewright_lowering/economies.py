@@ -92,8 +92,7 @@ def fit(module: ir.Module, schedule: Callable[[], None]) -> None:
     schedule()
     with module.context:
         for economy in made:
-            remedy = "use fewer stages or smaller tiles"
-            remarks.missed(ir.Location.file(*first.where), _LOSSES[economy], cause=first.cause, remedy=remedy)
+            remarks.missed(ir.Location.file(*first.where), _LOSSES[economy], cause=first.cause, remedy=first.remedy)
 
 
 def _shortage_in(schedule: Callable[[], None], keeps_remarks: bool) -> Shortage | None:

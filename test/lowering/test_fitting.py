@@ -184,3 +184,8 @@ def test_an_accumulator_too_large_for_wgmma_is_spilled():
     built = one_dot.options(target="sm_90a", warps=32).compile(*specs, 128, 384, 16, 65536)
     assert "mma.sync" in built.ptx and "wgmma" not in built.ptx
     assert "needs 74 and has 64" in built.explain()
+
+
+def test_the_default_warps_hold_an_operand_that_is_far_larger_than_the_result():
+    specs = [tw.spec((256, 2048), dtype) for dtype in (tw.int8, tw.int8, tw.int32)]
+    assert one_dot.options(target="sm_90a").compile(*specs, 64, 8, 1152, 200_000).threads == 256

@@ -122,10 +122,11 @@ def test_ptx_that_does_not_assemble_is_an_error_at_the_kernel():
 def test_products_that_ptxas_serialises_for_want_of_registers_are_an_error():
     @tw.kernel(target="sm_90a", warps=4)
     def wide(a, b, out):
-        total = tw.zeros((128, 256))
-        for k in range(0, a.shape[1], 64):
-            total = tw.dot(tw.load(a, (0, k), (128, 64)), tw.load(b, (0, k), (256, 64)).T, total)
-        tw.store(out, (0, 0), total)
+        totals = [tw.zeros((64, 256))] * 2  # each fits the registers, and both do not
+        for k in range(0, a.shape[1], 16):
+            y = tw.load(b, (0, k), (256, 16)).T
+            totals = [tw.dot(tw.load(a, (64 * n, k), (64, 16)), y, total) for n, total in enumerate(totals)]
+        tw.store(out, (0, 0), totals[0] + totals[1])
 
     built = wide.compile(*[tw.spec((256, 256), dtype) for dtype in (tw.float16, tw.float16, tw.float32)])
     with pytest.raises(tw.CompileError, match=r"(?s)serialized due to insufficient register.*more warps"):

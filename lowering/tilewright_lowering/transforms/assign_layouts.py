@@ -10,6 +10,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.layout import Layout
 from tilewright_dialect.locations import error_at
+from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.structure import Kernel, Role, walk
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.budget import spare_bytes
@@ -30,7 +31,6 @@ from tilewright_lowering.tiles import tiles_defined_by
 from tilewright_lowering.transforms import layout_rules as rules
 from tilewright_lowering.transforms.layout_rules import Link
 
-MAX_REGISTERS_PER_TILE = 512
 _RECOMPUTE_OPS = 32
 _RELOAD_ELEMENTS = 1024
 
@@ -69,12 +69,12 @@ def _check(value: ir.Value, layout: Layout, owner: ir.Operation) -> None:
     if layout.warp_count != warps and owner.name != ops.WarpPart.name:
         cause = f"it is for {layout.warp_count} warps, and {warps} run here"
         raise error_at(owner.location, "this tile's layout does not fit", cause=cause, remedy="leave the layout out")
-    if layout.register_count > MAX_REGISTERS_PER_TILE:
+    if layout.register_count > MAX_ELEMENTS_PER_THREAD:
         raise error_at(
             owner.location,
             "this tile is too large for the registers",
             cause=f"{types.describe(value.type)} on {warps} warps gives each thread {layout.register_count} elements, "
-            f"and the limit is {MAX_REGISTERS_PER_TILE}",
+            f"and the limit is {MAX_ELEMENTS_PER_THREAD}",
             remedy="use a smaller tile in a loop, or more warps",
         )
 

@@ -10,7 +10,8 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, producer
 from tilewright_dialect.fragments import SECTOR_BYTES, VECTOR_BYTES, WGMMA_ROWS, WarpGrid, coalesced, has_fragment_rows
 from tilewright_dialect.layout import Layout, Shape
-from tilewright_dialect.targets import WARP_SIZE, WARPGROUP_WARPS, Feature, Target
+from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
+from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_dialect.tensor_layout import AccumulatorCells
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.placement import Placement
@@ -167,6 +168,9 @@ def default_warps(operations: list[Op]) -> int:
     products = [size for op, size in tiles if isinstance(op, ops.Product)]
     # Two warpgroups that take a producer's registers hold a larger accumulator than four.
     largest, fair, most = (max(products), 64, 192) if products else (max((n for _, n in tiles), default=1), 32, 64)
-    if largest <= 4 * WARP_SIZE * fair:
-        return 4
-    return 8 if largest <= 8 * WARP_SIZE * most else 16
+    warps = 4 if largest <= 4 * WARP_SIZE * fair else 8 if largest <= 8 * WARP_SIZE * most else 16
+    # An operand may be far larger than its dot's result, and any tile may be padded.
+    values = [op.operation.result for op, size in tiles if size > warps * WARP_SIZE * most]
+    while warps < MAX_WARPS and any(natural_layout(v, warps).register_count > MAX_ELEMENTS_PER_THREAD for v in values):
+        warps *= 2
+    return warps

@@ -14,6 +14,7 @@ from tilewright_dialect.errors import HOW_TO_REPORT, CompileError, SourceLine
 # Each has a number for every cause, so they are known by their words.
 _RUINOUS_NOTE = re.compile(r"^.*(?:instructions are serialized|'setmaxnreg' ignored|is injected in).*$", re.MULTILINE)
 _SHORT_OF_REGISTERS = re.compile(r"Register allocation failed|Insufficient registers")
+_FEWER_REGISTERS = "use smaller tiles, or more warps for the role that holds the accumulator"
 # A kernel that prints or asserts calls one, and is expected to be slow.
 _DRIVER_FUNCTION = re.compile(r"^\.extern \.func", re.MULTILINE)
 
@@ -55,7 +56,7 @@ def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
             raise CompileError(
                 "ptxas would give up this kernel's asynchronous products or its split of registers",
                 note.group().partition(":")[2].strip(),
-                "use smaller tiles, or more warps for the role that holds the accumulator",
+                HOW_TO_REPORT if "is injected in" in note.group() else _FEWER_REGISTERS,
                 where,
             )
         cubin = Path(directory, "kernel.cubin").read_bytes()
