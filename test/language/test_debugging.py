@@ -1,5 +1,6 @@
 """`tw.device_print` and `tw.device_assert`."""
 
+import collections
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import tilewright as tw
 from tilewright_dialect.dtypes import DTYPES
 
 ODD_TEXT = """100% %s %n {} {{ "quoted" \\n é 字 😀\n.extern .func next line\t$0"""
+Span = collections.namedtuple("Span", "low high")
 LINE = re.compile(r"^block \((\d+), (\d+), (\d+)\)(?: \[(.*?)\])?: ", re.MULTILINE)
 
 
@@ -295,3 +297,15 @@ def test_refusals(refusal):
     assert "an asserted condition must be a number, a scalar or a tile" in refusal(swapped, x)
     assert "tw.device_assert" in refusal(statement, x)
     assert "can be chosen at run time" in refusal(chosen, x, x)
+
+
+def test_every_way_to_make_text(printed):
+    @tw.kernel
+    def show(n):
+        tw.device_print({"n": n}, Span(n, 2), str(n), repr([n]), format(n, "#x"))
+        tw.device_print("{} {k:+d}".format("a", k=n), "%s %04d%%" % ("b", n), "-".join(map(str, (n, 1))))  # noqa: UP031
+
+    assert [text for *_, text in printed("sm_90a", show, 1, 42)] == [
+        "a +42 b 0042% 42-1",
+        "{'n': 42} Span(low=42, high=2) 42 [42] 0x2a",
+    ]

@@ -150,13 +150,6 @@ def assignment_of_a_tile(t, n):
     t[0, 0] = tw.zeros((8,))  # here
 
 
-@refused(
-    "a negative index does not count from a tensor's end | the index is -2, which lies outside the tensor | write t"
-)
-def element_from_the_end(t, n):
-    t[-2, n]  # here
-
-
 @refused("a view's slice cannot have a step")
 def stepped_view(t, n):
     t[::2]  # here

@@ -334,3 +334,27 @@ def test_a_true_hint_changes_nothing(backend):
 def test_the_simulator_checks_hints():
     with tw.simulate(), pytest.raises(tw.HazardError, match=r"test_memory\.py"):
         hinted[1](numbered(32), np.zeros(16, np.int32), 6)
+
+
+FROM_THE_END = np.s_[:-1, -3:], np.s_[1:-2, -9:-1], np.s_[-2:, :-9], np.s_[-3:-1, 2:]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_negative_constants_count_from_the_end(backend, is_shared):
+    @tw.kernel
+    def parts(x, out, rest, minus_one):
+        if is_shared:
+            tw.copy(x, (0, 0), x := tw.shared((4, 8), x.dtype))
+        for position, key in enumerate(FROM_THE_END):
+            tw.store(out[position], (0, 0), tw.load(x[key], (0, 0), (4, 8)))
+        tw.store(rest[-1], (0,), tw.load(x[:-1][-1], (0,), (8,)))
+        rest[0, -1], rest[0, 0], rest[0, 1], rest[0, 2] = x[-1, -2], x.T[-1, 0], x[minus_one, 0], x[-5, 0]
+        tw.store(rest[1], (0,), tw.load(x, (-1, 0), (8,)) + tw.load(x[minus_one], (0,), (8,)))
+
+    x = np.arange(1, 33, dtype=np.int32).reshape(4, 8)
+    out, rest = np.zeros((4, 4, 8), np.int32), np.full((3, 8), -1, np.int32)
+    backend.launch(parts[1], x, out, rest, -1)
+    for part, key in zip(out, FROM_THE_END, strict=True):
+        rows, columns = x[key].shape
+        np.testing.assert_array_equal(part, np.pad(x[key], ((0, 4 - rows), (0, 8 - columns))))
+    assert rest.tolist() == [[8, 0, 0, -1, -1, -1, -1, 31], [0] * 8, x[2].tolist()]

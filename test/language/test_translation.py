@@ -163,3 +163,14 @@ def test_a_constant_may_name_its_type(annotation):
 
     fill.__annotations__["SIZE"] = annotation
     assert "tensor<24xf32>" in tw.kernel(fill, target="sm_80").compile(tw.spec((8,), tw.float32), 24).ir()
+
+
+def test_pythons_sum_of_a_tile_is_one_reduction(backend):
+    @tw.kernel
+    def total(x, out):
+        tw.store(out, (0,), sum(tw.load(x, (0, 0), (64, 2)), 5))
+
+    x, out = np.arange(128, dtype=np.int32).reshape(64, 2), np.zeros(2, np.int32)
+    backend.launch(total[1], x, out)
+    assert out.tolist() == sum(x, 5).tolist()
+    assert "tile.extract" not in total.options(target="sm_90a").compile(x, out).ir("tile")

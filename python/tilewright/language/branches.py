@@ -6,8 +6,9 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import regions, values
+from tilewright.language.cells import Unusable
 from tilewright.language.joins import Carried, Join, Path
-from tilewright.language.scopes import ABSENT, Frame, Provisional, Unusable
+from tilewright.language.scopes import ABSENT, Frame, Provisional
 from tilewright.language.state import Snapshot
 from tilewright.language.trace import Region, current
 from tilewright.language.values import Value
@@ -21,15 +22,22 @@ _NEVER_SPECULATED = (ops.FloorDiv, ops.Mod)  # the branch may be what keeps the 
 
 
 def branch(
-    frames: Sequence[Frame], condition: Value, on_true: Action, on_false: Action, rest: Action | None = None
+    frames: Sequence[Frame],
+    condition: Value,
+    on_true: Action,
+    on_false: Action,
+    rest: Action | None = None,
+    *,
+    speculate: bool = False,
 ) -> object:
     """Translates both actions, and gives the result of whichever runs.
 
     If just one of them always jumps away, `rest` is translated at the end of the other, which saves testing a flag.
+    With `speculate`, actions that have no effect are both run whatever they cost.
     """
     trace, frame = current(), frames[-1]
     outcome: dict[str, object] = {}
-    before = Snapshot([outcome, *frames])
+    before = Snapshot(frame.heap, [outcome, *frames])
     test = condition.handle
     with regions.scratch_blocks(2) as blocks:
         arms = [Region(block, "branch", trace.region) for block in blocks]
@@ -38,6 +46,7 @@ def branch(
             before.restore()
             with trace.inside(arm):
                 outcome["result"] = action()
+            before.settle(arm.label)
             paths.append(Path(before.again(), arm))
         staying = [side for side, path in enumerate(paths) if not _flag(path, frame, "skipping")]
         if rest and len(staying) == 1:
@@ -45,15 +54,16 @@ def branch(
             path.state.restore()
             with trace.inside(arms[staying[0]]):
                 rest()
+            before.settle(arms[0].label)
             path.state = before.again()
 
-        join = Join(arms[0].label, *paths, is_loop=False)
+        join = Join(arms[0].label, before, *paths, is_loop=False)
         for container in before.containers:
             first, second = (path.state.cells(container) for path in paths)
             if container is frame.scope.variables:
                 first, second = _with_dead(paths[0], frame, first, second), _with_dead(paths[1], frame, second, first)
             join.add(container, first, second)
-        _build(test, arms, join.carried)
+        _build(test, arms, join.carried, _is_harmless if speculate else _is_cheap)
         join.apply()
     return outcome["result"]
 
@@ -85,7 +95,9 @@ def _flag(path: Path, frame: Frame, name: str) -> bool:
 def _with_dead(path: Path, frame: Frame, own: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     """The variables of a path that jumps away, with those marked that nothing will read."""
     if _flag(path, frame, "returned"):
-        return {name: held if own.get(name, ABSENT) is held else ABSENT for name, held in other.items()}
+        outlive = frame.scope.captured if frame.call_site else ()  # nothing runs after the kernel itself returns
+        kept = {name: held for name, held in own.items() if name in outlive}
+        return {name: held if own.get(name, ABSENT) is held else ABSENT for name, held in other.items()} | kept
     if _flag(path, frame, "skipping"):
         unset = [name for name in other if name not in own or isinstance(own[name], Unusable)]
         return own | dict.fromkeys(unset, Provisional(ABSENT))
@@ -102,7 +114,13 @@ def _is_cheap(block: ir.Block) -> bool:
     )
 
 
-def _build(test: ir.Value, arms: Sequence[Region], everything: Sequence[Carried]) -> None:
+def _is_harmless(block: ir.Block) -> bool:
+    return all((op := as_tile_op(view)) and op.is_removable and not isinstance(op, _NEVER_SPECULATED) for view in block)
+
+
+def _build(
+    test: ir.Value, arms: Sequence[Region], everything: Sequence[Carried], may_run: Callable[[ir.Block], bool]
+) -> None:
     trace, carried = current(), []
     for item in everything:
         if all(isinstance(source, bool) for source in item.sources):
@@ -115,7 +133,7 @@ def _build(test: ir.Value, arms: Sequence[Region], everything: Sequence[Carried]
             yielded.append([item.source(side) for item in carried])
     then, otherwise = (arm.block for arm in arms)
 
-    if not any(item.value.shape for item in carried) and _is_cheap(then) and _is_cheap(otherwise):
+    if not any(item.value.shape for item in carried) and may_run(then) and may_run(otherwise):
         regions.inline(then, trace.region.block)
         regions.inline(otherwise, trace.region.block)
         for item, if_true, if_false in zip(carried, *yielded, strict=True):

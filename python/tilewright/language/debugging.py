@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright.language import promotion, values
 from tilewright.language.messages import Field, Part, parts_of
-from tilewright.language.trace import builtin
+from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 from tilewright_dialect.dtypes import BOOL
@@ -20,7 +20,7 @@ def device_print(*things: Any) -> None:
 
     Each line names the block. Tiles are broadcast together, and give a line for each element, with its coordinates.
     """
-    parts = [part for thing in things for part in (" ", *parts_of(thing))][1:]
+    parts = [part for thing in things for part in (" ", *_shown(thing))][1:]
     ops.Print.create(_fields(parts, _shape(parts)), message=_template(parts))
 
 
@@ -32,9 +32,21 @@ def device_assert(condition: Any, message: Any = "") -> None:
     """
     if values.operand(condition, "an asserted condition") is True:
         return
-    holds, parts = values.as_value(condition).to(BOOL), list(parts_of(message))
+    holds, parts = values.as_value(condition).to(BOOL), _shown(message)
     shape = _shape(parts, holds)
     ops.Assert.create(_spread(holds, shape), _fields(parts, shape), message=_template(parts))
+
+
+def _shown(thing: object) -> list[Part]:
+    parts = list(parts_of(thing))
+    for part in parts:
+        if isinstance(part, Field) and not isinstance(part.value, Value):
+            raise error(
+                "this cannot be shown",
+                cause=f"it is {describe(part.value)}",
+                remedy="show scalars and tiles, alone or in containers; for a tensor, read it with tw.load first",
+            )
+    return parts
 
 
 def _shape(parts: Sequence[Part], *others: Value) -> Shape:

@@ -5,18 +5,23 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from mlir import ir
 
 import tilewright
-from tilewright.language import advice, branches, messages, products, python_builtins, ranges, values
+from tilewright.language import advice, branches, cells, comparisons, messages, products, values
+from tilewright.language.cells import Unusable
+from tilewright.language.comprehensions import Comprehension
+from tilewright.language.heap import Heap
+from tilewright.language.iteration import END, Cursor
 from tilewright.language.promotion import as_number
+from tilewright.language.ranges import Iterations
 from tilewright.language.rings import Slot
-from tilewright.language.scopes import Frame, Scope, Unusable
-from tilewright.language.state import reachable
+from tilewright.language.scopes import Frame
 from tilewright.language.tensors import Tensor
-from tilewright.language.trace import Traced, describe, error
+from tilewright.language.trace import Traced, active, describe, error
 from tilewright.language.values import Condition, Value
 from tilewright_dialect.errors import CompileError
 
@@ -45,10 +50,6 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.In: lambda item, container: python_builtins.contains(container, item),
-    ast.NotIn: lambda item, container: values.negation(python_builtins.contains(container, item)),
 }
 _CONSTRUCTS: dict[type, str] = {
     ast.ClassDef: "`class`",
@@ -66,32 +67,7 @@ def _refuse_tensors(*operands: object) -> None:
             raise values.not_an_operand(given, "an operand")
 
 
-def _comparison(op: ast.cmpop, left: object, right: object) -> Any:
-    if isinstance(op, ast.Eq | ast.NotEq) and (left is None or right is None):
-        return (left is right) == isinstance(op, ast.Eq)
-    if not isinstance(op, ast.Is | ast.IsNot):
-        _refuse_tensors(left, right)
-    return _COMPARISONS[type(op)](left, right)
-
-
-def arithmetic(op: ast.operator, left: object, right: object, in_place: bool = False) -> object:
-    if isinstance(op, ast.MatMult) and (isinstance(left, Traced) or isinstance(right, Traced)):
-        return products.dot(left, right)
-    _refuse_tensors(left, right)
-    return getattr(operator, f"__{'i' * in_place}{_OPERATOR_NAMES[type(op)]}__")(left, right)
-
-
-def unrolled(iterable: Any) -> list[object]:
-    """The items of something that is iterated over at compile time."""
-    items = []
-    for item in iterable:
-        items.append(item)
-        if len(items) > ranges.MAX_UNROLLED:
-            raise ranges.too_long_to_unroll()
-    return items
-
-
-def attribute(owner: object, name: str) -> object:
+def _attribute_of_ours(owner: object, name: str) -> object:
     if as_number(owner) is not None and name in ("to", "bitcast"):
         owner = values.as_value(owner)
     if isinstance(owner, Slot):
@@ -110,6 +86,11 @@ def attribute(owner: object, name: str) -> object:
     return getattr(owner, name)
 
 
+def _may_have_effects(terms: Sequence[ast.expr]) -> bool:
+    parts = (part for term in terms for part in ast.walk(term))
+    return any(isinstance(part, ast.Call | ast.NamedExpr | ast.FloorDiv | ast.Mod) for part in parts)
+
+
 def unsupported(node: ast.AST) -> CompileError:
     return error(
         f"{_CONSTRUCTS.get(type(node), f'`{type(node).__name__.lower()}`')} is not supported in a kernel",
@@ -119,7 +100,7 @@ def unsupported(node: ast.AST) -> CompileError:
 
 
 def check_key(container: object, key: object) -> None:
-    if isinstance(key, Traced) and not isinstance(container, Traced):
+    if isinstance(key, Traced) and not isinstance(container, Traced) and not cells.is_record(container):
         raise error(
             f"a {type(container).__name__} cannot be indexed at run time",
             cause=f"the index is {describe(key)}",
@@ -130,7 +111,8 @@ def check_key(container: object, key: object) -> None:
 class Evaluator:
     """The half of the interpreter that knows expressions."""
 
-    def __init__(self) -> None:
+    def __init__(self, heap: Heap) -> None:
+        self.heap = heap
         self.frames: list[Frame] = []
         self._steps = 0
 
@@ -141,11 +123,27 @@ class Evaluator:
     def call(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
         raise NotImplementedError
 
+    def operate(self, function: Callable[..., Any], *operands: object) -> Any:
+        """Applies one of `operator`'s functions, which may run a special method of the author's."""
+        raise NotImplementedError
+
+    def holds_run_time(self, things: Sequence[object]) -> bool:
+        raise NotImplementedError
+
     def define(self, definition: ast.FunctionDef | ast.Lambda) -> object:
         raise NotImplementedError
 
     def assign(self, target: ast.expr, value: object) -> None:
         raise NotImplementedError
+
+    @contextmanager
+    def entering(self, frame: Frame) -> Iterator[None]:
+        self.frames.append(frame)
+        try:
+            with active().own_questions():
+                yield
+        finally:
+            self.frames.pop()
 
     def visit(self, node: ast.expr | ast.stmt, handler: Callable[..., Any], *extra: object) -> Any:
         """Runs `handler` with `node` as the location of its ops and of whatever goes wrong."""
@@ -179,55 +177,125 @@ class Evaluator:
     def evaluate(self, node: ast.expr) -> Any:
         return self.visit(node, self._evaluate)
 
-    def _evaluate(self, node: ast.expr) -> object:
+    def _evaluate(self, node: ast.expr, as_a_whole: bool = True) -> object:
         if (handler := _HANDLERS.get(type(node))) is None:
             raise unsupported(node)
         result = handler(self, node)
-        if isinstance(result, Unusable):
-            raise result.error(f"'{ast.unparse(node)}'")
+        doubt = self.heap.doubt_about(result)
+        if doubt is not None and (as_a_whole or doubt is result or not doubt.may_be_absent):
+            raise doubt.error(f"'{ast.unparse(node)}'")
         return result
+
+    def container(self, node: ast.expr) -> Any:
+        """Evaluates what is to be subscripted, which may be a dict with other keys in doubt."""
+        return self.visit(node, self._evaluate, False)
+
+    def truth(self, thing: object) -> Condition:
+        if isinstance(thing, Iterations):
+            raise values.not_an_operand(thing, "a condition")
+        if cells.is_atom(thing) or type(thing) in (tuple, list, dict):
+            return values.truth(thing)
+        return values.truth(self.operate(operator.truth, thing))
 
     def test(self, node: ast.expr) -> Condition:
         """The truth of an expression, whose parts then need not agree in type."""
         if isinstance(node, ast.BoolOp):
             return self.visit(node, lambda _: self._short_circuit(node.op, node.values, self.test))
-        return self.visit(node, lambda _: values.truth(self._evaluate(node)))
+        return self.visit(node, lambda _: self.truth(self._evaluate(node)))
 
-    def choose(self, condition: Condition, on_true: Callable[[], object], on_false: Callable[[], object]) -> Any:
+    def choose(
+        self, condition: Condition, on_true: branches.Action, on_false: branches.Action, speculate: bool = False
+    ) -> Any:
         if not isinstance(condition, Value):
             return on_true() if condition else on_false()
-        if isinstance(result := branches.branch(self.frames, condition, on_true, on_false), Unusable):
+        result = branches.branch(self.frames, condition, on_true, on_false, speculate=speculate)
+        if isinstance(result, Unusable):
             raise result.error("this choice")
         return result
+
+    def quantify(self, iterator: object, test: Callable[[object], Condition], is_any: bool) -> Condition:
+        """Whether any item passes `test`, or all do. Items are taken only until that is settled."""
+        cursor, ended = Cursor(self.heap, iterator), False
+
+        def following() -> Condition:
+            nonlocal ended
+            ended = (item := cursor.step()) is END
+            return not is_any if ended else test(item)
+
+        found: Condition = not is_any
+        while not ended and found is not is_any:
+            actions = (lambda: True, following) if is_any else (following, lambda: False)
+            found = self.choose(found, *actions, speculate=True)
+        return found
+
+    def items(self, iterable: object) -> list[Any]:
+        """Of something that is iterated over at compile time."""
+        return list(Cursor(self.heap, iterable))
 
     def spread(self, nodes: Sequence[ast.expr]) -> list[object]:
         items: list[object] = []
         for node in nodes:
-            items += unrolled(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+            items += self.items(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
         return items
+
+    def arithmetic(self, op: ast.operator, left: object, right: object, in_place: bool = False) -> object:
+        if isinstance(op, ast.MatMult) and (isinstance(left, Traced) or isinstance(right, Traced)):
+            return products.dot(left, right)
+        if isinstance(op, ast.Mod) and isinstance(left, str) and messages.holds_values(right):
+            return messages.interpolated(left, right)
+        _refuse_tensors(left, right)
+        return self.operate(getattr(operator, f"__{'i' * in_place}{_OPERATOR_NAMES[type(op)]}__"), left, right)
+
+    def attribute(self, owner: object, name: str) -> object:
+        if owner is tilewright or isinstance(owner, Traced) or as_number(owner) is not None:
+            return _attribute_of_ours(owner, name)
+        member = getattr(type(owner), name, None)
+        if isinstance(member, property) and self.holds_run_time([owner]):
+            return self.call(member.fget, [owner], {})
+        is_computed = isinstance(member, property | functools.cached_property) or hasattr(type(owner), "__getattr__")
+        found = self.heap.run(getattr, owner, name) if is_computed else getattr(owner, name)
+        if isinstance(owner, ModuleType) or (isinstance(member, functools.cached_property) and owner in self.heap.host):
+            self.heap.adopt(name, found)
+        if isinstance(found, Unusable):
+            raise found.error(f"the attribute '{name}'")
+        return found
+
+    def item(self, container: Any, key: object) -> object:
+        check_key(container, key)
+        if type(container) in (list, tuple) or (type(container) is dict and cells.is_atom(key)):
+            return container[key]
+        return self.operate(operator.getitem, container, key)
 
     def _short_circuit(self, op: ast.boolop, nodes: Sequence[ast.expr], read: Callable[[ast.expr], Any]) -> Any:
         first = read(nodes[0])
         if len(nodes) == 1:
             return first
-        condition, is_or = values.truth(first), isinstance(op, ast.Or)
+        condition, is_or = self.truth(first), isinstance(op, ast.Or)
         settled = is_or if isinstance(first, Value) and condition is first else first
         actions = (lambda: settled), (lambda: self._short_circuit(op, nodes[1:], read))
         return self.choose(condition, *(actions if is_or else actions[::-1]))
 
+    def _comparison(self, op: ast.cmpop, left: object, right: object) -> Any:
+        if isinstance(op, ast.Is | ast.IsNot):
+            return comparisons.identical(self.heap, left, right) == isinstance(op, ast.Is)
+        if not isinstance(op, ast.In | ast.NotIn):
+            return self.operate(_COMPARISONS[type(op)], left, right)
+        if isinstance(right, Iterator):
+            found = self.quantify(right, lambda item: self.truth(comparisons.equal_items(self.heap, left, item)), True)
+        else:
+            found = self.operate(operator.contains, right, left)
+        return found if isinstance(op, ast.In) else values.negation(found)
+
     def _compare(self, node: ast.Compare) -> object:
         def chain(left: object, position: int) -> object:
             right = self.evaluate(node.comparators[position])
-            holds = _comparison(node.ops[position], left, right)
+            holds = self._comparison(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return holds
-            # Later terms with no call in them have no effects, so they may be computed regardless, and may be tiles.
-            calls = any(
-                isinstance(part, ast.Call) for term in node.comparators[position + 1 :] for part in ast.walk(term)
-            )
-            if isinstance(holds, Value) and (holds.shape or not calls):
+            # Later terms with no effects may be computed regardless, and may be tiles.
+            if isinstance(holds, Value) and (holds.shape or not _may_have_effects(node.comparators[position + 1 :])):
                 return holds & chain(right, position + 1)
-            return self.choose(values.truth(holds), lambda: chain(right, position + 1), lambda: False)
+            return self.choose(self.truth(holds), lambda: chain(right, position + 1), lambda: False)
 
         return chain(self.evaluate(node.left), 0)
 
@@ -235,7 +303,7 @@ class Evaluator:
         if isinstance(node.op, ast.Not):
             return values.negation(self.test(node.operand))
         _refuse_tensors(given := self.evaluate(node.operand))
-        return _UNARY[type(node.op)](given)
+        return self.operate(_UNARY[type(node.op)], given)
 
     def _call(self, node: ast.Call) -> object:
         function, args = self.evaluate(node.func), self.spread(node.args)
@@ -244,18 +312,6 @@ class Evaluator:
             given = self.evaluate(keyword.value)
             kwargs = dict(**kwargs, **(given if keyword.arg is None else {keyword.arg: given}))
         return self.call(function, args, kwargs)
-
-    def _attribute(self, node: ast.Attribute) -> object:
-        owner = self.evaluate(node.value)
-        member = None if isinstance(owner, Traced) else getattr(type(owner), node.attr, None)
-        if isinstance(member, property) and any(isinstance(thing, Traced) for thing in reachable([owner])):
-            return self.call(member.fget, [owner], {})
-        return attribute(owner, node.attr)
-
-    def _subscript(self, node: ast.Subscript) -> object:
-        container, key = self.evaluate(node.value), self.evaluate(node.slice)
-        check_key(container, key)
-        return container[key]
 
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
@@ -270,64 +326,30 @@ class Evaluator:
         self.assign(node.target, value := self.evaluate(node.value))
         return value
 
-    def _formatted(self, node: ast.FormattedValue) -> str:
+    def _formatted(self, node: ast.FormattedValue) -> messages.Text:
         given = self.evaluate(node.value)
         conversion = "" if node.conversion < 0 else f"!{chr(node.conversion)}"
         specification = self.evaluate(node.format_spec) if node.format_spec else ""
         return messages.formatted(given, conversion, specification)
 
-    @contextmanager
-    def _own_scope(self, generators: Sequence[ast.comprehension]) -> Iterator[None]:
-        targets = (node for generator in generators for node in ast.walk(generator.target))
-        frame, outer = self.frame, self.frame.scope
-        frame.scope = Scope(frozenset(node.id for node in targets if isinstance(node, ast.Name)), outer)
-        try:
-            yield
-        finally:
-            frame.scope = outer
+    def _generator(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Comprehension:
+        return Comprehension(self, node, functools.partial(self.evaluate, node.elt))
 
-    def _comprehend(self, generators: Sequence[ast.comprehension], element: Callable[[], object]) -> list[Any]:
-        results: list[object] = []
-
-        def keeps(test: ast.expr) -> bool:
-            if isinstance(condition := self.test(test), Value):
-                raise error(
-                    "a comprehension's `if` must be settled at compile time",
-                    cause="it decides how many items there are",
-                    remedy="keep every item, and choose among their values with a conditional expression",
-                )
-            return condition
-
-        def expand(depth: int, iterable: object) -> None:
-            for item in unrolled(iterable):
-                self.assign(generators[depth].target, item)
-                if not all(map(keeps, generators[depth].ifs)):
-                    continue
-                if depth + 1 == len(generators):
-                    results.append(element())
-                else:
-                    expand(depth + 1, self.evaluate(generators[depth + 1].iter))
-
-        outermost = self.evaluate(generators[0].iter)
-        with self._own_scope(generators):
-            expand(0, outermost)
-        return results
-
-    def _listed(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> list[object]:
-        return self._comprehend(node.generators, functools.partial(self.evaluate, node.elt))
+    def _entries(self, node: ast.DictComp) -> Comprehension:
+        return Comprehension(self, node, lambda: (self.evaluate(node.key), self.evaluate(node.value)))
 
 
 _HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
     ast.Constant: lambda self, node: node.value,
     ast.Name: lambda self, node: self.frame.scope.read(node.id),
-    ast.Attribute: Evaluator._attribute,
-    ast.Subscript: Evaluator._subscript,
+    ast.Attribute: lambda self, node: self.attribute(self.evaluate(node.value), node.attr),
+    ast.Subscript: lambda self, node: self.item(self.container(node.value), self.evaluate(node.slice)),
     ast.Slice: Evaluator._slice,
     ast.Tuple: lambda self, node: tuple(self.spread(node.elts)),
     ast.List: lambda self, node: self.spread(node.elts),
     ast.Set: lambda self, node: set(self.spread(node.elts)),
     ast.Dict: Evaluator._dict,
-    ast.BinOp: lambda self, node: arithmetic(node.op, self.evaluate(node.left), self.evaluate(node.right)),
+    ast.BinOp: lambda self, node: self.arithmetic(node.op, self.evaluate(node.left), self.evaluate(node.right)),
     ast.UnaryOp: Evaluator._unary,
     ast.BoolOp: lambda self, node: self._short_circuit(node.op, node.values, self.evaluate),
     ast.Compare: Evaluator._compare,
@@ -339,10 +361,8 @@ _HANDLERS: dict[type, Callable[[Evaluator, Any], object]] = {
     ast.NamedExpr: Evaluator._named,
     ast.JoinedStr: lambda self, node: messages.joined([self.evaluate(part) for part in node.values]),
     ast.FormattedValue: Evaluator._formatted,
-    ast.ListComp: Evaluator._listed,
-    ast.GeneratorExp: Evaluator._listed,
-    ast.SetComp: lambda self, node: set(self._listed(node)),
-    ast.DictComp: lambda self, node: dict(
-        self._comprehend(node.generators, lambda: (self.evaluate(node.key), self.evaluate(node.value)))
-    ),
+    ast.GeneratorExp: Evaluator._generator,
+    ast.ListComp: lambda self, node: list(self._generator(node)),
+    ast.SetComp: lambda self, node: set(self._generator(node)),
+    ast.DictComp: lambda self, node: dict(self._entries(node)),
 }

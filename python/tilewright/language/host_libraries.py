@@ -7,16 +7,18 @@ from typing import Any
 
 from tilewright._dtypes import numpy_dtype
 from tilewright.language import advice
-from tilewright.language.state import reachable
+from tilewright.language.cells import first_traced
+from tilewright.language.heap import Heap
 from tilewright.language.trace import Traced, error
 from tilewright_dialect.dtypes import DType
+from tilewright_dialect.errors import CompileError
 
 _LIBRARIES = ("torch", "numpy", "ml_dtypes", "math")
 
 
 def _library_of(function: object) -> str | None:
     module = getattr(function, "__module__", None) or type(function).__module__
-    return next((library for library in _LIBRARIES if module.partition(".")[0] == library), None)
+    return next((library for library in _LIBRARIES if str(module).partition(".")[0] == library), None)
 
 
 def _spelt_for(library: str, thing: object) -> object:
@@ -26,21 +28,31 @@ def _spelt_for(library: str, thing: object) -> object:
     return getattr(sys.modules["torch"], thing.name) if library == "torch" else numpy_dtype(thing.name)
 
 
-def call(function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
-    if (library := _library_of(function)) is None:
-        return function(*args, **kwargs)
+def _takes_only_constants(what: str, name: str, traced: Traced, remedy: str) -> CompileError:
+    return error(
+        f"{what} {name} takes only constants in a kernel",
+        cause=f"it is given {traced!r}, which has no value until the kernel runs",
+        remedy=remedy,
+    )
+
+
+def call(heap: Heap, function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    name = getattr(function, "__name__", type(function).__name__)
+    if hasattr(function, "registry") and args and isinstance(args[0], Traced):
+        raise _takes_only_constants("the generic function", name, args[0], "call the implementation that is meant")
+    if (library := _library_of(function)) is None or function is math.prod:  # that one only multiplies
+        return heap.run(function, *args, **kwargs)
+    traced = first_traced([args, kwargs])
     try:
-        return function(
+        result = heap.run(
+            function,
             *(_spelt_for(library, each) for each in args),
             **{keyword: _spelt_for(library, each) for keyword, each in kwargs.items()},
         )
     except Exception:
-        traced = next((thing for thing in reachable([args, kwargs]) if isinstance(thing, Traced)), None)
-        if traced is None or function is math.prod:  # that one only multiplies, and may take tiles
+        if traced is None:
             raise
-        name = getattr(function, "__name__", type(function).__name__)
-        raise error(
-            f"{library}'s {name} takes only constants in a kernel",
-            cause=f"it is given {traced!r}, which has no value until the kernel runs",
-            remedy=advice.for_function(name),
-        ) from None
+    else:
+        if traced is None or first_traced([result]) is not None:  # else it has answered for what it cannot know
+            return result
+    raise _takes_only_constants(f"{library}'s", name, traced, advice.for_function(name))

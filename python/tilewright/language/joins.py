@@ -1,16 +1,19 @@
 """Where two paths meet: which scalars and tiles the IR must pass along, and what each variable holds afterwards."""
 
 import copy
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from mlir import ir
 
-from tilewright.language import promotion, values
+from tilewright.language import cells, promotion, values
+from tilewright.language.cells import Cells, Unusable, refill
 from tilewright.language.messages import Message
 from tilewright.language.promotion import as_number
-from tilewright.language.scopes import ABSENT, Provisional, Unusable
-from tilewright.language.state import Container, Snapshot, is_record, refill
+from tilewright.language.scopes import ABSENT, Provisional
+from tilewright.language.state import Snapshot, State
 from tilewright.language.trace import Region, Traced, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect.dtypes import DType
@@ -23,7 +26,7 @@ _MISSING = object()
 class Path:
     """One way to reach a join: the state that it leaves, and the region that it runs through, if any."""
 
-    state: Snapshot
+    state: State
     region: Region | None = None
 
 
@@ -42,13 +45,22 @@ class Carried:
         ).handle
 
 
+@dataclass(eq=False)
+class _Choice:
+    """A new object that stands for one of `sources`, according to the path taken."""
+
+    stand_in: object
+    sources: tuple[object, object]
+    place: tuple[object, ...]
+
+
 class _ConflictError(Exception):
     def __init__(self, outcome: Unusable) -> None:
         self.outcome = outcome
 
 
 def _same_constant(a: object, b: object) -> bool:
-    if type(a) is not type(b) or isinstance(a, Message) or not isinstance(a, int | float | str | bytes | range | DType):
+    if type(a) is not type(b) or not isinstance(a, int | float | str | bytes | range | DType):
         return False
     return repr(a) == repr(b)  # unlike ==, this holds for NaN and tells the zeros apart
 
@@ -71,32 +83,69 @@ def _joined_type(a: values.Operand, b: values.Operand) -> tuple[DType, Shape] | 
 class Join:
     """Joins the cells of two paths through `construct`. Nothing changes until `apply`."""
 
-    def __init__(self, construct: str, first: Path, second: Path, *, is_loop: bool) -> None:
+    def __init__(self, construct: str, before: Snapshot, first: Path, second: Path, *, is_loop: bool) -> None:
         self.carried: list[Carried] = []
-        self.outline: list[object] = []  # what is carried where: equal for two joins that call for the same IR
+        self._outline: list[object] = []
         self._construct = construct
+        self._before, self._heap = before, before.heap
         self._paths = first, second
         self._is_loop = is_loop
-        self._outcomes: list[tuple[Container, dict[Any, Any]]] = []
+        self._outcomes: list[tuple[object, Cells]] = []
         self._shared: dict[tuple[int, int], Value] = {}
+        self._choices: dict[tuple[int, int], _Choice] = {}
 
-    def add(self, container: Container, first: dict[Any, Any], second: dict[Any, Any]) -> None:
+    @property
+    def outline(self) -> list[object]:
+        """What is carried where, and what may alias what: equal for two joins that call for the same IR."""
+        places = {id(choice.stand_in): choice.place for choice in self._choices.values()}
+        aliasing = [
+            {places.get(id(other), id(other)) for other in others if id(other) in places or self._before.has(other)}
+            for others in map(self._aliases, self._choices.values())
+        ]
+        return [*self._outline, *places.values(), *aliasing]
+
+    def _aliases(self, choice: _Choice) -> list[object]:
+        """The objects that `choice` is on some path."""
+        found: list[object] = []
+        for side, (source, path) in enumerate(zip(choice.sources, self._paths, strict=True)):
+            if source is not ABSENT:
+                same = {id(each): each for each in self._heap.aliases(source) if path.state.has(each)}
+                same[id(source)] = source
+                others = (other for other in self._choices.values() if other is not choice)
+                found += [*same.values(), *(other.stand_in for other in others if id(other.sources[side]) in same)]
+        return found
+
+    def add(self, container: object, first: Cells, second: Cells) -> None:
         """Joins the cells that `container` has on each path."""
-        if isinstance(container, list) and len(first) != len(second):
+        kind = type(container).__name__
+        if isinstance(container, list | deque) and len(first) != len(second):
             raise error(
-                f"a list changes its length in {self._construct}",
+                f"a {kind} changes its length in {self._construct}",
                 cause=f"it has {len(first)} items on one path and {len(second)} on another, chosen at run time",
-                remedy="give the list all its items first, or unroll with tw.static_range",
+                remedy=f"give the {kind} all its items first, or unroll with tw.static_range",
             )
-        cells = {
-            key: self.cell(first.get(key, _MISSING), second.get(key, _MISSING), (id(container), key))
-            for key in first | second
-        }
-        self._outcomes.append((container, cells))
+        common = first.keys() & second.keys() if self._before.is_ordered(container) else ()
+        if common and [key for key in first if key in common] != [key for key in second if key in common]:
+            raise error(
+                f"the keys of a {kind} change their order in {self._construct}",
+                cause="which order holds is then known only at run time",
+                remedy=f"give the {kind} all its keys first",
+            )
+        joined, are_variables = {}, self._before.holds_variables(container)
+        for key in first | second:
+            pair = first.get(key, _MISSING), second.get(key, _MISSING)
+            joined[key] = held = self.cell(*pair, (id(container), key))
+            if not (are_variables or _may_be_absent(held)) and any(map(_may_be_absent, pair)):
+                assert isinstance(held, Unusable)
+                joined[key], self._heap.has_absent_cells = replace(held, may_be_absent=True), True
+        self._outcomes.append((container, joined))
 
     def apply(self) -> None:
-        for container, cells in self._outcomes:
-            refill(container, cells)
+        for container, joined in self._outcomes:
+            refill(container, joined)
+        for choice, others in [(choice, self._aliases(choice)) for choice in self._choices.values()]:
+            for other in others:
+                self._heap.link(choice.stand_in, other)
 
     def cell(self, a: object, b: object, place: tuple[object, ...] = ()) -> object:
         if a is b:
@@ -105,11 +154,13 @@ class Join:
             a, b = (held.value if isinstance(held, Provisional) else held for held in (a, b))
             joined = self.cell(a, b, place)
             return joined if isinstance(joined, Unusable) else Provisional(joined)
-        carried, outline, shared = len(self.carried), len(self.outline), dict(self._shared)
+        carried, outline = len(self.carried), len(self._outline)
+        shared, choices = dict(self._shared), dict(self._choices)
         try:
             return self._join(a, b, place)
         except _ConflictError as conflict:
-            self.carried[carried:], self.outline[outline:], self._shared = [], [(place, None)], shared
+            self.carried[carried:], self._outline[outline:] = [], [(place, None)]
+            self._shared, self._choices = shared, choices
             return conflict.outcome
 
     def _conflict(self, a: object, b: object, remedy: str) -> _ConflictError:
@@ -128,6 +179,8 @@ class Join:
             if held is _MISSING:
                 cause = f"only one path through {self._construct} assigns it"
                 raise _ConflictError(Unusable(cause, "assign it on both, or before that line"))
+            if (spoiled := self._heap.doubt_about(held)) is not None:
+                raise _ConflictError(replace(spoiled, may_be_absent=False))
             if isinstance(held, Traced) and (reason := held.obstacle(path.region)):
                 raise _ConflictError(Unusable(*reason))
         parts = [self._parts(held, path) for held, path in zip((a, b), self._paths, strict=True)]
@@ -136,18 +189,29 @@ class Join:
             return self._pass_on((a, b)[side], parts[side], side, place)
         if parts[0] is None or parts[1] is None:
             return self._join_leaves(a, b, place)
-        if type(a) is not type(b) or parts[0].keys() != parts[1].keys():
+        if type(a) is not type(b) or not _same_form(a, b, *parts):
             raise self._conflict(a, b, "keep the same kind of container, with the same items")
-        return _rebuilt(a, {key: self._join(held, parts[1][key], (*place, key)) for key, held in parts[0].items()})
+        return self._choose(a, b, {key: (held, parts[1][key]) for key, held in parts[0].items()}, place)
 
-    def _pass_on(self, held: Any, parts: dict[Any, Any] | None, side: int, place: tuple[object, ...]) -> object:
+    def _choose(self, a: object, b: object, pairs: Cells, place: tuple[object, ...]) -> object:
+        """An object like `a` or `b`, with the joins of their parts."""
+        model, key = b if a is ABSENT else a, (id(a), id(b))
+        if (known := self._choices.get(key)) and not cells.is_frozen(model):
+            self._outline.append((place, known.place))
+            return known.stand_in
+        stand_in = _rebuilt(model, {name: self._join(*pair, (*place, name)) for name, pair in pairs.items()})
+        if not isinstance(model, tuple):
+            self._choices[key if known is None else (id(stand_in), 0)] = _Choice(stand_in, (a, b), place)
+        return stand_in
+
+    def _pass_on(self, held: Any, parts: Cells | None, side: int, place: tuple[object, ...]) -> object:
         """Brings `held` out of the only path on which it matters."""
 
         def paired(item: object) -> tuple[Any, Any]:
             return (ABSENT, item) if side else (item, ABSENT)
 
-        if parts is not None and not (isinstance(held, list | dict) and self._paths[1 - side].state.has(held)):
-            return _rebuilt(held, {key: self._join(*paired(item), (*place, key)) for key, item in parts.items()})
+        if parts is not None and not self._before.has(held):
+            return self._choose(*paired(held), {key: paired(item) for key, item in parts.items()}, place)
         if not isinstance(held, Traced) or not held.obstacle():
             return held
         if isinstance(held, Value):
@@ -158,7 +222,7 @@ class Join:
     def _join_leaves(self, a: object, b: object, place: tuple[object, ...]) -> Value:
         first, second = (held if isinstance(held, Value) else as_number(held) for held in (a, b))
         if first is None or second is None:
-            if isinstance(a, Traced) and isinstance(b, Traced) and first is second:
+            if all(isinstance(held, Traced) and not isinstance(held, Value | Message) for held in (a, b)):
                 raise self._conflict(a, b, "views, rings and slots cannot be chosen at run time: choose an index")
             raise self._conflict(a, b, "only numbers, scalars and tiles can be chosen at run time")
         if (joined := _joined_type(first, second)) is None:
@@ -170,21 +234,48 @@ class Join:
         if self._is_loop or key not in self._shared:  # variables that agree after one iteration may yet part
             self._shared[key] = Value(dtype, shape)
             self.carried.append(Carried(self._shared[key], sources))
-            self.outline.append((place, dtype, shape))
+            self._outline.append((place, dtype, shape))
         return self._shared[key]
 
     @staticmethod
-    def _parts(thing: object, path: Path) -> dict[Any, Any] | None:
-        if isinstance(thing, tuple):
-            return dict(enumerate(thing))
-        if isinstance(thing, list | dict):
-            return path.state.cells(thing)
-        return path.state.cells(vars(thing)) if is_record(thing) else None
+    def _parts(thing: object, path: Path) -> Cells | None:
+        """None for what cannot be taken apart and put together again."""
+        if cells.is_atom(thing):
+            return None
+        if isinstance(thing, tuple | list | dict | deque):
+            if cells.attributes_of(thing):
+                return None
+            return dict(enumerate(thing)) if isinstance(thing, tuple) else path.state.cells(thing)
+        if not cells.is_record(thing):
+            return None
+        if cells.is_frozen(thing):
+            return cells.attributes_of(thing)
+        namespace = cells.namespace_of(thing)
+        return path.state.cells(thing) | ({} if namespace is None else path.state.cells(namespace))
 
 
-def _rebuilt(model: Any, parts: dict[Any, Any]) -> object:
+def _may_be_absent(held: object) -> bool:
+    return held is _MISSING or (isinstance(held, Unusable) and held.may_be_absent)
+
+
+def _same_form(a: object, b: object, first: Cells, second: Cells) -> bool:
+    if not isinstance(a, dict | deque):
+        return first.keys() == second.keys()
+    settings = ("maxlen", "default_factory")
+    return list(first) == list(second) and all(getattr(a, name, None) == getattr(b, name, None) for name in settings)
+
+
+def _rebuilt(model: Any, parts: Cells) -> object:
     if isinstance(model, tuple):
-        return getattr(type(model), "_make", type(model))(parts.values())
-    fresh = copy.copy(model)
-    refill(fresh if isinstance(fresh, list | dict) else vars(fresh), parts)
+        return tuple.__new__(type(model), parts.values())
+    if not cells.is_record(model):
+        refill(fresh := copy.copy(model), parts)
+        return fresh
+    fresh = SimpleNamespace() if type(model) is SimpleNamespace else object.__new__(type(model))
+    slots = cells.members(type(model), MemberDescriptorType)
+    for name, held in parts.items():
+        if name in slots:
+            slots[name].__set__(fresh, held)
+        else:
+            vars(fresh)[name] = held
     return fresh

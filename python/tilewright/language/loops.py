@@ -11,12 +11,13 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import regions, values
+from tilewright.language.cells import Unusable
 from tilewright.language.joins import Join, Path
 from tilewright.language.promotion import as_number, default_dtype
 from tilewright.language.ranges import TILES_LOOP, Counter
-from tilewright.language.scopes import ABSENT, Exits, Frame, Unusable
+from tilewright.language.scopes import ABSENT, Exits, Frame
 from tilewright.language.state import Snapshot
-from tilewright.language.trace import Region, current, error
+from tilewright.language.trace import Region, current, current_line, error
 from tilewright.language.values import Condition, Value
 from tilewright_dialect import types
 from tilewright_dialect.dtypes import BOOL, INT64
@@ -38,7 +39,7 @@ class LoopBuilder:
         self._enters = start.runs if isinstance(start, Counter) else start
         self._iteration = iteration
         self._kind = TILES_LOOP if self._counter and self._counter.independent else "loop"
-        self._before = Snapshot(frames)
+        self._before = Snapshot(self._frame.heap, frames)
 
     def build(self, assigned: Sequence[str]) -> None:
         """`assigned` names the variables that the body appears to change."""
@@ -48,6 +49,7 @@ class LoopBuilder:
             self._settle(self._guess(assigned, numbers=False))
         except CompileError as failure:
             # A number that the loop changes is a constant only in the first attempt, where 1 / count may fail.
+            self._before.settle(f"the {self._kind} at line {current_line()}")
             self._before.restore()
             if all(as_number(self._frame.scope.variables.get(name)) is None for name in assigned):
                 raise
@@ -74,7 +76,7 @@ class LoopBuilder:
 
     def _join(self, label: str, end: Path) -> Join:
         """Joins the state before the loop with that after an iteration, for the cells that had a value before."""
-        join = Join(label, Path(self._before), end, is_loop=True)
+        join = Join(label, self._before, Path(self._before), end, is_loop=True)
         for container in self._before.containers:
             first, second = self._before.cells(container), end.state.cells(container)
             if container is self._frame.scope.variables:
@@ -87,11 +89,13 @@ class LoopBuilder:
             with regions.scratch_blocks(1) as (block,):
                 body = Region(block, self._kind, self._trace.region)
                 head = self._join(body.label, end)
+                expected = head.outline
                 with self._trace.inside(body):
                     again, exits = self._translate(head)
+                is_spoiled = self._before.settle(body.label)  # the next attempt then finds the line that is at fault
                 end = Path(self._before.again(), body)
                 join = self._join(body.label, end)
-                if join.outline == head.outline:
+                if join.outline == expected and not is_spoiled:
                     self._finish(join, body, again, exits)
                     return
             self._before.restore()

@@ -45,7 +45,7 @@ def _address(tensor: Tensor, coords: object, rank: int) -> tuple[ir.Value, list[
             remedy="give the shape, or the stored tile, an extent for each of them",
         )
     if rank and (dropped := scalar_axes[: tensor.ndim - rank]):
-        tensor = tensor[tuple(place if axis in dropped else slice(None) for axis, place in enumerate(places))]
+        tensor = tensor.subview([place if axis in dropped else slice(None) for axis, place in enumerate(places)])
         places = tuple(place for axis, place in enumerate(places) if axis not in dropped)
     view, handles = tensor.handle, []
     for axis, place in enumerate(places):

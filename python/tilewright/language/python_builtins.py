@@ -2,35 +2,155 @@
 
 import functools
 import math
+import numbers
 import operator
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterator
+from types import UnionType
 from typing import Any, NoReturn
 
-from tilewright.language import elementwise, ranges, reductions, values
+import numpy as np
+
+from tilewright.language import cells, comparisons, elementwise, messages, ranges, reductions, values
+from tilewright.language.expressions import Evaluator
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, error
 from tilewright.language.values import Value, as_value
-from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.dtypes import BOOL, INT64
+
+_NO_DEFAULT = object()
 
 
-def _fold(name: str, pairwise: Callable[[Any, Any], Any], reduction: Callable[[Any], Any]) -> Callable[..., Any]:
-    def fold(*arguments: Any) -> Any:
-        items = arguments[0] if len(arguments) == 1 else arguments
-        if isinstance(items, Value):
-            return reduction(items)
-        return functools.reduce(pairwise, items)
-
-    fold.__qualname__ = name
-    return fold
+def _is_number(thing: object) -> bool:
+    return isinstance(thing, Value | numbers.Real | np.bool_)
 
 
-def _quantifier(combine: Callable[[Any, Any], Any], reduction: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def quantify(items: Iterable[Any]) -> Any:
-        if isinstance(items, Value):
-            return reduction(items)
-        return functools.reduce(combine, map(values.truth, items))
+def _extreme(function: Callable[..., Any], evaluator: Evaluator, *args: Any, key: Any = None, **options: Any) -> Any:
+    """`min` or `max`. Of equals, and beside a NaN, Python keeps the earlier."""
+    is_max = function is max
+    if len(args) == 1 and isinstance(args[0], Value) and key is None:
+        return (reductions.max if is_max else reductions.min)(args[0], axis=0)
+    items = evaluator.items(args[0]) if len(args) == 1 else list(args)
+    keys = items if key is None else [evaluator.call(key, [item], {}) for item in items]
+    if not items:
+        return function(items, **options)
+    if cells.first_traced(keys) is None:
+        return items[evaluator.heap.run(function, range(len(keys)), key=keys.__getitem__)]
 
-    return quantify
+    def better(best: tuple[Any, Any], other: tuple[Any, Any]) -> tuple[Any, Any]:
+        is_better = operator.gt if is_max else operator.lt
+        if key is not None or not (_is_number(best[0]) and _is_number(other[0])):
+            wins = evaluator.truth(comparisons.compare(evaluator.heap, is_better, other[0], best[0]))
+            return evaluator.choose(wins, lambda: other, lambda: best)
+        old, new = values.operand(best[0]), values.operand(other[0])
+        if not isinstance(old, Value) and not isinstance(new, Value):
+            chosen = function(old, new)
+        elif values.common_dtype(old, new).is_float and not (values.shape_of(old) or values.shape_of(new)):
+            chosen = values.select(is_better(new, old), new, old)
+        else:
+            chosen = (elementwise.maximum if is_max else elementwise.minimum)(old, new)
+        return chosen, chosen
+
+    return functools.reduce(better, zip(keys, items, strict=True))[1]
+
+
+def _quantifier(function: Callable[..., Any], evaluator: Evaluator, items: Any, /) -> Any:
+    """`any` or `all`."""
+    is_any = function is any
+    if isinstance(items, Value):
+        return (reductions.any if is_any else reductions.all)(items)
+    if isinstance(items, Iterator):
+        return evaluator.quantify(items, evaluator.truth, is_any)
+    if cells.first_traced([items]) is None:
+        return evaluator.heap.run(function, items)
+    return functools.reduce(operator.or_ if is_any else operator.and_, map(evaluator.truth, evaluator.items(items)))
+
+
+def _sum(evaluator: Evaluator, items: Any, /, start: Any = 0) -> Any:
+    if not isinstance(items, Value):
+        return evaluator.heap.run(sum, items, start)
+    total = reductions.sum(items, 0, dtype=None if items.dtype == BOOL else items.dtype)
+    return total if type(start) is int and start == 0 else start + total
+
+
+def _kinds(classes: Any) -> list[Any]:
+    if isinstance(classes, tuple | UnionType):
+        return [kind for each in getattr(classes, "__args__", classes) for kind in _kinds(each)]
+    return [classes]
+
+
+def _isinstance(evaluator: Evaluator, thing: object, classes: Any, /) -> bool:
+    """A scalar stands for a number of Python's or of NumPy's, and a tensor for any library's: no answer suits all."""
+    stands_for: tuple[type, ...] = ()
+    if isinstance(thing, Value) and not thing.shape:
+        stands_for = (numbers.Number, np.generic)
+    elif isinstance(thing, Value | Tensor):
+        stands_for = (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray))
+    elif isinstance(thing, messages.Message | ranges.Range):
+        return issubclass(str if isinstance(thing, messages.Message) else range, classes)
+    if any(isinstance(kind, type) and issubclass(kind, stands_for) for kind in _kinds(classes)):
+        _refuse_type(thing)
+    return isinstance(thing, classes)
+
+
+def _refuse_type(thing: object) -> NoReturn:
+    raise error(
+        "a run-time value has no Python type or identity",
+        cause=f"it is {thing!r}",
+        remedy="test its .dtype, its .shape or `is None`, or say which case it is with a tw.Const",
+    )
+
+
+def _of_constants(function: Callable[..., Any], evaluator: Evaluator, *args: object) -> Any:
+    if args and isinstance(args[0], Traced):
+        _refuse_type(args[0])
+    return evaluator.heap.run(function, *args)
+
+
+def _hasattr(evaluator: Evaluator, owner: object, name: str, /) -> bool:
+    if isinstance(owner, Traced):
+        return name in owner.public
+    return _getattr(evaluator, owner, name, _NO_DEFAULT) is not _NO_DEFAULT
+
+
+def _getattr(evaluator: Evaluator, owner: object, name: str, /, *default: object) -> object:
+    if default and isinstance(owner, Traced) and owner.public and name not in owner.public:
+        return default[0]
+    try:
+        return evaluator.attribute(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _needs_a_frame(name: str, evaluator: Evaluator, *args: object) -> NoReturn:
+    raise error(
+        f"{name}() is not supported in a kernel",
+        cause="a kernel's variables are not those of a Python frame",
+        remedy="name the variables, or keep them in a dict",
+    )
+
+
+def _of_an_object(function: Callable[..., Any], evaluator: Evaluator, *args: object) -> Any:
+    return _of_constants(function, evaluator, *args) if args else _needs_a_frame(function.__name__, evaluator)
+
+
+# Used in place of the key whatever its arguments, and given the interpreter first.
+ALWAYS: dict[object, Callable[..., Any]] = {
+    **{function: functools.partial(_extreme, function) for function in (min, max)},
+    **{function: functools.partial(_quantifier, function) for function in (any, all)},
+    **{function: functools.partial(_of_constants, function) for function in (type, id)},
+    **{function: functools.partial(_of_an_object, function) for function in (vars, dir)},
+    **{function: functools.partial(_needs_a_frame, function.__name__) for function in (locals, globals, eval, exec)},
+    sum: _sum,
+    isinstance: _isinstance,
+    hasattr: _hasattr,
+    getattr: _getattr,
+    bool: lambda evaluator, thing=False: evaluator.truth(thing),
+    operator.is_: lambda evaluator, left, right: comparisons.identical(evaluator.heap, left, right),
+    operator.is_not: lambda evaluator, left, right: not comparisons.identical(evaluator.heap, left, right),
+}
 
 
 def _len(thing: Any) -> Any:
@@ -50,34 +170,18 @@ def _print(*things: object, **options: object) -> NoReturn:
     )
 
 
-def contains(container: Any, item: Any) -> Any:
-    """`item in container`."""
-    if isinstance(container, Traced):
-        raise error(
-            "`in` takes a tuple or a list", cause=f"it is given {container!r}", remedy="use tw.any(tile == item)"
-        )
-    if not isinstance(item, Value) and not (
-        isinstance(container, tuple | list) and any(isinstance(member, Value) for member in container)
-    ):
-        return item in container
-    if isinstance(container, range) and container.step == 1:
-        return (item >= container.start) & (item < container.stop)
-    return functools.reduce(operator.or_, (item == member for member in container), False)
-
-
 _MATHEMATICS = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf")
 
 # Used in place of the key when any argument holds something that exists only at run time.
 ON_TRACED: dict[object, Callable[..., Any]] = {
-    min: _fold("min", elementwise.minimum, functools.partial(reductions.min, axis=0)),
-    max: _fold("max", elementwise.maximum, functools.partial(reductions.max, axis=0)),
-    any: _quantifier(operator.or_, reductions.any),
-    all: _quantifier(operator.and_, reductions.all),
     len: _len,
     range: ranges.range,
     int: lambda x: as_value(x).to(INT64),
     float: lambda x: values.real(as_value(x)),
-    bool: values.truth,
+    str: messages.formatted,
+    repr: lambda thing: messages.formatted(thing, "!r"),
+    format: lambda thing, style="": messages.formatted(thing, "", style),
+    str.format: messages.filled,
     print: _print,
     round: _whole(elementwise.round),
     math.floor: _whole(elementwise.floor),

@@ -1,41 +1,40 @@
 """Variables, and how far the running function has got."""
 
 import builtins
+from collections.abc import Iterable
 from dataclasses import dataclass
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 from mlir import ir
 
+from tilewright.language.cells import Holder, Unusable
+from tilewright.language.heap import Heap
 from tilewright.language.trace import error
 from tilewright_dialect.errors import CompileError
 
 
-@dataclass(frozen=True)
-class Unusable:
-    """What a variable holds when control flow left it without one value. It is an error only if it is read."""
-
-    cause: str
-    remedy: str
-
-    def error(self, name: str) -> CompileError:
-        return error(f"{name} has no usable value here", cause=self.cause, remedy=self.remedy)
-
-
 @dataclass(frozen=True, eq=False)
-class Provisional:
+class Provisional(Holder):
     """What a variable holds when it has `value` only on the paths that took no `break` or `continue`."""
 
     value: object
 
+    def parts(self) -> Iterable[object]:
+        return (self.value,)
 
-class Scope:
+
+class Scope(Holder):
     """The variables of one call or comprehension. The outermost scope reads those of a real Python function."""
 
     def __init__(self, own: frozenset[str], parent: "Scope | FunctionType") -> None:
         self.variables: dict[str, object] = {}
         self.own = own
         self.parent = parent
+        self.captured: set[str] = set()  # the names that inner functions may read, even after this call has returned
+
+    def parts(self) -> Iterable[object]:
+        return self.variables, self.parent
 
     def owner(self, name: str) -> "Scope | None":
         if name in self.own or name in self.variables:
@@ -53,14 +52,30 @@ class Scope:
             )
         return self.parent.read(name) if isinstance(self.parent, Scope) else _captured(self.parent, name)
 
-    def write(self, name: str, value: object) -> None:
-        (self.owner(name) or self).variables[name] = value
+    def capture(self, names: Iterable[str]) -> None:
+        for name in names:
+            if scope := self.owner(name):
+                scope.captured.add(name)
+
+    def find(self, name: str) -> object:
+        """As `read`, but None for a name with no value yet."""
+        try:
+            return self.read(name)
+        except CompileError:
+            return None
+
+    def cell(self, name: str) -> CellType | None:
+        """Where a variable lives that belongs to a function which Python ran."""
+        return self.parent.cell(name) if isinstance(self.parent, Scope) else _cells(self.parent).get(name)
+
+
+def _cells(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def _captured(function: FunctionType, name: str) -> object:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    if name in cells:
-        return cells[name].cell_contents
+    if name in function.__code__.co_freevars:
+        return _cells(function)[name].cell_contents
     for namespace in (function.__globals__, vars(builtins)):
         if name in namespace:
             return namespace[name]
@@ -71,18 +86,21 @@ def _captured(function: FunctionType, name: str) -> object:
     )
 
 
-class _Absent:
+class _Absent(Holder):
     """Stands for a value that nothing will read, such as the result on a path that has not yet returned."""
 
 
 ABSENT = _Absent()
 
 
-class Exits:
+class Exits(Holder):
     """Which jumps are under way, each a Python bool or a bool scalar. Each flag implies those before it."""
 
     def __init__(self) -> None:
         self.clear()
+
+    def parts(self) -> Iterable[object]:
+        return (vars(self),)
 
     def clear(self) -> None:
         self.skipping: Any = False  # `continue`: the rest of the iteration is not run
@@ -94,15 +112,31 @@ class Exits:
         self.skipping = self.broke = self.returned = flag
 
 
-class Frame:
+class Frame(Holder):
     """One inlined call."""
 
-    def __init__(self, scope: Scope, file: str, call_site: ir.Location | None) -> None:
+    def __init__(self, heap: Heap, scope: Scope, file: str, call_site: ir.Location | None) -> None:
+        self.heap = heap
         self.scope = scope
         self.file = file
         self.call_site = call_site
         self.exits = Exits()
         self.constructs: list[str] = []  # the loops and roles around the current statement, outermost first
+
+    def parts(self) -> Iterable[object]:
+        return self.scope, self.exits
+
+    def write(self, name: str, value: object) -> None:
+        if (scope := self.scope.owner(name)) or (cell := self.scope.cell(name)) is None:
+            (scope or self.scope).variables[name] = value
+        elif cell in self.heap.host:
+            raise error(
+                f"a kernel cannot change '{name}'",
+                cause="it is a variable of a function on the host",
+                remedy="store results to a tensor argument, or work on a variable of the kernel's",
+            )
+        else:
+            cell.cell_contents = value
 
     def confirm_provisionals(self) -> None:
         variables = self.scope.variables

@@ -1,4 +1,4 @@
-"""Finds the syntax tree of a Python function, and answers questions about syntax."""
+"""Finds the syntax tree of a Python function."""
 
 import __future__
 
@@ -9,7 +9,7 @@ import linecache
 import sys
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FunctionType
 
@@ -17,7 +17,6 @@ Definition = ast.FunctionDef | ast.Lambda
 
 _HOST_PACKAGES = sys.stdlib_module_names | {"numpy", "torch", "ml_dtypes", "tilewright_dialect"}
 _OWN_MODULES = ("tilewright.language.", "tilewright.runtime.", "tilewright._")
-_OWN_SCOPE = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _OPERATIONS = ("LOAD_", "STORE_", "BINARY_", "COMPARE_", "IS_", "CONTAINS_", "BUILD_")
 _TEXTS_KEPT = 8
 
@@ -27,7 +26,10 @@ _earlier_texts: dict[str, deque[str]] = {}  # by file
 def belongs_to_author(thing: FunctionType | type) -> bool:
     """Whether a function or class is a kernel author's, rather than part of Python, a host library or the language."""
     module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else thing.__module__
-    name = str(module)
+    return is_authors_module(str(module))
+
+
+def is_authors_module(name: str) -> bool:
     return name.partition(".")[0] not in _HOST_PACKAGES and not name.startswith(_OWN_MODULES)
 
 
@@ -145,40 +147,3 @@ def _definition_in(code: CodeType, text: str) -> Definition | None:
             return _file(text).definition(code)
     except (SyntaxError, ValueError):
         return None
-
-
-def body_of(definition: Definition) -> list[ast.stmt]:
-    """The statements of a function, ending with the `return` that Python implies."""
-    if isinstance(definition, ast.Lambda):
-        return [ast.copy_location(ast.Return(definition.body), definition.body)]
-    return [*definition.body, ast.copy_location(ast.Return(None), definition)]
-
-
-def _in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    for node in nodes:
-        yield node
-        if not isinstance(node, _OWN_SCOPE):
-            yield from _in_scope(ast.iter_child_nodes(node))
-
-
-def root_name(target: ast.AST) -> str | None:
-    """`a`, for `a`, `a[i]` and `a.b[i]`."""
-    while isinstance(target, ast.Subscript | ast.Attribute):
-        target = target.value
-    return target.id if isinstance(target, ast.Name) else None
-
-
-@functools.lru_cache(maxsize=1024)
-def local_names(definition: Definition) -> frozenset[str]:
-    """The names that a function's body binds for itself."""
-    nodes = list(_in_scope(body_of(definition)))
-    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    bound |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    return frozenset(bound - {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names})
-
-
-@functools.lru_cache(maxsize=1024)
-def assigned_in(loop: ast.For | ast.While) -> tuple[str, ...]:
-    """The variables that a loop appears to change, or to change a part of."""
-    targets = (node for node in _in_scope([loop]) if isinstance(getattr(node, "ctx", None), ast.Store))
-    return tuple(dict.fromkeys(name for target in targets if (name := root_name(target))))

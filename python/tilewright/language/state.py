@@ -1,102 +1,113 @@
 """Snapshots of everything that a kernel's statements can change at compile time.
 
 Both arms of an `if` are translated, and a loop's body may be translated more than once, so the interpreter must be
-able to see what a piece of code changed and to undo it. Variables, list items, dict items and attributes are all
-cells of some list or dict, and are treated alike, however they are aliased.
+able to see what a piece of code changed and to undo it. It can do both for cells. Of any other object it can see only
+that it changed, and then refuses its further use.
 """
 
-import copy
-from collections.abc import Iterable, Iterator
-from enum import Enum
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Iterable
 
-from tilewright.language.scopes import Exits, Frame, Provisional, Scope
-from tilewright.language.source import belongs_to_author
-from tilewright.language.trace import Traced
-
-Container = list[Any] | dict[Any, Any]
-
-_ATOMS = (int, float, str, Traced, type(None))
+from tilewright.language import cells
+from tilewright.language.cells import Cells, Unusable, cells_of, refill
+from tilewright.language.fingerprints import Fingerprint, Stepping, is_opaque
+from tilewright.language.heap import Heap
+from tilewright.language.scopes import Scope
+from tilewright.language.trace import error
+from tilewright_dialect.errors import CompileError
 
 
-class HoldsScope:
-    """A function that the kernel defines, and which keeps the variables around it alive."""
-
-    scope: Any
-
-
-def is_record(thing: object) -> bool:
-    """Whether `thing` is an object of the author's whose attributes may hold scalars and tiles."""
-    kind = type(thing)
-    is_plain = belongs_to_author(kind) and hasattr(thing, "__dict__") and not isinstance(thing, Enum | type)
-    return is_plain or kind is SimpleNamespace
+def changes_the_host(culprit: str, what: str) -> CompileError:
+    return error(
+        f"{culprit} changes {what}, which belongs to the host",
+        cause="Python changes it while the kernel is compiled, not each time that the kernel gets there",
+        remedy="keep the state in a variable or a tensor, or change it before the loop or the branch; "
+        "cache with functools.cache",
+    )
 
 
-def _parts(thing: object) -> Iterable[object]:
-    if isinstance(thing, tuple | list):
-        return thing
-    if isinstance(thing, dict):
-        return thing.values()
-    if isinstance(thing, Frame):
-        return thing.scope, thing.exits
-    if isinstance(thing, Scope):
-        return thing.variables, thing.parent
-    if isinstance(thing, HoldsScope):
-        return (thing.scope,)
-    if isinstance(thing, Provisional):
-        return (thing.value,)
-    if not (isinstance(thing, Exits) or is_record(thing)):
-        return ()
-    # All that can change in a frozen dataclass is a cached property, and that is the host's affair.
-    is_frozen = getattr(getattr(thing, "__dataclass_params__", None), "frozen", False)
-    return vars(thing).values() if is_frozen else (vars(thing),)
+def _kind(thing: object) -> str:
+    return "generator" if isinstance(thing, Stepping) else type(thing).__name__
 
 
-def reachable(roots: Iterable[object]) -> Iterator[object]:
-    """Everything that `roots` hold, in an order that depends on nothing else."""
-    seen: set[int] = set()
-    pending = list(roots)
-    for thing in pending:
-        if isinstance(thing, _ATOMS):
-            yield thing
-        elif id(thing) not in seen:
-            seen.add(id(thing))
-            yield thing
-            pending.extend(_parts(thing))
+class State:
+    """The cells of the kernel's own objects at one moment."""
 
+    def __init__(self, heap: Heap, roots: Iterable[object]) -> None:
+        self.heap = heap
+        host = heap.host
+        self._things = {id(each): each for each in cells.reachable(roots, host.__contains__) if each not in host}
+        self.containers = [thing for thing in self._things.values() if cells.is_container(thing)]
+        self._saved = {id(container): cells_of(container) for container in self.containers}
 
-class Snapshot:
-    def __init__(self, roots: Iterable[object]) -> None:
-        self.containers: list[Container] = [thing for thing in reachable(roots) if isinstance(thing, list | dict)]
-        self._saved = {id(container): copy.copy(container) for container in self.containers}
-
-    def again(self) -> "Snapshot":
+    def again(self) -> "State":
         """The same containers, and any that they have come to hold, as they are now."""
-        return Snapshot(self.containers)
+        return State(self.heap, self.containers)
 
-    def has(self, container: Container) -> bool:
-        return id(container) in self._saved
+    def has(self, thing: object) -> bool:
+        return id(thing) in self._things or id(cells.namespace_of(thing)) in self._things or thing in self.heap.host
 
-    def cells(self, container: Container) -> dict[Any, Any]:
+    def cells(self, container: object) -> Cells:
         """What `container` held, by key or position."""
-        saved = self._saved.get(id(container), container)
-        return saved if isinstance(saved, dict) else dict(enumerate(saved))
+        saved = self._saved.get(id(container))
+        return cells_of(container) if saved is None else saved
 
     def restore(self) -> None:
         for container in self.containers:
             refill(container, self.cells(container))
 
+
+class Snapshot(State):
+    """The state before a construct: also that of the opaque objects, and of the host's."""
+
+    def __init__(self, heap: Heap, roots: Iterable[object]) -> None:
+        self.host = heap.host_now()
+        super().__init__(heap, roots)
+        things = self._things.values()
+        self._opaque = [Fingerprint(thing) for thing in things if is_opaque(thing)]
+        self._variables = {id(thing.variables) for thing in things if isinstance(thing, Scope)}
+        owners = (thing for thing in things if cells.is_record(thing) or callable(thing))
+        self._attributes = {id(cells.namespace_of(owner)) for owner in owners}
+
+    @property
+    def has_opaque(self) -> bool:
+        return any(not cells.is_record(state.thing) for state in self._opaque)
+
+    def holds_variables(self, container: object) -> bool:
+        return id(container) in self._variables
+
+    def is_ordered(self, container: object) -> bool:
+        """Whether the order of the keys of `container` is something that a program relies on."""
+        return isinstance(container, dict) and id(container) not in self._variables | self._attributes
+
+    def settle(self, construct: str) -> bool:
+        """Deals with the changes that cannot be undone, and says whether any was new."""
+        for label, _ in self.host.changes():
+            raise changes_the_host(construct, f"'{label}'")
+        changed = [state for state in self._opaque if state.has_changed()]
+        for state in changed:
+            self._opaque.remove(state)
+            reason = Unusable(
+                f"{construct} changes a {_kind(state.thing)}, whose state the compiler cannot carry",
+                "keep the state in variables, lists, dicts or attributes, or unroll with tw.static_range",
+            )
+            self.heap.spoil(state.thing, reason)
+        return bool(changed)
+
+    def undo(self) -> bool:
+        """Restores the host's containers too, and says whether all is then as it was."""
+        self.restore()
+        for _, thing in self.host.changes():
+            if (saved := self.host.saved(thing)) is not None:
+                refill(thing, saved)
+        return not self.host.changes() and self.is_unchanged()
+
+    def is_unchanged(self) -> bool:
+        """Whether the kernel's own objects are as they were."""
+        same = all(cells.same_cells(self.cells(container), cells_of(container)) for container in self.containers)
+        return same and not any(state.has_changed() for state in self._opaque)
+
     def mark_changes(self, mark: object) -> None:
         """Puts `mark` in every cell that has changed."""
         for container in self.containers:
-            old, new = self.cells(container), container if isinstance(container, dict) else dict(enumerate(container))
+            old, new = self.cells(container), cells_of(container)
             refill(container, {key: held if old.get(key, mark) is held else mark for key, held in new.items()})
-
-
-def refill(container: Container, cells: dict[Any, Any]) -> None:
-    if isinstance(container, list):
-        container[:] = cells.values()
-    elif len(container) != len(cells) or any(container.get(key, cells) is not held for key, held in cells.items()):
-        container.clear()
-        container.update(cells)

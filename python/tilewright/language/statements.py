@@ -2,16 +2,21 @@
 
 import ast
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
-from tilewright.language import branches, promises, ranges, regions, rings, source
-from tilewright.language.expressions import Evaluator, arithmetic, check_key, unrolled, unsupported
+from tilewright.language import branches, promises, ranges, regions, rings, syntax
+from tilewright.language.cells import Unusable
+from tilewright.language.expressions import Evaluator, check_key, unsupported
+from tilewright.language.heap import Heap
+from tilewright.language.iteration import END, Cursor
 from tilewright.language.loops import LoopBuilder
-from tilewright.language.scopes import ABSENT, Unusable
-from tilewright.language.state import Snapshot, is_record
-from tilewright.language.trace import ROLE, Region, Traced, current, describe, error
+from tilewright.language.scopes import ABSENT
+from tilewright.language.state import Snapshot
+from tilewright.language.trace import ROLE, Region, Traced, current, current_line, describe, error
 from tilewright.language.values import Condition, Value
 from tilewright_dialect.structure import Role
 
@@ -23,8 +28,8 @@ _LOOP = "loop"
 class Executor(Evaluator):
     """The half of the interpreter that knows statements."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, heap: Heap) -> None:
+        super().__init__(heap)
         self._not_unrollable: set[ast.While] = set()
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
@@ -49,14 +54,14 @@ class Executor(Evaluator):
     def assign(self, target: ast.expr, value: object) -> None:
         if isinstance(target, ast.Name):
             rings.label(value, target.id)
-            self.frame.scope.write(target.id, value)
+            self.frame.write(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
             self._unpack(target.elts, value)
         else:
             self._place(target)[1](value)
 
     def _unpack(self, targets: Sequence[ast.expr], value: object) -> None:
-        items = unrolled(value)
+        items = self.items(value)
         star = next((position for position, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if star is not None and len(items) >= len(targets) - 1:
             stop = star + len(items) - len(targets) + 1
@@ -73,22 +78,27 @@ class Executor(Evaluator):
     def _place(self, target: ast.expr) -> tuple[Callable[[], object], Callable[[object], None]]:
         """How to read and write an item or an attribute, whose owner is evaluated just once."""
         assert isinstance(target, ast.Subscript | ast.Attribute)
-        name, owner = source.root_name(target), self.evaluate(target.value)
-        is_tracked = is_record(owner) if isinstance(target, ast.Attribute) else isinstance(owner, list | dict | Traced)
-        if not is_tracked or (name and self.frame.scope.owner(name) is None):
+        owner = self.container(target.value)
+        is_shared = owner in self.heap.host or isinstance(owner, type | ModuleType)
+        if is_shared or (isinstance(owner, Traced) and isinstance(target, ast.Attribute)):
             raise error(
                 f"a kernel cannot change '{ast.unparse(target.value)}'",
-                cause="it can change only lists, dicts and plain objects in its own variables",
-                remedy="store results to a tensor argument, or work on a list in a variable",
+                cause="it can change only the containers and objects that it makes itself",
+                remedy="store results to a tensor argument, or work on a copy in a variable",
             )
         if isinstance(target, ast.Attribute):
-            return lambda: getattr(owner, target.attr), lambda value: setattr(owner, target.attr, value)
+            return lambda: self.attribute(owner, target.attr), functools.partial(
+                self._set_attribute, owner, target.attr
+            )
         check_key(owner, key := self.evaluate(target.slice))
+        return lambda: self.item(owner, key), functools.partial(self.operate, operator.setitem, owner, key)
 
-        def write(value: object) -> None:
-            owner[key] = value
-
-        return lambda: owner[key], write
+    def _set_attribute(self, owner: object, name: str, value: object) -> None:
+        member = getattr(type(owner), name, None)
+        if isinstance(member, property) and member.fset and self.holds_run_time([owner, value]):
+            self.call(member.fset, [owner, value], {})
+        else:
+            self.heap.run(setattr, owner, name, value)
 
     def _assign(self, node: ast.Assign | ast.AnnAssign) -> None:
         if node.value is not None:
@@ -99,12 +109,13 @@ class Executor(Evaluator):
     def _augment(self, node: ast.AugAssign) -> None:
         target = node.target
         if isinstance(target, ast.Name):
-            self.assign(target, arithmetic(node.op, self.evaluate(target), self.evaluate(node.value), in_place=True))
+            old = self.evaluate(target)
+            self.assign(target, self.arithmetic(node.op, old, self.evaluate(node.value), in_place=True))
             return
         read, write = self._place(target)
         if isinstance(old := read(), Unusable):
             raise old.error(f"'{ast.unparse(target)}'")
-        write(arithmetic(node.op, old, self.evaluate(node.value), in_place=True))
+        write(self.arithmetic(node.op, old, self.evaluate(node.value), in_place=True))
 
     def _expression(self, node: ast.Expr) -> None:
         if isinstance(self.evaluate(node.value), rings.WithOnly):
@@ -118,14 +129,14 @@ class Executor(Evaluator):
         """`nonlocal` has had its effect on which names are the function's own."""
 
     def _function(self, node: ast.FunctionDef) -> None:
-        function = self.define(node)
-        for decorator in reversed(node.decorator_list):
-            function = self.call(self.evaluate(decorator), [function], {})
-        self.frame.scope.write(node.name, function)
+        decorators, function = self.spread(node.decorator_list), self.define(node)
+        for decorator in reversed(decorators):
+            function = self.call(decorator, [function], {})
+        self.frame.write(node.name, function)
 
     def _assert(self, node: ast.Assert) -> None:
         holds = self.test(node.test) if isinstance(node.test, ast.BoolOp) else self.evaluate(node.test)
-        if isinstance(holds, Value) or not holds:
+        if isinstance(holds, Value) or not self.truth(holds):
             promises.static_assert(holds, self.evaluate(node.msg) if node.msg else ast.unparse(node.test))
 
     def _raise(self, node: ast.Raise) -> None:
@@ -210,10 +221,23 @@ class Executor(Evaluator):
                 self._iterate(node, item)
                 return True
 
-            LoopBuilder(self.frames, iterable.counter(), iteration).build(source.assigned_in(node))
+            LoopBuilder(self.frames, iterable.counter(), iteration).build(syntax.assigned_in(node))
             return
-        for item in unrolled(iterable):
-            branches.unless_skipping(self.frames, functools.partial(self._iterate, node, item))
+        self._unroll_for(node, Cursor(self.heap, iterable))
+
+    def _unroll_for(self, node: ast.For, cursor: Cursor) -> None:
+        item: object = None
+
+        def step() -> None:
+            nonlocal item
+            if (item := cursor.step()) is not END:
+                self._iterate(node, item)
+
+        while item is not END and self.frame.exits.skipping is not True:
+            if not cursor.is_plain:  # taking an item is itself an effect, which a jump must skip
+                branches.unless_skipping(self.frames, step)
+            elif (item := cursor.step()) is not END:
+                branches.unless_skipping(self.frames, functools.partial(self._iterate, node, item))
         self._leave_unrolled()
 
     def _while(self, node: ast.While) -> None:
@@ -227,11 +251,11 @@ class Executor(Evaluator):
             again = self.choose(self.frame.exits.broke, lambda: ABSENT, lambda: self.test(node.test))
             return False if again is ABSENT else again
 
-        LoopBuilder(self.frames, condition, iteration).build(source.assigned_in(node))
+        LoopBuilder(self.frames, condition, iteration).build(syntax.assigned_in(node))
 
     def _unroll_while(self, node: ast.While) -> bool:
         """Unrolls a loop that constants soon bring to an end. If they do not, nothing is changed."""
-        before, block = Snapshot(self.frames), current().region.block
+        before, block = Snapshot(self.heap, self.frames), current().region.block
         start = size = len(block.operations)
         built = 0
         for _ in range(ranges.MAX_UNROLLED):
@@ -246,6 +270,7 @@ class Executor(Evaluator):
                 break
         for op in reversed(list(block)[start:]):
             op.operation.erase()
+        before.settle(f"the loop at line {current_line()}")
         before.restore()
         self._not_unrollable.add(node)
         return False
@@ -278,7 +303,7 @@ class Executor(Evaluator):
         trace = current()
         if trace.region.in_role:
             raise error("roles cannot be nested", cause="a warp has one role", remedy="put the roles side by side")
-        before = Snapshot(self.frames)
+        before = Snapshot(self.heap, self.frames)
         region = Region(Role.create(warps).body, ROLE, trace.region)
         with trace.inside(region), self._within(ROLE):
             body()
@@ -288,6 +313,7 @@ class Executor(Evaluator):
             f"it is assigned in {region.label}, and roles export nothing",
             "compute it before the roles or in each of them, or hand it over through a ring",
         )
+        before.settle(region.label)
         before.mark_changes(private)
 
 

@@ -1,6 +1,7 @@
 """Tensors in global or shared memory, and their views."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from mlir import ir
@@ -10,18 +11,6 @@ from tilewright.language.promotion import as_number
 from tilewright.language.trace import Region, Traced, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops, types
-
-
-def _from_the_start(coords: list[object]) -> list[object]:
-    """Whoever writes `t[-1]` means the last element, and would silently get none."""
-    for place in coords:
-        if (number := as_number(place)) is not None and number < 0:
-            raise error(
-                "a negative index does not count from a tensor's end",
-                cause=f"the index is {number}, which lies outside the tensor",
-                remedy=f"write t.shape[axis] - {-number}",
-            )
-    return coords
 
 
 class Tensor(Traced):
@@ -87,8 +76,10 @@ class Tensor(Traced):
         from tilewright.language import memory  # which is written in terms of this class
 
         items = self._subscripts(key)
-        if not any(isinstance(item, slice) for item in items):
-            return memory.load(self, _from_the_start(items))
+        return self.subview(items) if any(isinstance(item, slice) for item in items) else memory.load(self, items)
+
+    def subview(self, items: Sequence[object]) -> "Tensor":
+        """`items` has a slice or a position for each axis. Here none counts from the end."""
         view, axis = self, 0
         for item in items:
             if isinstance(item, slice):
@@ -108,7 +99,14 @@ class Tensor(Traced):
                     cause=f"it is {describe(item)}",
                     remedy="gather with tw.load(t, (indices, ...), shape), and add an axis to the loaded tile",
                 )
-        return items
+        return [self._from_the_end(axis, item) for axis, item in enumerate(items)]
+
+    def _from_the_end(self, axis: int, item: object) -> object:
+        """A constant below zero counts from the end. A scalar never does, so that -1 can mark "no index"."""
+        if isinstance(item, slice):
+            return slice(self._from_the_end(axis, item.start), self._from_the_end(axis, item.stop), item.step)
+        number = as_number(item)
+        return self.extent(axis) + number if isinstance(number, int) and number < 0 else item
 
     def _sliced(self, axis: int, part: slice) -> "Tensor":
         if part.step is not None and as_number(part.step) != 1:
@@ -136,7 +134,7 @@ class Tensor(Traced):
                 cause=f"that takes a scalar, and an index for each axis of {self!r}",
                 remedy="write a tile with tw.store(t, coords, value)",
             )
-        memory.store(self, _from_the_start(items), value)
+        memory.store(self, items, value)
 
     def __iter__(self) -> NoReturn:
         raise error(

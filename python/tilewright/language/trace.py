@@ -45,6 +45,27 @@ class Trace:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.region = Region(kernel.body, "kernel", None)
+        self.is_paused = False  # while Python runs a helper that is taken not to use the language
+        self.was_needed = False  # whether that helper did use it, even if it caught the exception
+        self.asked: Traced | None = None  # a value whose truth, hash or text Python's own code has asked for
+
+    @contextmanager
+    def own_questions(self) -> Iterator[None]:
+        """Keeps what is asked within apart from what is asked around it."""
+        earlier, self.asked = self.asked, None
+        try:
+            yield
+        finally:
+            self.asked = earlier
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        earlier, self.is_paused = self.is_paused, True
+        self.was_needed &= earlier
+        try:
+            yield
+        finally:
+            self.is_paused = earlier
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -61,7 +82,7 @@ _current: ContextVar[Trace | None] = ContextVar("tilewright.trace", default=None
 
 
 @contextmanager
-def tracing(trace: Trace | None) -> Iterator[None]:
+def tracing(trace: Trace) -> Iterator[None]:
     token = _current.set(trace)
     try:
         yield
@@ -70,8 +91,17 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 
 
 def current(user: str = "a kernel's value") -> Trace:
-    if (trace := _current.get()) is None:
-        raise RuntimeError(f"{user} can only be used inside a function decorated with @tw.kernel, or its helpers")
+    if (trace := _current.get()) is not None:
+        if not trace.is_paused:
+            return trace
+        trace.was_needed = True
+    raise RuntimeError(f"{user} can only be used inside a function decorated with @tw.kernel, or its helpers")
+
+
+def active() -> Trace:
+    """The current trace, even if it is paused."""
+    trace = _current.get()
+    assert trace is not None
     return trace
 
 
@@ -114,7 +144,13 @@ class Traced:
     def _crosses_into_role(self) -> bool:
         return current().region.in_role and not self._region.in_role
 
+    def note_question(self) -> None:
+        """Python's own code wants what only the running kernel knows, so its result cannot be trusted."""
+        if trace := _current.get():
+            trace.asked = self
+
     def __bool__(self) -> bool:
+        self.note_question()
         raise error(
             f"{self!r} has no truth value at compile time",
             cause="Python code that the compiler does not translate asks for one",

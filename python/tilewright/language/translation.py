@@ -7,6 +7,7 @@ from types import FunctionType
 from mlir import ir
 from mlir.dialects import func
 
+from tilewright.language.heap import Heap
 from tilewright.language.interpreter import Interpreter
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Trace, error, tracing
@@ -45,13 +46,15 @@ def translate(
 ) -> ir.Module:
     """`lines` are those of the function's file. `aliases` maps a name to the parameter whose tensor it also names,
     and `attributes` are those of the dialect's `Kernel`."""
-    code, interpreter = function.__code__, Interpreter()
+    code = function.__code__
+    interpreter = Interpreter(Heap([(function.__name__, function), *constants.items()]))
     with new_context(), ir.Location.file(location_name(code.co_filename), code.co_firstlineno, 1):
         if (body := interpreter.inlinable(function, lines)) is None:
             raise error(
                 f"the source of {function.__name__} cannot be read",
-                cause="a kernel is compiled from its text, which exec() and the plain Python prompt do not keep",
-                remedy="define the kernel in a file, or in IPython or a notebook",
+                cause="a kernel is compiled from its text, which exec() and the plain Python prompt do not keep, "
+                "and which is lost if its file is edited after import",
+                remedy="define the kernel in a file, or in IPython or a notebook; after an edit, reload the module",
             )
         module = new_module()
         with ir.InsertionPoint(module.body):

@@ -185,6 +185,7 @@ class Value(Traced):
     __float__ = __index__
 
     def __repr__(self) -> str:
+        self.note_question()
         return types.phrase(self.shape, self.dtype, "tile")
 
     sum, max, min, argmax, argmin, any, all, cumsum = map(_reduction, REDUCTIONS)
@@ -201,7 +202,14 @@ class Value(Traced):
     __lshift__, __rlshift__ = _operator(ops.ShiftLeft)
     __rshift__, __rrshift__ = _operator(ops.ShiftRight)
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> NoReturn:
+        self.note_question()
+        raise error(
+            "a key of a dict or a member of a set must be known at compile time",
+            cause=f"Python is asked to hash {self!r}",
+            remedy="compare it with each key, in conditional expressions or in a loop over the keys",
+        )
 
     def __divmod__(self, other: object) -> tuple["Value", "Value"]:
         return self // other, self % other
