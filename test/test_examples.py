@@ -53,6 +53,15 @@ def test_a_product_in_flight_is_drained_after_any_number_of_steps(backend, rng, 
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32).T)
 
 
+def test_attention_with_huge_scores_gives_each_query_the_value_of_its_best_key(backend, rng):
+    q, k, v = (rng.integers(-30, 30, (1, 64, 16)).astype(np.float16) for _ in range(3))
+    q, k, out = q * 2000, k * 2000, np.zeros_like(v)
+    backend.launch(EXAMPLES["attention"].kernel[1], q, k, v, out, 16, 64, 32)
+    scores = np.where(np.tri(64), q[0].astype(np.float64) @ k[0].astype(np.float64).T, -np.inf)
+    is_best = scores == scores.max(1, keepdims=True)
+    np.testing.assert_allclose(out[0], is_best @ v[0].astype(np.float64) / is_best.sum(1, keepdims=True), rtol=2e-3)
+
+
 @pytest.mark.parametrize(("name", "target"), [("attention", "sm_86"), ("fp8_gemm_short", "sm_120f")])
 def test_the_largest_default_tiles_shrink_for_a_gpu_with_little_shared_memory(name, target):
     matrix, heads = tw.spec((512, 512), tw.float8_e4m3fn), tw.spec((2, 512, 128), tw.bfloat16)
