@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import linecache
 import re
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from tilewright.language.host import marks_constant
+from tilewright.language.source import fresh_lines_of
 from tilewright.runtime import aliasing, devices, simulation
 from tilewright.runtime.arrays import Argument, Array, describe
 from tilewright.runtime.built import Built
@@ -80,9 +80,7 @@ class Kernel(Launchable):
         super().__init__(options)
         self.__tilewright_function__ = function
         self._read_signature()
-        # Read now: by the first call the file may have been edited.
-        linecache.checkcache(function.__code__.co_filename)
-        self._lines = linecache.getlines(function.__code__.co_filename, function.__globals__)
+        self._lines = fresh_lines_of(function)  # by the first call the file may have been edited
         self._variants: Recent[_Variant] = Recent()
         self._programs: Recent[Program] = Recent(_MOST_PROGRAMS)  # by IR, which many translations may share
 

@@ -361,6 +361,13 @@ def test_a_reloaded_module_runs_and_so_does_what_is_kept_of_the_old_one(edited):
     assert (stored(through_module, 5), stored(module.make(), 5), stored(kernel, 5, old)) == (15, 15, 10)
 
 
+def test_a_kernel_that_is_made_after_an_edit_has_the_text_that_was_imported(edited):
+    module, write = edited
+    module.make()
+    write(100)
+    assert stored(module.make(), 5) == 10
+
+
 def test_text_that_python_never_ran_is_refused(edited):
     module, write = edited
     write(3)

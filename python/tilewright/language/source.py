@@ -129,11 +129,24 @@ def definition_of(function: FunctionType, lines: list[str]) -> Definition | None
     return _definition_in(function.__code__, "".join(lines)) or _definition_on_disk(function)
 
 
-def _definition_on_disk(function: FunctionType) -> Definition | None:
-    file = function.__code__.co_filename
-    earlier = _earlier_texts.setdefault(file, deque(maxlen=_TEXTS_KEPT))
+def fresh_lines_of(function: FunctionType) -> list[str]:
+    """Its file as it is now."""
+    if (file := function.__code__.co_filename) in linecache.cache:
+        _keep_text_of(function)
+    linecache.checkcache(file)
+    return lines_of(function)
+
+
+def _keep_text_of(function: FunctionType) -> deque[str]:
+    """Before its file is read again, for the functions that were made from the old text and are still in use."""
+    earlier = _earlier_texts.setdefault(function.__code__.co_filename, deque(maxlen=_TEXTS_KEPT))
     if (text := "".join(lines_of(function))) not in earlier:
-        earlier.append(text)  # for the functions of the old module that are still in use
+        earlier.append(text)
+    return earlier
+
+
+def _definition_on_disk(function: FunctionType) -> Definition | None:
+    file, earlier = function.__code__.co_filename, _keep_text_of(function)
     if Path(file).is_file():  # `checkcache` would miss an edit that leaves the file's size and time as they were
         linecache.cache.pop(file, None)
     texts = "".join(lines_of(function)), *earlier

@@ -47,7 +47,11 @@ class ShortCut(NamedTuple):
     guards: Guards  # on what the kernel reads from Python, which both hold inline
 
 
-_ABSENT = object()
+class _Absent:
+    """An argument that was left out. It is known by its type, as torch 2.11 cannot trace `is` on a symbolic number."""
+
+
+_ABSENT = _Absent()
 # Of `struct`, for the scalars that Python kernels have. It packs its native sizes, such as "n", much the quickest.
 _CODES = {"bool": "?", "int64": "n", "float32": "f"}
 
@@ -356,10 +360,10 @@ def _as_given(
     named: list[object],
     others: dict[str, object],
 ) -> tuple[tuple[object, ...], dict[str, object]]:
-    while positional and positional[-1] is _ABSENT:
+    while positional and type(positional[-1]) is _Absent:
         positional.pop()
     for name, value in zip(keywords, named, strict=True):
-        if value is not _ABSENT:
+        if type(value) is not _Absent:
             others[name] = value
     return (*positional, *more), others
 
