@@ -173,6 +173,13 @@ def of_each(numbers, out, FUNCTIONS: tw.Const):
             out[row, column] = int(function(numbers[column]))
 
 
+def halvings(n):
+    size, count = float(n), 0
+    while size > 1:
+        size, count = size / 2, count + 1
+    return count
+
+
 def test_sizes_worked_out_in_floats_are_python_s(backend):
     functions = (
         lambda n: math.ceil(n / 7),
@@ -188,6 +195,8 @@ def test_sizes_worked_out_in_floats_are_python_s(backend):
         lambda n: math.floor(math.log2(n)),
         lambda n: n**0.75 + math.log(n),
         lambda n: 2.0 ** (n % 50),
+        lambda n: math.ceil(n / 7 if n % 2 else n / 8),
+        halvings,
         lambda n: n > 2.0**24,
         lambda n: n / 3 < n // 3 + 1,
         lambda n: (n > 1) + (n > 8) - -(n > 9),

@@ -16,7 +16,7 @@ from tilewright.language.scopes import ABSENT, Provisional
 from tilewright.language.state import Snapshot, State
 from tilewright.language.trace import Region, Traced, describe, error
 from tilewright.language.values import Value
-from tilewright_dialect.dtypes import DType
+from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.layout import Shape
 
 _MISSING = object()
@@ -232,9 +232,13 @@ class Join:
     def _carry(self, dtype: DType, shape: Shape, sources: tuple[Any, Any], place: tuple[object, ...]) -> Value:
         key = id(sources[0]), id(sources[1])
         if self._is_loop or key not in self._shared:  # variables that agree after one iteration may yet part
-            self._shared[key] = Value(dtype, shape)
-            self.carried.append(Carried(self._shared[key], sources))
+            value = self._shared[key] = Value(dtype, shape)
+            self.carried.append(Carried(value, sources))
             self._outline.append((place, dtype, shape))
+            if dtype == FLOAT32 and all(map(values.has_float64, sources)):
+                value.wide = Value(FLOAT64, shape)
+                self.carried.append(Carried(value.wide, sources))
+                self._outline.append((place, FLOAT64, shape))
         return self._shared[key]
 
     @staticmethod

@@ -13,14 +13,14 @@ from mlir import ir
 from tilewright.language import regions, values
 from tilewright.language.cells import Unusable
 from tilewright.language.joins import Join, Path
-from tilewright.language.promotion import as_number, default_dtype
+from tilewright.language.promotion import as_number
 from tilewright.language.ranges import TILES_LOOP, Counter
 from tilewright.language.scopes import ABSENT, Exits, Frame
 from tilewright.language.state import Snapshot
 from tilewright.language.trace import Region, current, current_line, error
 from tilewright.language.values import Condition, Value
 from tilewright_dialect import types
-from tilewright_dialect.dtypes import BOOL, INT64
+from tilewright_dialect.dtypes import BOOL, FLOAT64, INT64
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.structure import Loop
 
@@ -61,11 +61,11 @@ class LoopBuilder:
     def _guess(self, assigned: Sequence[str], numbers: bool) -> Path:
         def varied(held: Any) -> Any:
             if isinstance(held, Value):
-                return Value(held.dtype, held.shape)
+                return _another(held)
             if isinstance(held, list):
-                held[:] = (Value(item.dtype, item.shape) if isinstance(item, Value) else item for item in held)
+                held[:] = (_another(item) if isinstance(item, Value) else item for item in held)
             elif numbers and (number := as_number(held)) is not None:
-                return Value(default_dtype(number), ())
+                return _another(number)
             return held
 
         variables = self._frame.scope.variables
@@ -179,6 +179,14 @@ class LoopBuilder:
             _argument(body.block, types.scalar_type(BOOL))
         loop = regions.build_while([*initial, values.as_value(enters).handle], body.block)
         return list(loop.results)[1 if counter else 0 : -1]
+
+
+def _another(given: values.Operand) -> Value:
+    """Stands for what an iteration makes of `given`, if that is of the same kind."""
+    guess = Value(values.common_dtype(given), values.shape_of(given))
+    if guess.dtype.is_float and values.has_float64(given):
+        guess.wide = Value(FLOAT64, ())
+    return guess
 
 
 def _argument(block: ir.Block, type_: ir.Type) -> ir.Value:

@@ -353,7 +353,7 @@ def _is_integer(given: Operand) -> bool:
     return given.dtype.is_integer if isinstance(given, Value) else isinstance(given, int)
 
 
-def _has_float64(given: Operand) -> bool:
+def has_float64(given: Operand) -> bool:
     """Whether this is a literal, an integer scalar or a scalar made of those alone, which Python holds in 64 bits."""
     return not isinstance(given, Value) or (not given.shape and (not given.dtype.is_float or given.wide is not None))
 
@@ -361,7 +361,7 @@ def _has_float64(given: Operand) -> bool:
 def apply(op: type[ops.Elementwise], dtype: DType, *operands: Operand) -> Value:
     """`op` on operands that are converted to `dtype` and broadcast."""
     result = Value.of(op.build(*_matched(dtype, *operands)))
-    if dtype == FLOAT32 and all(map(_has_float64, operands)):
+    if dtype == FLOAT32 and all(map(has_float64, operands)):
         result.wide = apply(op, FLOAT64, *operands)
     return result
 
@@ -369,7 +369,7 @@ def apply(op: type[ops.Elementwise], dtype: DType, *operands: Operand) -> Value:
 def real(given: Operand) -> Value:
     """As Python's `float`: a float32 from which an integer comes back unrounded."""
     result = convert(given, FLOAT32, shape_of(given))
-    if result is not given and _has_float64(given):
+    if result is not given and has_float64(given):
         result.wide = convert(given, FLOAT64)
     return result
 
@@ -477,8 +477,8 @@ def compare(predicate: str, left: object, right: object) -> Value:
     if lhs.dtype.is_integer and _is_integer(rhs):
         return _compare_integers(predicate, lhs, rhs)
     dtype = common_dtype(lhs, rhs)
-    if dtype == FLOAT32 and _has_float64(rhs):
-        if _has_float64(lhs):
+    if dtype == FLOAT32 and has_float64(rhs):
+        if has_float64(lhs):
             dtype = FLOAT64
         elif lhs.dtype.is_integer and lhs.dtype != UINT64:
             return _compare_with_real(predicate, lhs, convert(rhs, FLOAT64))
@@ -518,7 +518,7 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
         return Value.of(ops.Select.build(test, *(convert(choice, dtype, shape).handle for choice in choices)))
 
     result = _choose(build, common_dtype(if_true, if_false), if_true, if_false)
-    if result.dtype == FLOAT32 and all(map(_has_float64, (condition, if_true, if_false))):
+    if result.dtype == FLOAT32 and all(map(has_float64, (condition, if_true, if_false))):
         result.wide = build(FLOAT64, if_true, if_false)
     return result
 
