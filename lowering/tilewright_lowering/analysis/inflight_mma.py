@@ -138,8 +138,14 @@ class _Tracer:
         if len(indices := set(yielded.values())) != 1:
             raise _copied()
         self.found.in_place |= set(yielded.items())
-        self.found.overwrites += [end for end in ends if end not in yielded]
-        return branch.results[indices.pop()]
+        [index] = indices
+        for end in (end for end in ends if end not in yielded):
+            source = producer(end.operands[index])
+            is_computed = isinstance(source, ops.Binary | ops.Fma) and source.operation.block == end.block
+            if not is_computed and not isinstance(source, ops.Splat):  # ptxas would serialise the MMAs
+                raise Obstacle("a branch replaces the accumulator", "only scale it, add to it or clear it there")
+            self.found.overwrites.append(end)
+        return branch.results[index]
 
 
 class InFlight:
@@ -149,6 +155,7 @@ class InFlight:
         operations = list(walk(block))
         self.mmas = [ops.Wgmma(operation) for operation in operations if operation.name == ops.Wgmma.name]
         self.obstacles: dict[ir.Operation, Obstacle] = {}  # for an MMA that adds to what its loop carries
+        self.seeds: dict[ir.Operation, set[ir.Value]] = defaultdict(set)  # what a loop's accumulators start from
         self._accumulators: dict[ir.Value, Accumulator] = {}
         self._overwritten: dict[ir.Operation, list[ops.Wgmma]] = defaultdict(list)
         self._results_read: dict[ir.Operation, list[ir.Value]] = defaultdict(list)
@@ -177,6 +184,7 @@ class InFlight:
                     self.obstacles[mma.operation] = obstacle.with_traceback(None)
         else:
             self._accumulators |= dict.fromkeys(tracer.found.values if tracer.found.mmas else (), tracer.found)
+            self.seeds[loop] |= {loop.operands[_FIRST_CARRIED + index]} if tracer.found.mmas else set()
             for end in tracer.found.overwrites:
                 self._overwritten[end] += tracer.found.mmas
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from mlir import ir
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import producer
 from tilewright_dialect.structure import Loop
+from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.words import from_words, to_words, word_shape
 from tilewright_lowering.rewriting import users
@@ -22,7 +24,7 @@ class Carried:
     def __init__(self, operation: ir.Operation, ctx: Context) -> None:
         loop = operation.parent if operation.name == "scf.yield" else operation
         arguments = list(Loop(loop).body.arguments)[1:] if loop.name == Loop.OP_NAME else []
-        self._ctx = ctx
+        self._ctx, self._seeds = ctx, ctx.in_flight.seeds.get(operation, set())
         # Counted from the end, which lines up a loop's operands, arguments, yields and results.
         self._packed = {index for index, each in enumerate(reversed(arguments), 1) if self._is_worth_packing(each)}
 
@@ -30,6 +32,9 @@ class Carried:
         flat: list[ir.Value] = []
         for value, is_packed in self._marked(values):
             own = self._ctx.registers(value)
+            if value in self._seeds and not isinstance(producer(value), ops.Splat):
+                # `ptxas` serialises a loop's MMAs if their accumulator comes straight from loads or from a join.
+                own = [inline_ptx.redefined(self._ctx.e, register) for register in own]
             flat += to_words(self._ctx.e, own, types.dtype_of(value.type)) if is_packed else own
         return flat
 

@@ -8,6 +8,7 @@ provided that the values held across the cut fit in the registers. They are free
 that the first MMA does not need, as in `acc += dot(a, b) * scale`.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -105,6 +106,9 @@ class EpiloguePlanner:
         ahead = self._graph.nodes[: self._graph.positions[self._mainloops[0]] + 1]
         if any(each.conflicts_with(node) for each in ahead):
             return Obstacle("the next tile may use the same memory before then", "store to a tensor of its own")
+        if node.transfers:
+            cause = "its stores are staged a piece at a time, as shared memory has no room for a whole tile of results"
+            return Obstacle(cause, "use fewer stages or a smaller tile")
         return None
 
     def _best_cut(self, movable: list[Node]) -> Plan:
@@ -121,11 +125,24 @@ class EpiloguePlanner:
             raise Obstacle("it uses a buffer or a view that each tile makes anew", "make that outside the loop")
         if not (plans := [plan for plan in plans if plan.gain >= (_LEAST_GAIN if plan.registers else 1)]):
             raise Obstacle("too little of it could be hidden to pay for holding it", "use a larger step along K")
+        if not (plans := [plan for plan in plans if self._held_bytes(plan) <= self._step_bytes()]):
+            cause = "a store this large would hold up the next tile's loads, which share TMA with it"
+            raise Obstacle(cause, "use a narrower tile, or a larger step along K")
         spare = max(self._registers - peak_registers(self._effects.role, within=self._mainloops[0].operation), 0)
         if (least := min(plan.registers for plan in plans)) > spare:
             cause = f"holding a tile's results meanwhile takes {least} registers a thread, and {spare} are spare"
             raise Obstacle(cause, "use a smaller tile, or store a narrower type")
         return max((plan for plan in plans if plan.registers <= spare), key=lambda plan: (plan.gain, -plan.registers))
+
+    def _held_bytes(self, plan: Plan) -> int:
+        """Of the results that only leave for the store warp once an MMA's slot has been taken."""
+        copies = {value for part in plan.parts for value in part.held if value not in plan.in_place}
+        stores = [node.op for node in plan.tail if isinstance(node.op, ops.Store) and node.slots]
+        return sum(_bytes_of(store.value) for store in stores) if copies else 0
+
+    def _step_bytes(self) -> int:
+        operands = {use.view for mma in self._mainloops[0].mmas for use in mma.memory_uses()}
+        return sum(map(_bytes_of, operands))
 
     def _plan_for(self, tail: list[Node]) -> Plan | None:
         parts = [self._part(run) for run in _runs(tail, self._graph)]
@@ -180,6 +197,10 @@ class EpiloguePlanner:
             if (value := next(alike, None)) is not None:
                 places[value] = index
         return places
+
+
+def _bytes_of(value: ir.Value) -> int:
+    return math.prod(types.shape_of(value.type)) * types.dtype_of(value.type).itemsize
 
 
 def _anchors_in(mainloop: Loop, effects: RoleEffects) -> Iterator[Anchor]:

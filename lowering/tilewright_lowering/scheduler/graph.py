@@ -35,6 +35,7 @@ class Node:
     is_seen: bool = (
         False  # it prints, or another role or block uses the same memory in an order that rings or flags give
     )
+    transfers: bool = False  # it copies between shared and global memory
     is_removable: bool = True
 
     @cached_property
@@ -87,6 +88,7 @@ class RoleEffects:
     def _add_effects(self, node: Node, op: Op) -> None:
         node.is_removable &= op.is_removable and not op.unique
         node.is_seen |= isinstance(op, ops.Report)
+        node.transfers |= isinstance(op, ops.Transfer)
         node.mmas += [op] if isinstance(op, ops.Wgmma) else []
         for use in op.memory_uses():
             (node.writes if use.effect.writes else node.reads).add(root := root_of(use.view))

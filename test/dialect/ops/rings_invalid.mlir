@@ -51,3 +51,13 @@ func.func @buffer_of_another_ring() {
   } {tile.warps = 4 : i64}
   return
 }
+
+// -----
+
+func.func @late_outside_a_loop() {
+  %ring = "tile.ring"() {stages = 3 : i64} : () -> !tile.ring
+  %full = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
+  // expected-error @below {{only a slot that is taken in a loop can be released late}}
+  "tile.release"(%full) {late} : (!tile.slot) -> ()
+  return
+}

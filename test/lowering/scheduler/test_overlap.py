@@ -68,11 +68,15 @@ def test_the_overlap_is_kept(backend, rng, extra):
     assert built.cubin, "ptxas follows the MMAs through the branches, or it would serialise them"
 
 
-@pytest.mark.parametrize(("extra", "rows", "columns", "stages"), [("scaled bias", 256, 128, 3), ("", 128, 256, 4)])
-def test_also_where_registers_or_shared_memory_are_nearly_full(rng, extra, rows, columns, stages):
-    built = gemm.compile(*problem(rng), extra, rows, columns, stages)
+def test_also_where_the_registers_are_full(rng):
+    built = gemm.compile(*problem(rng), "scaled bias", 256, 128)
     assert "epilogue overlapped" in remarks(built, "applied")
     assert "spills" not in built.explain()
+
+
+def test_a_fourth_stage_leaves_no_room_for_the_results(rng):
+    missed = remarks(gemm.compile(*problem(rng), "scaled", 256, 128, 4), "missed")
+    assert "epilogue not overlapped" in missed and "use fewer stages" in missed
 
 
 def test_two_stages_leave_no_slot_to_hold_back(rng):
@@ -80,10 +84,8 @@ def test_two_stages_leave_no_slot_to_hold_back(rng):
     assert "MMA not overlapped with the next iteration's" in missed and "use 3 or more stages" in missed
 
 
-def test_wide_results_leave_no_registers(rng):
-    *operands, c, log = problem(rng)
-    missed = remarks(gemm.compile(*operands, c.astype(np.float32), log, "", 128, 256), "missed")
-    assert "epilogue not overlapped" in missed and "takes 128 registers a thread, and 64 are spare" in missed
+def test_a_store_larger_than_a_step_is_not_put_ahead_of_the_loads(rng):
+    assert "would hold up the next tile's loads" in remarks(gemm.compile(*problem(rng), "", 128, 256), "missed")
 
 
 def test_an_epilogue_that_the_next_tile_reads_stays_in_its_place(backend, rng):
@@ -99,4 +101,6 @@ def test_an_epilogue_that_the_next_tile_reads_stays_in_its_place(backend, rng):
     c = np.zeros((192, 128), np.float32)
     backend.launch(chained[1], a, b, c)
     np.testing.assert_array_equal(c[64:], (a[64:].astype(float) @ b.T).reshape(2, 64, 128).cumsum(0).reshape(128, 128))
-    assert "the next tile may use the same memory" in remarks(chained.compile(a, b, c), "missed")
+    built = chained.compile(a, b, c)
+    assert "the next tile may use the same memory" in remarks(built, "missed")
+    assert built.cubin, "an accumulator that starts from a load is not serialised"
