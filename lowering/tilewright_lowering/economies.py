@@ -24,6 +24,7 @@ class Economy(StrEnum):
     LHS_IN_REGISTERS = auto()
     SLICED_DOTS = auto()
     INNERMOST_PIPELINING = auto()
+    NO_LOAD_MBARRIERS = auto()
     FULL_TENSOR_COLUMNS = auto()
     NO_WGMMA = auto()
 
@@ -38,6 +39,7 @@ _LOSSES = {
     Economy.LHS_IN_REGISTERS: "the left operands of dots stay in registers",
     Economy.SLICED_DOTS: "the operands of dots pass through shared memory a slice of K at a time",
     Economy.INNERMOST_PIPELINING: "a loop around a pipelined loop does not prefetch",
+    Economy.NO_LOAD_MBARRIERS: "loads outside rings use cp.async, which needs no mbarrier, in place of TMA",
     Economy.FULL_TENSOR_COLUMNS: "accumulators with block scales, or with blocks of 64 rows, stay in registers",
     Economy.NO_WGMMA: "dots use mma.sync, whose accumulator can be spilled, in place of wgmma",
 }
@@ -49,6 +51,7 @@ FOR_SHARED_MEMORY = (
     Economy.LHS_IN_REGISTERS,
     Economy.SLICED_DOTS,
     Economy.INNERMOST_PIPELINING,
+    Economy.NO_LOAD_MBARRIERS,
 )
 FOR_TENSOR_MEMORY = (Economy.FULL_TENSOR_COLUMNS,)
 FOR_REGISTERS = (Economy.NO_PRODUCER, Economy.NO_WGMMA)
@@ -120,6 +123,8 @@ def _may_help(economy: Economy, kernel: Kernel) -> bool:
     operations = list(walk(kernel.body))
     pipelined = [each for each in operations if each.name == Loop.OP_NAME and Loop(each).stages > 1]
     match economy:
+        case Economy.NO_LOAD_MBARRIERS:
+            return len(pipelined) > 1
         case Economy.SHARED_RINGS:
             return len(pipelined) > 1 and not kernel.roles
         case Economy.NO_PRODUCER:

@@ -44,13 +44,13 @@ def reporting_faults(location: ir.Location, activity: str) -> Iterator[None]:
         raise internal_error(activity, cause, lines[0], lines[1:]) from None
 
 
-def surviving_llvm(work: Callable[[], None]) -> None:
+def surviving_llvm(work: Callable[[], object]) -> None:
     """Runs `work`, and raises a `RuntimeError` where LLVM would end the process.
 
     LLVM exits as soon as its handler of fatal errors returns. So the work has a thread of its own, which the handler
     then keeps waiting for good. A child process is no option beside CUDA and the user's threads.
     """
-    outcome: Future[None] = Future()
+    outcome: Future[object] = Future()
 
     def park(reason: bytes) -> None:
         outcome.set_exception(RuntimeError(f"LLVM ERROR: {reason.decode(errors='replace')}"))

@@ -22,23 +22,30 @@ def crowded(free):
 
 
 @tw.kernel
-def loops_in_sequence(x, out, HEIGHTS: tw.Const):
-    is_intact = crowded(16384)
+def loops_in_sequence(x, out, HEIGHTS: tw.Const, free: tw.Const):
+    is_intact = crowded(free)
     for part, height in enumerate(HEIGHTS):
         total = tw.zeros((height, 64))
         if part < len(x):
             for row in tw.range(0, x.shape[1], height, stages=2):
                 total += tw.load(x, (part, row, 0), (height, 64))
-        if is_intact():
-            tw.store(out, (part, 0), tw.sum(total, 0))
+        tw.store(out, (part, 0), tw.sum(total, 0))
+    if not is_intact():
+        out[0, 0] = -1.0
 
 
 @pytest.mark.parametrize(
-    ("heights", "economy"), [((24, 24), "take turns at one ring"), ((24, 16), "no producer warp")], ids=str
+    ("heights", "free", "economy"),
+    [
+        ((24, 24), 16384, "take turns at one ring"),
+        ((24, 16), 16384, "no producer"),
+        ((8, 4), 4096 + 16, "use cp.async"),
+    ],
+    ids=str,
 )
-def test_pipelined_loops_give_their_shared_memory_back(backend, rng, heights, economy):
+def test_pipelined_loops_give_their_shared_memory_back(backend, rng, heights, free, economy):
     x, out = integers(rng, (2, 70, 64), np.float32), np.zeros((2, 64), np.float32)
-    built = loops_in_sequence.options(target="sm_90a").compile(x, out, heights)
+    built = loops_in_sequence.options(target="sm_90a").compile(x, out, heights, free)
     backend.launch(built[1], x, out)
     np.testing.assert_array_equal(out, x.sum(1))
     assert economy in built.explain()

@@ -12,9 +12,10 @@ from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.global_order import GlobalOrder
-from tilewright_lowering.analysis.placement import root_of, slot_of, tile_ops, written_roots
+from tilewright_lowering.analysis.placement import kernel_of, root_of, slot_of, tile_ops, written_roots
 from tilewright_lowering.analysis.regions import Region
 from tilewright_lowering.analysis.uniformity import differs_between_blocks
+from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.rewriting import before, building, erase, new_branch, remove_dead_code, users
@@ -108,7 +109,10 @@ def _routes(router: Router, slot: ir.Value | None, shares: int, target: Target) 
         with before(role.operation, op.operation.location):
             return slot or ops.Mbarrier.build()
 
-    if target.has(Feature.TMA):
+    needs_mbarrier = isinstance(op, ops.Copy) and slot is None
+    if target.has(Feature.TMA) and not (
+        needs_mbarrier and Economy.NO_LOAD_MBARRIERS.is_made_in(kernel_of(op.operation))
+    ):
         rows = router.bulk(signal) if router.is_long_row and shares == 1 else None
         if fastest := rows or router.tma(signal, shares) or router.bulk(signal):
             routes.append(fastest)
