@@ -53,7 +53,7 @@ class ArraySpec:
             return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype, endpoint=True)
         if self.contents == "small":
             return rng.integers(0 if dtype.kind in "bu" else -7, 2 if dtype.kind == "b" else 8, count).astype(dtype)
-        return np.array(self.contents).astype(dtype)
+        return np.array(self.contents, np.uint64 if max(self.contents, default=0) >> 63 > 0 else None).astype(dtype)
 
 
 @dataclass
@@ -67,6 +67,12 @@ class Case:
     blocks: int | None  # None for a persistent kernel
     cluster: int
     features: set[str] = field(default_factory=set)
+
+    assembles = True  # whether ptxas must accept it too, even for the simulator
+
+    @property
+    def file(self):
+        return f"seed_{self.seed}.py"
 
     def storages(self):
         rng = np.random.default_rng(self.seed)

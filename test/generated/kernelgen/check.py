@@ -11,7 +11,6 @@ import numpy as np
 import tilewright as tw
 from kernelgen.model_values import widened
 from tilewright.runtime.arrays import describe_array
-from tilewright_dialect.errors import INTERNAL_ERROR
 
 # What the compiler made of the kernel, by the text in its PTX.
 _INSTRUCTIONS = (
@@ -51,18 +50,26 @@ def check(case, on_gpu=False):
         storages = case.storages()
         built = compiled(case, storages)
         features |= {f"PTX {text}" for text in _INSTRUCTIONS if text in built.ptx}
-        assert built.cubin
+        assert not case.assembles or built.cubin
         (_run_on_gpu if on_gpu else _simulate)(case, built[case.blocks] if case.blocks else built, storages)
         _compare(case, storages)
     except tw.CompileError as error:
-        verdict = "failed" if error.summary.startswith(("ptxas", INTERNAL_ERROR)) else "refused"
-        return Outcome(verdict, error.summary, str(error), frozenset(features))
+        return Outcome(*_judged(case, error), str(error), frozenset(features))
     except tw.HazardError as error:
         return Outcome("failed", f"hazard: {error.report.hazards[0].kind}", str(error), frozenset(features))
     except Exception as error:
         summary = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         return Outcome("failed", summary, "".join(traceback.format_exception(error, limit=-6)), frozenset(features))
     return Outcome("clean", features=frozenset(features))
+
+
+def _judged(case, error):
+    if error.summary.startswith(("ptxas", "internal error")):
+        return "failed", error.summary
+    parts = {"line": Path(error.where.file).name == case.file, "cause": error.cause, "remedy": error.remedy}
+    if missing := [name for name, part in parts.items() if not part]:
+        return "failed", f"refused with no {' or '.join(missing)}: {error.summary}"
+    return "refused", error.summary
 
 
 def _arguments(case, storages):
@@ -72,7 +79,7 @@ def _arguments(case, storages):
 
 def compiled(case, storages):
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, f"seed_{case.seed}.py")).write_text(str(case))
+        (path := Path(folder, case.file)).write_text(str(case))
         kernel = runpy.run_path(str(path))["generated"]
         return kernel.options(target=case.target).compile(*_arguments(case, storages))
 

@@ -10,6 +10,7 @@ from kernelgen.draft import Draft, Scalar
 from kernelgen.model_values import Unspecified
 
 TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a")
+MOST_REFUSED = 0.05
 _MOST_ARGUMENTS = 48
 
 

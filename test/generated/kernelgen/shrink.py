@@ -8,11 +8,14 @@ from dataclasses import replace
 def _removals(source):
     """`source` without each one of its statements, last first, with the number of the line where it began."""
     lines = source.splitlines(keepends=True)
-    statements = [node for node in ast.walk(ast.parse(source).body[-1]) if isinstance(node, ast.stmt)][1:]
+    *definitions, kernel = ast.parse(source).body
+    statements = [node for node in ast.walk(kernel) if isinstance(node, ast.stmt)][1:] + definitions[1:]
     for node in sorted(statements, key=lambda node: -node.lineno):
-        is_counting = isinstance(node, ast.AugAssign) and node.target.id.startswith("i")  # it ends a while loop
+        is_counting = isinstance(node, ast.AugAssign) and re.match(r"i\d", ast.unparse(node.target))  # ends a loop
         if not isinstance(node, ast.Pass) and not is_counting:
-            yield node.lineno, [*lines[: node.lineno - 1], " " * node.col_offset + "pass\n", *lines[node.end_lineno :]]
+            first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+            filler = [" " * node.col_offset + "pass\n"] if node.col_offset else []
+            yield first, [*lines[: first - 1], *filler, *lines[node.end_lineno :]]
 
 
 def _is_well_formed(case):

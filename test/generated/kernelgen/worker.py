@@ -13,6 +13,7 @@ class Worker:
         self.on_gpu, self.patience, self.process = on_gpu, patience, None
 
     def check(self, case):
+        """`case` may be a function that makes one, to move that work into the process too."""
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
@@ -39,4 +40,5 @@ class Worker:
 def _serve(pipe, on_gpu):
     with suppress(EOFError):
         while True:
-            pipe.send(check(pipe.recv(), on_gpu))
+            case = pipe.recv()
+            pipe.send(check(case() if callable(case) else case, on_gpu))
