@@ -133,6 +133,16 @@ def test_products_that_ptxas_serialises_for_want_of_registers_are_an_error():
         _ = built.cubin
 
 
+def test_serialising_that_the_author_cannot_mend_is_a_warning(monkeypatch, tmp_path):
+    note = "(C7515) Potential Performance Loss: wgmma.mma_async instructions are serialized due to non wgmma"
+    (ptxas := tmp_path / "ptxas").write_text(f"#!/bin/sh\necho 'ptxas info    : {note}'\nprintf cubin > kernel.cubin\n")
+    ptxas.chmod(0o755)
+    monkeypatch.setattr("tilewright.runtime.toolchain.ptxas_path", lambda: str(ptxas))
+    with pytest.warns(RuntimeWarning, match="right but slow.*C7515") as caught:
+        assert assembler.assemble("", "sm_90a", SourceLine("k.py", 3)).cubin == b"cubin"
+    assert (caught[0].filename, caught[0].lineno) == ("k.py", 3)
+
+
 def test_a_register_split_that_ptxas_drops_is_an_error():
     ptx = ".version 8.7\n.target sm_90a\n.visible .entry k() { setmaxnreg.dec.sync.aligned.u32 40; ret; }"
     with pytest.raises(tw.CompileError, match="C7508"):

@@ -4,6 +4,7 @@ import functools
 import re
 import subprocess
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from tilewright_dialect.errors import HOW_TO_REPORT, CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
 # Each has a number for every cause, so they are known by their words.
-_RUINOUS_NOTE = re.compile(r"^.*(?:instructions are serialized|'setmaxnreg' ignored|is injected in).*$", re.MULTILINE)
+_SLOWING_NOTE = re.compile(r"^.*(?:instructions are serialized|'setmaxnreg' ignored|is injected in).*$", re.MULTILINE)
+# These the author can mend, or they cast doubt on our synchronisation. For the rest, a slow kernel is better than none.
+_IS_REFUSED = re.compile(r"insufficient register|C7510|'setmaxnreg' ignored|is injected in")
 _SHORT_OF_REGISTERS = re.compile(r"Register allocation failed|Insufficient registers")
 _FEWER_REGISTERS = "use smaller tiles, or more warps for the role that holds the accumulator"
 # A kernel that prints or asserts calls one, and is expected to be slow.
@@ -24,6 +27,7 @@ class Assembly:
     cubin: bytes
     registers: int  # per thread, at launch
     spill_bytes: int  # stored to local memory for want of registers
+    slowdown: str = ""  # why ptxas has serialised its `wgmma`
 
 
 def _largest(pattern: str, log: str) -> int:
@@ -34,7 +38,13 @@ def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
     """`where` is the kernel's line, for errors."""
     ptx = relocation.without_folders(ptx)  # so that a cubin is the same wherever its source lies
     run = functools.partial(_run_ptxas, ptx, architecture, where)
-    return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
+    assembly = cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
+    if assembly.slowdown:
+        text = (
+            f"this kernel is right but slow, through no fault of its own; please report it. ptxas: {assembly.slowdown}"
+        )
+        warnings.warn_explicit(text, RuntimeWarning, where.file, where.line)
+    return assembly
 
 
 def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
@@ -52,12 +62,15 @@ def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
                 "use smaller tiles or other warps" if _SHORT_OF_REGISTERS.search(log) else HOW_TO_REPORT,
                 where,
             )
-        if (note := _RUINOUS_NOTE.search(log)) and not _DRIVER_FUNCTION.search(ptx):
+        notes = [] if _DRIVER_FUNCTION.search(ptx) else _SLOWING_NOTE.findall(log)
+        notes = [note.partition(":")[2].strip() for note in notes]
+        if refused := next(filter(_IS_REFUSED.search, notes), None):
             raise CompileError(
                 "ptxas would give up this kernel's asynchronous products or its split of registers",
-                note.group().partition(":")[2].strip(),
-                HOW_TO_REPORT if "is injected in" in note.group() else _FEWER_REGISTERS,
+                refused,
+                HOW_TO_REPORT if "is injected in" in refused else _FEWER_REGISTERS,
                 where,
             )
         cubin = Path(directory, "kernel.cubin").read_bytes()
-    return Assembly(cubin, _largest(r"Used (\d+) registers", log), _largest(r"(\d+) bytes spill stores", log))
+    registers, spills = _largest(r"Used (\d+) registers", log), _largest(r"(\d+) bytes spill stores", log)
+    return Assembly(cubin, registers, spills, slowdown=notes[0] if notes else "")
