@@ -275,13 +275,17 @@ def special_methods(a, b):
     return Scaled(a) * True + 10 * (Scaled(a) * Scaled(b)) + 100 * Scaled(a)[b] + (b in Scaled(a))
 
 
+def clipped(x):
+    return 4 if x > 4 else x
+
+
 @agrees
 def builtins_that_choose(a, b):
     nan = (a - a) * 1.0 * float("inf")
     low, at = min((a, 0), (b, 1), (1, 2))
     far = max([a, b, -3], key=abs)
     kinds = isinstance(a, tuple | str) + 2 * hasattr(a, "append") + 4 * getattr(a, "missing", 1)
-    largest = functools.reduce(max, map(int, (a, b)))
+    largest = functools.reduce(max, map(clipped, map(int, copy.deepcopy([a, b]))))
     return low + 10 * at + 100 * far + 1000 * kinds + 10_000 * int(max(2.0, nan)) + 100_000 * largest
 
 
@@ -317,6 +321,23 @@ def generators_are_lazy(a, b):
         if k == b:
             break
     return first + 10 * sum(scaled) + 1000 * sum(scaled) + 10_000 * visits[0]
+
+
+class Ticker:
+    def __init__(self):
+        self.ticks = 0
+
+    @property
+    def next(self):
+        self.ticks += 1
+        return self.ticks
+
+
+@agrees
+def a_chain_stops_before_a_property(a, b):
+    ticker, countdown = Ticker(), reversed(range(4))
+    holds = a < b < ticker.next
+    return holds + 10 * ticker.ticks + 100 * next(countdown) + 1000 * sum(countdown)
 
 
 @agrees
@@ -436,6 +457,16 @@ def what_a_cache_holds(a, b):
         singleton().append(1)
 
 
+TABLE = np.zeros((100, 100))
+
+
+@refused("changes 'TABLE'")
+def a_row_of_a_large_table(a, b):
+    row = TABLE[int(TABLE[0, 0]) % 2]
+    for _ in range(a):  # here
+        row[1] += 1
+
+
 def number_of(name):
     return NUMBERS.setdefault(name, len(NUMBERS))
 
@@ -469,7 +500,7 @@ def the_other_arm_of_a_branch(a, b):
         len(seen)  # here
 
 
-@refused("changes a tuple_iterator")
+@refused("changes the tuple_iterator")
 def an_iterator_left_by_a_break(a, b):
     items = iter((1, 2, 3))
     for item in items:
@@ -486,7 +517,7 @@ def an_iterator_moved_by_the_loops_body(a, b):
             next(items)
 
 
-@refused("changes a generator")
+@refused("changes the generator")
 def a_generator_in_a_while_loop(a, b):
     items = (k for k in (1, 2, 3))
     while True:
@@ -508,6 +539,14 @@ def an_attribute_added_on_one_path(a, b):
     if a:
         point.z = 1
     hasattr(point, "z")  # here
+
+
+@refused("only one path through the branch")
+def a_view_of_keys_in_doubt(a, b):
+    keys = (table := {}).keys()
+    if a:
+        table["k"] = 1
+    len(keys)  # here
 
 
 @refused("change their order in the branch")
@@ -565,8 +604,12 @@ def a_helper_that_hides_its_use_of_the_language(a, b):
     swallowing()
 
 
+def is_number(thing):
+    return isinstance(thing, int)
+
+
 def numbers_among(*things):
-    yield from (thing for thing in things if isinstance(thing, int))
+    yield from filter(is_number, things)
 
 
 @pytest.mark.parametrize(("function", "message"), REFUSED)
@@ -592,7 +635,7 @@ LEAKS = [
     ("this cannot be shown", lambda n: tw.device_print(SimpleNamespace(n=n))),  # here
     ("a condition must be", lambda n: 1 if range(n) else 0),  # here
     ("locals() is not supported", lambda n: locals()),  # here
-    ("raised TypeError", lambda n: copy.deepcopy([n])),  # here
+    ("this call changes 'TICKETS'", lambda n: next(TICKETS)),  # here
 ]
 
 

@@ -64,7 +64,8 @@ def is_literal(thing: object) -> bool:
 
 def is_atom(thing: object) -> bool:
     """Whether `thing` has no state, and refers to none."""
-    return type(thing) in _ATOMS or isinstance(thing, _INERT) or _is_of_the_language(type(thing))
+    kind: Any = type(thing)
+    return kind in _ATOMS or isinstance(thing, _INERT) or _is_of_the_language(kind)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -82,7 +83,8 @@ def is_record_type(kind: type) -> bool:
 
 
 def is_record(thing: object) -> bool:
-    return is_record_type(type(thing))
+    kind: Any = type(thing)
+    return is_record_type(kind)
 
 
 def is_frozen(thing: object) -> bool:
@@ -90,10 +92,15 @@ def is_frozen(thing: object) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def members(kind: type, sort: type) -> dict[str, Any]:
+def _members(kind: type, sort: type) -> dict[str, Any]:
     """The slots, say, or the cached properties of a class and of its bases."""
     own = (base for base in reversed(kind.__mro__) if belongs_to_author(base))
     return {name: member for base in own for name, member in vars(base).items() if isinstance(member, sort)}
+
+
+def members(thing: object, sort: type) -> dict[str, Any]:
+    kind: Any = type(thing)
+    return _members(kind, sort)
 
 
 def namespace_of(thing: object) -> dict[str, object] | None:
@@ -107,7 +114,7 @@ def attributes_of(thing: object) -> Cells:
 
 def _slots_of(thing: object) -> Cells:
     slots = {}
-    for name, slot in members(type(thing), MemberDescriptorType).items():
+    for name, slot in members(thing, MemberDescriptorType).items():
         with contextlib.suppress(AttributeError):
             slots[name] = slot.__get__(thing)
     return slots
@@ -117,7 +124,7 @@ def is_container(thing: object) -> bool:
     """Whether `thing` has cells of its own. A record has only its slots: its other attributes are those of a dict."""
     if isinstance(thing, list | dict | deque | CellType):
         return True
-    return is_record(thing) and bool(members(type(thing), MemberDescriptorType)) and not is_frozen(thing)
+    return is_record(thing) and bool(members(thing, MemberDescriptorType)) and not is_frozen(thing)
 
 
 def _base(container: object) -> Any:
@@ -163,7 +170,7 @@ def refill(container: Any, cells: Cells) -> None:
         else:
             del container.cell_contents
     else:
-        for name, slot in members(type(container), MemberDescriptorType).items():
+        for name, slot in members(container, MemberDescriptorType).items():
             if name in cells:
                 slot.__set__(container, cells[name])
             elif name in present:
@@ -172,7 +179,7 @@ def refill(container: Any, cells: Cells) -> None:
 
 def parts_of(thing: Any) -> Iterable[object]:
     """What `thing` refers to, apart from the globals of its code."""
-    kind = type(thing)
+    kind: Any = type(thing)
     if kind is tuple or kind is list:
         return thing
     if kind is dict:

@@ -19,6 +19,8 @@ from tilewright.language.values import Condition, Value
 
 Comparison = Callable[[Any, Any], Any]
 
+_SEQUENCES: tuple[Any, ...] = (tuple, list, deque)
+
 
 def _both(first: Condition, second: Condition) -> Condition:
     if isinstance(first, Value) and isinstance(second, Value):
@@ -51,10 +53,10 @@ def identical(heap: Heap, left: object, right: object) -> bool:
 
 def _paired_items(left: Any, right: Any) -> tuple[Sequence[object], Sequence[object]] | None:
     """The items by which Python compares two containers or dataclasses."""
-    method = type(left).__eq__
+    method: Any = type(left).__eq__
     if method is not type(right).__eq__:
         return None
-    if method in (tuple.__eq__, list.__eq__, deque.__eq__):
+    if any(method is kind.__eq__ for kind in _SEQUENCES):
         return list(left), list(right)
     if method is dict.__eq__ and left.keys() == right.keys():
         return list(left.values()), [right[key] for key in left]
@@ -102,10 +104,9 @@ def compare(heap: Heap, comparison: Comparison, left: Any, right: Any) -> Any:
         return comparison(left, right)
     if (items := _paired_items(left, right)) and cells.first_traced(items) is not None:
         if is_equality:
-            pairs = zip(*items, strict=False)
-            equal = len(items[0]) == len(items[1]) and functools.reduce(
-                _both, (values.truth(equal_items(heap, *pair)) for pair in pairs), True
-            )
+            equal: Condition = len(items[0]) == len(items[1])
+            for pair in zip(*items, strict=True) if equal else ():
+                equal = _both(equal, values.truth(equal_items(heap, *pair)))
             return equal if comparison is operator.eq else values.negation(equal)
         if type(left).__lt__ in (tuple.__lt__, list.__lt__):
             return _in_order(heap, comparison, *items)

@@ -11,7 +11,7 @@ import itertools
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -22,6 +22,7 @@ from tilewright.language.source import belongs_to_author, is_authors_module
 from tilewright.language.trace import Traced
 
 _MOST_FUNCTIONS = 256  # that one walk follows, nearest first
+_ALWAYS_COMPARED = 4096  # words of state
 _INSTALLED = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
 _NAMES_ANY_ATTRIBUTE = frozenset({"vars", "__dict__", "setattr"})
 _TORCH_DRAWS = frozenset({"rand", "randn", "randint", "randperm"})
@@ -48,36 +49,27 @@ def _is_authors(module: ModuleType) -> bool:
 
 
 class Environment:
-    """All that `roots` can reach, and its state at this moment. An object's label is a name that leads to it."""
+    """All that `roots` can reach. An object's label is a name that leads to it."""
 
     def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
         self.uses_language = False
         self._objects: dict[int, object] = {}
         self._names: set[str] = set()
-        self._followed: set[FunctionType] = set()
+        self.functions: set[FunctionType] = set()  # those whose code has been followed
         self._allowance = 0
         self._owners: list[tuple[str, object]] = []  # modules, classes and records, whose attributes are found by name
-        self._watched: list[tuple[str, Fingerprint]] = []
-        self._saved: list[tuple[object, cells.Cells]] = []
+        self._data: list[tuple[str, object]] = []  # containers and opaque objects
+        self._assigned: list[tuple[str, dict[str, object]]] = []  # the names in `global` statements
         self._pending: deque[tuple[str, object]] = deque()
         self.extend(roots)
 
     def __contains__(self, thing: object) -> bool:
         return id(thing) in self._objects
 
-    def changes(self) -> list[tuple[str, object]]:
-        """What has changed since it was reached, with its label."""
-        return [(label, state.thing) for label, state in self._watched if state.has_changed()]
-
-    def saved(self, container: object) -> cells.Cells | None:
-        """What a container held when it was reached."""
-        return next((held for each, held in self._saved if each is container), None)
-
-    def follows(self, function: FunctionType) -> bool:
-        return function in self._followed
+    def identities(self) -> Iterable[int]:
+        return self._objects.keys()
 
     def extend(self, roots: Iterable[tuple[str, object]]) -> None:
-        known, names = len(self._owners), set(self._names)
         self._allowance = _MOST_FUNCTIONS
         for label, root in roots:
             self._pending.append((label, root))
@@ -88,12 +80,6 @@ class Environment:
                 self._visit(*self._pending.popleft())
             for _, owner in self._owners:
                 self._pending.extend(each for each in self._attributes(owner) if self._is_new(each[1]))
-        further = self._names - names
-        for position, (label, owner) in enumerate(self._owners):
-            if (position >= known or further) and (not isinstance(owner, ModuleType) or _is_authors(owner)):
-                self._watched.append(
-                    (label, Fingerprint(owner, further if position < known else self._names_for(owner)))
-                )
 
     def _is_new(self, thing: object) -> bool:
         return not cells.is_literal(thing) and thing not in self
@@ -133,16 +119,14 @@ class Environment:
         elif not isinstance(thing, cells.Holder):
             if isinstance(thing, FunctionType) and self._allowance > 0 and _is_first_party(thing):
                 self._follow(thing)
-            if cells.is_container(thing):
-                self._saved.append((thing, cells.cells_of(thing)))
             if cells.is_container(thing) or is_opaque(thing):
-                self._watched.append((label, Fingerprint(thing)))
-            self._pending.extend((label, part) for part in cells.parts_of(thing))
+                self._data.append((label, thing))
+            self._pending.extend((label, part) for part in cells.parts_of(thing) if not cells.is_literal(part))
 
     def _follow(self, function: FunctionType) -> None:
-        if function in self._followed:
+        if function in self.functions:
             return
-        self._followed.add(function)
+        self.functions.add(function)
         self._allowance -= 1
         names, namespace = names_in(function.__code__), function.__globals__
         self._names |= names
@@ -151,7 +135,51 @@ class Environment:
         imported = _arguments_of("IMPORT_NAME", function.__code__)
         self._pending.extend((name, sys.modules.get(name)) for name in imported)
         assigned = _arguments_of("STORE_GLOBAL", function.__code__)
-        self._watched.extend((name, Fingerprint(namespace, [name])) for name in assigned)
+        self._assigned.extend((name, namespace) for name in assigned)
+
+
+class Watch(Environment):
+    """An environment, with the state that each object had when it was reached."""
+
+    def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
+        self._namespace_states: list[tuple[str, Fingerprint]] = []
+        self._data_states: dict[int, tuple[str, Fingerprint]] = {}
+        self._size = 0
+        self._exposed: dict[int, None] = {}
+        self._exposed_together: set[tuple[int, ...]] = set()
+        super().__init__(roots)
+
+    def extend(self, roots: Iterable[tuple[str, object]]) -> None:
+        owners, data, assigned, names = len(self._owners), len(self._data), len(self._assigned), set(self._names)
+        super().extend(roots)
+        states, further = self._namespace_states, self._names - names
+        for position, (label, owner) in enumerate(self._owners):
+            if (position >= owners or further) and (not isinstance(owner, ModuleType) or _is_authors(owner)):
+                states.append((label, Fingerprint(owner, further if position < owners else self._names_for(owner))))
+        states += [(name, Fingerprint(namespace, [name])) for name, namespace in self._assigned[assigned:]]
+        for label, thing in self._data[data:]:
+            self._data_states[id(thing)] = label, (state := Fingerprint(thing))
+            self._size += state.size
+
+    def expose(self, things: Sequence[object]) -> None:
+        """Notes that Python's own code is given `things`. Of large tables, only those so exposed are compared."""
+        key = tuple(id(thing) for thing in things if not cells.is_literal(thing))
+        if self._size > _ALWAYS_COMPARED and key not in self._exposed_together:
+            reached = Environment(("", thing) for thing in things).identities()
+            self._exposed.update(dict.fromkeys(each for each in reached if each in self._data_states))
+            if all(each in self._objects for each in key):  # the host's own will reach the same again
+                self._exposed_together.add(key)
+
+    def changes(self) -> list[tuple[str, object]]:
+        """What has changed since it was reached, with its label."""
+        suspects = self._exposed if self._size > _ALWAYS_COMPARED else self._data_states
+        states = [*self._namespace_states, *map(self._data_states.__getitem__, suspects)]
+        return [(label, state.thing) for label, state in states if state.has_changed()]
+
+    def saved(self, thing: object) -> cells.Cells | None:
+        """What a container held when it was reached."""
+        is_saved = id(thing) in self._data_states and cells.is_container(thing)
+        return self._data_states[id(thing)][1].cells() if is_saved else None
 
 
 def _is_first_party(function: FunctionType) -> bool:

@@ -5,20 +5,19 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import ModuleType
+from types import UnionType
 from typing import Any
 
 from mlir import ir
 
 import tilewright
-from tilewright.language import advice, branches, cells, comparisons, messages, products, values
+from tilewright.language import attributes, branches, cells, comparisons, messages, products, values
 from tilewright.language.cells import Unusable
 from tilewright.language.comprehensions import Comprehension
 from tilewright.language.heap import Heap
 from tilewright.language.iteration import END, Cursor
 from tilewright.language.promotion import as_number
 from tilewright.language.ranges import Iterations
-from tilewright.language.rings import Slot
 from tilewright.language.scopes import Frame
 from tilewright.language.tensors import Tensor
 from tilewright.language.trace import Traced, active, describe, error
@@ -51,6 +50,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_MAY_HAVE_EFFECTS = ast.Call | ast.NamedExpr | ast.Attribute | ast.Subscript
 _CONSTRUCTS: dict[type, str] = {
     ast.ClassDef: "`class`",
     ast.Delete: "`del`",
@@ -67,28 +67,8 @@ def _refuse_tensors(*operands: object) -> None:
             raise values.not_an_operand(given, "an operand")
 
 
-def _attribute_of_ours(owner: object, name: str) -> object:
-    if as_number(owner) is not None and name in ("to", "bitcast"):
-        owner = values.as_value(owner)
-    if isinstance(owner, Slot):
-        return owner[name]
-    if isinstance(owner, Traced) and name not in owner.public:
-        is_of_tiles = isinstance(owner, Tensor) and name in Value.public
-        raise error(
-            f"{owner!r} has no attribute '{name}'",
-            cause=f"it has {', '.join(owner.public)}",
-            remedy="read it with tw.load first" if is_of_tiles else advice.for_attribute(name, owner.public),
-        )
-    if isinstance(owner, Value) and name in values.REDUCTIONS:
-        return functools.partial(getattr(tilewright, name), owner)  # so that a wrong argument is explained
-    if owner is tilewright and not hasattr(owner, name):
-        raise error(f"there is no tw.{name}", cause="the language has no such name", remedy=advice.for_function(name))
-    return getattr(owner, name)
-
-
-def _may_have_effects(terms: Sequence[ast.expr]) -> bool:
-    parts = (part for term in terms for part in ast.walk(term))
-    return any(isinstance(part, ast.Call | ast.NamedExpr | ast.FloorDiv | ast.Mod) for part in parts)
+def _has(terms: Sequence[ast.expr], kinds: type | UnionType) -> bool:
+    return any(isinstance(part, kinds) for term in terms for part in ast.walk(term))
 
 
 def unsupported(node: ast.AST) -> CompileError:
@@ -224,8 +204,8 @@ class Evaluator:
 
         found: Condition = not is_any
         while not ended and found is not is_any:
-            actions = (lambda: True, following) if is_any else (following, lambda: False)
-            found = self.choose(found, *actions, speculate=True)
+            on_true, on_false = (lambda: True, following) if is_any else (following, lambda: False)
+            found = self.choose(found, on_true, on_false, speculate=True)
         return found
 
     def items(self, iterable: object) -> list[Any]:
@@ -248,17 +228,11 @@ class Evaluator:
 
     def attribute(self, owner: object, name: str) -> object:
         if owner is tilewright or isinstance(owner, Traced) or as_number(owner) is not None:
-            return _attribute_of_ours(owner, name)
+            return attributes.of_the_language(owner, name)
         member = getattr(type(owner), name, None)
         if isinstance(member, property) and self.holds_run_time([owner]):
             return self.call(member.fget, [owner], {})
-        is_computed = isinstance(member, property | functools.cached_property) or hasattr(type(owner), "__getattr__")
-        found = self.heap.run(getattr, owner, name) if is_computed else getattr(owner, name)
-        if isinstance(owner, ModuleType) or (isinstance(member, functools.cached_property) and owner in self.heap.host):
-            self.heap.adopt(name, found)
-        if isinstance(found, Unusable):
-            raise found.error(f"the attribute '{name}'")
-        return found
+        return attributes.of_python(self.heap, owner, name)
 
     def item(self, container: Any, key: object) -> object:
         check_key(container, key)
@@ -292,10 +266,11 @@ class Evaluator:
             holds = self._comparison(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return holds
-            # Later terms with no effects may be computed regardless, and may be tiles.
-            if isinstance(holds, Value) and (holds.shape or not _may_have_effects(node.comparators[position + 1 :])):
-                return holds & chain(right, position + 1)
-            return self.choose(self.truth(holds), lambda: chain(right, position + 1), lambda: False)
+            later, rest = node.comparators[position + 1 :], functools.partial(chain, right, position + 1)
+            # Later terms that can have no effect may be computed regardless, and may be tiles.
+            if isinstance(holds, Value) and (holds.shape or not _has(later, _MAY_HAVE_EFFECTS)):
+                return holds & rest()
+            return self.choose(self.truth(holds), rest, lambda: False, speculate=not _has(later, ast.Call))
 
         return chain(self.evaluate(node.left), 0)
 

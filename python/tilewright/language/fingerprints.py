@@ -11,12 +11,13 @@ from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, 
 from typing import Any
 
 from tilewright.language import cells
+from tilewright.language.cells import Cells
 from tilewright.language.source import belongs_to_author
 from tilewright.language.trace import Traced
 
+_FUNCTIONS = (FunctionType, MethodType, BuiltinFunctionType, cells.CACHED_FUNCTION, functools.partial)
 # These only refer to other objects, and always to the same ones.
-_REFERRERS = (tuple, frozenset, slice, FunctionType, MethodType, BuiltinFunctionType, cells.CACHED_FUNCTION)
-_REFERRERS += (property, staticmethod, classmethod, functools.cached_property, functools.partial)
+_REFERRERS = (*_FUNCTIONS, tuple, frozenset, slice, property, staticmethod, classmethod, functools.cached_property)
 
 
 class Stepping(cells.Holder):
@@ -82,7 +83,7 @@ class Fingerprint:
         self._names = None if names is None else frozenset(names)
         self._referents, self._hidden = self._read()  # the referents are kept, so that their ids are not reused
 
-    def _read(self) -> tuple[list[object], object]:
+    def _read(self) -> tuple[list[object], Any]:
         thing = self.thing
         if isinstance(thing, Stepping):
             return [], thing.position
@@ -91,13 +92,22 @@ class Fingerprint:
             return list(held.values()), list(held)
         if isinstance(thing, type | ModuleType | dict) or cells.is_record(thing):
             held = named_attributes(thing, self._names)
-            cached = cells.members(type(thing), functools.cached_property)
+            cached = cells.members(thing, functools.cached_property)
             names = sorted(name for name in held if name not in cached and not isinstance(held[name], ModuleType))
             return [held[name] for name in names], names
         if isinstance(thing, GeneratorType):
             _ = thing.gi_frame  # which is made when first asked for, and is a referent from then on
         referents = [*(cells.namespace_of(thing) or {}).values(), *gc.get_referents(thing)]
         return referents, _hidden_state(thing, referents)
+
+    @property
+    def size(self) -> int:
+        """Roughly, in words."""
+        return 16 + len(self._referents) + (len(self._hidden) // 8 if isinstance(self._hidden, bytes) else 0)
+
+    def cells(self) -> Cells:
+        """What the object held, if it is a container."""
+        return dict(zip(self._hidden, self._referents, strict=True))
 
     def has_changed(self) -> bool:
         referents, hidden = self._read()

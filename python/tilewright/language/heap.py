@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from tilewright.language import cells
 from tilewright.language.cells import Unusable
-from tilewright.language.environment import Environment
+from tilewright.language.environment import Watch
 from tilewright.language.memos import Memos
 from tilewright.language.trace import active, error
 
@@ -18,6 +20,8 @@ _MOVE_ITEMS = frozenset(
     {len, iter, enumerate, zip, reversed, list, tuple, deque, isinstance, operator.setitem, setattr}
 )
 _METHODS_THAT_MOVE_ITEMS = frozenset({"append", "extend", "insert", "pop", "copy", "items", "keys", "values"})
+
+_TABLES = (list, tuple, dict, np.ndarray)
 
 _CHOSEN = Unusable(
     "its container may be one that run-time control flow chose, and has been changed under another name",
@@ -32,20 +36,25 @@ def _looks_at_items(function: object) -> bool:
     return not any(function is each for each in _MOVE_ITEMS)
 
 
+def _hides_its_items(thing: object) -> bool:
+    """Unlike a view or an iterator, which passes on those of another."""
+    return cells.is_code(thing) or cells.is_container(thing) or cells.is_record(thing)
+
+
 class Heap:
     def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
         """`roots` are the kernel's function and its constants."""
         self._roots = list(roots)
-        self.host = Environment(self._roots)
+        self.host = Watch(self._roots)
         self.has_absent_cells = False
         self.memos = Memos()
         self._spoiled: dict[int, tuple[object, Unusable]] = {}
         self._aliases: dict[int, tuple[object, dict[int, object]]] = {}
 
-    def host_now(self) -> Environment:
+    def host_now(self) -> Watch:
         """The host's objects as they are now. Outside run-time control flow, a helper is free to change them."""
         if self.host.changes():
-            self.host = Environment(self._roots)
+            self.host = Watch(self._roots)
         return self.host
 
     def adopt(self, label: str, thing: object) -> None:
@@ -56,7 +65,7 @@ class Heap:
 
     def prepare_for(self, function: FunctionType) -> None:
         """Makes sure that the globals of a function of the host's are watched before it runs."""
-        if function in self.host and not self.host.follows(function):
+        if function in self.host and function not in self.host.functions:
             self._roots.append((function.__name__, function))
             self.host.extend(self._roots[-1:])
 
@@ -97,11 +106,19 @@ class Heap:
         operands = [function, *args, *kwargs.values()]
         if (reason := self.spoiled(operands)) is not None:
             raise reason.error("an object that this uses")
+        only_reads = (function is operator.getitem or function is len) and any(
+            type(each) in _TABLES for each in args[:1]
+        )
+        self.host.expose(() if only_reads else operands)
         with self._checking(function, operands):
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        if only_reads and isinstance(result, np.ndarray):  # a view, which may be written
+            self.host.expose(operands)
+        return result
 
     def advance(self, iterator: Iterator[object], default: object) -> object:
         """`next`, for a caller that has itself made sure where `iterator` stands."""
+        self.host.expose([iterator])
         with self._checking(next, [next, iterator]):
             return next(iterator, default)
 
@@ -122,12 +139,16 @@ class Heap:
 
     def _aliased(self, function: object, operands: Sequence[object]) -> list[tuple[object, cells.Cells]]:
         """What the call may change that has aliases, with its present contents."""
+        is_write = function in (setattr, operator.setitem)
         if _looks_at_items(function):
             things = list(cells.reachable(operands, cells.is_code))
             if function is not next:
                 self._refuse_doubts(things)
         else:
-            things = [operands[1] if function in (setattr, operator.setitem) else getattr(function, "__self__", None)]
+            for thing in cells.reachable(() if is_write else operands, _hides_its_items):
+                if isinstance(thing, dict) and (doubt := self.doubt_about(thing)) is not None:
+                    raise doubt.error("a dict")
+            things = [operands[1] if is_write else getattr(function, "__self__", None)]
         return [(thing, _fields(thing)) for thing in things if id(thing) in self._aliases]
 
     def _refuse_doubts(self, things: Sequence[object]) -> None:

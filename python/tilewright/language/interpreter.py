@@ -14,11 +14,12 @@ from tilewright.language import advice, cells, comparisons, host_libraries, mess
 from tilewright.language.cells import Holder, Unusable
 from tilewright.language.comprehensions import Comprehension
 from tilewright.language.environment import Environment
+from tilewright.language.inspection import inspects_numbers, refuse_inspection, special_methods
+from tilewright.language.iteration import Countdown
 from tilewright.language.scopes import Frame, Scope
 from tilewright.language.state import Snapshot, changes_the_host
 from tilewright.language.statements import Executor
 from tilewright.language.trace import Traced, active, describe, error
-from tilewright.language.values import Value
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import location_name, source_lines
@@ -72,35 +73,6 @@ def _bind(
         raise error(
             f"the arguments do not fit {name}", cause=str(mismatch), remedy=f"{hint}; {usage}" if hint else usage
         ) from None
-
-
-def _inspects_numbers(function: object) -> bool:
-    """Whether a function of the author's would give a wrong answer about a scalar if Python ran it."""
-    if not isinstance(function, FunctionType) or not source.belongs_to_author(function):
-        return False
-    definition = source.definition_of(function, source.lines_of(function))
-    return definition is not None and syntax.inspects_numbers(definition)
-
-
-def _refuse_inspection(function: object, operands: Sequence[object]) -> None:
-    if _inspects_numbers(function):
-        for thing in cells.reachable(operands, cells.is_code):
-            if isinstance(thing, Value) and not thing.shape:
-                raise error(
-                    f"{getattr(function, '__qualname__', function)} cannot be given {thing!r}",
-                    cause="Python runs it, and it asks for types or identities, which a run-time value does not have",
-                    remedy="use a plain function, or leave out its `is`, `isinstance`, `type` or `match`",
-                )
-
-
-def _special_methods(function: Callable[..., Any], operands: Sequence[object]) -> list[tuple[Any, Sequence[object]]]:
-    """The methods that Python tries for one of `operator`'s functions, in order, each with its arguments."""
-    name = "bool" if function is operator.truth else function.__name__.rstrip("_")
-    first, last = type(operands[0]), type(operands[-1])
-    names = [name, name[1:]] if name.startswith("i") and name != "invert" else [name]
-    found = [(getattr(first, f"__{each}__", None), operands) for each in names]
-    found.append((getattr(last, f"__r{names[-1]}__", None), operands[::-1]))
-    return [(method, arguments) for method, arguments in found if isinstance(method, FunctionType)]
 
 
 def _has_plain_initialiser(thing: Any) -> bool:
@@ -189,8 +161,8 @@ class Interpreter(Executor):
 
     def operate(self, function: Callable[..., Any], *operands: object) -> Any:
         if any(map(cells.is_record, operands)) and self.holds_run_time(operands):
-            methods = _special_methods(function, operands)
-            for method, arguments in methods if any(_inspects_numbers(method) for method, _ in methods) else ():
+            methods = special_methods(function, operands)
+            for method, arguments in methods if any(inspects_numbers(method) for method, _ in methods) else ():
                 if (result := self.call(method, arguments, {})) is not NotImplemented:
                     return result
         if function in _COMPARISONS:
@@ -226,9 +198,9 @@ class Interpreter(Executor):
 
     def _instantiate(self, kind: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
         for name in ("__new__", "__post_init__"):
-            _refuse_inspection(getattr(kind, name, None), [args, kwargs])
+            refuse_inspection(getattr(kind, name, None), [args, kwargs])
         if not _has_plain_initialiser(kind):
-            _refuse_inspection(kind.__init__, [args, kwargs])
+            refuse_inspection(kind.__init__, [args, kwargs])
             return self.heap.run(kind, *args, **kwargs)
         self.call(kind.__init__, [instance := object.__new__(kind), *args], kwargs)
         return instance
@@ -237,7 +209,7 @@ class Interpreter(Executor):
         if function is super and not args:  # Python would look for these in a frame of its own
             return super(self.frame.scope.read("__class__"), next(iter(self.frame.scope.variables.values())))
         if function is reversed and len(args) == 1 and isinstance(args[0], range):
-            return args[0][::-1]  # still a range, and so still a loop at run time
+            return Countdown(args[0][::-1])
         if function is str.join and len(args) == 2 and isinstance(args[0], str):
             return messages.joined(self.items(args[1]), args[0])
         if replacement := python_builtins.ALWAYS.get(function):
@@ -248,14 +220,16 @@ class Interpreter(Executor):
         args = [self._callback(each) if at == position else each for at, each in enumerate(args)]
         if "key" in kwargs and (function is sorted or getattr(function, "__name__", "") == "sort"):
             kwargs = kwargs | {"key": self._callback(kwargs["key"])}
-        return host_libraries.call(self.heap, function, args, kwargs)
+        is_of_the_host = any(each in self.heap.host for each in (function, getattr(function, "__self__", None), *args))
+        host = self.heap.host_now() if is_of_the_host else None
+        result = host_libraries.call(self.heap, function, args, kwargs)
+        for label, _ in host.changes() if host and result is not None else ():
+            raise changes_the_host("this call", f"'{label}'")  # every launch would get the one result
+        return result
 
-    def _callback(self, function: Any) -> object:
-        """`function` for Python to call, through the interpreter where that gives it another meaning."""
-        is_builtin = isinstance(function, BuiltinFunctionType | type | type(str.format))
-        if is_builtin or _inspects_numbers(getattr(function, "__func__", function)):
-            return functools.partial(self._call_back, function)
-        return function
+    def _callback(self, function: object) -> object:
+        """`function` for Python to call, with the meaning that it has in a kernel."""
+        return function if function is None else functools.partial(self._call_back, function)
 
     def _call_back(self, function: object, /, *args: object) -> object:
         with active().own_questions():
@@ -267,7 +241,7 @@ class Interpreter(Executor):
         self.heap.prepare_for(function)
         helper, operands = self.inlinable(function, source.lines_of(function)), [function, args, kwargs]
         if helper is None or inspect.isgeneratorfunction(function):
-            _refuse_inspection(function, operands)
+            refuse_inspection(function, operands)
             return self.heap.run(function, *args, **kwargs)  # operators and tw functions work; control flow does not
         if not self.holds_run_time(operands):
             result = self._try_in_python(cached or function, args, kwargs)

@@ -2,10 +2,10 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from tilewright.language import cells, ranges
-from tilewright.language.fingerprints import Fingerprint, is_opaque
+from tilewright.language.fingerprints import Fingerprint, Stepping, is_opaque
 from tilewright.language.heap import Heap
 from tilewright.language.trace import Traced
 
@@ -14,6 +14,25 @@ END = object()
 
 def _ends_the_walk(thing: object) -> bool:
     return cells.is_code(thing) or cells.is_container(thing)
+
+
+class Countdown(Stepping):
+    """`reversed(range(...))`, over which a `for` statement still loops at run time."""
+
+    def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
+
+    @property
+    def remaining(self) -> range:
+        return self._numbers[self.position :]
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> int:
+        number = next(iter(self.remaining))
+        self.position += 1
+        return number
 
 
 class Cursor:

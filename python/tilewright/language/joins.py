@@ -189,7 +189,7 @@ class Join:
             return self._pass_on((a, b)[side], parts[side], side, place)
         if parts[0] is None or parts[1] is None:
             return self._join_leaves(a, b, place)
-        if type(a) is not type(b) or not _same_form(a, b, *parts):
+        if type(a) is not type(b) or not _same_form(a, b, parts[0], parts[1]):
             raise self._conflict(a, b, "keep the same kind of container, with the same items")
         return self._choose(a, b, {key: (held, parts[1][key]) for key, held in parts[0].items()}, place)
 
@@ -199,7 +199,7 @@ class Join:
         if (known := self._choices.get(key)) and not cells.is_frozen(model):
             self._outline.append((place, known.place))
             return known.stand_in
-        stand_in = _rebuilt(model, {name: self._join(*pair, (*place, name)) for name, pair in pairs.items()})
+        stand_in = _rebuilt(model, {name: self._join(x, y, (*place, name)) for name, (x, y) in pairs.items()})
         if not isinstance(model, tuple):
             self._choices[key if known is None else (id(stand_in), 0)] = _Choice(stand_in, (a, b), place)
         return stand_in
@@ -276,7 +276,7 @@ def _rebuilt(model: Any, parts: Cells) -> object:
         refill(fresh := copy.copy(model), parts)
         return fresh
     fresh = SimpleNamespace() if type(model) is SimpleNamespace else object.__new__(type(model))
-    slots = cells.members(type(model), MemberDescriptorType)
+    slots = cells.members(model, MemberDescriptorType)
     for name, held in parts.items():
         if name in slots:
             slots[name].__set__(fresh, held)

@@ -7,7 +7,7 @@ kernel never reads it, and every helper gives the same result with and without t
 from collections.abc import Callable, Hashable
 
 from tilewright.language.cells import Cells, cells_of, refill, same_cells
-from tilewright.language.environment import Environment
+from tilewright.language.environment import Environment, Watch
 
 
 class Memos:
@@ -23,7 +23,7 @@ class Memos:
     def reached_by(self, environment: Environment) -> bool:
         return any(table in environment for table, _ in self._withheld.values())
 
-    def withhold(self, host: Environment, result: object, call: Callable[[], object]) -> bool:
+    def withhold(self, host: Watch, result: object, call: Callable[[], object]) -> bool:
         """Takes back what `call` has just added to the host's dicts, and says whether those entries are harmless."""
         for _, table in host.changes():
             old, new = host.saved(table), cells_of(table) if isinstance(table, dict) else {}

@@ -120,7 +120,7 @@ def formatted(thing: object, conversion: str = "", style: Text = "") -> Text:
 
 
 def joined(texts: Iterable[Any], separator: Text = "") -> Text:
-    spaced = [each for text in texts for each in (separator, text)][1:]
+    spaced: list[Any] = [each for text in texts for each in (separator, text)][1:]
     if not any(isinstance(text, Message) for text in spaced):
         return "".join(spaced)
     if others := [each for each in spaced if not isinstance(each, Text)]:

@@ -6,8 +6,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from types import UnionType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
@@ -73,10 +72,9 @@ def _sum(evaluator: Evaluator, items: Any, /, start: Any = 0) -> Any:
     return total if type(start) is int and start == 0 else start + total
 
 
-def _kinds(classes: Any) -> list[Any]:
-    if isinstance(classes, tuple | UnionType):
-        return [kind for each in getattr(classes, "__args__", classes) for kind in _kinds(each)]
-    return [classes]
+def _kinds(classes: object) -> list[object]:
+    several = classes if isinstance(classes, tuple) else get_args(classes)
+    return [kind for each in several for kind in _kinds(each)] if several else [classes]
 
 
 def _isinstance(evaluator: Evaluator, thing: object, classes: Any, /) -> bool:

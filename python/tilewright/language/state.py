@@ -20,8 +20,7 @@ def changes_the_host(culprit: str, what: str) -> CompileError:
     return error(
         f"{culprit} changes {what}, which belongs to the host",
         cause="Python changes it while the kernel is compiled, not each time that the kernel gets there",
-        remedy="keep the state in a variable or a tensor, or change it before the loop or the branch; "
-        "cache with functools.cache",
+        remedy="keep the state in a variable or a tensor, or change it on the host and pass the result as an argument",
     )
 
 
@@ -87,7 +86,7 @@ class Snapshot(State):
         for state in changed:
             self._opaque.remove(state)
             reason = Unusable(
-                f"{construct} changes a {_kind(state.thing)}, whose state the compiler cannot carry",
+                f"{construct} changes the {_kind(state.thing)}, whose state the compiler cannot carry",
                 "keep the state in variables, lists, dicts or attributes, or unroll with tw.static_range",
             )
             self.heap.spoil(state.thing, reason)

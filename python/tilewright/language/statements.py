@@ -12,7 +12,7 @@ from tilewright.language import branches, promises, ranges, regions, rings, synt
 from tilewright.language.cells import Unusable
 from tilewright.language.expressions import Evaluator, check_key, unsupported
 from tilewright.language.heap import Heap
-from tilewright.language.iteration import END, Cursor
+from tilewright.language.iteration import END, Countdown, Cursor
 from tilewright.language.loops import LoopBuilder
 from tilewright.language.scopes import ABSENT
 from tilewright.language.state import Snapshot
@@ -213,6 +213,11 @@ class Executor(Evaluator):
     def _for(self, node: ast.For) -> None:
         _refuse_else(node)
         iterable = self.evaluate(node.iter)
+        if isinstance(iterable, Countdown):
+            if not isinstance(node.iter, ast.Call):
+                used_up = Unusable(f"the loop at line {node.lineno} uses it up", "call reversed() again")
+                self.heap.spoil(iterable, used_up)
+            iterable = iterable.remaining
         if isinstance(iterable, range):
             iterable = ranges.range(iterable.start, iterable.stop, iterable.step)
         if isinstance(iterable, ranges.Iterations):

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.language.source import Definition
 
-_NUMBER_TYPES = {"int", "float", "bool", "Number", "Real", "Integral", "integer", "floating", "number", "generic"}
-
 
 def body_of(definition: Definition) -> list[ast.stmt]:
     """The statements of a function, ending with the `return` that Python implies."""
@@ -55,32 +53,6 @@ def assigned_in(loop: ast.For | ast.While) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=1024)
 def names_in(tree: ast.AST) -> frozenset[str]:
     return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-
-
-@functools.lru_cache(maxsize=1024)
-def is_generator(definition: Definition) -> bool:
-    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _in_scope(body_of(definition)))
-
-
-def _is_none(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and node.value is None
-
-
-def _inspects(node: ast.AST) -> bool:
-    if isinstance(node, ast.Compare):
-        pairs = zip(node.ops, node.comparators, strict=True)
-        return any(isinstance(op, ast.Is | ast.IsNot) and not _is_none(right) for op, right in pairs)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        if node.func.id == "isinstance":
-            return any(ast.unparse(part).rpartition(".")[2] in _NUMBER_TYPES for part in ast.walk(node.args[-1]))
-        return node.func.id in ("type", "id") and ast.unparse(node.args) != "self"
-    return isinstance(node, ast.MatchClass) or (isinstance(node, ast.MatchSingleton) and node.value is not None)
-
-
-@functools.lru_cache(maxsize=1024)
-def inspects_numbers(definition: Definition) -> bool:
-    """Whether a function may ask for the identity or the type of a number, which a scalar cannot refuse to give."""
-    return any(map(_inspects, ast.walk(definition)))
 
 
 def _enclosing_class(qualified_name: str) -> str:

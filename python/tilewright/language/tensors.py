@@ -136,6 +136,15 @@ class Tensor(Traced):
             )
         memory.store(self, items, value)
 
+    def __deepcopy__(self, memo: object = None) -> NoReturn:
+        raise error(
+            "Python cannot copy a tensor",
+            cause=f"it is given {self!r}",
+            remedy="read it with tw.load, or fill a shared buffer with tw.copy",
+        )
+
+    __copy__ = __deepcopy__
+
     def __iter__(self) -> NoReturn:
         raise error(
             "a tensor cannot be iterated over or unpacked",

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from mlir import ir
 
@@ -143,6 +143,12 @@ class Traced:
 
     def _crosses_into_role(self) -> bool:
         return current().region.in_role and not self._region.in_role
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def note_question(self) -> None:
         """Python's own code wants what only the running kernel knows, so its result cannot be trusted."""
