@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import tilewright as tw
-from tilewright.runtime.arrays import Array, describe_array
+from tilewright.runtime.arrays.descriptions import Array, describe_array
 
 
 class Simulator:

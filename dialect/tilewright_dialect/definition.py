@@ -269,7 +269,7 @@ def as_tile_op(operation: ir.Operation | ir.OpView) -> Op | None:
     return declared(operation) if declared else None
 
 
-def producer(value: ir.Value) -> Op | None:
+def defining_op(value: ir.Value) -> Op | None:
     """The `tile` op that defines `value`, if one does."""
     owner = value.owner
     return None if isinstance(owner, ir.Block) else as_tile_op(owner)

@@ -21,8 +21,8 @@ class Completion(Enum):
     MMA_GROUP = "mma"
     MBARRIER = "mbarrier"
     TENSOR_MMA = "tensor_mma"
-    TENSOR_LOAD = "tensor_load"
-    TENSOR_STORE = "tensor_store"
+    TMEM_LOAD = "tmem_load"
+    TMEM_STORE = "tmem_store"
 
     @property
     def queue(self) -> "Completion":

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright_dialect.dtypes import DType
-from tilewright_dialect.fragments import MMA_ROWS
-from tilewright_dialect.layout import Layout
-from tilewright_dialect.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, PATTERN_ROWS, SharedLayout
+from tilewright_dialect.layouts.fragments import MMA_ROWS
+from tilewright_dialect.layouts.register_layout import Layout
+from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_dialect.targets import MAX_WARPS, TENSOR_COLUMNS, Target, launch_registers
 
 MBARRIER_BYTES = 8

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright_dialect.dtypes import DTYPES, FLOAT64, DType
-from tilewright_dialect.layout import Layout, Shape
+from tilewright_dialect.layouts.register_layout import Layout, Shape
 
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE = 1, 3, 6
 MAX_RANK = 5

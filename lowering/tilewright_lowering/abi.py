@@ -5,7 +5,7 @@ import re
 from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Feature, Target
-from tilewright_lowering.analysis.placement import Placement, tile_ops, written_roots
+from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops, written_roots
 from tilewright_lowering.interface import Parameter, TensorMap
 
 
@@ -31,7 +31,7 @@ def parameters_of(kernel: Kernel) -> tuple[Parameter, ...]:
 
 
 def tensor_map_of(op: ops.TmaLoad | ops.TmaStore) -> TensorMap:
-    place = Placement.of(op.tensor)
+    place = ViewInfo.of(op.tensor)
     unit = types.unit_axis_of(place.base.type)
     if unit is None or place.is_regrouped or place.gathers or not place.is_aligned:
         raise op.error(
@@ -39,7 +39,7 @@ def tensor_map_of(op: ops.TmaLoad | ops.TmaStore) -> TensorMap:
         )
     order = (*(axis for axis in range(types.rank_of(place.base.type)) if axis != unit), unit)
     sides = dict(zip(place.axes, op.box, strict=True))
-    swizzle, adds = Placement.of(op.buffer).buffer.layout.swizzle, isinstance(op, ops.TmaStore) and op.accumulate
+    swizzle, adds = ViewInfo.of(op.buffer).buffer.layout.swizzle, isinstance(op, ops.TmaStore) and op.accumulate
     return TensorMap(place.argument, order, tuple(sides.get(axis, 1) for axis in order), swizzle, adds)
 
 

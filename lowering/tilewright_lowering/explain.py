@@ -11,15 +11,15 @@ from tilewright_dialect.effects import Completion
 from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.footprint import Allocation, ring_of, size_of
-from tilewright_lowering.analysis.placement import tile_ops, written_roots
-from tilewright_lowering.analysis.tensor_memory import columns_of
+from tilewright_lowering.analysis.memory.tensor_memory import columns_of
+from tilewright_lowering.analysis.memory.views import tile_ops, written_roots
+from tilewright_lowering.analysis.resources.footprint import Allocation, ring_of, size_of
 from tilewright_lowering.remarks import Kind, Remark
-from tilewright_lowering.sync.naming import Names
-from tilewright_lowering.sync.pending import COUNTED_QUEUES
-from tilewright_lowering.sync.reasons import Event, Reason
-from tilewright_lowering.sync.ring_counts import check_counts
-from tilewright_lowering.sync.rings import RingUse, ring_uses
+from tilewright_lowering.sync.model.naming import Names
+from tilewright_lowering.sync.model.pending import COUNTED_QUEUES
+from tilewright_lowering.sync.model.reasons import Event, Reason
+from tilewright_lowering.sync.model.rings import RingUse, ring_uses
+from tilewright_lowering.sync.verify.ring_counts import check_counts
 
 Row = tuple[str, ...]
 
@@ -28,8 +28,8 @@ _QUEUES = {
     "bulk_read": "bulk read",
     "mma": "wgmma",
     "tensor_mma": "tcgen05.mma",
-    "tensor_load": "tcgen05.ld",
-    "tensor_store": "tcgen05.st",
+    "tmem_load": "tcgen05.ld",
+    "tmem_store": "tcgen05.st",
 }
 _BOOKKEEPING = ops.InitRing | ops.InitMbarrier | ops.InitTensorPool | ops.FreeTensorPool | ops.Commit | ops.Keep
 _INDENT = "  "

@@ -23,37 +23,37 @@ from tilewright_lowering.passes import PASSES
 
 # Importing a module registers its pass.
 from tilewright_lowering.scheduler import schedule_mma  # noqa: F401
-from tilewright_lowering.sync import infer, verify  # noqa: F401
-from tilewright_lowering.transforms import (  # noqa: F401
-    allocate,
-    assign_layouts,
-    assign_swizzles,
-    assign_warps,
-    bypass_registers,
+from tilewright_lowering.sync.infer import infer_sync  # noqa: F401
+from tilewright_lowering.sync.verify import verify_sync  # noqa: F401
+from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
+from tilewright_lowering.transforms.layouts import assign_layouts, assign_swizzles, insert_scratch_buffers  # noqa: F401
+from tilewright_lowering.transforms.memory import allocate, bypass_registers, select_transfers, stage_stores  # noqa: F401
+from tilewright_lowering.transforms.mma import (  # noqa: F401
+    expand_scaled_dots,
+    select_2cta_mma,
+    select_mma,
+    select_tensor_mma,
+    slice_dots,
+    subtile_dots,
+)
+from tilewright_lowering.transforms.pipelining import pipeline_loops  # noqa: F401
+from tilewright_lowering.transforms.simplify import (  # noqa: F401
     canonicalize,
     check_promises,
-    close_rings,
     drop_unit_axes,
-    expand_exchanges,
-    expand_scaled_dots,
     flatten_views,
     fuse_multiply_add,
     keep_waits,
     merge_arguments,
     merge_guards,
-    offload_products,
-    offload_stores,
-    pair_products,
-    pipeline_loops,
-    select_mma,
-    select_tensor_mma,
-    select_transfers,
-    slice_dots,
-    split_roles,
-    stage_stores,
-    subtile_dots,
 )
-from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
+from tilewright_lowering.transforms.warp_specialization import (  # noqa: F401
+    assign_warps,
+    close_rings,
+    specialize_mma_warp,
+    specialize_store_warp,
+    split_roles,
+)
 
 __all__ = ["PIPELINES", "compile_module", "ir_at", "parse"]
 
@@ -77,16 +77,16 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-slice-dots",
         "tile-assign-swizzles",
         "tile-select-tensor-mma",
-        "tile-offload-products",
-        "tile-pair-products",
+        "tile-specialize-mma-warp",
+        "tile-select-2cta-mma",
         "tile-expand-scaled-dots",
         "tile-subtile-dots",
         "tile-select-mma",
-        "tile-offload-stores",
+        "tile-specialize-store-warp",
         "tile-stage-stores",
         "tile-select-transfers",
         "tile-assign-layouts",
-        "tile-expand-exchanges",
+        "tile-insert-scratch-buffers",
         "tile-canonicalize",
         "tile-merge-guards",
         "tile-schedule-mma",

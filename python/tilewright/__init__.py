@@ -6,8 +6,10 @@ Importing this package loads neither MLIR nor torch: the functions of the langua
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tilewright._autotune import Config, autotune
-from tilewright._dtypes import (
+from tilewright.jit.kernel import Kernel, compile_ir, kernel
+from tilewright.language.host import Const, cdiv
+from tilewright.runtime.arrays.descriptions import spec
+from tilewright.runtime.arrays.dtypes import (
     bfloat16,
     bool,
     float8_e4m3fn,
@@ -23,17 +25,16 @@ from tilewright._dtypes import (
     uint32,
     uint64,
 )
-from tilewright._kernel import Kernel, compile_ir, kernel
-from tilewright.language.host import Const, cdiv
-from tilewright.runtime.arrays import spec
 from tilewright.runtime.built import Built
 from tilewright.runtime.simulation import HazardError, simulate
+from tilewright.tuning.autotune import Config, autotune
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import CompileError
 
 if TYPE_CHECKING:
-    from tilewright.language.debugging import device_assert, device_print
-    from tilewright.language.elementwise import (
+    from tilewright.language.builtins.debugging import device_assert, device_print
+    from tilewright.language.builtins.dots import dot, dot_scaled
+    from tilewright.language.builtins.elementwise import (
         abs,
         ceil,
         clamp,
@@ -57,15 +58,14 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
-    from tilewright.language.grid import block_id, cluster_rank, num_blocks
-    from tilewright.language.memory import atomic_add, atomic_max, atomic_min, clear, copy, load, shared, store
-    from tilewright.language.products import dot, dot_scaled
-    from tilewright.language.promises import multiple_of, static_assert
-    from tilewright.language.ranges import range, static_range, tiles
-    from tilewright.language.reductions import all, any, argmax, argmin, cumsum, max, min, sum
-    from tilewright.language.rings import ring, role
-    from tilewright.language.target import shared_capacity
-    from tilewright.language.tiles import arange, concat, full, stack, zeros
+    from tilewright.language.builtins.grid import block_id, cluster_rank, num_blocks
+    from tilewright.language.builtins.memory import atomic_add, atomic_max, atomic_min, clear, copy, load, shared, store
+    from tilewright.language.builtins.promises import multiple_of, static_assert
+    from tilewright.language.builtins.ranges import range, static_range, tiles
+    from tilewright.language.builtins.reductions import all, any, argmax, argmin, cumsum, max, min, sum
+    from tilewright.language.builtins.rings import ring, role
+    from tilewright.language.builtins.target import shared_capacity
+    from tilewright.language.builtins.tiles import arange, concat, full, stack, zeros
 
 __all__ = [
     "Built",
@@ -161,7 +161,7 @@ _LANGUAGE_MODULES = (
     "elementwise",
     "grid",
     "memory",
-    "products",
+    "dots",
     "promises",
     "ranges",
     "reductions",
@@ -176,8 +176,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"tilewright.{name}")
     if name in __all__:
         for module in _LANGUAGE_MODULES:
-            function = getattr(importlib.import_module(f"tilewright.language.{module}"), name, None)
-            if getattr(function, "__module__", None) == f"tilewright.language.{module}":
+            function = getattr(importlib.import_module(f"tilewright.language.builtins.{module}"), name, None)
+            if getattr(function, "__module__", None) == f"tilewright.language.builtins.{module}":
                 globals()[name] = function
                 return function
     raise AttributeError(f"module 'tilewright' has no attribute '{name}'")

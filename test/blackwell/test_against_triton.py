@@ -11,7 +11,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.sim.instructions.mma import tcgen05_mma
-from tilewright_dialect.tensor_layout import AccumulatorCells, ScaleCells, plan_moves
+from tilewright_dialect.layouts.tensor_layout import AccumulatorCells, ScaleCells, plan_moves
 
 F16, BF16, TF32, E4M3, E5M2 = np.float16, ml_dtypes.bfloat16, np.float32, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 

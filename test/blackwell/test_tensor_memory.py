@@ -124,7 +124,7 @@ def test_an_accumulator_stays_through_a_branch(rng, start):
     for keep in np.array([[0, 1, 1], [0, 0, 0], [1, 0, 1]], np.int32):
         built = run(sparse_sum, 1, a, b, keep, c, start)
         np.testing.assert_array_equal(c, start + (a * keep.repeat(64)).astype(np.float64) @ b.T)
-    assert built.ir("scheduled").count('"tile.tensor_load"') == 1
+    assert built.ir("scheduled").count('"tile.tmem_load"') == 1
 
 
 @tw.kernel

@@ -15,9 +15,9 @@ from cuda.bindings import driver as cu
 
 import tilewright as tw
 from tilewright.cli import c_launcher, main
-from tilewright.runtime import abi
-from tilewright.runtime.arrays import Array, Scalar, describe_array
-from tilewright.runtime.calls import broken_promise
+from tilewright.runtime.arrays.descriptions import Array, Scalar, describe_array
+from tilewright.runtime.launch import abi
+from tilewright.runtime.launch.calls import broken_promise
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
 DRIVER = Path(__file__).parent / "Inputs" / "driver.c"

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from tilewright.cli import main
 from tilewright.runtime import driver
 from tilewright.runtime.driver_errors import NO_DRIVER
-from tilewright_lowering import toolkit
+from tilewright_lowering.support import toolkit
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilewright_dialect.fragments import WarpGrid, coalesced, is_accumulator, wgmma_columns
+from tilewright_dialect.layouts.fragments import WarpGrid, coalesced, is_accumulator, wgmma_columns
 
 ONE_WARP = WarpGrid(1, 1, 1)
 ITEMSIZES = (1, 2, 4)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilewright_dialect.layout import Digit, Layout, register_sources
+from tilewright_dialect.layouts.register_layout import Digit, Layout, register_sources
 
 
 @st.composite

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import tilewright as tw
 from tilewright_dialect import resources
+from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.resources import Budget, Lifetime, RegisterDemand, Request
-from tilewright_dialect.shared_layout import SharedLayout
 from tilewright_dialect.targets import TARGETS
 
 LIFETIMES = st.builds(

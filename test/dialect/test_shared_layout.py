@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilewright_dialect.shared_layout import SharedLayout, bank_conflicts
+from tilewright_dialect.layouts.shared_layout import SharedLayout, bank_conflicts
 
 
 @st.composite

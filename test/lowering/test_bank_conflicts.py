@@ -11,10 +11,10 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering import pipeline
-from tilewright_lowering.analysis.facts import Facts
-from tilewright_lowering.analysis.footprint import Allocation, size_of
-from tilewright_lowering.analysis.placement import Placement, tile_ops
-from tilewright_lowering.analysis.shared_access import plan_of
+from tilewright_lowering.analysis.memory.shared_access import plan_of
+from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
+from tilewright_lowering.analysis.resources.footprint import Allocation, size_of
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.interface import Options
 
 WIDTHS = [112, 128, 144, 192]
@@ -66,8 +66,8 @@ def examined(text, target):
         [kernel] = Kernel.all_in(module.operation)
         for op in tile_ops(kernel.body):
             if isinstance(op, ops.RegisterAccess) and types.is_shared(op.tensor.type):
-                plan = plan_of(op, Facts(), TARGETS[target])
-                accesses.append(Access(Placement.of(op.tensor).buffer.label, plan.instruction, conflicts_of(plan)))
+                plan = plan_of(op, IntegerRanges(), TARGETS[target])
+                accesses.append(Access(ViewInfo.of(op.tensor).buffer.label, plan.instruction, conflicts_of(plan)))
             if isinstance(op, ops.Buffer):
                 offsets = np.sort(op.layout.offset(np.indices(op.layout.shape)), axis=None)
                 np.testing.assert_array_equal(offsets, np.arange(math.prod(op.layout.shape)) * op.layout.itemsize)

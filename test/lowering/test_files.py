@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from tilewright.cli import main
-from tilewright_lowering import files
 from tilewright_lowering.opt import command
+from tilewright_lowering.support import files
 
 IR = Path(__file__).parents[1] / "runtime" / "Inputs" / "version_1" / "in_place.mlir"
 

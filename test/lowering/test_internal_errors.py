@@ -28,7 +28,7 @@ def sums(x, out):
 @pytest.mark.parametrize(
     ("function", "step"),
     [
-        ("transforms.expand_exchanges.one_per_warp", "tile-expand-exchanges"),
+        ("transforms.expand_exchanges.one_per_warp", "tile-insert-scratch-buffers"),
         ("patterns.loads_stores.planned_addresses", "convert-tile-to-nvgpu"),
     ],
 )
@@ -51,7 +51,7 @@ def test_invalid_ir_is_one_line_without_the_ir(monkeypatch):
         [loop] = [op for op in kernel.regions[0].blocks[0] if op.name == "scf.for"]
         loop.result.set_type(ir.F32Type.get())
 
-    monkeypatch.setattr("tilewright_lowering.transforms.assign_layouts.remove_dead_code", spoil)
+    monkeypatch.setattr("tilewright_lowering.transforms.layouts.assign_layouts.remove_dead_code", spoil)
     with pytest.raises(tw.CompileError, match="internal error in pass 'tile-assign-layouts'") as caught:
         count.options(target="sm_90a").compile(tw.spec(64, tw.float32), 3)
     assert "for _ in range(n)" in str(caught.value)

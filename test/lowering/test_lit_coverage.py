@@ -59,7 +59,9 @@ def test_every_pattern_is_applied(monkeypatch):
 
 def summaries():
     """The summary of each `op.error(...)` and `error_at(...)` in the passes and patterns, as a regular expression."""
-    for path in sorted([SOURCES / "convert.py", *SOURCES.glob("transforms/*.py"), *SOURCES.glob("patterns/*.py")]):
+    for path in sorted(
+        [SOURCES / "convert.py", *SOURCES.glob("transforms/**/*.py"), *SOURCES.glob("patterns/**/*.py")]
+    ):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
             if name == "error_at" or name.endswith(".error"):

@@ -5,7 +5,7 @@ import sys
 from cuda import pathfinder
 
 import tilewright as tw
-from tilewright_lowering import toolkit
+from tilewright_lowering.support import toolkit
 
 
 def install(root):

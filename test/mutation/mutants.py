@@ -12,15 +12,15 @@ import tilewright as tw
 from tilewright import sim
 from tilewright_dialect import ops
 from tilewright_dialect.attribute_codecs import MARK
-from tilewright_dialect.definition import producer
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering import pipeline
-from tilewright_lowering.analysis.placement import kernel_of, tile_ops
+from tilewright_lowering.analysis.memory.views import kernel_of, tile_ops
+from tilewright_lowering.builders.rewriting import users
 from tilewright_lowering.interface import Options
-from tilewright_lowering.rewriting import users
-from tilewright_lowering.sync.rings import ring_uses
+from tilewright_lowering.sync.model.rings import ring_uses
 
 SEEDS = (0, 1)
 
@@ -30,7 +30,7 @@ _WEAKER = {
     "scope": lambda word, op: [_WEAKER_WORDS.get(word)],
     "space": lambda word, op: [_WEAKER_WORDS.get(word)],
     "until": lambda word, op: [_WEAKER_WORDS.get(word)],
-    "pending": lambda count, op: [None if op.until.startswith("tensor") else count + 1],
+    "pending": lambda count, op: [None if op.until.startswith(("tensor", "tmem")) else count + 1],
     "putters": lambda count, op: [count - 1 or None, count + 1],
     "takers": lambda count, op: [count - 1 or None, count + 1],
 }
@@ -87,7 +87,7 @@ def _accepted_by(op, refusal):
         return "the fence that takers make for a slot's cp.async copies also covers its putter's stores"
     if isinstance(op, ops.Barrier) and is_tied and "before its slot is handed over" in op.reason:
         return "each lane's arrival for its cp.async copies comes after its stores too, which the ISA does not promise"
-    take = producer(op.operation.operands[0]) if isinstance(op, ops.MbarrierWait | ops.Arrive) else None
+    take = defining_op(op.operation.operands[0]) if isinstance(op, ops.MbarrierWait | ops.Arrive) else None
     if isinstance(take, ops.Take) and _feeds_a_fellow_taker(take):
         return "one taker of a slot waits for the other's product, so the order also follows through that ring"
     return None

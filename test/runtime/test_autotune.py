@@ -9,9 +9,10 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright import _compiler
-from tilewright.runtime import assembler, driver, store
-from tilewright.runtime.arrays import describe_array
+from tilewright.jit import compiler
+from tilewright.runtime import assembler, driver
+from tilewright.runtime.arrays.descriptions import describe_array
+from tilewright.runtime.storage import store
 from tilewright_lowering import pipeline
 
 BLOCKS = [{"BLOCK": 32}, {"BLOCK": 64}, {"BLOCK": 128}]
@@ -119,7 +120,7 @@ def test_if_nothing_fits_the_first_error_is_raised(fake, x):
 def test_other_processes_compile_the_same_code(fake, x, monkeypatch):
     expected = [tw.kernel(increment).compile(on_gpu(x), **constants).ptx for constants in BLOCKS]
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 1})
-    monkeypatch.setattr(_compiler, "lower_text", None)
+    monkeypatch.setattr(compiler, "lower_text", None)
     kernel = tuned([*BLOCKS, {"SCRATCH": 64}])
     kernel[grid](on_gpu(x))
     assert [launch.ptx for launch in fake.launches[:3]] == expected

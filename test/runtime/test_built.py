@@ -11,7 +11,7 @@ import torch
 import tilewright as tw
 from tilewright.runtime import assembler
 from tilewright_dialect.errors import SourceLine
-from tilewright_lowering import toolkit
+from tilewright_lowering.support import toolkit
 
 
 @tw.kernel(target="sm_90a", warps=1)
@@ -137,7 +137,7 @@ def test_serialising_that_the_author_cannot_mend_is_a_warning(monkeypatch, tmp_p
     note = "(C7515) Potential Performance Loss: wgmma.mma_async instructions are serialized due to non wgmma"
     (ptxas := tmp_path / "ptxas").write_text(f"#!/bin/sh\necho 'ptxas info    : {note}'\nprintf cubin > kernel.cubin\n")
     ptxas.chmod(0o755)
-    monkeypatch.setattr("tilewright.runtime.toolchain.ptxas_path", lambda: str(ptxas))
+    monkeypatch.setattr("tilewright.runtime.storage.toolchain.ptxas_path", lambda: str(ptxas))
     with pytest.warns(RuntimeWarning, match="right but slow.*C7515") as caught:
         assert assembler.assemble("", "sm_90a", SourceLine("k.py", 3)).cubin == b"cubin"
     assert (caught[0].filename, caught[0].lineno) == ("k.py", 3)

@@ -16,10 +16,11 @@ import pytest
 from click.testing import CliRunner
 
 import tilewright as tw
-from tilewright import _compiler
 from tilewright.cli import main
-from tilewright.runtime import assembler, store, toolchain
-from tilewright_lowering import files, toolkit
+from tilewright.jit import compiler
+from tilewright.runtime import assembler
+from tilewright.runtime.storage import store, toolchain
+from tilewright_lowering.support import files, toolkit
 
 X = tw.spec(64, tw.int32)
 STEP = 1
@@ -40,8 +41,8 @@ def built(function=bump, argument=X, **options):
 @pytest.fixture
 def work(cache, monkeypatch, tmp_path):
     """What has really been run. The compiler's files are stand-ins, which a test may change."""
-    done, lower, assemble = [], _compiler.lower_text, assembler._run_ptxas
-    monkeypatch.setattr(_compiler, "lower_text", lambda *args: done.append("ptx") or lower(*args))
+    done, lower, assemble = [], compiler.lower_text, assembler._run_ptxas
+    monkeypatch.setattr(compiler, "lower_text", lambda *args: done.append("ptx") or lower(*args))
     monkeypatch.setattr(assembler, "_run_ptxas", lambda *args: done.append("cubin") or assemble(*args))
     (tmp_path / "pass.py").write_text("one")
     (tmp_path / "libdevice.bc").write_text("one")
@@ -133,7 +134,14 @@ def test_the_key_covers_the_lowering_and_mlir(monkeypatch):
     monkeypatch.setattr(toolchain, "_IMPORTED_AT", time.time() + 1000)
     monkeypatch.setattr(toolchain, "_digest", lambda sources: sources)
     identity = repr(toolchain.lowering_identity())
-    for file in "patterns/tma.py", "ops/memory.py", "runtime/records.py", "libMLIRPythonCAPI", "libLLVM", "libdevice":
+    for file in (
+        "patterns/memory/tma.py",
+        "ops/memory.py",
+        "runtime/storage/records.py",
+        "libMLIRPythonCAPI",
+        "libLLVM",
+        "libdevice",
+    ):
         assert file in identity
 
 
@@ -219,8 +227,8 @@ def test_a_writer_killed_midway_leaves_nothing_that_is_read(cache):
 
 EIGHT_AT_ONCE = """
 import multiprocessing, sys, tilewright as tw
-from tilewright import _compiler
-from tilewright.runtime import store, toolchain
+from tilewright.jit import compiler
+from tilewright.runtime.storage import store, toolchain
 toolchain._IMPORTED_AT += 1000
 
 def fill(x):

@@ -16,8 +16,8 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright import _compiler, _kernel
-from tilewright.runtime.dependencies import guards_for
+from tilewright.jit import compiler
+from tilewright.runtime.guards.dependencies import guards_for
 
 SCALE = 2
 THIS = sys.modules[__name__]
@@ -53,8 +53,8 @@ def calls(monkeypatch):
         counts[function.__name__] += 1
         return function(*args)
 
-    for function in _compiler.translated, _compiler.program_for:
-        monkeypatch.setattr(_compiler, function.__name__, functools.partial(counted, function))
+    for function in compiler.translated, compiler.program_for:
+        monkeypatch.setattr(compiler, function.__name__, functools.partial(counted, function))
     return counts
 
 
@@ -188,12 +188,12 @@ def test_a_setting_of_torch():
 
 
 def test_a_change_made_during_translation_is_not_missed(monkeypatch):
-    def translated(*args, translate=_compiler.translated):
+    def translated(*args, translate=compiler.translated):
         source = translate(*args)
         monkeypatch.setattr(THIS, "SCALE", 3)  # as another thread might
         return source
 
-    monkeypatch.setattr(_compiler, "translated", translated)
+    monkeypatch.setattr(compiler, "translated", translated)
     kernel = scaling(lambda: SCALE)
     assert [stored(kernel, 5) for _ in range(2)] == [10, 15]
 
@@ -277,7 +277,7 @@ def test_a_kernels_own_code_and_defaults_are_replaced():
 
 
 def test_a_value_that_never_stops_changing_is_named(monkeypatch):
-    monkeypatch.setattr(_kernel, "_MOST_RECOMPILES", 2)
+    monkeypatch.setattr("tilewright.jit.kernel._MOST_RECOMPILES", 2)
     kernel = scaling(lambda: SCALE)
     with pytest.raises(tw.CompileError, match="it reads 'SCALE', which keeps changing"):
         for scale in range(2, 5):

@@ -15,8 +15,8 @@ import torch
 from cuda.bindings import driver as cu
 
 import tilewright as tw
-from tilewright.runtime import interchange
-from tilewright.runtime.arrays import describe_array
+from tilewright.runtime.arrays import interchange
+from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright_dialect.dtypes import DTYPES
 
 

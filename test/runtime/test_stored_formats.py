@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.runtime.arrays import describe_array
+from tilewright.runtime.arrays.descriptions import describe_array
 
 STORED = Path(__file__).parent / "Inputs" / "version_1"
 

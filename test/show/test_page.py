@@ -9,8 +9,8 @@ import pytest
 
 from tilewright.show.memory import Arrangement
 from tilewright.show.registers import Tiles
-from tilewright_dialect.layout import Layout
-from tilewright_dialect.shared_layout import SharedLayout
+from tilewright_dialect.layouts.register_layout import Layout
+from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_lowering.interface import STAGES
 
 

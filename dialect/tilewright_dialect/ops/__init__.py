@@ -58,7 +58,7 @@ from tilewright_dialect.ops.grid import (
     Position,
     WarpId,
 )
-from tilewright_dialect.ops.matrix import AnyDot, Dot, DotScaled, MmaSync, Product, Wgmma
+from tilewright_dialect.ops.matrix import AnyDot, Dot, DotScaled, MatrixMultiply, MmaSync, Wgmma
 from tilewright_dialect.ops.memory import (
     Atomic,
     AtomicAdd,
@@ -112,13 +112,13 @@ from tilewright_dialect.ops.sync import (
     Wait,
 )
 from tilewright_dialect.ops.tensor_memory import (
+    AnyTensorMma,
     ScaledTensorMma,
     TensorBuffer,
-    TensorLoad,
     TensorMma,
     TensorPool,
-    TensorProduct,
-    TensorStore,
+    TmemLoad,
+    TmemStore,
 )
 from tilewright_dialect.ops.transfers import (
     AsyncCopy,
@@ -139,6 +139,7 @@ __all__ = [
     "AlongAxis",
     "And",
     "AnyDot",
+    "AnyTensorMma",
     "Arange",
     "Arrive",
     "ArriveKept",
@@ -203,6 +204,7 @@ __all__ = [
     "Log",
     "Log1p",
     "Log2",
+    "MatrixMultiply",
     "Maximum",
     "Mbarrier",
     "MbarrierWait",
@@ -222,7 +224,6 @@ __all__ = [
     "Position",
     "Pow",
     "Print",
-    "Product",
     "ProxyFence",
     "Put",
     "Rearrangement",
@@ -256,14 +257,13 @@ __all__ = [
     "Take",
     "Tanh",
     "TensorBuffer",
-    "TensorLoad",
     "TensorMma",
     "TensorPool",
-    "TensorProduct",
-    "TensorStore",
     "TmaLoad",
     "TmaStore",
     "TmaUsable",
+    "TmemLoad",
+    "TmemStore",
     "Transfer",
     "Transpose",
     "Unary",

@@ -8,10 +8,10 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, TEXT
-from tilewright_dialect.definition import Attribute, Op, Result, operand, producer, variadic
+from tilewright_dialect.definition import Attribute, Op, Result, defining_op, operand, variadic
 from tilewright_dialect.dtypes import BOOL
 from tilewright_dialect.kinds import FIELD, SCALAR, VALUE
-from tilewright_dialect.layout import Shape
+from tilewright_dialect.layouts.register_layout import Shape
 
 MAX_FIELDS = 24  # the driver formats 32 arguments, of which a block and an element may take eight
 
@@ -54,7 +54,7 @@ class Report(Op):
 
     @property
     def shown(self) -> list[Field]:
-        return [field for value in self.fields if isinstance(field := producer(value), Field)]
+        return [field for value in self.fields if isinstance(field := defining_op(value), Field)]
 
     @property
     def tile_users(self) -> list[ir.Operation]:

@@ -9,8 +9,8 @@ from tilewright_dialect.attribute_codecs import MARK
 from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
 from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tilewright_dialect.effects import Completion, Proxy, reads
-from tilewright_dialect.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS, SCALED_DEPTH
 from tilewright_dialect.kinds import MATRIX, SHARED, TILE
+from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS, SCALED_DEPTH
 from tilewright_dialect.targets import Feature
 
 
@@ -47,7 +47,7 @@ def product_type(op: Op) -> ir.Type:
     return types.tile_type((m, n), INT32 if a == INT8 else FLOAT32)
 
 
-class Product(Op):
+class MatrixMultiply(Op):
     """`lhs @ rhs + acc`, for an M x K `lhs` and a K x N `rhs`."""
 
     noun = "a product"
@@ -74,7 +74,7 @@ class Product(Op):
         return result
 
 
-class AnyDot(Product):
+class AnyDot(MatrixMultiply):
     """A product for which no instruction has been chosen."""
 
     lhs = operand(MATRIX, reads())
@@ -114,7 +114,7 @@ class DotScaled(AnyDot, name="dot_scaled"):
                 )
 
 
-class MmaSync(Product, name="mma_sync"):
+class MmaSync(MatrixMultiply, name="mma_sync"):
     """A product of register fragments, by `mma.sync`."""
 
     internal = True
@@ -123,7 +123,7 @@ class MmaSync(Product, name="mma_sync"):
     acc = optional(TILE)
 
 
-class Wgmma(Product, name="wgmma"):
+class Wgmma(MatrixMultiply, name="wgmma"):
     """Starts a product on whole warpgroups, as one commit group.
 
     Until an `mma` wait covers it, the result may only be the `acc` of another `tile.wgmma`. `fence` first orders

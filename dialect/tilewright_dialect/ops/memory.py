@@ -8,14 +8,14 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, MARK, TEXT, one_of
-from tilewright_dialect.definition import Attribute, MemoryUse, Op, Result, operand, producer, variadic
+from tilewright_dialect.definition import Attribute, MemoryUse, Op, Result, defining_op, operand, variadic
 from tilewright_dialect.effects import Scope, reads, updates, writes
 from tilewright_dialect.kinds import GLOBAL, INDEX, MEMORY, SCALAR, SHARED, VALUE
-from tilewright_dialect.layout import Shape
+from tilewright_dialect.layouts.register_layout import Shape
+from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_same_dtype
 from tilewright_dialect.ops.views import Gather
-from tilewright_dialect.shared_layout import SharedLayout
 
 EVICTIONS = ("normal", "first", "last")
 EVICTION = one_of(*EVICTIONS)
@@ -70,7 +70,7 @@ class Shared(Buffer, name="shared"):
 def gathers_of(view: ir.Value) -> tuple[ir.Value, dict[int, Gather]]:
     """The view under any gathers, and the gather on each axis."""
     found: dict[int, Gather] = {}
-    while isinstance(op := producer(view), Gather):
+    while isinstance(op := defining_op(view), Gather):
         if op.axis in found:
             raise op.error("an axis is gathered twice", remedy="combine the indices with a load, then gather once")
         found[op.axis] = op
@@ -99,7 +99,7 @@ class BoxAccess(Op):
             )
         check_same_dtype(self, box, tensor)
         for axis, gather in gathers_of(tensor)[1].items():
-            count, start = types.shape_of(gather.indices.type)[0], producer(self.coords[axis])
+            count, start = types.shape_of(gather.indices.type)[0], defining_op(self.coords[axis])
             if shape[axis] != count or not isinstance(start, Constant) or start.number:
                 raise self.error(
                     "the indices do not match the tile",

@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, MARK, TEXT
-from tilewright_dialect.definition import Attribute, Op, Result, operand, producer
+from tilewright_dialect.definition import Attribute, Op, Result, defining_op, operand
 from tilewright_dialect.effects import NO_ACCESS
 from tilewright_dialect.kinds import ON_CHIP, RING, SLOT
 from tilewright_dialect.ops.memory import Buffer
@@ -85,7 +85,7 @@ class SlotBuffer(Op, name="slot_buffer"):
     result = Result(ON_CHIP)
 
     def infer(self) -> ir.Type:
-        acquire, buffer = producer(self.slot), producer(self.buffer)
+        acquire, buffer = defining_op(self.slot), defining_op(self.buffer)
         rings = list(buffer.operation.operands) if isinstance(buffer, RingBuffer | TensorBuffer) else []
         if not (isinstance(acquire, Acquire) and acquire.ring in rings):
             raise self.error(
@@ -107,5 +107,5 @@ class Release(Op, name="release"):
     late = Attribute(MARK, False)
 
     def verify(self) -> None:
-        if self.late and not (isinstance(producer(self.slot), Take) and loops_around(self.operation)):
+        if self.late and not (isinstance(defining_op(self.slot), Take) and loops_around(self.operation)):
             raise self.error("only a slot that is taken in a loop can be released late", remedy="remove `late`")

@@ -10,7 +10,7 @@ from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, INTS
 from tilewright_dialect.definition import Attribute, Op, Result, operand
 from tilewright_dialect.kinds import SCALAR, TILE, VALUE
-from tilewright_dialect.layout import Table
+from tilewright_dialect.layouts.register_layout import Table
 
 
 class Splat(Op, name="splat"):

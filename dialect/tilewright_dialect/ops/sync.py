@@ -59,11 +59,11 @@ class Wait(Sync, name="wait"):
     """
 
     signal = optional(MBARRIER)
-    until = Attribute(one_of("copy", "bulk_read", "bulk", "mma", "tensor_mma", "tensor_load", "tensor_store"))
+    until = Attribute(one_of("copy", "bulk_read", "bulk", "mma", "tensor_mma", "tmem_load", "tmem_store"))
     pending = Attribute(INT)
 
     def verify(self) -> None:
-        most = 0 if self.until.startswith("tensor") else 63
+        most = 0 if self.until.startswith(("tensor", "tmem")) else 63
         if not 0 <= self.pending <= most:
             raise self.error(f"cannot leave {self.pending} groups pending", remedy=f"use a count from 0 to {most}")
         if (self.signal is None) == (self.until == "tensor_mma"):

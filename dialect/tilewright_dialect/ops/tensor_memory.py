@@ -9,12 +9,12 @@ from tilewright_dialect.attribute_codecs import INT, MARK, TEXT
 from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
 from tilewright_dialect.dtypes import FLOAT32, UINT8
 from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
-from tilewright_dialect.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
 from tilewright_dialect.kinds import FLAG, MBARRIER, RING, SHARED, TENSOR_MEMORY, TENSOR_POOL, TILE
+from tilewright_dialect.layouts.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
+from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells
 from tilewright_dialect.ops.matrix import product_type
 from tilewright_dialect.resources import LEAST_TENSOR_COLUMNS
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, Feature
-from tilewright_dialect.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells
 
 
 class TensorOp(Op):
@@ -80,29 +80,29 @@ def _check_holds(op: Op, buffer: ir.Value, tile: ir.Type) -> None:
         )
 
 
-class TensorLoad(TensorOp, name="tensor_load"):
-    """Reads a whole buffer into registers. Only a `tensor_load` wait frees its cells."""
+class TmemLoad(TensorOp, name="tmem_load"):
+    """Reads a whole buffer into registers. Only a `tmem_load` wait frees its cells."""
 
     noun = "a load"
-    source = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TENSOR_LOAD))
+    source = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TMEM_LOAD))
     result = Result(TILE)
 
     def verify(self) -> None:
         _check_holds(self, self.source, self.result.type)
 
 
-class TensorStore(TensorOp, name="tensor_store"):
+class TmemStore(TensorOp, name="tmem_store"):
     """Starts writing a tile to a whole buffer."""
 
     noun = "a store"
     value = operand(TILE)
-    target = operand(TENSOR_MEMORY, writes(Proxy.TENSOR, Completion.TENSOR_STORE))
+    target = operand(TENSOR_MEMORY, writes(Proxy.TENSOR, Completion.TMEM_STORE))
 
     def verify(self) -> None:
         _check_holds(self, self.target, self.value.type)
 
 
-class TensorProduct(TensorOp):
+class AnyTensorMma(TensorOp):
     """One thread starts it. The products of one role on one `target` run in order; a wait for them uses `signal`."""
 
     noun = "a product"
@@ -118,7 +118,7 @@ class TensorProduct(TensorOp):
         _check_holds(self, self.target, types.tile_type((m, n * (1 + self.pair)), types.dtype_of(product)))
 
 
-class TensorMma(TensorProduct, name="tensor_mma"):
+class TensorMma(AnyTensorMma, name="tensor_mma"):
     """Starts writing `lhs @ rhs` to `target`, or adding it if `accumulate` is true.
 
     With `pair`, two blocks make one product: each gives its own rows of `lhs` and its half of the columns of `rhs`,
@@ -128,7 +128,7 @@ class TensorMma(TensorProduct, name="tensor_mma"):
     pair = Attribute(MARK, False)
 
 
-class ScaledTensorMma(TensorProduct, name="scaled_tensor_mma"):
+class ScaledTensorMma(AnyTensorMma, name="scaled_tensor_mma"):
     """As `tile.tensor_mma`, with the block scales of `tile.dot_scaled`: M x K/32 and N x K/32."""
 
     lhs_scales = operand(TENSOR_MEMORY, reads(Proxy.TENSOR, Completion.TENSOR_MMA))

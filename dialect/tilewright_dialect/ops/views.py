@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, INTS
-from tilewright_dialect.definition import Attribute, Op, Result, operand, producer, variadic
+from tilewright_dialect.definition import Attribute, Op, Result, defining_op, operand, variadic
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.effects import NO_ACCESS
 from tilewright_dialect.kinds import INDEX, MEMORY, TILE
@@ -15,7 +15,7 @@ from tilewright_dialect.ops.shape import check_order
 
 
 def _static(value: ir.Value) -> int | None:
-    return int(op.number) if isinstance(op := producer(value), Constant) else None
+    return int(op.number) if isinstance(op := defining_op(value), Constant) else None
 
 
 class Dim(Op, name="dim"):
@@ -37,7 +37,7 @@ class View(Op):
     result = Result(MEMORY)
 
     def verify(self) -> None:
-        if isinstance(producer(self.source), Gather) and not isinstance(self, Gather):
+        if isinstance(defining_op(self.source), Gather) and not isinstance(self, Gather):
             raise self.error(
                 "a gathered view can only be accessed or gathered again",
                 cause=f"{self.name} is applied to the result of tile.gather",

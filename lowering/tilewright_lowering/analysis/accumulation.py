@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from tilewright_dialect import ops
-from tilewright_dialect.definition import producer
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.structure import Branch, Loop, blocks_of
 from tilewright_lowering.analysis.dependence import terminator
-from tilewright_lowering.analysis.placement import same
+from tilewright_lowering.analysis.memory.views import same
 
 Feed = tuple[ir.Operation, int]
 Suits = Callable[[ops.AnyDot], bool]
@@ -69,7 +69,7 @@ def _round_trip(block: ir.Block, argument: int, index: int, suits: Suits) -> Cha
 def _step(value: ir.Value, suits: Suits) -> Chain | None:
     """The chain through the one statement that defines `value`."""
     operation, index = value.owner.operation, ir.OpResult(value).result_number
-    if isinstance(dot := producer(value), ops.AnyDot):
+    if isinstance(dot := defining_op(value), ops.AnyDot):
         feeds = [] if dot.acc is None else [(operation, len(operation.operands) - 1)]
         return Chain(dot.acc, feeds, [dot], first=operation) if suits(dot) else None
     blocks, inner = blocks_of(operation), list[Chain | None]()

@@ -17,12 +17,12 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import Op, as_tile_op, producer
+from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of, is_within, walk
 from tilewright_lowering.analysis.dependence import terminator
-from tilewright_lowering.analysis.placement import same
+from tilewright_lowering.analysis.memory.views import same
+from tilewright_lowering.builders.rewriting import statements, users, with_nested
 from tilewright_lowering.remarks import Obstacle
-from tilewright_lowering.rewriting import statements, users, with_nested
 
 Use = tuple[ir.Operation, int]  # an op and the number of one of its operands
 _FIRST_CARRIED = 3  # the operands of `scf.for` start with its bounds and step
@@ -45,7 +45,7 @@ def _accumulates_onto(op: Op | None, earlier: ops.Wgmma) -> bool:
 
 def continues_an_mma(op: ops.Wgmma) -> bool:
     """Whether no thread has touched any register of `op` since an earlier MMA began, so that it needs no fence."""
-    earlier = producer(op.acc) if op.acc is not None else None
+    earlier = defining_op(op.acc) if op.acc is not None else None
     if not isinstance(earlier, ops.Wgmma) or types.is_tile(op.lhs.type) or not _accumulates_onto(op, earlier):
         return False
     block = statements(op.operation.block)
@@ -140,7 +140,7 @@ class _Tracer:
         self.found.in_place |= set(yielded.items())
         [index] = indices
         for end in (end for end in ends if end not in yielded):
-            source = producer(end.operands[index])
+            source = defining_op(end.operands[index])
             is_computed = isinstance(source, ops.Binary | ops.Fma) and source.operation.block == end.block
             if not is_computed and not isinstance(source, ops.Splat):  # ptxas would serialise the MMAs
                 raise Obstacle("a branch replaces the accumulator", "only scale it, add to it or clear it there")

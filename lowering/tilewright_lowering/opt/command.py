@@ -11,9 +11,9 @@ from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.interface import Options
 from tilewright_lowering.opt.job import SPLIT_MARKER, Job, split
 from tilewright_lowering.opt.steps import STAGE_FLAGS, TO_PTX, PipelineError, steps_of_flags
-from tilewright_lowering.output import write
 from tilewright_lowering.passes import PASSES
-from tilewright_lowering.reading import read_text
+from tilewright_lowering.support.output import write
+from tilewright_lowering.support.reading import read_text
 
 
 class _Command(click.Command):

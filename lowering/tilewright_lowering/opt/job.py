@@ -16,12 +16,12 @@ from tilewright_dialect.structure import walk
 from tilewright_lowering import remarks
 from tilewright_lowering.economies import fit
 from tilewright_lowering.interface import Options
-from tilewright_lowering.isolation import Announce, Crash, isolated
 from tilewright_lowering.opt.expectations import mismatches
 from tilewright_lowering.opt.steps import MODULE, TO_PTX
 from tilewright_lowering.parsing import check_front_end, parse
 from tilewright_lowering.passes import PASSES
 from tilewright_lowering.pipeline import PIPELINES, compile_module, in_stretches
+from tilewright_lowering.support.isolation import Announce, Crash, isolated
 
 SPLIT_MARKER = "// -----"
 VERIFY = "tile-verify"

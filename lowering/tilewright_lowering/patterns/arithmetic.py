@@ -6,13 +6,13 @@ from functools import partial
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import producer
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
-from tilewright_dialect.fragments import ACCUMULATOR_LANES
+from tilewright_dialect.layouts.fragments import ACCUMULATOR_LANES
 from tilewright_dialect.targets import Feature
-from tilewright_lowering.patterns import inline_ptx
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.emitter import Emitter
+from tilewright_lowering.patterns.emit import inline_ptx
+from tilewright_lowering.patterns.emit.emitter import Emitter
 
 # For floats, signed integers, and the rest.
 _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
@@ -151,7 +151,7 @@ def lower_select(op: ops.Select, ctx: Context) -> list[ir.Value]:
 def lower_shift(op: ops.Binary, ctx: Context) -> list[ir.Value]:
     e, dtype = ctx.e, types.dtype_of(op.result.type)
     is_left, uniform = isinstance(op, ops.ShiftLeft), unsplat(op.rhs)
-    known = ctx.facts.constant(uniform) if types.is_scalar(uniform.type) else None
+    known = ctx.ranges.constant(uniform) if types.is_scalar(uniform.type) else None
 
     def compute(x: ir.Value, count: ir.Value) -> ir.Value:
         if not is_left and dtype.kind == "int":
@@ -166,4 +166,4 @@ def lower_shift(op: ops.Binary, ctx: Context) -> list[ir.Value]:
 
 
 def unsplat(value: ir.Value) -> ir.Value:
-    return splat.source if isinstance(splat := producer(value), ops.Splat) else value
+    return splat.source if isinstance(splat := defining_op(value), ops.Splat) else value

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import producer
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.structure import Loop
-from tilewright_lowering.patterns import inline_ptx
+from tilewright_lowering.builders.rewriting import users
 from tilewright_lowering.patterns.context import Context
-from tilewright_lowering.patterns.words import from_words, to_words, word_shape
-from tilewright_lowering.rewriting import users
+from tilewright_lowering.patterns.emit import inline_ptx
+from tilewright_lowering.patterns.emit.words import from_words, to_words, word_shape
 
 _WORD_BYTES = 4
 
@@ -32,7 +32,7 @@ class Carried:
         flat: list[ir.Value] = []
         for value, is_packed in self._marked(values):
             own = self._ctx.registers(value)
-            if value in self._seeds and not isinstance(producer(value), ops.Splat):
+            if value in self._seeds and not isinstance(defining_op(value), ops.Splat):
                 # `ptxas` serialises a loop's MMAs if their accumulator comes straight from loads or from a join.
                 own = [inline_ptx.redefined(self._ctx.e, register) for register in own]
             flat += to_words(self._ctx.e, own, types.dtype_of(value.type)) if is_packed else own
@@ -51,7 +51,7 @@ class Carried:
         dtype, count = types.dtype_of(argument.type), self._ctx.layout(argument).register_count
         if dtype.kind == "bool" or dtype.itemsize >= _WORD_BYTES or count * dtype.itemsize % _WORD_BYTES:
             return False
-        return all(isinstance(user, ops.Store | ops.WarpPart | ops.Product) for user in users(argument))
+        return all(isinstance(user, ops.Store | ops.WarpPart | ops.MatrixMultiply) for user in users(argument))
 
     def _marked(self, values: Iterable[ir.Value]) -> list[tuple[ir.Value, bool]]:
         values = list(values)

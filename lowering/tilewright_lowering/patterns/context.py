@@ -9,18 +9,18 @@ from mlir.dialects import llvm, nvvm
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.layout import Layout, digit_values
+from tilewright_dialect.layouts.register_layout import Layout, digit_values
 from tilewright_dialect.locations import without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE, Feature
-from tilewright_lowering.analysis.facts import Facts
 from tilewright_lowering.analysis.inflight_mma import InFlight
-from tilewright_lowering.analysis.registers import assigned_layout
+from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.interface import Options, TensorMap
 from tilewright_lowering.internal_errors import working_on
-from tilewright_lowering.patterns import inline_ptx
-from tilewright_lowering.patterns.emitter import Emitter, Flag
-from tilewright_lowering.patterns.integers import Int, Number, equal
+from tilewright_lowering.patterns.emit import inline_ptx
+from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
+from tilewright_lowering.patterns.emit.integers import Int, Number, equal
 
 P = TypeVar("P", bound=Callable[..., Any])
 ALL_LANES = -1
@@ -63,7 +63,7 @@ class Context:
     def __init__(self, kernel: Kernel, function: ir.Operation, options: Options) -> None:
         self.kernel, self.function, self.options, self.target = kernel, function, options, options.target
         self.e = Emitter(function.regions[0].blocks[0])
-        self.facts = Facts()
+        self.ranges = IntegerRanges()
         self.lowered: dict[ir.Value, Any] = {}
         self.tensor_maps: dict[TensorMap, ir.Value] = {}
         self.usable_maps: ir.Value | None = None
@@ -113,8 +113,8 @@ class Context:
 
     def integer(self, value: ir.Value) -> Number:
         """An int64 scalar, with what is known of it."""
-        low, high = self.facts.bounds(value)
-        return low if low == high else Int(self.e, self.scalar(value), 64, low, high, self.facts.factor(value))
+        low, high = self.ranges.bounds(value)
+        return low if low == high else Int(self.e, self.scalar(value), 64, low, high, self.ranges.factor(value))
 
     def layout(self, value: ir.Value, rank: int = 0) -> Layout:
         return assigned_layout(value) if types.is_tile(value.type) else Layout.uniform(self.threads.warps, rank)

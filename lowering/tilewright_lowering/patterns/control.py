@@ -10,19 +10,19 @@ from tilewright_dialect.resources import round_up
 from tilewright_dialect.structure import Branch, Loop, Role, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
 from tilewright_lowering.analysis.dependence import terminator
-from tilewright_lowering.analysis.facts import Facts
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.builders.rewriting import statements, with_nested
+from tilewright_lowering.patterns.barriers.closing import close_rings
 from tilewright_lowering.patterns.carried import Carried
-from tilewright_lowering.patterns.closing import close_rings
 from tilewright_lowering.patterns.context import Context, Threads, pattern
-from tilewright_lowering.patterns.integers import Int, less
-from tilewright_lowering.rewriting import statements, with_nested
+from tilewright_lowering.patterns.emit.integers import Int, less
 
 _MOST_TRIPS = 1 << 48  # three days, at one a nanosecond
 
 
-def _may_wrap(loop: Loop, facts: Facts) -> bool:
+def _may_wrap(loop: Loop, ranges: IntegerRanges) -> bool:
     """Whether the step after the last iteration may take the counter past the top of int64."""
-    start, stop, step = (facts.bounds(bound)[1] for bound in list(loop.operation.operands)[:3])
+    start, stop, step = (ranges.bounds(bound)[1] for bound in list(loop.operation.operands)[:3])
     # The blocks share an independent loop's every count, so it too would have to run for ever to get there.
     return not loop.independent and min(stop - 1, start + step * _MOST_TRIPS) + step > INT64.int_range[1]
 
@@ -31,7 +31,7 @@ def _may_wrap(loop: Loop, facts: Facts) -> bool:
 def lower_loop(operation: ir.Operation, ctx: Context) -> None:
     """A counter that may wrap is compared with `stop - step` before its step, and not with `stop` after it."""
     e, loop = ctx.e, Loop(operation)
-    if not _may_wrap(loop, ctx.facts):
+    if not _may_wrap(loop, ctx.ranges):
         lower_structured(operation, ctx)
         return
     carried = Carried(operation, ctx)

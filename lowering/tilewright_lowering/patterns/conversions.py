@@ -7,7 +7,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from tilewright_lowering.patterns.arithmetic import for_each_element
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.emitter import Emitter
+from tilewright_lowering.patterns.emit.emitter import Emitter
 
 
 @pattern(ops.Bitcast)

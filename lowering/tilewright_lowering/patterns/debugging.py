@@ -7,16 +7,16 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT8_E5M2, FLOAT32, INT64, DType
-from tilewright_dialect.layout import Layout, digit_values
+from tilewright_dialect.layouts.register_layout import Layout, digit_values
 from tilewright_dialect.locations import source_lines
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.placement import tile_ops
-from tilewright_lowering.patterns import inline_ptx
+from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.conversions import cast
-from tilewright_lowering.patterns.emitter import Emitter, Flag
-from tilewright_lowering.patterns.integers import Int, Number, less, value_of
-from tilewright_lowering.patterns.rolled_accesses import LocalArray
+from tilewright_lowering.patterns.emit import inline_ptx
+from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
+from tilewright_lowering.patterns.emit.integers import Int, Number, less, value_of
+from tilewright_lowering.patterns.memory.rolled_accesses import LocalArray
 
 _NAN = 0x7FF8 << 48  # with no sign, which C would print
 

@@ -6,13 +6,13 @@ from functools import partial
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import producer
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.structure import Loop, ancestors, definer, is_within
-from tilewright_lowering.analysis.facts import Bounds
+from tilewright_lowering.analysis.scalars.ranges import Bounds
 from tilewright_lowering.patterns.arithmetic import for_each_element, in_float32, libdevice, unsplat
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.emitter import Emitter
+from tilewright_lowering.patterns.emit.emitter import Emitter
 
 _LARGEST_WORD = (1 << 32) - 1
 
@@ -28,7 +28,7 @@ def _is_reused(op: ops.Binary) -> bool:
         if (value := pending.pop()) not in seen:
             seen.add(value)
             if is_within(definer(value), loop):
-                if not (source := producer(value)) or not source.is_pure:
+                if not (source := defining_op(value)) or not source.is_pure:
                     return False
                 pending += source.operation.operands
     return loop is not None
@@ -48,9 +48,9 @@ def _by_reciprocal(e: Emitter, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.V
 
 def _range_of(value: ir.Value, ctx: Context) -> Bounds:
     if types.is_scalar((value := unsplat(value)).type):
-        return ctx.facts.bounds(value)
+        return ctx.ranges.bounds(value)
     least, most = types.dtype_of(value.type).int_range
-    if isinstance(cast := producer(value), ops.Cast) and (narrow := types.dtype_of(cast.source.type)).is_integer:
+    if isinstance(cast := defining_op(value), ops.Cast) and (narrow := types.dtype_of(cast.source.type)).is_integer:
         low, high = narrow.int_range
         if least <= low and high <= most:
             return low, high

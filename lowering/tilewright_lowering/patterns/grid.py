@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.integers import Number, value_of, wide
+from tilewright_lowering.patterns.emit.integers import Number, value_of, wide
 
 _MOST = (1 << 31) - 1
 

@@ -9,13 +9,13 @@ from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import DType
-from tilewright_dialect.layout import Digit, Layout, Shape, digit_values
-from tilewright_lowering.analysis.registers import all_in_registers, one_per_warp, with_warps_outermost
+from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape, digit_values
+from tilewright_lowering.analysis.layouts import all_in_registers, one_per_warp, with_warps_outermost
 from tilewright_lowering.patterns.arithmetic import instruction
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
-from tilewright_lowering.patterns.emitter import Emitter
-from tilewright_lowering.patterns.integers import equal, less
-from tilewright_lowering.patterns.words import from_words, to_words
+from tilewright_lowering.patterns.emit.emitter import Emitter
+from tilewright_lowering.patterns.emit.integers import equal, less
+from tilewright_lowering.patterns.emit.words import from_words, to_words
 
 _COMBINERS: dict[str, type[ops.Elementwise]] = {"sum": ops.Add, "max": ops.Maximum, "min": ops.Minimum}
 
@@ -71,7 +71,7 @@ def lower_reduce(op: ops.Reduce | ops.WarpReduce, ctx: Context) -> list[ir.Value
     keeps_axis = isinstance(op, ops.WarpReduce)
     expected = one_per_warp(layout, axis) if keeps_axis else layout.without(axis)
     if ctx.layout(op.result) != expected or (not keeps_axis and layout.warps_along(axis) > 1):
-        raise op.error("this reduction moves elements between warps", remedy="run --tile-expand-exchanges first")
+        raise op.error("this reduction moves elements between warps", remedy="run --tile-insert-scratch-buffers first")
     combine, totals = instruction(ctx.e, _COMBINERS[op.kind], dtype), {}
     for at, line in _lines(op, op.kind, ctx).items():
         total = _in_a_tree(combine, list(line.values()))
@@ -88,7 +88,7 @@ def lower_cumsum(op: ops.Cumsum, ctx: Context) -> list[ir.Value]:
     totals = ctx.layout(op.warp_totals) if op.warp_totals is not None else None
     has_totals = layout.warps_along(axis) == 1 or totals == all_in_registers(layout, axis)
     if layout != with_warps_outermost(layout, axis) or layout != ctx.layout(op.result) or not has_totals:
-        raise op.error("this scan moves elements between warps", remedy="run --tile-expand-exchanges first")
+        raise op.error("this scan moves elements between warps", remedy="run --tile-insert-scratch-buffers first")
     add, nothing = instruction(e, ops.Add, dtype), e.number(_identity("sum", dtype), dtype)
     scanned: dict[Shape, ir.Value] = {}
     for at, line in _lines(op, "sum", ctx).items():

@@ -4,10 +4,10 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT32
-from tilewright_lowering.analysis.registers import renaming
+from tilewright_lowering.analysis.layouts import renaming
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.conversions import cast
-from tilewright_lowering.patterns.integers import value_of
+from tilewright_lowering.patterns.emit.integers import value_of
 
 
 @pattern(ops.Splat)
@@ -25,7 +25,9 @@ def lower_arange(op: ops.Arange, ctx: Context) -> list[ir.Value]:
 @pattern(ops.Rearrangement)
 def lower_rearrangement(op: ops.Rearrangement, ctx: Context) -> list[ir.Value]:
     if (sources := renaming(op)) is None:
-        raise op.error(f"this {op.name} moves elements between threads", remedy="run --tile-expand-exchanges first")
+        raise op.error(
+            f"this {op.name} moves elements between threads", remedy="run --tile-insert-scratch-buffers first"
+        )
     operands = [ctx.registers(operand) for operand in op.operation.operands]
     return [operands[index][register] for index, register in sources]
 

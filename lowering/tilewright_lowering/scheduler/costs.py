@@ -13,8 +13,8 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.structure import Branch, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS
-from tilewright_lowering.analysis.registers import assigned_layout
-from tilewright_lowering.rewriting import statements
+from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.builders.rewriting import statements
 
 _MMA_BYTES_PER_CYCLE = 8192  # multiply-adds, times the bytes of an operand's element
 _MMA_START = 64
@@ -62,7 +62,7 @@ def cycles_to_copy(value: ir.Value, warps: int) -> int:
 
 def _cost_of_op(op: Op, warps: int) -> Cost:
     match op:
-        case ops.Product():
+        case ops.MatrixMultiply():
             work = math.prod(op.sizes) * types.dtype_of(op.lhs.type).itemsize
             return Cost(Unit.MATRIX, work // _MMA_BYTES_PER_CYCLE, _MMA_START)
         case ops.RegisterAccess():

@@ -19,12 +19,12 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Loop, blocks_of
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.pressure import peak_registers, registers_of
+from tilewright_lowering.analysis.resources.registers import peak_registers, registers_of
+from tilewright_lowering.builders.tiles import is_zero
 from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.scheduler.costs import Unit, cycles_to_copy
 from tilewright_lowering.scheduler.graph import Graph, Node, RoleEffects
 from tilewright_lowering.scheduler.timeline import Timeline
-from tilewright_lowering.tiles import is_zero
 
 _LEAST_GAIN = 96  # cycles, for a plan that takes registers
 _SFU_REGISTERS = 16  # for the steps inside a division or a special function

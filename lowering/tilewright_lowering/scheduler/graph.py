@@ -7,13 +7,13 @@ from functools import cache, cached_property
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import Op, as_tile_op, producer
+from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.structure import Kernel, Role, values_defined_by
 from tilewright_lowering.analysis.dependence import terminator
-from tilewright_lowering.analysis.global_order import GlobalOrder, uses_a_flag
 from tilewright_lowering.analysis.inflight_mma import InFlight
-from tilewright_lowering.analysis.placement import root_of, slot_of, tile_ops, written_roots
-from tilewright_lowering.rewriting import statements, with_nested
+from tilewright_lowering.analysis.memory.global_order import GlobalOrder, uses_a_flag
+from tilewright_lowering.analysis.memory.views import root_of, slot_of, tile_ops, written_roots
+from tilewright_lowering.builders.rewriting import statements, with_nested
 from tilewright_lowering.scheduler.costs import Cost, cost_of
 
 
@@ -112,8 +112,8 @@ def may_block(op: Op) -> bool:
 
 
 def _is_of_drained_ring(op: Op) -> bool:
-    acquire = producer(op.slot) if isinstance(op, ops.Release) else op
-    return isinstance(acquire, ops.Put) and isinstance(ring := producer(acquire.ring), ops.Ring) and ring.drained
+    acquire = defining_op(op.slot) if isinstance(op, ops.Release) else op
+    return isinstance(acquire, ops.Put) and isinstance(ring := defining_op(acquire.ring), ops.Ring) and ring.drained
 
 
 class Graph:

@@ -7,17 +7,17 @@ after:   take(k); mma(k); wait for mma(k - 1); release(k - 1)
 from mlir import ir
 
 from tilewright_dialect import ops
-from tilewright_dialect.definition import as_tile_op, producer
+from tilewright_dialect.definition import as_tile_op, defining_op
 from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of, is_within, loops_around, walk
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import terminator
 from tilewright_lowering.analysis.inflight_mma import InFlight
-from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.analysis.memory.views import tile_ops
+from tilewright_lowering.builders.rewriting import before
 from tilewright_lowering.remarks import Obstacle
-from tilewright_lowering.rewriting import before
 from tilewright_lowering.scheduler.graph import Graph, Node, may_block
 from tilewright_lowering.scheduler.list_scheduling import ListScheduler
-from tilewright_lowering.sync.rings import RingUse
+from tilewright_lowering.sync.model.rings import RingUse
 
 _LEAST_STAGES = 3  # two are held at once; with no third, no load could overlap them
 _MISSED = "MMA not overlapped with the next iteration's"
@@ -34,7 +34,7 @@ def choose_late_releases(graph: Graph, in_flight: InFlight, rings: dict[ir.Value
     for node, running in ListScheduler(graph, set(), 0).stalling.items():
         assert isinstance(node.op, ops.Release)
         mmas = [mma for mma in in_flight.mmas if mma.result in running]
-        if mmas and isinstance(take := producer(node.op.slot), ops.Take):
+        if mmas and isinstance(take := defining_op(node.op.slot), ops.Take):
             if obstacle := _obstacle(rings[take.ring], take, loops[0]):
                 obstacle.remark(mmas[-1].operation.location, _MISSED)
                 continue

@@ -11,9 +11,9 @@ wait of its own: a release never brings a wait forward.
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import producer
+from tilewright_dialect.definition import defining_op
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.pressure import registers_of
+from tilewright_lowering.analysis.resources.registers import registers_of
 from tilewright_lowering.scheduler.graph import Graph, Node
 from tilewright_lowering.scheduler.timeline import Timeline
 
@@ -99,7 +99,7 @@ class ListScheduler:
 
 
 def _fills(release: Node) -> bool:
-    return isinstance(producer(release.operation.operands[0]), ops.Put)
+    return isinstance(defining_op(release.operation.operands[0]), ops.Put)
 
 
 def _has_latency(node: Node) -> bool:

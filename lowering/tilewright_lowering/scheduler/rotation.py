@@ -16,8 +16,8 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Branch, blocks_of
 from tilewright_lowering.analysis.dependence import is_invariant, terminator
-from tilewright_lowering.analysis.facts import Facts
-from tilewright_lowering.rewriting import (
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.builders.rewriting import (
     Uses,
     after,
     before,
@@ -28,9 +28,9 @@ from tilewright_lowering.rewriting import (
     new_branch,
     statements,
 )
-from tilewright_lowering.scalars import Scalar
+from tilewright_lowering.builders.scalars import Scalar
+from tilewright_lowering.builders.tiles import zero_tile
 from tilewright_lowering.scheduler.epilogues import Part, Plan
-from tilewright_lowering.tiles import zero_tile
 
 Mapping = dict[ir.Value, ir.Value]
 
@@ -84,8 +84,8 @@ def rotate(plan: Plan) -> None:
 
 def _may_become_empty(plan: Plan) -> bool:
     """Whether the next tile's mainloop may have no iteration though this one's has."""
-    bounds, facts = list(plan.mainloop.operation.operands)[:2], Facts()
-    always_runs = facts.bounds(bounds[0])[1] < facts.bounds(bounds[1])[0]
+    bounds, ranges = list(plan.mainloop.operation.operands)[:2], IntegerRanges()
+    always_runs = ranges.bounds(bounds[0])[1] < ranges.bounds(bounds[1])[0]
     return not always_runs and not is_invariant(bounds, plan.tile_loop.operation)
 
 

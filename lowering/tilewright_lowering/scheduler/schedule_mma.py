@@ -3,17 +3,17 @@
 from tilewright_dialect import ops
 from tilewright_dialect.structure import Kernel, Role, loops_around, walk
 from tilewright_lowering.analysis.dependence import terminator
-from tilewright_lowering.analysis.global_order import GlobalOrder
-from tilewright_lowering.analysis.pressure import peak_registers, register_room
+from tilewright_lowering.analysis.memory.global_order import GlobalOrder
+from tilewright_lowering.analysis.resources.registers import peak_registers, register_room
+from tilewright_lowering.builders.rewriting import remove_dead_code
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.rewriting import remove_dead_code
 from tilewright_lowering.scheduler.epilogues import EpiloguePlanner
 from tilewright_lowering.scheduler.graph import Graph, RoleEffects
 from tilewright_lowering.scheduler.late_releases import choose_late_releases, drain_where_skipped
 from tilewright_lowering.scheduler.list_scheduling import order_block
 from tilewright_lowering.scheduler.rotation import rotate
-from tilewright_lowering.sync.rings import ring_uses
+from tilewright_lowering.sync.model.rings import ring_uses
 
 
 @kernel_pass("tile-schedule-mma")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from mlir import ir
 
-from tilewright_lowering.analysis.placement import slot_of
+from tilewright_lowering.analysis.memory.views import slot_of
 from tilewright_lowering.scheduler.costs import cost_of
 from tilewright_lowering.scheduler.graph import Node
 

@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.attribute_codecs import INT
-from tilewright_dialect.definition import Op, as_tile_op, producer
+from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.dtypes import FLOAT64, INT64
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at
@@ -28,10 +28,10 @@ from tilewright_dialect.structure import (
     walk,
 )
 from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Feature, Target, targets_with
-from tilewright_lowering.analysis.placement import slot_of
+from tilewright_lowering.analysis.memory.views import slot_of
+from tilewright_lowering.builders.rewriting import users
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import module_pass
-from tilewright_lowering.rewriting import users
 
 _CARRIERS: dict[str, type[Carrier]] = {carrier.OP_NAME: carrier for carrier in (Kernel, Role, Loop, Branch)}
 _CONTROL = {Role.OP_NAME, Loop.OP_NAME, Branch.OP_NAME, "scf.while", "scf.condition", "scf.yield", "func.return"}
@@ -142,7 +142,7 @@ def _has_free_strides(type_: ir.Type) -> bool:
 
 def _check_features(op: Op, target: Target) -> None:
     _require(op.operation, target, op.needs, op.name)
-    if isinstance(op, ops.Product) and types.dtype_of(op.operation.operands[0].type).is_fp8:
+    if isinstance(op, ops.MatrixMultiply) and types.dtype_of(op.operation.operands[0].type).is_fp8:
         _require(op.operation, target, Feature.FP8, "FP8 products")
     if isinstance(op, ops.Cast) and any(types.dtype_of(v.type).is_fp8 for v in (op.source, op.result)):
         _require(op.operation, target, Feature.FP8, "FP8 conversions")
@@ -169,7 +169,7 @@ def _check_control(operation: ir.Operation) -> None:
             remedy = "carry the scalars that select it, and take the view where it is used"
             raise _refuse(operation, "only scalars and tiles can be carried", remedy, flaw or f"one is {value.type}")
     if operation.name == Loop.OP_NAME:
-        loop, step = Loop(operation), producer(operation.operands[2])
+        loop, step = Loop(operation), defining_op(operation.operands[2])
         is_backward = isinstance(step, ops.Constant) and step.number <= 0
         if str(loop.body.arguments[0].type) != INT64.mlir or is_backward or "unsignedCmp" in operation.attributes:
             raise _refuse(operation, "a loop counts upwards in i64", "give it signed i64 bounds and a positive step")

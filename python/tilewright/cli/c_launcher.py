@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 from string import Template
 
-from tilewright.runtime import abi
 from tilewright.runtime.built import Built
+from tilewright.runtime.launch import abi
 from tilewright_dialect.dtypes import BOOL, FLOAT32
 from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled, Parameter, TensorMap

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tilewright.runtime import store
+from tilewright.runtime.storage import store
 
 _KINDS = {"ptx": "kernels as PTX", "cubin": "cubins", "tuning": "tuned choices"}
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.sim import SimulationError, TensorMap
-from tilewright_lowering import files
+from tilewright_lowering.support import files
 
 _MAX_BYTES = 1 << 30
 _PERIOD = 251

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 import tilewright as tw
 from tilewright import sim
-from tilewright._dtypes import numpy_dtype
 from tilewright.cli import check_arguments, inputs, kernel_arguments
-from tilewright.runtime.arrays import Array
+from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.dtypes import numpy_dtype
 from tilewright.runtime.simulation import Simulation
 
 

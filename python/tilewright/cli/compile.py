@@ -9,7 +9,7 @@ import tilewright as tw
 from tilewright.cli import c_launcher
 from tilewright.cli.inputs import apart, as_saved, build, check_not_source, kernel_options
 from tilewright_lowering.interface import STAGES
-from tilewright_lowering.output import write
+from tilewright_lowering.support.output import write
 
 _BY_SUFFIX = {".mlir": "tile", ".cubin": "cubin", ".twk": "twk", ".c": "c", ".h": "c"}
 

@@ -13,9 +13,10 @@ import click
 
 import tilewright as tw
 from tilewright.cli.cache import state as cache_state
-from tilewright.runtime import devices, store, toolchain
-from tilewright_lowering import toolkit
-from tilewright_lowering.isolation import Crash, isolated
+from tilewright.runtime import devices
+from tilewright.runtime.storage import store, toolchain
+from tilewright_lowering.support import toolkit
+from tilewright_lowering.support.isolation import Crash, isolated
 
 _CUDA = toolkit.CUDA_MAJOR  # of `ptxas` and of the driver
 _INSTALL_DRIVER = f"install an NVIDIA driver for CUDA {_CUDA} (580 or later); until then, use tw.simulate()"

@@ -14,11 +14,11 @@ from typing import IO, Any, TypeVar
 import click
 
 import tilewright as tw
-from tilewright._autotune import Tuned
 from tilewright.cli import kernel_arguments
+from tilewright.tuning.autotune import Tuned
 from tilewright_dialect.targets import TARGETS
-from tilewright_lowering.isolation import Announce, Crash, isolated
-from tilewright_lowering.reading import read, read_text
+from tilewright_lowering.support.isolation import Announce, Crash, isolated
+from tilewright_lowering.support.reading import read, read_text
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tilewright.cli.inputs import apart, build, check_not_source, kernel_options
-from tilewright_lowering.output import write
+from tilewright_lowering.support.output import write
 
 
 @click.command()

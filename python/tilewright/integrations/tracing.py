@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from tilewright.runtime.autograd import active_tracer
+from tilewright.runtime.launch.autograd import active_tracer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -7,7 +7,7 @@ import string
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright.language import cells
+from tilewright.language.objects import cells
 from tilewright.language.trace import Traced, describe, error
 from tilewright.language.values import Value
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.language.trace import error
 from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
-from tilewright_dialect.layout import Shape
+from tilewright_dialect.layouts.register_layout import Shape
 
 Number = bool | int | float
 

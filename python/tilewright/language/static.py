@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from tilewright._dtypes import SUPPORTED, find_dtype
 from tilewright.language.promotion import as_number
 from tilewright.language.trace import Traced, describe, error
+from tilewright.runtime.arrays.dtypes import SUPPORTED, find_dtype
 from tilewright_dialect.dtypes import DType
-from tilewright_dialect.layout import Shape
+from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.types import MAX_RANK, MAX_TILE_ELEMENTS
 
 MAKE_CONSTANT = "use a literal, a tw.Const parameter or a tw.static_range variable"

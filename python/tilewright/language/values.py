@@ -13,7 +13,7 @@ from tilewright.language.promotion import Number, as_number
 from tilewright.language.trace import Region, Traced, current, describe, error
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import BOOL, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT32, FLOAT64, INT64, UINT64, DType
-from tilewright_dialect.layout import Shape
+from tilewright_dialect.layouts.register_layout import Shape
 
 _LARGEST_FP8 = {FLOAT8_E4M3: 448.0, FLOAT8_E5M2: 57344.0}
 # For these, a literal's bits matter and its sign does not: 0xFFFFFFFF is a fine int32 mask.
@@ -38,7 +38,7 @@ def _comparison(predicate: str) -> Any:
 
 def _reduction(name: str) -> Any:
     def method(self: "Value", *args: object, **kwargs: object) -> Any:
-        from tilewright.language import reductions  # which is written in terms of this class
+        from tilewright.language.builtins import reductions  # which is written in terms of this class
 
         return getattr(reductions, name)(self, *args, **kwargs)
 
@@ -225,12 +225,12 @@ class Value(Traced):
         return binary(ops.CeilDiv, dividend, divisor)
 
     def __pow__(self, exponent: object) -> "Value":
-        from tilewright.language.power import power  # which is written in terms of this class
+        from tilewright.language.builtins.power import power  # which is written in terms of this class
 
         return power(self, exponent)
 
     def __rpow__(self, base: object) -> "Value":
-        from tilewright.language.power import power
+        from tilewright.language.builtins.power import power
 
         return power(base, self)
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from tilewright.language.host import cdiv
-from tilewright.runtime.arrays import Array, describe_array
-from tilewright.runtime.calls import label
+from tilewright.runtime.arrays.descriptions import Array, describe_array
+from tilewright.runtime.launch.calls import label
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 

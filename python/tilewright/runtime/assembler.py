@@ -8,7 +8,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.runtime import cache, relocation, toolchain
+from tilewright.runtime.storage import cache, relocation, toolchain
 from tilewright_dialect.errors import HOW_TO_REPORT, CompileError, SourceLine
 
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tilewright.runtime import aliasing, devices
-from tilewright.runtime.arrays import Argument, Array, describe
-from tilewright.runtime.calls import Call, arrays_among, broken_promise, label
-from tilewright.runtime.constants import Unsaved, key_of
-from tilewright.runtime.dependencies import guards_for
-from tilewright.runtime.guards import Guards
-from tilewright.runtime.launchable import Checked, Launchable
+from tilewright.runtime import devices
+from tilewright.runtime.arrays import aliasing
+from tilewright.runtime.arrays.descriptions import Argument, Array, describe
+from tilewright.runtime.guards.checks import Guards
+from tilewright.runtime.guards.constants import Unsaved, key_of
+from tilewright.runtime.guards.dependencies import guards_for
+from tilewright.runtime.launch.calls import Call, arrays_among, broken_promise, label
+from tilewright.runtime.launch.launchable import Checked, Launchable
+from tilewright.runtime.launch.signature import Signature
 from tilewright.runtime.options import KernelOptions
 from tilewright.runtime.program import Program
-from tilewright.runtime.signature import Signature
 from tilewright_dialect.errors import CompileError
 from tilewright_lowering.interface import STAGES, Parameter
 
@@ -108,14 +109,14 @@ class Built(Launchable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which `tw.Built.load` launches with neither MLIR nor `ptxas`."""
-        from tilewright.runtime import saved
+        from tilewright.runtime.storage import saved
 
         saved.save(Path(path), self._program, self._signature)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The kernel that `save` wrote. It runs no code from the file until it is launched."""
-        from tilewright.runtime import saved
+        from tilewright.runtime.storage import saved
 
         return cls(*saved.load(Path(path)), KernelOptions())
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tilewright.runtime import simulation
-from tilewright.runtime.arrays import CPU, NOWHERE, Array
-from tilewright.runtime.torch_internals import stream_reader
+from tilewright.runtime.arrays.descriptions import CPU, NOWHERE, Array
+from tilewright.runtime.launch.torch_internals import stream_reader
 from tilewright_dialect.targets import TARGETS, Capability, Target, sm_name, target_for
 
 

@@ -12,9 +12,16 @@ from typing import Any, TypeVar
 
 from cuda.bindings import driver as cu
 
-from tilewright.runtime.abi import LARGE_TENSOR_BIT, LARGE_TENSOR_BYTES, MAP_BYTES, MapRequest, map_element, map_swizzle
 from tilewright.runtime.driver_errors import NO_DRIVER, Failure, remedy_for
-from tilewright.runtime.grids import ResidentGrid
+from tilewright.runtime.launch.abi import (
+    LARGE_TENSOR_BIT,
+    LARGE_TENSOR_BYTES,
+    MAP_BYTES,
+    MapRequest,
+    map_element,
+    map_swizzle,
+)
+from tilewright.runtime.launch.grids import ResidentGrid
 from tilewright.runtime.options import Triple
 from tilewright_dialect.dtypes import DType
 from tilewright_lowering.interface import Compiled

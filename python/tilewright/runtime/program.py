@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.grids import Grids
+from tilewright.runtime.launch.grids import Grids
 from tilewright_dialect.errors import SourceLine
 from tilewright_dialect.targets import Capability, Target, sm_name, target_for
 from tilewright_lowering.interface import Compiled

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Self
 
-from tilewright._dtypes import numpy_dtype
-from tilewright.runtime import abi
-from tilewright.runtime.arrays import Array, Scalar
+from tilewright.runtime.arrays.descriptions import Array, Scalar
+from tilewright.runtime.arrays.dtypes import numpy_dtype
+from tilewright.runtime.launch import abi
 from tilewright.runtime.options import Triple, checked_target
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering.interface import Compiled

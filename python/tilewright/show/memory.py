@@ -9,8 +9,7 @@ import numpy as np
 
 from tilewright.show.places import At, Places, Span
 from tilewright_dialect import ops, types
-from tilewright_dialect.locations import line_of
-from tilewright_dialect.shared_layout import (
+from tilewright_dialect.layouts.shared_layout import (
     BANK_BYTES,
     BANKS,
     CHUNK_BYTES,
@@ -18,13 +17,14 @@ from tilewright_dialect.shared_layout import (
     SharedLayout,
     bank_conflicts,
 )
+from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.facts import Facts
-from tilewright_lowering.analysis.footprint import Allocation, copy_stride, size_of
-from tilewright_lowering.analysis.placement import Placement, tile_ops
-from tilewright_lowering.analysis.shared_access import plan_of
-from tilewright_lowering.analysis.tensor_memory import columns_of, copy_columns
+from tilewright_lowering.analysis.memory.shared_access import plan_of
+from tilewright_lowering.analysis.memory.tensor_memory import columns_of, copy_columns
+from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
+from tilewright_lowering.analysis.resources.footprint import Allocation, copy_stride, size_of
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.explain import allocation_row, columns_row
 
 LINE_BYTES = BANKS * BANK_BYTES
@@ -128,7 +128,7 @@ def _in_tracks(regions: Iterable[Region]) -> list[Region]:
 def arrangements_of(kernel: Kernel, target: Target, places: Places) -> list[Arrangement]:
     """The largest first."""
     found: dict[SharedLayout, Arrangement] = {}
-    facts = Facts()
+    ranges = IntegerRanges()
     for op in tile_ops(kernel.body):
         at = places.at(op.operation.location)
         if isinstance(op, ops.Buffer):
@@ -137,14 +137,14 @@ def arrangements_of(kernel: Kernel, target: Target, places: Places) -> list[Arra
             each.at = tuple(dict.fromkeys(each.at + at))
         elif isinstance(op, ops.Load | ops.Store) and types.is_shared(op.tensor.type) and types.is_tile(op.data.type):
             where = tuple(places.spans(line_of(op.operation.location)))
-            each = found[Placement.of(op.tensor).buffer.layout]
-            each.accesses = list(dict.fromkeys([*each.accesses, Access(where, at, *_cost(op, facts, target))]))
+            each = found[ViewInfo.of(op.tensor).buffer.layout]
+            each.accesses = list(dict.fromkeys([*each.accesses, Access(where, at, *_cost(op, ranges, target))]))
     return sorted(found.values(), key=lambda each: -each.layout.size)
 
 
-def _cost(op: ops.Load | ops.Store, facts: Facts, target: Target) -> tuple[str, int | None]:
+def _cost(op: ops.Load | ops.Store, ranges: IntegerRanges, target: Target) -> tuple[str, int | None]:
     verb, prefix = ("load", "ld") if isinstance(op, ops.Load) else ("store", "st")
-    plan = plan_of(op, facts, target)
+    plan = plan_of(op, ranges, target)
     if plan is None:
         return f"{verb}s whose addresses are worked out or checked at run time", None
     instruction = {

@@ -19,7 +19,7 @@ from tilewright_dialect.locations import line_of, source_lines
 from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
 from tilewright_dialect.targets import TENSOR_COLUMNS, Target
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
 

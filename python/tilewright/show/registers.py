@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from tilewright.show.places import At, Places
 from tilewright_dialect import types
-from tilewright_dialect.layout import Digit, Layout, Shape
+from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape
 from tilewright_dialect.structure import Kernel
-from tilewright_lowering.analysis.placement import tile_ops
+from tilewright_lowering.analysis.memory.views import tile_ops
 
 
 @dataclass

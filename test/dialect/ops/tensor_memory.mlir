@@ -12,10 +12,10 @@ func.func @tensor_memory(%adds: i1) {
   %pool = "tile.tensor_pool"() {columns = 256, pair} : () -> !tile.tensor_pool
   // CHECK: "tile.tensor_buffer"() {column = 0 : i64} : () -> memref<128x64xf32, 6>
   %total = "tile.tensor_buffer"() {column = 0} : () -> !total
-  // CHECK: "tile.tensor_load"({{.*}}) : (memref<128x64xf32, 6>) -> tensor<128x64xf32>
-  %tile = "tile.tensor_load"(%total) : (!total) -> tensor<128x64xf32>
-  // CHECK: "tile.tensor_store"({{.*}}) : (tensor<128x64xf32>, memref<128x64xf32, 6>) -> ()
-  "tile.tensor_store"(%tile, %total) : (tensor<128x64xf32>, !total) -> ()
+  // CHECK: "tile.tmem_load"({{.*}}) : (memref<128x64xf32, 6>) -> tensor<128x64xf32>
+  %tile = "tile.tmem_load"(%total) : (!total) -> tensor<128x64xf32>
+  // CHECK: "tile.tmem_store"({{.*}}) : (tensor<128x64xf32>, memref<128x64xf32, 6>) -> ()
+  "tile.tmem_store"(%tile, %total) : (tensor<128x64xf32>, !total) -> ()
 
   %lhs = "tile.shared"() : () -> !lhs
   %rhs = "tile.shared"() : () -> !rhs

@@ -24,7 +24,7 @@ func.func @part_of_a_buffer() {
   // expected-error @below {{the buffer in tensor memory does not match}}
   // expected-error @below {{cause: it is a 128 x 64 float32 buffer in tensor memory}}
   // expected-error @below {{remedy: pass a 64 x 64 float32 buffer in tensor memory}}
-  %tile = "tile.tensor_load"(%total) : (memref<128x64xf32, 6>) -> tensor<64x64xf32>
+  %tile = "tile.tmem_load"(%total) : (memref<128x64xf32, 6>) -> tensor<64x64xf32>
   return
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import tilewright as tw
 from kernelgen.model_values import widened
-from tilewright.runtime.arrays import describe_array
+from tilewright.runtime.arrays.descriptions import describe_array
 
 # What the compiler made of the kernel, by the text in its PTX.
 _INSTRUCTIONS = (

@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-offload-stores --tile-schedule-mma | FileCheck %s
+// RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-specialize-store-warp --tile-schedule-mma | FileCheck %s
 !out = memref<?x?xf16, strided<[?, 1]>, 1>
 !square = memref<64x64xf16, 3>
 !total = tensor<64x64xf32>

@@ -58,7 +58,7 @@ func.func @a_pair_of_blocks(%n: i64, %flag: i1) attributes {tile.cluster = array
   scf.execute_region no_inline {
     %s = "tile.take"(%results) : (!tile.ring) -> !tile.slot
     %cells = "tile.slot_buffer"(%s, %copies) : (!tile.slot, !cells) -> !cells
-    %sum = "tile.tensor_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
     "tile.release"(%s) : (!tile.slot) -> ()
     scf.yield
   } {tile.warps = 4}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tilewright.ops.gemm import launch, settings
-from tilewright.runtime.launchable import Recent
+from tilewright.runtime.launch.launchable import Recent
 
 sys.path.append(str(Path(__file__).parent))
 

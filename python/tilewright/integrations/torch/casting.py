@@ -7,7 +7,7 @@ import torch
 
 import tilewright as tw
 from tilewright.integrations.torch.kernels import custom_op
-from tilewright.runtime.arrays import ALIGNMENT
+from tilewright.runtime.arrays.descriptions import ALIGNMENT
 
 BLOCK = 128
 

@@ -11,7 +11,7 @@ from torch._dynamo.comptime import comptime
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from tilewright._dtypes import dtype_name
+from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright_dialect.dtypes import DType
 
 _objects: dict[str, object] = {}  # kernels, functions and classes, which JSON can only name

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilewright._autotune import Tuned
-from tilewright._kernel import Kernel
 from tilewright.integrations.torch.launches import LaunchOperator
 from tilewright.integrations.tracing import is_for_the_op, is_traced
+from tilewright.jit.kernel import Kernel
 from tilewright.runtime.built import Built
-from tilewright.runtime.grids import NO_GRID
+from tilewright.runtime.launch.grids import NO_GRID
+from tilewright.tuning.autotune import Tuned
 
 
 class CustomOp:

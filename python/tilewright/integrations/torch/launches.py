@@ -13,19 +13,19 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tilewright._autotune import Tuned
-from tilewright._dtypes import dtype_name
-from tilewright._kernel import Kernel
 from tilewright.integrations.torch.constants import decoded, encoded, reference_to, referent
 from tilewright.integrations.torch.gradients import check_not_captured, is_transformed
 from tilewright.integrations.torch.registration import define
 from tilewright.integrations.torch.written import written_by
-from tilewright.runtime.arrays import ALIGNMENT, CPU, Array
+from tilewright.jit.kernel import Kernel
+from tilewright.runtime.arrays.descriptions import ALIGNMENT, CPU, Array
+from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.built import Built
-from tilewright.runtime.constants import key_of
-from tilewright.runtime.dependencies import guards_for
-from tilewright.runtime.grids import NO_GRID, Constants, keywords_for
-from tilewright.runtime.guards import Guards
+from tilewright.runtime.guards.checks import Guards
+from tilewright.runtime.guards.constants import key_of
+from tilewright.runtime.guards.dependencies import guards_for
+from tilewright.runtime.launch.grids import NO_GRID, Constants, keywords_for
+from tilewright.tuning.autotune import Tuned
 
 # A `float[]` would make a constant of a number such as `1 / x.shape[0]`, and torch cannot save an empty `Scalar[]`.
 _SCHEMA = """(

@@ -18,7 +18,7 @@ from tilewright.integrations.torch.gradients import (
 from tilewright.integrations.torch.registration import define
 from tilewright.ops import PermuteHandle
 from tilewright.ops.moe.experts import quant_settings
-from tilewright.runtime.signature import Signature
+from tilewright.runtime.launch.signature import Signature
 
 _QUANT_CONFIG = ("w1_scale", "w2_scale", "block_shape", "w1_bias", "w2_bias")
 

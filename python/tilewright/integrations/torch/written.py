@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from tilewright._autotune import Tuned
-from tilewright._kernel import Kernel
+from tilewright.jit.kernel import Kernel
 from tilewright.runtime.built import Built
 from tilewright.runtime.simulation import simulate
+from tilewright.tuning.autotune import Tuned
 from tilewright_dialect.errors import CompileError
 
 
@@ -27,7 +27,7 @@ def written_by(kernel: Kernel | Tuned | Built, arguments: Mapping[str, object]) 
 
 
 def _written_in_ir(kernel: Kernel, arguments: Mapping[str, object]) -> set[str]:
-    from tilewright import _compiler
+    from tilewright.jit import compiler
 
     with simulate():  # tracing needs no GPU, and the front end no target
-        return _compiler.written_in(kernel._source((), arguments))
+        return compiler.written_in(kernel._source((), arguments))

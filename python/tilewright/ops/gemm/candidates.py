@@ -4,8 +4,8 @@ import functools
 from dataclasses import replace
 
 from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
+from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.resources import most_stages
-from tilewright_dialect.shared_layout import SharedLayout
 from tilewright_dialect.targets import Feature, Target
 
 _MAX_STAGES = 16

@@ -11,10 +11,10 @@ from tilewright.ops.gemm.cost_model import Workload, adapted, choose_tiling, rep
 from tilewright.ops.gemm.kernel import gemm_kernel
 from tilewright.ops.gemm.repacking import in_columns, in_rows
 from tilewright.ops.gemm.tiling import SCALE_BLOCK, Tiling
-from tilewright.runtime.arrays import Array, describe_array
-from tilewright.runtime.calls import label
+from tilewright.runtime.arrays.descriptions import Array, describe_array
 from tilewright.runtime.devices import destination
-from tilewright.runtime.launchable import Recent
+from tilewright.runtime.launch.calls import label
+from tilewright.runtime.launch.launchable import Recent
 from tilewright.runtime.simulation import active
 from tilewright_dialect.targets import Feature
 

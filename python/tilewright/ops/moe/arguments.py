@@ -8,9 +8,9 @@ import sys
 from typing import Any
 
 import tilewright as tw
-from tilewright._dtypes import numpy_dtype
 from tilewright.ops._arrays import Shapes
-from tilewright.runtime.arrays import Array
+from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.dtypes import numpy_dtype
 from tilewright.runtime.devices import Destination, destination
 from tilewright_dialect.targets import Feature, targets_with
 

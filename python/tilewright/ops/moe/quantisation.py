@@ -5,7 +5,6 @@ import numbers
 from typing import Any
 
 import tilewright as tw
-from tilewright._dtypes import dtype_name
 from tilewright.ops._arrays import FP8
 from tilewright.ops.moe.arguments import (
     FLOATS,
@@ -18,6 +17,7 @@ from tilewright.ops.moe.arguments import (
     with_early_start,
 )
 from tilewright.ops.moe.row_tiles import tile_count, tile_origin, tile_shape
+from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.devices import Destination
 
 EPSILON = 1e-10

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.resources import most_stages
-from tilewright_dialect.shared_layout import SharedLayout
 from tilewright_dialect.targets import Feature, Target
 
 PANEL = 128  # the columns of one product, and the side of a block of weights that shares a scale

@@ -1,0 +1,25 @@
+"""Which global writes gain from a trip through shared memory, and how much of it is left for them."""
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.layouts.fragments import has_fragment_rows
+from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.resources.budget import spare_bytes
+
+Write = ops.Store | ops.AtomicAdd
+
+
+def is_worth_staging(op: Write) -> bool:
+    layout = types.layout_of(op.value.type)
+    if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
+        return False
+    if not types.is_global(op.target.type) or (isinstance(op, ops.AtomicAdd) and list(op.result.uses)):
+        return False
+    place = ViewInfo.of(op.target)
+    return place.is_aligned and place.inner == 1 and not place.gathers and not place.is_regrouped
+
+
+def spare_for_stores(kernel: Kernel, target: Target) -> int:
+    """Stores are staged when the layouts are settled, so the exchanges that remain are known."""
+    return spare_bytes(kernel, target, with_scratch=True)

@@ -1,0 +1,1 @@
+"""What a kernel's IR asks of the budget in `tilewright_dialect.resources`."""

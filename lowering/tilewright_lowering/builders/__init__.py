@@ -1,0 +1,1 @@
+"""What passes build and edit IR with."""

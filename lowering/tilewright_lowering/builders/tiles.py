@@ -1,0 +1,21 @@
+"""Small questions about tiles that several passes ask."""
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import defining_op
+from tilewright_dialect.structure import values_defined_by
+
+
+def zero_tile(type_: ir.Type) -> ir.Value:
+    return ops.Splat.build(ops.Constant.of(0, types.dtype_of(type_)), type=type_)
+
+
+def is_zero(value: ir.Value | None) -> bool:
+    splat = defining_op(value) if value is not None else None
+    number = defining_op(splat.source) if isinstance(splat, ops.Splat) else None
+    return value is None or (isinstance(number, ops.Constant) and number.number == 0)
+
+
+def tiles_defined_by(operation: ir.Operation) -> list[ir.Value]:
+    return [value for value in values_defined_by(operation) if types.is_tile(value.type)]

@@ -1,0 +1,1 @@
+"""Patterns for barriers, fences, waits and rings."""

@@ -1,0 +1,1 @@
+"""What patterns build LLVM and NVVM ops with."""

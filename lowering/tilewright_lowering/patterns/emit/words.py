@@ -1,0 +1,36 @@
+"""Between elements, one to a value, and the words in which instructions move them."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright_dialect.dtypes import DType
+from tilewright_lowering.patterns.emit.emitter import Emitter
+
+
+def word_shape(dtype: DType, count: int) -> tuple[int, int]:
+    """The bits in each word, and the number of words, for `count` neighbouring elements."""
+    size = dtype.itemsize * count
+    bytes_each = max(min(size, 4), dtype.itemsize)
+    return 8 * bytes_each, size // bytes_each
+
+
+def to_words(e: Emitter, values: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
+    bits, count = word_shape(dtype, len(values))
+    if dtype.kind == "bool":
+        values = [e.convert("zext", value, e.i8) for value in values]
+    each = len(values) // count
+    groups = [values[index : index + each] for index in range(0, len(values), each)]
+    return [e.convert("bitcast", e.vector(group) if each > 1 else group[0], e.integer_type(bits)) for group in groups]
+
+
+def from_words(e: Emitter, words: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
+    element = e.i8 if dtype.kind == "bool" else e.register_type(dtype)
+    each = ir.IntegerType(words[0].type).width // 8 // dtype.itemsize
+    if each == 1:
+        values = [e.convert("bitcast", word, element) for word in words]
+    else:
+        values = [
+            v for word in words for v in e.elements(e.convert("bitcast", word, e.type(f"vector<{each}x{element}>")))
+        ]
+    return [e.compare("ne", value, e.constant(0, 8)) for value in values] if dtype.kind == "bool" else values

@@ -1,0 +1,1 @@
+"""Patterns for loads, stores and copies."""

@@ -1,0 +1,187 @@
+"""Copies and fills by loops of plain accesses, which take any view."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from mlir.dialects import nvvm
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import UINT8
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
+from tilewright_dialect.targets import Feature
+from tilewright_lowering.analysis.layouts import transfer_layout
+from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.patterns.context import Context, Threads, pattern
+from tilewright_lowering.patterns.emit import inline_ptx
+from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
+from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, factor_of, less, narrow, value_of
+from tilewright_lowering.patterns.memory import accesses
+from tilewright_lowering.patterns.memory.accesses import Elements
+from tilewright_lowering.patterns.memory.addressing import (
+    Memory,
+    SharedMemory,
+    Window,
+    memory_of,
+    product,
+    shared_address,
+    unravelled,
+)
+
+Point = tuple[list[Number], Flag]  # coordinates, and whether they are part of the sweep
+
+_LOADS_IN_FLIGHT = 4
+_BULK_FILL_UNIT = 8
+
+
+def sweep(
+    e: Emitter,
+    team: Threads | None,
+    sizes: Sequence[Number],
+    inner: int,
+    width: int,
+    body: Callable[[list[Point]], None],
+    batch: int = 1,
+) -> None:
+    """Visits every run of `width` elements along `inner`: shared among `team`, or all by each thread."""
+    order = [axis for axis in range(len(sizes)) if axis != inner] + [inner]
+    counts = [sizes[axis] // width if axis == inner else sizes[axis] for axis in order]
+    total, (first, threads) = product(counts), (team.index, team.count) if team else (0, 1)
+    most = bounds(total)[1]
+    batch, bits = min(batch, max(-(-most // threads), 1)), 32 if most < 1 << 30 else 64
+
+    def visit(index: Number, is_inside: Flag) -> None:
+        points = []
+        for step in range(batch):
+            found = unravelled(e, index + step * threads, counts)
+            coords = [found[order.index(axis)] * (width if axis == inner else 1) for axis in range(len(sizes))]
+            points.append((coords, less(index + step * threads, total) if step else is_inside))
+        body(points)
+
+    if most <= threads * batch:
+        visit(first, less(first, total))
+    else:
+        limits = [value_of(e, number, bits) for number in (first, total, threads * batch)]
+        e.repeat(*limits, lambda index: visit(Int(e, index, bits, 0, most - 1), True))  # type: ignore[call-arg]
+
+
+@pattern(ops.Copy, ops.StoreBuffer)
+def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
+    e, dtype, shape = ctx.e, types.dtype_of(op.buffer.type), op.access_shape()
+    place, buffer_place = ViewInfo.of(op.tensor), ViewInfo.of(op.buffer)
+    tensor, buffer, team = memory_of(op.tensor, ctx), memory_of(op.buffer, ctx), ctx.team(buffer_place.is_per_warp)
+    inner, zero = len(shape) - 1 if place.inner is None else place.inner, e.number(0, dtype)
+    accumulates = isinstance(op, ops.StoreBuffer) and op.accumulate
+
+    def mover(
+        far: Memory, start: Sequence[Number], near_start: Sequence[Number], width: int
+    ) -> Callable[[list[Point]], None]:
+        sides = [(far, start), (buffer, near_start)]
+        (source, source_start), (target, target_start) = sides if isinstance(op, ops.Copy) else sides[::-1]
+
+        def move(points: list[Point]) -> None:
+            loaded = []
+            for coords, is_part in points:
+                at = [a + b for a, b in zip(source_start, coords, strict=True)]
+                loaded.append(
+                    accesses.load(e, source.address(at), e.all(is_part, source.contains(at)), zero, dtype, width)
+                )
+            for (coords, is_part), values in zip(points, loaded, strict=True):
+                at = [a + b for a, b in zip(target_start, coords, strict=True)]
+                if accumulates:
+                    accesses.atomic_add(ctx, target.address(at), e.all(is_part, target.contains(at)), values[0], dtype)
+                else:
+                    accesses.store(e, target.address(at), e.all(is_part, target.contains(at)), values, dtype)
+
+        return move
+
+    batch = _LOADS_IN_FLIGHT if isinstance(op, ops.Copy) else 1
+    if place.gathers:
+        if len(place.gathers) > 1:
+            raise op.error("this copy gathers on several axes", remedy="run --tile-select-transfers first")
+        rows = Elements(op, layout := transfer_layout(op), team, ctx)
+        rest = [1 if axis in place.gathers else extent for axis, extent in enumerate(shape)]
+        for register, at in enumerate(layout.offsets):
+            move = mover(tensor, rows.coords(register), [a + b for a, b in zip(rows.origin, at, strict=True)], 1)
+            is_mine = e.all(rows.is_real(register), ctx.holds_first_copy(layout, team))
+            e.when(is_mine, lambda move=move: sweep(e, None, rest, inner, 1, move, batch))  # type: ignore[misc]
+        return
+    start, origin = [ctx.integer(coord) for coord in op.coords], [0] * len(shape)
+    is_rare = accumulates or (ctx.is_slow_path and (isinstance(op, ops.Copy) or not place.window))
+    width = (
+        1 if is_rare else accesses.widest_vector(dtype, tensor.origin[tensor.axes[inner]] + start[inner], shape[inner])
+    )
+    is_fast, fast = accesses.whole_vectors(tensor, inner, start[inner], shape[inner], width)
+    e.either(
+        not buffer_place.is_regrouped
+        and e.all(is_fast, accesses.whole_vectors(buffer, inner, 0, shape[inner], width)[0]),
+        lambda: sweep(e, team, shape, inner, width, mover(fast, start, origin, width), batch),
+        lambda: sweep(e, team, shape, inner, 1, mover(tensor, start, origin, 1), batch),
+    )
+
+
+@pattern(ops.Clear)
+def lower_clear(op: ops.Clear, ctx: Context) -> None:
+    e, place, view, dtype = ctx.e, ViewInfo.of(op.target), memory_of(op.target, ctx), types.dtype_of(op.target.type)
+    team = ctx.team(place.is_per_warp)
+    if span := _byte_span(view):
+        _clear_bytes(*span, team, place.is_per_warp, ctx)
+        return
+    inner = len(view.sizes) - 1 if place.inner is None else place.inner
+    size, zero = view.sizes[inner], e.number(0, dtype)
+    width = accesses.widest_vector(dtype, view.origin[view.axes[inner]])
+    is_fast, fast = view.vectorised(inner, 0, width) if width > 1 else (False, view)
+
+    def fill(memory: Memory, first: Number, count: Number, each: int) -> None:
+        def body(points: list[Point]) -> None:
+            [(coords, is_part)] = points
+            coords[inner] += first
+            is_backed = not place.is_regrouped or memory.contains(coords)
+            accesses.store(e, memory.address(coords), e.all(is_part, is_backed), [zero] * each, dtype)
+
+        sweep(e, team, [count if axis == inner else n for axis, n in enumerate(view.sizes)], inner, each, body)
+
+    def vectors_then_tail() -> None:
+        fill(fast, 0, size, width)
+        fill(fast, size // width * width, size % width, 1)
+
+    e.either(is_fast, vectors_then_tail, lambda: fill(view, 0, size, 1))
+
+
+def _byte_span(view: Window) -> tuple[Number, Number] | None:
+    """The first byte and the byte count of a view of shared memory that has no gaps."""
+    if not isinstance(view.base, SharedMemory):
+        return None
+    layout, sizes = view.base.layout, dict(zip(view.axes, view.sizes, strict=True))
+    last = [axis for axis in (layout.row_axis, layout.inner) if axis is not None]
+    order = [axis for axis in range(len(layout.shape)) if axis not in last] + last
+    partial = [axis for axis in order if bounds(sizes.get(axis, 1))[0] < layout.shape[axis]]
+    if partial:
+        is_cut_up = (
+            partial[-1] in last
+            and layout.panel
+            and (partial[-1] == layout.inner or layout.panel < layout.shape[layout.inner] * layout.itemsize)
+        )
+        if is_cut_up or any(bounds(sizes.get(axis, 1))[1] > 1 for axis in order[: order.index(partial[-1])]):
+            return None
+    start = view.base.offset + layout.unswizzled([narrow(position) for position in view.origin])
+    return start, narrow(product(view.sizes)) * layout.itemsize
+
+
+def _clear_bytes(start: Number, size: Number, team: Threads, per_warp: bool, ctx: Context) -> None:
+    e, unit = ctx.e, math.gcd(VECTOR_BYTES, factor_of(start))
+
+    def fill(first: Number, count: Number, each: int) -> None:
+        def body(points: list[Point]) -> None:
+            [([at], is_part)] = points
+            accesses.store(e, shared_address(e, first + narrow(at)), is_part, [e.constant(0, 8)] * each, UINT8)
+
+        sweep(e, team, [count], 0, each, body)
+
+    if ctx.target.has(Feature.BULK_FILL) and unit >= _BULK_FILL_UNIT:
+        unit = _BULK_FILL_UNIT
+        in_register = Int(e, inline_ptx.opaque(e, value_of(e, start)), 32, *bounds(start))  # ptxas refuses a symbol
+        pointer, count = shared_address(e, in_register).pointer(e), value_of(e, size // unit * unit, 64)
+        e.when(less(unit - 1, size), lambda: ctx.as_leader(lambda: nvvm.st_bulk(pointer, count), per_warp))
+    else:
+        fill(start, size, unit)
+    fill(start + size // unit * unit, size % unit, 1)

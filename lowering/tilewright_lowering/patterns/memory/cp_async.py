@@ -1,0 +1,70 @@
+"""`cp.async`. Every copy is issued, and its source size says how much of it to fill with zeros."""
+
+import math
+from collections.abc import Sequence
+
+from mlir.dialects import nvgpu
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
+from tilewright_lowering.analysis.layouts import transfer_layout
+from tilewright_lowering.analysis.memory.shared_access import plan_access
+from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.emit import nvgpu_values
+from tilewright_lowering.patterns.emit.emitter import Flag
+from tilewright_lowering.patterns.emit.integers import Int, Number, clamped, value_of
+from tilewright_lowering.patterns.memory.accesses import Elements
+from tilewright_lowering.patterns.memory.addressing import Address, memory_of
+from tilewright_lowering.patterns.memory.copy_loops import Point, sweep
+from tilewright_lowering.patterns.memory.shared_tiles import planned_addresses
+
+_MOST_UNROLLED = 16
+
+
+@pattern(ops.AsyncCopy)
+def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
+    e, shape, width, itemsize = ctx.e, op.access_shape(), op.vector, types.dtype_of(op.source.type).itemsize
+    place, buffer_place = ViewInfo.of(op.source), ViewInfo.of(op.target)
+    tensor, buffer, team = memory_of(op.source, ctx), memory_of(op.target, ctx), ctx.team(buffer_place.is_per_warp)
+    inner, origin = len(shape) - 1 if place.inner is None else place.inner, [0] * len(shape)
+    if shape[inner] % width or (width > 1 and (inner != buffer_place.inner or inner in place.gathers)):
+        raise op.error(f"these views have no vectors of {width} elements", remedy="let --tile-select-transfers choose")
+
+    def copy(coords: Sequence[Number], to: Address, takes_part: Flag) -> None:
+        available = clamped(tensor.sizes[inner] - coords[inner], 0, width) if width > 1 else 1
+        count = e.select(tensor.contains(coords), value_of(e, available), e.constant(0))
+        ends = [(to.pointer(e), types.SHARED_SPACE), (tensor.address(coords).pointer(e), types.GLOBAL_SPACE)]
+        target, source = (
+            nvgpu_values.described(e, at, 1, nvgpu_values.memref_type([width], itemsize, s)) for at, s in ends
+        )
+        first, elements = [nvgpu_values.index(e, 0)], nvgpu_values.index(e, Int(e, count, 32, 0, width))
+        skips_l1 = width * itemsize == VECTOR_BYTES
+        e.when(
+            takes_part,
+            lambda: nvgpu.device_async_copy(
+                target, first, source, first, width, src_elements=elements, bypass_l1=skips_l1
+            ),
+        )
+
+    if not place.gathers and (ctx.is_slow_path or math.prod(shape) > _MOST_UNROLLED * width * team.count):
+        start = [ctx.integer(coord) for coord in op.coords]
+
+        def body(points: list[Point]) -> None:
+            [(coords, is_part)] = points
+            copy([a + b for a, b in zip(start, coords, strict=True)], buffer.address(coords), is_part)
+
+        sweep(e, team, shape, inner, width, body)
+        return
+    layout = transfer_layout(op)
+    elements, groups = Elements(op, layout, team, ctx), layout.runs(inner, width)
+    shared, start_forms = buffer_place.buffer.layout, buffer_place.start(ctx.ranges)
+    plan = plan_access(layout, shape, shared, False, buffer_place.axes, start_forms, width * itemsize)
+    if plan and [group[0] for group in plan.groups] == [group[0] for group in groups]:
+        targets = planned_addresses(plan, buffer, origin, team)
+    else:
+        targets = [
+            buffer.address([a + b for a, b in zip(elements.origin, layout.offsets[g[0]], strict=True)]) for g in groups
+        ]
+    for group, to in zip(groups, targets, strict=True):
+        copy(elements.coords(group[0]), to, e.all(ctx.holds_first_copy(layout, team), elements.is_real(group[0])))

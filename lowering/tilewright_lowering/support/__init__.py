@@ -1,0 +1,1 @@
+"""Files, processes and the CUDA toolkit. None of it needs MLIR."""

@@ -1,0 +1,1 @@
+"""The model of hazards, which inference and the verifier share."""

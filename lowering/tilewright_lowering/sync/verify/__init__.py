@@ -1,0 +1,1 @@
+"""Proves the synchronisation in the IR, whoever placed it."""

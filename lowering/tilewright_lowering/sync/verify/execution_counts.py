@@ -1,0 +1,138 @@
+"""How often some ops of a role run, as a sum that two roles can compare.
+
+A term counts the iterations of some nested loops in which some conditions hold. Three identities shorten a sum, for a
+loop L from `start` to `stop`:
+
+    L in its first iteration = L in its last = (start < stop)
+    (c) + (not c) = always
+    L after its first iteration + (start < stop) = L
+
+So a put that waits for the next iteration, and is made once more in the last, tallies as one in each iteration.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import permutations
+from typing import NamedTuple
+
+from mlir import ir
+
+from tilewright_dialect import ops
+from tilewright_dialect.definition import defining_op
+from tilewright_dialect.structure import Branch, Loop, blocks_of
+from tilewright_lowering.analysis.dependence import is_invariant
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges, is_integer_scalar
+from tilewright_lowering.sync.model.naming import Names, path_to
+
+_Flags = list[tuple[ir.Value, bool]]  # each with whether it holds
+
+
+class _Condition(NamedTuple):
+    subject: Hashable  # the name of a flag, or those of two integers of which the first is the less
+    holds: bool = True
+
+    def negated(self) -> "_Condition":
+        return _Condition(self.subject, not self.holds)
+
+
+class _Term(NamedTuple):
+    loops: tuple[Hashable, ...]  # outermost first, by the names of their counters
+    conditions: frozenset[_Condition]
+
+
+def execution_count(operations: Iterable[ir.Operation], names: Names) -> Counter[Hashable]:
+    """Equal for two sets of ops only if they run equally often."""
+    summation = _Summation(names)
+    terms = [term for operation in operations for term in summation.terms(operation)]
+    while found := next(summation.merges(terms), None):
+        first, second, merged = found
+        terms.remove(first)
+        terms.remove(second)
+        terms.append(merged)
+    return Counter(terms)
+
+
+def _conjuncts(flag: ir.Value) -> list[ir.Value]:
+    op = defining_op(flag)
+    return _conjuncts(op.lhs) + _conjuncts(op.rhs) if isinstance(op, ops.And) else [flag]
+
+
+def _disjoint_cases(flags: _Flags) -> list[_Flags]:
+    """Splits the first `a or b` into `b` and `a and not b`."""
+    for index, (flag, holds) in enumerate(flags):
+        if holds and isinstance(op := defining_op(flag), ops.Or):
+            others = flags[:index] + flags[index + 1 :]
+            return [[*others, (op.rhs, True)], [*others, (op.lhs, True), (op.rhs, False)]]
+    return [flags]
+
+
+class _Summation:
+    def __init__(self, names: Names) -> None:
+        self._names, self._ranges = names, IntegerRanges()
+        self._loops: dict[Hashable, Loop] = {}
+
+    def terms(self, operation: ir.Operation) -> list[_Term]:
+        loops: list[Hashable] = []
+        flags: _Flags = []
+        innermost = None
+        for outer, block in path_to(operation):
+            if outer.name == Branch.OP_NAME:
+                flag = outer.operands[0]
+                flags += (
+                    [(each, True) for each in _conjuncts(flag)] if block == blocks_of(outer)[0] else [(flag, False)]
+                )
+            elif outer.name == Loop.OP_NAME:
+                loops.append(self._names.of(block.arguments[0]))
+                innermost = self._loops[loops[-1]] = Loop(outer)
+            else:
+                loops.append(block)
+                innermost = None
+        return [self._term(loops, case, innermost) for case in _disjoint_cases(flags)]
+
+    def _term(self, loops: list[Hashable], flags: _Flags, innermost: Loop | None) -> _Term:
+        varying = [each for each in flags if innermost and not is_invariant([each[0]], innermost.operation)]
+        if innermost and len(varying) == 1 and self._picks_an_end(*varying[0], innermost):
+            others = {self._condition(*each) for each in flags if each not in varying}
+            return _Term(tuple(loops[:-1]), frozenset(others | self._runs(innermost)))
+        return _Term(tuple(loops), frozenset(self._condition(*each) for each in flags))
+
+    def merges(self, terms: list[_Term]) -> Iterator[tuple[_Term, _Term, _Term]]:
+        """Two of `terms`, and their sum."""
+        for first, second in permutations(dict.fromkeys(terms), 2):
+            for condition in first.conditions - second.conditions:
+                rest = first.conditions - {condition}
+                if second in self._complements(first.loops, condition, rest):
+                    yield first, second, _Term(first.loops, rest)
+
+    def _complements(
+        self, loops: tuple[Hashable, ...], condition: _Condition, rest: frozenset[_Condition]
+    ) -> list[_Term]:
+        """The terms that count what `condition` leaves out."""
+        found = [_Term(loops, rest | {condition.negated()})]
+        loop = self._loops.get(loops[-1]) if loops else None
+        if loop and condition == self._less(loop.operation.operands[0], loop.body.arguments[0]):
+            found.append(_Term(loops[:-1], rest | self._runs(loop)))
+        return found
+
+    def _picks_an_end(self, flag: ir.Value, holds: bool, loop: Loop) -> bool:
+        """Whether it is `counter == start`, or `stop - counter <= step`."""
+        if not (holds and isinstance(op := defining_op(flag), ops.Compare)):
+            return False
+        start, stop, step, counter = map(self._names.of, [*list(loop.operation.operands)[:3], loop.body.arguments[0]])
+        if op.predicate == "le" and isinstance(left := defining_op(op.lhs), ops.Sub):
+            return [*map(self._names.of, (left.lhs, left.rhs, op.rhs))] == [stop, counter, step]
+        return op.predicate == "eq" and {*map(self._names.of, (op.lhs, op.rhs))} == {start, counter}
+
+    def _runs(self, loop: Loop) -> set[_Condition]:
+        start, stop, *_ = loop.operation.operands
+        return set() if self._ranges.difference(stop, start)[0] > 0 else {self._less(start, stop)}
+
+    def _less(self, lhs: ir.Value, rhs: ir.Value) -> _Condition:
+        return _Condition((self._names.of(lhs), self._names.of(rhs)))
+
+    def _condition(self, flag: ir.Value, holds: bool) -> _Condition:
+        op = defining_op(flag)
+        if isinstance(op, ops.Compare) and op.predicate in ("lt", "le", "gt", "ge") and is_integer_scalar(op.lhs):
+            less = self._less(op.lhs, op.rhs) if op.predicate in ("lt", "ge") else self._less(op.rhs, op.lhs)
+            return _Condition(less.subject, holds == (op.predicate in ("lt", "gt")))
+        return _Condition(self._names.of(flag), holds)

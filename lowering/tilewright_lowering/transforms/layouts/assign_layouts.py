@@ -1,0 +1,194 @@
+"""Gives every tile a register layout, and converts or recomputes a tile where two uses disagree."""
+
+import math
+from collections import defaultdict, deque
+from operator import methodcaller
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import Op, as_tile_op, defining_op
+from tilewright_dialect.layouts.register_layout import Layout
+from tilewright_dialect.locations import error_at
+from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
+from tilewright_dialect.structure import Kernel, Role, walk
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.dependence import carried_groups
+from tilewright_lowering.analysis.layouts import (
+    assigned_layout,
+    holds_all_of,
+    renaming,
+    transfer_layout,
+    warps_at,
+    with_warps_outermost,
+)
+from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.resources.budget import spare_bytes
+from tilewright_lowering.builders.rewriting import after, remove_dead_code
+from tilewright_lowering.builders.tiles import tiles_defined_by
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.transforms.layouts import layout_rules as rules
+from tilewright_lowering.transforms.layouts.layout_rules import Link
+
+_RECOMPUTE_OPS = 32
+_RELOAD_ELEMENTS = 1024
+
+
+@kernel_pass("tile-assign-layouts")
+def assign_layouts(kernel: Kernel, options: Options) -> None:
+    """Choose the warp count and each tile's register layout: from the matrix units first, then from memory.
+
+    Tiles that already have a layout keep it.
+    """
+    operations = list(walk(kernel.body))
+    tile_ops = [op for operation in operations if (op := as_tile_op(operation))]
+    kernel.warps = max((role.warps for role in kernel.roles), default=kernel.warps or rules.default_warps(tile_ops))
+    owners = {value: operation for operation in operations for value in tiles_defined_by(operation)}
+    links = [link for operation in operations for link in rules.links_of(operation)]
+    recomputer = _Recomputer(tile_ops)
+    chosen = _choose(owners, links, tile_ops, recomputer, options.target)
+    for value, layout in chosen.items():
+        _check(value, layout, owners[value])
+        value.set_type(types.with_layout(value.type, layout))
+    for link in links:
+        _honour(link, recomputer)
+    # Until products have their instructions, buffers are still to come. A role's exchanges share one.
+    is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
+    scatters = [op for op in tile_ops if isinstance(op, ops.Store) and ViewInfo.of(op.target).gathers]
+    roles = {role.operation for op in scatters if (role := Role.around(op.operation))}
+    spare = spare_bytes(kernel, options.target) // len(roles) if roles and is_settled else 0
+    for op in tile_ops:
+        if isinstance(op, ops.BoxAccess):
+            _honour_access(op, recomputer, spare)
+    remove_dead_code(kernel.operation)
+
+
+def _check(value: ir.Value, layout: Layout, owner: ir.Operation) -> None:
+    warps = warps_at(owner)
+    if layout.warp_count != warps and owner.name != ops.WarpPart.name:
+        cause = f"it is for {layout.warp_count} warps, and {warps} run here"
+        raise error_at(owner.location, "this tile's layout does not fit", cause=cause, remedy="leave the layout out")
+    if layout.register_count > MAX_ELEMENTS_PER_THREAD:
+        raise error_at(
+            owner.location,
+            "this tile is too large for the registers",
+            cause=f"{types.describe(value.type)} on {warps} warps gives each thread {layout.register_count} elements, "
+            f"and the limit is {MAX_ELEMENTS_PER_THREAD}",
+            remedy="use a smaller tile in a loop, or more warps",
+        )
+
+
+def _choose(
+    owners: dict[ir.Value, ir.Operation], links: list[Link], tile_ops: list[Op], cheap: "_Recomputer", target: Target
+) -> dict[ir.Value, Layout]:
+    onward, back = defaultdict(list), defaultdict(list)
+    for link in links:
+        onward[link.operand].append((link.result, link.forward))
+        if not rules.is_derived(link.operand):
+            back[link.result].append((link.operand, link.backward))
+    indexed = [op for op in tile_ops if isinstance(op, ops.RegisterAccess)]
+    for access in indexed:
+        for axis, gather in ViewInfo.of(access.tensor).gathers.items():
+            if not rules.is_derived(gather.indices):
+                back[access.data].append((gather.indices, methodcaller("with_axes", [axis])))
+    # A loop's result and its block argument are one value.
+    loops = {owner for owner in owners.values() if len(owner.regions)}
+    twins = {value: values for loop in loops for values, _ in carried_groups(loop) for value in values}
+    chosen: dict[ir.Value, Layout] = {}
+    # A tile that can be recomputed in any layout has little claim on the layouts of its uses.
+    strong: deque[tuple[ir.Value, Layout | None]] = deque()
+    weak: deque[tuple[ir.Value, Layout | None]] = deque()
+
+    def spread(seeds: list[tuple[ir.Value, Layout]]) -> None:
+        strong.extend(seeds)
+        while strong or weak:
+            value, layout = (strong or weak).popleft()
+            if layout and value not in chosen:
+                chosen[value] = layout
+                strong.extendleft((twin, layout) for twin in twins.get(value, ()))
+                strong.extend((other, rule(layout)) for other, rule in back[value] if other not in chosen)
+                queue = weak if value in cheap.costs else strong
+                queue.extend((other, rule(layout)) for other, rule in onward[value] if other not in chosen)
+
+    given = [(value, layout) for value in owners if (layout := types.layout_of(value.type))]
+    dots = [op for op in tile_ops if isinstance(op, ops.MatrixMultiply)]
+    whole_rows = any(isinstance(op, ops.Reduce) for op in tile_ops) and len(dots) > 1
+    spread(given + [(dot.result, rules.accumulator_layout(dot, target, whole_rows)) for dot in dots])
+    seeds: list[tuple[ir.Value, ops.RegisterAccess | None]] = [(op.data, op) for op in indexed if op.data in owners]
+    seeds += [(value, None) for value in owners]
+    scanned = {types.shape_of(op.source.type): op.axis for op in tile_ops if isinstance(op, ops.Cumsum)}
+    for value, origin in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
+        if value not in chosen and not rules.is_derived(value):
+            natural = rules.natural_layout(value, warps_at(owners[value]), origin)
+            # What a scan needs serves memory as well, and saves a conversion.
+            along = scanned.get(types.shape_of(value.type))
+            spread([(value, natural if along is None else with_warps_outermost(natural, along))])
+    return chosen
+
+
+def _honour(link: Link, recomputer: "_Recomputer") -> None:
+    op = as_tile_op(link.user)
+    is_avoidable = isinstance(op, ops.Rearrangement) and link.operand in recomputer.costs
+    matters = link.binding or (is_avoidable and isinstance(op, ops.Rearrangement) and renaming(op) is None)
+    if matters and (wanted := link.backward(assigned_layout(link.result))):
+        link.user.operands[link.index] = recomputer.obtain(link.operand, wanted)
+
+
+def _honour_access(op: ops.BoxAccess, recomputer: "_Recomputer", spare: int) -> None:
+    if isinstance(op, ops.Store) and (current := types.layout_of(op.value.type)):
+        op.value = recomputer.obtain(op.value, rules.store_layout(op, current, spare))
+    for axis, gather in ViewInfo.of(op.tensor).gathers.items():
+        if isinstance(op, ops.Transfer):
+            layout = transfer_layout(op)
+        else:
+            assert isinstance(op, ops.RegisterAccess)
+            layout = types.layout_of(op.data.type) or Layout.uniform(warps_at(op.operation), len(op.coords))
+        gather.indices = recomputer.obtain(gather.indices, layout.with_axes([axis]))
+
+
+class _Recomputer:
+    """Provides a tile in another layout: by computing it afresh where that is cheap, else by converting it."""
+
+    def __init__(self, tile_ops: list[Op]) -> None:
+        self.costs: dict[ir.Value, int] = {}
+        self._made: dict[tuple[ir.Value, Layout], ir.Value] = {}
+        for op in tile_ops:
+            if len(op.operation.results) and types.is_tile(op.operation.result.type) and _is_cheap(op):
+                tiles = [value for value in op.operation.operands if types.is_tile(value.type)]
+                if (cost := 1 + sum(self.costs.get(tile, _RECOMPUTE_OPS) for tile in tiles)) <= _RECOMPUTE_OPS:
+                    self.costs[op.operation.result] = cost
+
+    def obtain(self, value: ir.Value, layout: Layout) -> ir.Value:
+        if assigned_layout(value) == layout:
+            return value
+        if (value, layout) not in self._made:
+            self._made[value, layout] = self._make(value, layout)
+        return self._made[value, layout]
+
+    def _make(self, value: ir.Value, layout: Layout) -> ir.Value:
+        owner, type_ = value.owner, types.with_layout(value.type, layout)
+        if isinstance(owner, ir.Block):
+            with ir.InsertionPoint.at_block_begin(owner), owner.owner.location:
+                return ops.ConvertLayout.build(value, type=type_)
+        owner = owner.operation
+        if value in self.costs and not holds_all_of(assigned_layout(value), layout, types.shape_of(type_)):
+            wanted = [(link, link.backward(layout)) for link in rules.links_of(owner)]
+            if all(each for _, each in wanted):
+                operands = {link.index: self.obtain(link.operand, each) for link, each in wanted if each}
+                with after(owner):
+                    copy = owner.clone().operation
+                for index, operand in operands.items():
+                    copy.operands[index] = operand
+                copy.result.set_type(type_)
+                self.costs[copy.result] = self.costs[value]
+                return copy.result
+        with after(owner):
+            return ops.ConvertLayout.build(value, type=type_)
+
+
+def _is_cheap(op: Op) -> bool:
+    if isinstance(op, ops.Load) and not op.ordered:
+        shape = op.access_shape()
+        return math.prod(shape) == max(shape) <= _RELOAD_ELEMENTS and not isinstance(defining_op(op.source), ops.Gather)
+    return isinstance(op, ops.Splat | ops.Arange | ops.Elementwise | ops.Broadcast | ops.Transpose | ops.Reshape)

@@ -1,0 +1,74 @@
+"""Spells out every trip that values make through shared memory, so that synchronisation sees them all."""
+
+from mlir import ir
+
+from tilewright_dialect import ops, resources, types
+from tilewright_dialect.definition import Op
+from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.layouts import all_in_registers, assigned_layout, one_per_warp
+from tilewright_lowering.analysis.memory.scratch import needs_exchange
+from tilewright_lowering.analysis.memory.views import tile_ops
+from tilewright_lowering.analysis.resources.budget import Usage
+from tilewright_lowering.builders.rewriting import Uses, after, before, remove_dead_code
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.transforms.layouts.scratch import Scratch
+
+_LEAST_PIECE = 256
+_HOPELESS_PIECE = 4096  # where the kernel is too large anyway, so that the error blames what the author asked for
+
+
+@kernel_pass("tile-insert-scratch-buffers")
+def insert_scratch_buffers(kernel: Kernel, options: Options) -> None:
+    """Route through a scratch buffer each conversion, rearrangement, reduction or scan that crosses threads.
+
+    A tile that is larger than the free shared memory goes in pieces.
+    """
+    if exchanges := [op for op in tile_ops(kernel.body) if needs_exchange(op)]:
+        scratch = Scratch(options.target, _largest_piece(kernel, options.target))
+        for op in exchanges:
+            uses = Uses(op.operation.result)
+            with (after if isinstance(op, ops.RegisterAccess) else before)(op.operation):
+                uses.replace_with(_expanded(op, scratch))
+    remove_dead_code(kernel.operation)
+
+
+def _largest_piece(kernel: Kernel, target: Target) -> int:
+    usage = Usage(kernel)
+    budget, wanted = usage.shared_memory(target), usage.scratch()
+    if usage.tensor_buffers:
+        budget = budget.plus([resources.mbarriers(1)])  # for their address
+    limit = max([_LEAST_PIECE, *(each.size for each in wanted)])
+    while limit >= _LEAST_PIECE:
+        if budget.plus(resources.unarranged(min(each.size, limit)).during(each.lifetime) for each in wanted).fits:
+            return limit
+        limit = 1 << (limit - 1).bit_length() - 1
+    return _HOPELESS_PIECE
+
+
+def _expanded(op: Op, scratch: Scratch) -> ir.Value:
+    match op:
+        case ops.Reduce():
+            totals = _warp_totals(op, op.kind, scratch)
+            return ops.Reduce.build(totals, type=op.result.type, kind=op.kind, axis=op.axis)
+        case ops.Cumsum():
+            return ops.Cumsum.build(op.source, _warp_totals(op, "sum", scratch), axis=op.axis)
+        case ops.Atomic() | ops.Load():
+            return scratch.converted(op.result, op.result.type)
+        case ops.ConvertLayout():
+            return scratch.converted(op.source, op.result.type)
+        case ops.Concat():
+            return scratch.concatenated(op)
+        case ops.Reshape():
+            return scratch.reshaped(op)
+        case ops.Extract():
+            return scratch.extracted(op)
+    raise op.error(f"the layouts of {op.name} do not match", remedy="run --tile-assign-layouts first")
+
+
+def _warp_totals(op: ops.AlongAxis, kind: str, scratch: Scratch) -> ir.Value:
+    layout = assigned_layout(op.source)
+    totals = ops.WarpReduce.build(op.source, kind=kind, axis=op.axis)
+    totals.set_type(types.with_layout(totals.type, one_per_warp(layout, op.axis)))
+    return scratch.converted(totals, types.with_layout(totals.type, all_in_registers(layout, op.axis)))

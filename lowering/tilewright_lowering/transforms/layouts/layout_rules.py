@@ -1,0 +1,183 @@
+"""How the layouts of an op's tiles follow from one another, and where they start."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import Op, as_tile_op, defining_op
+from tilewright_dialect.layouts.fragments import (
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WGMMA_ROWS,
+    WarpGrid,
+    coalesced,
+    has_fragment_rows,
+)
+from tilewright_dialect.layouts.register_layout import Layout, Shape
+from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
+from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
+from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
+from tilewright_lowering.analysis.dependence import carried_groups
+from tilewright_lowering.analysis.layouts import warps_at, with_warps_outermost
+from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
+from tilewright_lowering.analysis.memory.views import ViewInfo
+
+Rule = Callable[[Layout], Layout | None]
+
+_LARGEST_TURNED_TILE = 32 << 10
+
+
+def _same(layout: Layout) -> Layout:
+    return layout
+
+
+def _unknown(layout: Layout) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Link:
+    """Operand `index` of `user` goes into `result`. With `binding`, it must have the layout that `backward` gives."""
+
+    user: ir.Operation
+    index: int
+    result: ir.Value
+    forward: Rule = _same
+    backward: Rule = _same
+    binding: bool = True
+
+    @property
+    def operand(self) -> ir.Value:
+        return self.user.operands[self.index]
+
+
+def links_of(operation: ir.Operation) -> list[Link]:
+    if len(operation.regions):
+        groups = [group for group in carried_groups(operation) if types.is_tile(group[0][0].type)]
+        return [Link(user, index, value) for values, operands in groups for user, index in operands for value in values]
+    if isinstance(op := as_tile_op(operation), ops.Report) and op.tiles:
+        first = op.tiles[0]
+        return [Link(user, 0, first, _unknown if is_derived(first) else _same) for user in op.tile_users[1:]]
+    if op is None or not len(operation.results) or not types.is_tile(operation.result.type):
+        return []
+    result = operation.result
+    match op:
+        case ops.Elementwise():
+            return [Link(operation, index, result) for index in range(len(operation.operands))]
+        case ops.MatrixMultiply() if op.acc is not None:
+            return [Link(operation, len(operation.operands) - 1, result, _unknown)]
+        case ops.Atomic():
+            return [Link(operation, 0, result)]
+        case ops.Reduce():
+            return [Link(operation, 0, result, lambda layout: layout.without(op.axis), _unknown, binding=False)]
+        case ops.Cumsum():
+            return [Link(operation, 0, result, lambda layout: with_warps_outermost(layout, op.axis))]
+        case ops.Rearrangement() if not isinstance(op, ops.ConvertLayout):
+            return [_rearrangement(op, index) for index in range(len(operation.operands))]
+    return []
+
+
+def _rearrangement(op: ops.Rearrangement, index: int) -> Link:
+    old, new = types.shape_of(op.operation.operands[index].type), types.shape_of(op.result.type)
+    ends = op.operation, index, op.result
+    match op:
+        case ops.Broadcast():
+            kept = [axis if a == b else None for axis, (a, b) in enumerate(zip(old, new, strict=True))]
+            return Link(*ends, _unknown, lambda layout: layout.with_axes(kept))
+        case ops.Transpose():
+            inverse = [op.order.index(axis) for axis in range(len(old))]
+            return Link(*ends, lambda layout: layout.with_axes(op.order), lambda layout: layout.with_axes(inverse))
+        case ops.Reshape():
+            return Link(*ends, lambda a: a.reshaped(old, new), lambda b: b.reshaped(new, old), binding=False)
+        case ops.Extract():
+            return Link(*ends, lambda layout: _extracted(layout, op), _unknown, binding=False)
+    return Link(*ends, lambda layout: layout.resized(new), lambda layout: layout.resized(old), binding=False)
+
+
+def _extracted(layout: Layout, op: ops.Extract) -> Layout | None:
+    for axis, step in enumerate(op.steps):
+        if step > 1:
+            if (thinner := layout.thinned(axis, step)) is None:
+                return None
+            layout = thinner
+    shape = types.shape_of(op.result.type)
+    return layout.resized(shape) if layout.resized(shape).describes(shape) else None
+
+
+def is_derived(value: ir.Value) -> bool:
+    """Whether only the op that makes `value` may choose its layout."""
+    return isinstance(defining_op(value), ops.MatrixMultiply | ops.Reduce | ops.Cumsum)
+
+
+def accumulator_layout(dot: ops.MatrixMultiply, target: Target, whole_rows: bool) -> Layout:
+    (m, n, _), warps = dot.sizes, warps_at(dot.operation)
+    if suits_tensor_memory(dot, target):
+        return AccumulatorCells((m, n)).registers(warps)
+    if target.has(Feature.WGMMA) and warps % WARPGROUP_WARPS == 0 and m % WGMMA_ROWS == 0:
+        return WarpGrid.for_wgmma(m, n, warps).accumulator(m, n)
+    return WarpGrid.for_mma_sync(m, n, warps, whole_rows).accumulator(m, n)
+
+
+def natural_layout(value: ir.Value, warps: int, access: ops.RegisterAccess | None = None) -> Layout:
+    shape, inner = types.shape_of(value.type), None
+    if access and types.is_global(access.tensor.type):
+        inner = ViewInfo.of(access.tensor).inner
+    if inner is None or shape[inner] == 1:
+        inner = max((axis for axis, extent in enumerate(shape) if extent > 1), default=len(shape) - 1)
+    return coalesced(shape, inner, types.dtype_of(value.type).itemsize, warps)
+
+
+def store_layout(store: ops.Store, current: Layout, spare: int) -> Layout:
+    """`current`, unless it scatters a global store so badly that a trip through shared memory is cheaper.
+
+    A product's result is left to `tile-stage-stores`, but for scattered rows. Those are turned if `spare` bytes allow.
+    """
+    shape, itemsize = store.access_shape(), types.dtype_of(store.value.type).itemsize
+    if not types.is_global(store.target.type) or (inner := ViewInfo.of(store.target).inner) is None:
+        return current
+
+    def contiguous_bytes(layout: Layout) -> int:
+        first_gap = min((d.stride for d in layout.warps if d.axis == inner), default=shape[inner])
+        return min(first_gap, shape[inner]) * itemsize
+
+    natural = natural_layout(store.value, current.warp_count, store)
+    is_scattered = contiguous_bytes(current) < VECTOR_BYTES or _lanes_stride_over(current, inner, itemsize)
+    is_worth_it = contiguous_bytes(natural) >= SECTOR_BYTES and current.register_count > 4
+    size = math.prod(shape) * itemsize
+    if has_fragment_rows(current, shape):
+        is_scattered = set(ViewInfo.of(store.target).gathers) == {1 - inner} and size <= spare
+        natural = _coalesced_within_warps(current, shape, inner, itemsize)
+    return natural if is_scattered and is_worth_it and size <= _LARGEST_TURNED_TILE else current
+
+
+def _coalesced_within_warps(layout: Layout, shape: Shape, inner: int, itemsize: int) -> Layout:
+    """Each element stays in its warp, so no warp waits for another while the tile is turned."""
+    strides = [[digit.stride for digit in layout.warps if digit.axis == axis] for axis in range(len(shape))]
+    part = tuple(min(along, default=extent) for along, extent in zip(strides, shape, strict=True))
+    own = coalesced(part, inner, itemsize, 1)
+    turned = Layout.of(len(shape), own.registers, own.lanes, layout.warps).resized(shape)
+    return turned if turned.describes(shape) else coalesced(shape, inner, itemsize, layout.warp_count)
+
+
+def _lanes_stride_over(layout: Layout, inner: int, itemsize: int) -> bool:
+    run = layout.run_along(inner)
+    neighbours = math.prod(d.size for d in layout.lanes if d.axis == inner and d.stride == run)
+    return run * neighbours * itemsize < VECTOR_BYTES
+
+
+def default_warps(operations: list[Op]) -> int:
+    """Enough warps to keep the largest tile to a fair share of each thread's registers."""
+    results = [(op, math.prod(types.shape_of(r.type))) for op in operations for r in op.operation.results]
+    tiles = [(op, size) for op, size in results if types.is_tile(op.operation.result.type)]
+    products = [size for op, size in tiles if isinstance(op, ops.MatrixMultiply)]
+    # Two warpgroups that take a producer's registers hold a larger accumulator than four.
+    largest, fair, most = (max(products), 64, 192) if products else (max((n for _, n in tiles), default=1), 32, 64)
+    warps = 4 if largest <= 4 * WARP_SIZE * fair else 8 if largest <= 8 * WARP_SIZE * most else 16
+    # An operand may be far larger than its dot's result, and any tile may be padded.
+    values = [op.operation.result for op, size in tiles if size > warps * WARP_SIZE * most]
+    while warps < MAX_WARPS and any(natural_layout(v, warps).register_count > MAX_ELEMENTS_PER_THREAD for v in values):
+        warps *= 2
+    return warps

@@ -1,0 +1,1 @@
+"""Passes that choose how data moves and where it lies."""

@@ -1,0 +1,1 @@
+"""Passes that turn dots into MMA instructions."""

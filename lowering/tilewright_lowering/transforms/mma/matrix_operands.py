@@ -1,0 +1,87 @@
+"""Puts the operands of a product where a matrix unit can read them."""
+
+import math
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import defining_op
+from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES
+from tilewright_dialect.layouts.register_layout import Shape
+from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.layouts import warps_at
+from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
+from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.builders import scalars
+from tilewright_lowering.builders.rewriting import after, before
+from tilewright_lowering.builders.subviews import load_whole, new_buffer
+from tilewright_lowering.builders.tiles import is_zero
+from tilewright_lowering.transforms.layouts.layout_rules import natural_layout
+
+
+def may_lie_either_way(dot: ops.MatrixMultiply, target: Target) -> bool:
+    """Whether K need not be the contiguous axis of the operands."""
+    itemsize = types.dtype_of(dot.lhs.type).itemsize
+    return itemsize == 2 or (itemsize == 1 and suits_tensor_memory(dot, target) and dot.sizes[1] % 16 == 0)
+
+
+def in_new_buffer(value: ir.Value, dot: ops.MatrixMultiply, depth_axis: int) -> ir.Value:
+    """A tile is stored where it is made, so that a loop does not store it again and again."""
+    shape, dtype = types.shape_of(value.type), types.dtype_of(value.type)
+    if types.is_shared(value.type):
+        value = load_whole(value, types.tile_type(shape, dtype, natural_layout(value, warps_at(dot.operation))))
+    pieces = _pieces(value, (0,) * len(shape))
+    if len(computed := [piece for piece, _ in pieces if not is_zero(piece)]) == 1:
+        value = computed[0]  # joining it to its padding in registers would take a trip through shared memory too
+    else:
+        pieces = [(value, (0,) * len(shape))]
+    owner = value.owner
+    with before(dot.operation) if isinstance(owner, ir.Block) else after(owner.operation):
+        buffer = new_buffer(SharedLayout.widest(shape, dtype.itemsize, depth_axis), dtype, "operand")
+        for piece, starts in pieces:
+            stored = piece if piece == value else ops.Splat.build(ops.Constant.of(0, dtype), type=piece.type)
+            ops.Store.create(stored, buffer, scalars.values(starts))
+    return buffer
+
+
+def _pieces(value: ir.Value, starts: Shape) -> list[tuple[ir.Value, Shape]]:
+    """The tiles that were joined to make `value`, and where each starts."""
+    if not isinstance(op := defining_op(value), ops.Concat):
+        return [(value, starts)]
+    length = types.shape_of(op.source.type)[op.axis]
+    later = tuple(start + length * (axis == op.axis) for axis, start in enumerate(starts))
+    return _pieces(op.source, starts) + _pieces(op.rest, later)
+
+
+def described(dot: ops.MatrixMultiply, index: int, span: int, ranges: IntegerRanges, target: Target) -> ir.Value:
+    """Operand `index` as a view that descriptors of `span` rows or columns can address."""
+    value, depth_axis = dot.operation.operands[index], 1 - index
+    span_across = span if may_lie_either_way(dot, target) else 0
+    # No other compiler gives `tcgen05` an unswizzled operand, so there is nothing to check that form against.
+    least = 2 * CHUNK_BYTES if suits_tensor_memory(dot, target) else CHUNK_BYTES
+    is_ready = types.is_shared(value.type) and _fit_descriptor(value, depth_axis, span_across, least, ranges)
+    return value if is_ready else in_new_buffer(value, dot, depth_axis)
+
+
+def _fit_descriptor(view: ir.Value, depth_axis: int, span: int, least_panel: int, ranges: IntegerRanges) -> bool:
+    """May narrow the buffer's panels to that end. With no `span`, K must be contiguous."""
+    place = ViewInfo.of(view)
+    if not all(place.covers(ranges, types.shape_of(view.type))):
+        return False
+    buffer, start = place.buffer, place.start(ranges)
+    layout = buffer.layout
+    if layout.panel < least_panel or set(place.axes) != {layout.inner, layout.row_axis}:
+        return False
+    along = start[layout.inner] * layout.itemsize
+    if layout.row_axis is None or start[layout.row_axis].factor % PATTERN_ROWS:
+        return False
+    if place.inner == depth_axis:
+        return along.factor % MMA_DEPTH_BYTES == 0
+    limit = math.gcd(layout.panel, along.factor, layout.itemsize * span)
+    narrowed = SharedLayout.widest(layout.shape, layout.itemsize, layout.inner, limit)
+    if not span or narrowed.panel < least_panel:
+        return False
+    buffer.panel = narrowed.panel
+    return True

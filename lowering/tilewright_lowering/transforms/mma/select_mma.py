@@ -1,0 +1,102 @@
+"""Turns each product into the target's matrix instructions, with operands where those want them."""
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.dtypes import INT8
+from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, WGMMA_ROWS, WarpGrid, is_accumulator, wgmma_columns
+from tilewright_dialect.layouts.register_layout import Layout
+from tilewright_dialect.resources import tile_registers
+from tilewright_dialect.structure import Kernel
+from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
+from tilewright_lowering.analysis.layouts import assigned_layout, holds_all_of
+from tilewright_lowering.analysis.memory.views import tile_ops
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.builders.rewriting import after, before, remove_dead_code
+from tilewright_lowering.builders.subviews import load_at
+from tilewright_lowering.builders.tiles import is_zero
+from tilewright_lowering.economies import Economy
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.transforms.mma.matrix_operands import described, in_new_buffer
+
+_MOST_LHS_REGISTERS = 64
+
+
+@kernel_pass("tile-select-mma")
+def select_mma(kernel: Kernel, options: Options) -> None:
+    """Replace each `dot` by `wgmma` where the target and the shape allow, else by `mma_sync` steps along K."""
+    ranges, target = IntegerRanges(), options.target
+    for dot in tile_ops(kernel.body):
+        if isinstance(dot, ops.Dot):
+            layout = assigned_layout(dot.result)
+            if not is_accumulator(layout, dot.sizes[:2]):
+                raise dot.error("no matrix instruction gives this layout", remedy="leave the result's layout out")
+            grid = WarpGrid.of(layout)
+            if Economy.LHS_IN_REGISTERS.is_made_in(kernel):
+                _convert_lhs(dot, grid)
+            uses_wgmma = _suits_wgmma(dot, grid, target) and not Economy.NO_WGMMA.is_made_in(kernel)
+            with before(dot.operation):
+                product = _wgmma(dot, grid, ranges, target) if uses_wgmma else _mma_sync(dot, grid)
+            dot.result.replace_all_uses_with(product)
+    remove_dead_code(kernel.operation)
+
+
+def _suits_wgmma(dot: ops.Dot, grid: WarpGrid, target: Target) -> bool:
+    columns = wgmma_columns(dot.sizes[1] // grid.columns)
+    has_shape = types.dtype_of(dot.lhs.type) != INT8 or columns <= 32 or columns % 16 == 0
+    return target.has(Feature.WGMMA) and grid.rows % WARPGROUP_WARPS == 0 and has_shape
+
+
+def _in_registers(value: ir.Value, layout: Layout) -> ir.Value | None:
+    if types.is_tile(value.type) and holds_all_of(assigned_layout(value), layout, types.shape_of(value.type)):
+        return ops.ConvertLayout.build(value, type=types.with_layout(value.type, layout))
+    return None
+
+
+def _convert_lhs(dot: ops.Dot, grid: WarpGrid) -> None:
+    """Into fragments, where it is made. A conversion can go in pieces, and leaves no buffer that a loop must keep."""
+    (m, _, k), tile = dot.sizes, dot.lhs
+    dtype = types.dtype_of(tile.type)
+    layout = grid.lhs(m, k, dtype.itemsize)
+    if types.is_tile(tile.type) and tile_registers(layout, dtype) <= _MOST_LHS_REGISTERS:
+        with before(dot.operation) if isinstance(tile.owner, ir.Block) else after(tile.owner.operation):
+            dot.lhs = ops.ConvertLayout.build(tile, type=types.with_layout(tile.type, layout))
+
+
+def _accumulator(dot: ops.Dot) -> ir.Value | None:
+    return None if is_zero(dot.acc) else dot.acc
+
+
+def _wgmma(dot: ops.Dot, grid: WarpGrid, ranges: IntegerRanges, target: Target) -> ir.Value:
+    (m, n, k), itemsize = dot.sizes, types.dtype_of(dot.lhs.type).itemsize
+
+    lhs = _in_registers(dot.lhs, grid.lhs(m, k, itemsize)) or described(dot, 0, WGMMA_ROWS, ranges, target)
+    rhs = described(dot, 1, wgmma_columns(n // grid.columns), ranges, target)
+    return ops.Wgmma.build(lhs, rhs, _accumulator(dot), type=dot.result.type)
+
+
+def _mma_sync(dot: ops.Dot, grid: WarpGrid) -> ir.Value:
+    (m, n, k), lhs_dtype, rhs_dtype = dot.sizes, types.dtype_of(dot.lhs.type), types.dtype_of(dot.rhs.type)
+    itemsize = lhs_dtype.itemsize
+    depth = MMA_DEPTH_BYTES // itemsize
+
+    def source(value: ir.Value, layout: Layout, depth_axis: int) -> ir.Value:
+        if types.is_shared(value.type):
+            return value
+        return _in_registers(value, layout) or in_new_buffer(value, dot, depth_axis)
+
+    def step(value: ir.Value, starts: tuple[int, int], type_: ir.Type) -> ir.Value:
+        if types.is_shared(value.type):
+            return load_at(value, starts, type_)
+        return ops.Extract.build(value, type=type_, starts=starts, steps=(1, 1))
+
+    lhs, rhs = source(dot.lhs, grid.lhs(m, k, itemsize), 1), source(dot.rhs, grid.rhs(k, n, itemsize), 0)
+    lhs_type = types.tile_type((m, depth), lhs_dtype, grid.lhs(m, depth, itemsize))
+    rhs_type = types.tile_type((depth, n), rhs_dtype, grid.rhs(depth, n, itemsize))
+    total = _accumulator(dot)
+    for at in range(0, k, depth):
+        fragments = step(lhs, (0, at), lhs_type), step(rhs, (at, 0), rhs_type)
+        total = ops.MmaSync.build(*fragments, total, type=dot.result.type)
+    assert total is not None
+    return total

@@ -1,0 +1,1 @@
+"""Passes that bring IR into a canonical form."""

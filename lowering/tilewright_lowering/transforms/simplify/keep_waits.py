@@ -1,0 +1,73 @@
+"""Finds the `while` loops that wait for another block, and the flags through which they do."""
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.structure import Kernel, blocks_of, is_within, walk
+from tilewright_lowering.analysis.dependence import backward_slice, terminator
+from tilewright_lowering.analysis.memory.views import root_of, tile_ops, written_roots
+from tilewright_lowering.builders.rewriting import before
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+
+
+@kernel_pass("tile-keep-waits")
+def keep_waits(kernel: Kernel, options: Options) -> None:
+    """Give device scope to the accesses with which a `while` loop polls a tensor, and to all writes of that tensor.
+
+    Each poll then reaches memory, and sees what its writer did before. A loop that does nothing else that could
+    keep it gets a `tile.pause`, since it may never end.
+    """
+    written = written_roots(kernel.body)
+    for loop in [operation for operation in walk(kernel.body) if operation.name == "scf.while"]:
+        inside = [op for block in blocks_of(loop) for op in tile_ops(block)]
+        deciding = _deciding_accesses(loop, kernel)
+        flags = {
+            root_of(op.tensor) for op in deciding if is_within(op.operation, loop) and _polls(op, loop, inside, written)
+        }
+        writes = [op for op in _global_accesses(tile_ops(kernel.body)) if not isinstance(op, ops.Load)]
+        for access in deciding + writes:
+            if root_of(access.tensor) in flags:
+                access.scope = "device"
+        if all(op.is_removable for op in inside) and not any(True for result in loop.results for _ in result.uses):
+            with before(terminator(blocks_of(loop)[1]), loop.location):
+                ops.Pause.create()
+
+
+def _global_accesses(operations: list[Op]) -> list[ops.RegisterAccess]:
+    return [op for op in operations if isinstance(op, ops.RegisterAccess) and types.is_global(op.tensor.type)]
+
+
+def _deciding_accesses(loop: ir.Operation, kernel: Kernel) -> list[ops.RegisterAccess]:
+    """Those on which it depends whether the loop begins, and whether it goes on."""
+    return _global_accesses(list(filter(None, map(as_tile_op, backward_slice([loop], kernel.operation).operations))))
+
+
+def _polls(access: ops.RegisterAccess, loop: ir.Operation, inside: list[Op], written: set[ir.Value]) -> bool:
+    """Tells a wait from a search through a table, and from a queue of work, neither of which needs ordering."""
+    root, effects = root_of(access.tensor), [op for op in inside if not op.is_removable]
+    on_root = [op for op in effects if any(root_of(use.view) == root for use in op.memory_uses())]
+    if not all(isinstance(op, ops.Atomic) or op.ordered for op in on_root):
+        return False  # the loop's own stores change it
+    is_idle = all(op in on_root or not (any(op.memory_uses()) or isinstance(op, ops.Acquire)) for op in effects)
+    stays_put = not _changes(loop, [access.tensor, *access.coords])
+    if isinstance(access, ops.Atomic):
+        return is_idle and stays_put
+    if root in written:
+        return is_idle or stays_put
+    return stays_put and (is_idle or not _changes(loop, [_next_condition(loop)]))
+
+
+def _changes(loop: ir.Operation, values: list[ir.Value]) -> bool:
+    """Whether `values` are computed from what the loop carries, or from what it adds atomically."""
+    needs = backward_slice([], loop, results=values)
+    carried = {argument for block in blocks_of(loop) for argument in block.arguments}
+    return bool(carried & needs.values) or any(isinstance(as_tile_op(each), ops.Atomic) for each in needs.operations)
+
+
+def _next_condition(loop: ir.Operation) -> ir.Value:
+    """The front end computes it at the end of the body, and carries it to the test."""
+    test, body = blocks_of(loop)
+    condition, carried = terminator(test).operands[0], list(test.arguments)
+    return terminator(body).operands[carried.index(condition)] if condition in carried else condition

@@ -1,0 +1,1 @@
+"""Passes that share a kernel's work out among its warps."""

@@ -1,0 +1,1 @@
+"""`@tw.kernel`: compiles each variant when it is first called."""

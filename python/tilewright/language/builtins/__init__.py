@@ -1,0 +1,1 @@
+"""The functions of `tw` that kernels call."""

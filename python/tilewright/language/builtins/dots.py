@@ -1,0 +1,95 @@
+"""Matrix products."""
+
+from typing import Any
+
+from mlir import ir
+
+from tilewright.language import values
+from tilewright.language.builtins.memory import load
+from tilewright.language.builtins.tensors import Tensor
+from tilewright.language.builtins.tiles import as_tile, concat, full, zeros
+from tilewright.language.host import cdiv
+from tilewright.language.trace import builtin, describe, error
+from tilewright.language.values import Value, as_value, operand
+from tilewright_dialect import ops
+from tilewright_dialect.dtypes import FLOAT32, INT8, INT32
+from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS
+from tilewright_dialect.ops.matrix import can_multiply
+
+Matrix = Value | Tensor
+
+
+def _matrix(thing: object) -> Matrix:
+    return thing if isinstance(thing, Tensor) and thing.is_shared else as_tile(thing, "dot")
+
+
+@builtin
+def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Value:
+    """`a @ b + acc` on the matrix unit, in float32, or in int32 for int8. `a` and `b` are tiles or shared buffers.
+
+    Float32 operands keep only 10 bits of their mantissas, which `precision="tf32"` must acknowledge.
+    Sizes that no instruction has are padded with zeros.
+    """
+    lhs, rhs = _matrix(a), _matrix(b)
+    if not isinstance(precision, str | None) or precision not in (None, "tf32"):
+        raise error("there is no such precision", cause=f"it is {describe(precision)}", remedy='pass "tf32" or none')
+    if precision is None and lhs.dtype == rhs.dtype == FLOAT32:
+        raise error(
+            "tw.dot would lose precision on float32 operands",
+            cause="the matrix unit reads float32 as tf32, with a 10-bit mantissa",
+            remedy='pass precision="tf32" to accept that, or convert both with .to(tw.bfloat16)',
+        )
+    start = _accumulator(acc, lhs, rhs)
+    if (whole := _whole_instructions(lhs, rhs)) is None:
+        return Value.of(ops.Dot.build(lhs.handle, rhs.handle, None if start is None else start.handle))
+    (m, n, k), shape = whole, (lhs.shape[0], rhs.shape[1])
+    if start is not None and start.shape != shape:
+        raise error(
+            "the accumulator does not match the product",
+            cause=f"it is {start!r}, and the product has shape {shape}",
+            remedy=f"start from zeros of shape {shape}",
+        )
+    operands = _padded(lhs, (m, k)), _padded(rhs, (k, n)), None if start is None else _padded(start, (m, n))
+    return Value.of(ops.Dot.build(*operands))[: shape[0], : shape[1]]
+
+
+def _whole_instructions(lhs: Matrix, rhs: Matrix) -> tuple[int, ...] | None:
+    """M, N and K, rounded up to what the matrix unit takes. None if they are so already, or the op will refuse them."""
+    extents = (*lhs.shape, *rhs.shape)
+    if (lhs.ndim, rhs.ndim) != (2, 2) or not all(isinstance(extent, int) and extent for extent in extents):
+        return None
+    m, k, rows, n = extents
+    steps = MMA_ROWS, MMA_COLUMNS, MMA_DEPTH_BYTES // lhs.dtype.itemsize
+    whole = tuple(cdiv(size, step) * step for size, step in zip((m, n, k), steps, strict=True))
+    return whole if k == rows and can_multiply(lhs.dtype, rhs.dtype) and whole != (m, n, k) else None
+
+
+def _padded(matrix: Matrix, shape: tuple[int, int]) -> ir.Value:
+    if matrix.shape == shape:
+        return matrix.handle
+    if isinstance(matrix, Tensor):
+        return load(matrix, (0, 0), shape).handle
+    for axis, extent in enumerate(shape):
+        if missing := extent - matrix.shape[axis]:
+            filler = zeros((*matrix.shape[:axis], missing, *matrix.shape[axis + 1 :]), matrix.dtype)
+            matrix = concat((matrix, filler), axis)
+    return matrix.handle
+
+
+@builtin
+def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None) -> Value:
+    """`tw.dot` in MXFP8: each 32 elements along K are first multiplied by 2 ** (their scale - 127).
+
+    `a` is M x K and `b` K x N, in FP8. The scales are uint8 tiles, M x K/32 and K/32 x N; a scale of 255 is NaN.
+    """
+    lhs, rhs = _matrix(a), _matrix(b)
+    scales = [as_value(each, "the scales").handle for each in (a_scales, b_scales)]
+    start = _accumulator(acc, lhs, rhs)
+    return Value.of(ops.DotScaled.build(lhs.handle, rhs.handle, *scales, None if start is None else start.handle))
+
+
+def _accumulator(acc: object, lhs: Matrix, rhs: Matrix) -> Value | None:
+    start = None if acc is None else operand(acc, "the accumulator")
+    if start is not None and not values.shape_of(start):
+        start = full((lhs.shape[0], rhs.shape[-1]), start, INT32 if lhs.dtype == INT8 else FLOAT32)
+    return None if start is None else as_value(start)

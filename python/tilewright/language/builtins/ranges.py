@@ -1,0 +1,209 @@
+"""What a `for` statement can loop over at run time, and `static_range`."""
+
+import builtins
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tilewright.language import static, values
+from tilewright.language.builtins import grid
+from tilewright.language.builtins.elementwise import maximum
+from tilewright.language.host import cdiv
+from tilewright.language.trace import builtin, current, error
+from tilewright.language.values import Value
+from tilewright_dialect import ops
+from tilewright_dialect.definition import defining_op
+from tilewright_dialect.dtypes import INT64, UINT64
+from tilewright_dialect.structure import MAX_STAGES
+
+MAX_UNROLLED = 4096
+TILES_LOOP = "tw.tiles loop"
+_LEAST, _MOST = INT64.int_range
+
+
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """A loop as the IR has it: a counter that rises from `start` to `stop`, and the item for each count."""
+
+    start: Any
+    stop: Any
+    step: Any
+    item: Callable[[Value], object] = lambda count: count
+    stages: int = 1
+    independent: bool = False
+
+    @property
+    def runs(self) -> bool | None:
+        """Whether there is an iteration, if that is known at compile time."""
+        return None if isinstance(self.start, Value) or isinstance(self.stop, Value) else self.start < self.stop
+
+    def continues_after(self, count: Value) -> Value:
+        """Whether `count + step < stop`, without the sum, which may wrap."""
+        return count < maximum(self.stop, _LEAST + self.step) - self.step
+
+
+class Iterations:
+    """Items that exist only at run time."""
+
+    def counter(self) -> Counter:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        raise error(
+            "this range can only be the subject of a `for` statement",
+            cause="its items are known only at run time",
+            remedy="use tw.static_range with constant bounds in comprehensions, zip and enumerate",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Iterations):
+    """The bounds are constants, or int64 or uint64 scalars."""
+
+    start: Any
+    stop: Any
+    step: Any
+    stages: int = 1
+
+    def counter(self) -> Counter:
+        start, stop, step = bounds = self.start, self.stop, self.step
+        if any(isinstance(bound, Value) and bound.dtype == UINT64 for bound in bounds):
+            return Counter(0, self.length(), 1, self.item, self.stages)
+        if isinstance(defining_op(step.handle), ops.NumBlocks) if isinstance(step, Value) else step > 0:
+            return Counter(start, stop, step, stages=self.stages)
+        if not isinstance(step, Value) and step > _LEAST:  # `-1 - x` reverses the order, and unlike `-x` never wraps
+            return Counter(-1 - start, -1 - stop, -step, lambda count: -1 - count, self.stages)
+        choose = partial(values.select, values.as_value(step) > 0)  # which folds where the step is known to be positive
+        limits = choose(start, 0), choose(stop, self.length()), choose(step, 1)
+        return Counter(*limits, lambda count: choose(count, self.item(count)), self.stages)
+
+    def length(self) -> Any:
+        """The number of items. The distance between the bounds may take a uint64."""
+        if not any(isinstance(bound, Value) for bound in (self.start, self.stop, self.step)):
+            return min(max(-((self.start - self.stop) // self.step), 0), _MOST)
+        start, stop, step = map(values.as_value, (self.start, self.stop, self.step))
+        falls = step < 0
+        first = start.to(UINT64)
+        last = values.select(values.select(falls, start > stop, start < stop), stop.to(UINT64), first)
+        span = values.select(falls, first - last, last - first)
+        return values.index(cdiv(span, values.select(falls, -step, step).to(UINT64)), "a loop's length")
+
+    def item(self, position: Value) -> Value:
+        start, step = (values.convert(bound, INT64) for bound in (self.start, self.step))
+        return start + position * step
+
+    def __reversed__(self) -> Iterations:
+        return _Reversed(self)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reversed(Iterations):
+    forwards: Range
+
+    def counter(self) -> Counter:
+        length = self.forwards.length()
+        return Counter(0, length, 1, lambda count: self.forwards.item(length - 1 - count), self.forwards.stages)
+
+
+def _bound(thing: object, what: str) -> Any:
+    return values.index(thing, what) if isinstance(thing, Value) else static.integer(thing, what)
+
+
+def _range_bound(thing: object, what: str) -> Any:
+    is_uint64 = isinstance(thing, Value) and thing.dtype == UINT64 and not thing.shape
+    return thing if is_uint64 else _bound(thing, what)
+
+
+def _bounds(start: object, stop: object, step: object, check: Callable[[object, str], Any]) -> list[Any]:
+    given = (0, start, step) if stop is None else (start, stop, step)
+    bounds = [check(bound, "a loop's bound") for bound in given]
+    if not isinstance(bounds[2], Value) and bounds[2] == 0:
+        raise error("a loop's step cannot be zero", cause="the loop would never end", remedy="use another step")
+    return bounds
+
+
+@builtin
+def range(start: Any, stop: Any = None, step: Any = 1, *, stages: Any = 1) -> Range:
+    """Python's `range`, as a loop at run time in which the loads of up to `stages` iterations may be in flight."""
+    first, last, stride = _bounds(start, stop, step, _range_bound)
+    return Range(first, last, stride, static.integer(stages, "the number of stages", 1, MAX_STAGES))
+
+
+def too_long_to_unroll() -> Exception:
+    return error(
+        "this loop is too long to unroll",
+        cause=f"the limit is {MAX_UNROLLED} iterations",
+        remedy="loop over range() or tw.range(), which run on the device",
+    )
+
+
+@builtin
+def static_range(start: Any, stop: Any = None, step: Any = 1) -> tuple[int, ...]:
+    """Python's `range` over constants. A loop over it is unrolled, so its variable is a constant."""
+    numbers = builtins.range(*_bounds(start, stop, step, static.integer))
+    if numbers[MAX_UNROLLED:]:
+        raise too_long_to_unroll()
+    return tuple(numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class TileGrid(Iterations):
+    counts: tuple[Any, ...]
+    group: int
+    per_cluster: bool
+
+    def counter(self) -> Counter:
+        trace = current()
+        if TILES_LOOP in trace.region.kinds:
+            raise error(
+                "tw.tiles loops cannot be nested",
+                cause="each would give this block only a share of its iterations",
+                remedy="pass all the counts to one tw.tiles, or make the inner loop a range",
+            )
+        trace.kernel.persistent = True
+        if self.per_cluster:
+            first, workers = Value.of(ops.ClusterId.build()), Value.of(ops.NumClusters.build())
+        else:
+            x, y, z = map(grid.block_id, (0, 1, 2))
+            width, height, depth = map(grid.num_blocks, (0, 1, 2))
+            first, workers = x + width * (y + height * z), width * height * depth
+        total = math.prod((maximum(count, 0) for count in self.counts[1:]), start=maximum(self.counts[0], 0))
+        return Counter(first, total, workers, self._coordinates, independent=True)
+
+    def _coordinates(self, number: Value) -> object:
+        """Walks bands of `group` columns row by row, so that blocks running together share both operands."""
+        if len(self.counts) == 1:
+            return number
+        # No count is below 1 in a loop that runs; saying so lets the divisions be proved unsigned.
+        *batches, rows, columns = (maximum(count, 1) for count in self.counts)
+        batch = [number // (rows * columns)] if batches else []
+        number = number % (rows * columns) if batches else number
+        first_column = number // (rows * self.group) * self.group
+        within = number % (rows * self.group)
+        if self.group == 1:
+            return (*batch, within, first_column)
+        # Only the last band can be narrower. Kept apart, neither divisor changes in the loop, which makes both cheap.
+        is_full, last_width = first_column + self.group <= columns, (columns - 1) % self.group + 1
+        row = values.select(is_full, within // self.group, within // last_width)
+        return (*batch, row, first_column + values.select(is_full, within % self.group, within % last_width))
+
+
+@builtin
+def tiles(*counts: Any, group: Any = 8, per_cluster: Any = False) -> TileGrid:
+    """Every index into a grid of one to three `counts`, shared among the blocks of the launch.
+
+    The order is kind to the cache: bands of `group` along the last axis, one after the other. With `per_cluster`
+    the indices are shared among clusters, and every block of a cluster runs each of its cluster's.
+    """
+    given = static.spread(counts)
+    if not 1 <= len(given) <= 3:
+        raise error(
+            "tw.tiles takes one to three counts", cause=f"it is given {len(given)}", remedy="multiply some together"
+        )
+    return TileGrid(
+        tuple(_bound(count, "a count of tiles") for count in given),
+        static.integer(group, "the group", 1, 1 << 30),
+        static.flag(per_cluster, "per_cluster"),
+    )

@@ -1,0 +1,1 @@
+"""An interpreter of a kernel's syntax tree, which builds tile IR."""

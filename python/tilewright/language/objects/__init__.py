@@ -1,0 +1,1 @@
+"""Python's variables and objects as the front end sees them."""

@@ -1,0 +1,1 @@
+"""Arguments from NumPy, torch, CuPy and JAX."""

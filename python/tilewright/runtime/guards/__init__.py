@@ -1,0 +1,1 @@
+"""Tells when Python no longer holds what a kernel was compiled from."""

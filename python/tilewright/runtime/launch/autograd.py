@@ -1,0 +1,101 @@
+"""What a launch owes to torch, whose dispatcher never sees it: autograd's rules for in-place ops, and tracers' refusal.
+
+Nothing here imports torch. A caller that holds a tensor has already done so.
+"""
+
+import functools
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tilewright.runtime.arrays.descriptions import is_plain_tensor
+from tilewright.runtime.launch.calls import label
+from tilewright.runtime.launch.torch_internals import has_modes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_GIVE_A_GRADIENT = "launch it in a torch.autograd.Function to give it one"
+
+
+def tensors_among(values: Mapping[str, object], names: Iterable[str]) -> "dict[str, Tensor]":
+    torch = sys.modules.get("torch")
+    return {name: values[name] for name in names if isinstance(values[name], torch.Tensor)} if torch else {}
+
+
+def active_tracer() -> str | None:
+    """The tracer that records this thread's ops on real tensors. Others give a launch tensors that it refuses."""
+    if sys.modules["torch"].jit.is_tracing():
+        return "torch.jit.trace"
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return "make_fx or torch.export" if proxies and has_modes() and proxies.get_proxy_mode() else None
+
+
+def refuse_tracers(kernel: str, values: Iterable[object]) -> None:
+    if sys.modules.get("torch") and (tracer := active_tracer()) and any(map(is_plain_tensor, values)):
+        raise RuntimeError(
+            f"{kernel} is launched while {tracer} is tracing, and the graph would leave it out; "
+            "put @custom_op, from tilewright.integrations.torch, above the kernel"
+        )
+
+
+def record_writes(kernel: str, tensors: "Mapping[str, Tensor]", written: Collection[str]) -> None:
+    """Does for a launch what autograd does for an in-place op whose derivative is not implemented."""
+    if not (outputs := {name: tensor for name, tensor in tensors.items() if name in written}):
+        return
+    torch = sys.modules["torch"]
+    for name, tensor in tensors.items():
+        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+            raise RuntimeError(
+                f"{label(name)} has a forward-mode gradient, and {kernel} has no derivative; {_GIVE_A_GRADIENT}"
+            )
+    sources = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad and torch.is_grad_enabled()}
+    for name, tensor in outputs.items():
+        if tensor.is_inference() and not torch.is_inference_mode_enabled():
+            raise RuntimeError(
+                f"{label(name)} is an inference tensor, and {kernel} writes it outside inference mode; "
+                "launch inside torch.inference_mode(), or pass a clone"
+            )
+        if name in sources and tensor.is_leaf:
+            raise RuntimeError(
+                f"{label(name)} is a leaf that requires grad, and {kernel} writes it in place; "
+                "launch inside torch.no_grad(), as an optimiser does, or pass a clone"
+            )
+    for name, tensor in outputs.items():
+        if sources and tensor.is_floating_point():
+            _cut_gradient(kernel, name, tensor, sources)
+    torch.autograd.graph.increment_version(tuple({id(tensor): tensor for tensor in outputs.values()}.values()))
+
+
+def _cut_gradient(kernel: str, name: str, tensor: "Tensor", sources: "Mapping[str, Tensor]") -> None:
+    cause = f"{label(name if name in sources else next(iter(sources)))} requires grad"
+    remedy = "if none is wanted, launch inside torch.no_grad() or pass a detached tensor"
+    message = f"{kernel} wrote {label(name)} while {cause}, and has no gradient; {_GIVE_A_GRADIENT}, or {remedy}"
+    try:
+        _not_differentiable().apply(tensor, message, *(each for each in sources.values() if each is not tensor))
+    except RuntimeError as refusal:  # a view of a leaf, or one of several that an op returned
+        raise RuntimeError(f"{kernel} cannot write {label(name)} while {cause}; {remedy}. {refusal}") from None
+
+
+@functools.cache
+def _not_differentiable() -> Any:
+    class KernelWrite(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
+        """Makes a written tensor depend on the launch's inputs, through a node that no gradient can pass."""
+
+        @staticmethod
+        def forward(written: "Tensor", message: str, *sources: "Tensor") -> "Tensor":
+            return written
+
+        @staticmethod
+        def setup_context(context: Any, inputs: tuple[Any, ...], output: "Tensor") -> None:
+            context.mark_dirty(output)
+            context.set_materialize_grads(False)
+            context.message = inputs[1]
+
+        @staticmethod
+        def backward(context: Any, gradient: "Tensor | None") -> tuple[None, ...]:
+            if gradient is not None:
+                raise RuntimeError(context.message)
+            return (None,) * len(context.needs_input_grad)
+
+    return KernelWrite

@@ -1,0 +1,193 @@
+"""The file of `Built.save`: a zip archive of a manifest, the PTX, the cubin and the tile IR. It holds no host code."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tilewright.runtime.arrays.descriptions import MAX_RANK
+from tilewright.runtime.assembler import Assembly
+from tilewright.runtime.guards.constants import Unsaved, normalised
+from tilewright.runtime.launch.signature import Signature
+from tilewright.runtime.program import Program
+from tilewright.runtime.storage import records
+from tilewright_dialect.dtypes import DType
+from tilewright_dialect.errors import SourceLine
+from tilewright_dialect.targets import target_named
+from tilewright_lowering.interface import Compiled
+from tilewright_lowering.support import files
+
+FORMAT = 1  # any change to `_Manifest`, to `Compiled` or to the entry's parameters needs a new one
+_MANIFEST, _PTX, _CUBIN, _IR = "manifest.json", "kernel.ptx", "kernel.cubin", "kernel.mlir"
+_CHECKED = "checked.json"  # only for a kernel with promises: the code that tests them, which the simulator runs
+_LARGEST_MEMBER = 256 << 20
+
+
+@dataclass(frozen=True)
+class _Named:
+    name: str
+    value: object
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    format: int
+    name: str
+    target: str
+    parameters: tuple[str, ...]  # those of the Python function, constants included
+    positional: int
+    defaults: tuple[_Named, ...]
+    constants: tuple[_Named, ...]
+    aliases: tuple[_Named, ...]
+    registers: int
+    spill_bytes: int
+    launch: Compiled  # its PTX is a member of its own
+
+
+class _OtherFormat(Exception):
+    pass
+
+
+def _encoded(value: Any) -> object:
+    kind = type(value := normalised(value))
+    if kind is tuple:
+        return [_encoded(item) for item in value]
+    if kind is float:
+        return {"float": repr(value)}  # JSON has no infinity
+    if kind is DType:
+        return {"dtype": value.name}
+    if kind in (bool, int, str, type(None)):
+        return value
+    return {"unsaved": value.kind if kind is Unsaved else kind.__name__}
+
+
+def _decoded(data: object) -> object:
+    match data:
+        case list():
+            return tuple(map(_decoded, data))
+        case {"float": str(text)}:
+            return float(text)
+        case {"dtype": name}:
+            return records.typed(DType, name)
+        case {"unsaved": str(kind)}:
+            return Unsaved(kind)
+        case dict():
+            raise ValueError("a constant is malformed")
+    return data
+
+
+def _named(values: Mapping[str, object]) -> tuple[_Named, ...]:
+    return tuple(_Named(name, _encoded(value)) for name, value in values.items())
+
+
+def save(path: Path, program: Program, signature: Signature) -> None:
+    assembly = program.assembled_for(program.target.name)
+    defaults = {name: value for name, value in signature.defaults.items() if name not in program.constants}
+    manifest = _Manifest(
+        format=FORMAT,
+        name=program.name,
+        target=program.target.name,
+        parameters=signature.names,
+        positional=signature.positional,
+        defaults=_named(defaults),
+        constants=_named(program.constants),
+        aliases=_named(program.aliases),
+        registers=assembly.registers,
+        spill_bytes=assembly.spill_bytes,
+        launch=replace(program.compiled, ptx=""),
+    )
+    members: dict[str, str | bytes] = {
+        _MANIFEST: json.dumps(records.plain(manifest), indent=1),
+        _PTX: program.compiled.ptx,
+        _CUBIN: assembly.cubin,
+        _IR: program.ir_at("tile"),
+    }
+    if program.checked:
+        members[_CHECKED] = json.dumps(records.plain(program.checked()))
+    with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # with no date, so it is reproducible
+    files.write_all({path: contents.getvalue()})
+
+
+def load(path: Path) -> tuple[Program, Signature]:
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _load(archive, str(path))
+        except _OtherFormat as other:
+            raise ValueError(
+                f"{path} is a kernel in format {other}, and this Tilewright reads format {FORMAT}; "
+                "install the version that saved it, or save it again with this one"
+            ) from None
+        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
+            cause = error.args[-1] if error.args else "it ends too soon"
+            raise ValueError(f"{path} is not a sound saved kernel ({cause}); write it again with built.save") from None
+
+
+def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
+    def read(member: str) -> bytes:
+        if archive.getinfo(member).file_size > _LARGEST_MEMBER:
+            raise ValueError(f"its {member} is over {_LARGEST_MEMBER >> 20} MiB")
+        if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"its {member} is compressed by another method than deflate")
+        with archive.open(member) as file:
+            return file.read(_LARGEST_MEMBER + 1)
+
+    data = json.loads(read(_MANIFEST))
+    if isinstance(data, dict) and type(data.get("format")) is int and data["format"] != FORMAT:
+        raise _OtherFormat(data["format"])
+    manifest, text = records.typed(_Manifest, data), read(_IR).decode()
+    _check(manifest)
+
+    def ir_at(stage: str) -> str:
+        if stage != "tile":
+            raise ValueError(f"a saved kernel has no '{stage}' IR; get it from tw.compile_ir(built.ir('tile'))")
+        return text
+
+    defaults, constants = (
+        {each.name: _decoded(each.value) for each in named} for named in (manifest.defaults, manifest.constants)
+    )
+    program = Program(
+        manifest.name,
+        replace(manifest.launch, ptx=read(_PTX).decode()),
+        target_named(manifest.target),
+        SourceLine(name, 1),
+        ir_at,
+        constants,
+        {each.name: str(each.value) for each in manifest.aliases},
+        saved=Assembly(read(_CUBIN), manifest.registers, manifest.spill_bytes),
+    )
+    if _CHECKED in archive.namelist():
+        checked = replace(records.typed(Compiled, json.loads(read(_CHECKED))), parameters=manifest.launch.parameters)
+        _check(replace(manifest, launch=checked))
+        program.checked = lambda: checked
+    return program, Signature(manifest.name, manifest.parameters, manifest.positional, defaults)
+
+
+def _check(manifest: _Manifest) -> None:
+    """Whatever a launch indexes by."""
+    launch, ranks = manifest.launch, dict(enumerate(each.rank for each in manifest.launch.parameters))
+    passed = [each.name for each in launch.parameters]
+    is_sound = (
+        len(launch.cluster) == 3
+        and min(launch.cluster) > 0
+        and {*passed, *(each.name for each in manifest.aliases)} <= set(manifest.parameters)
+        and all(each.value in passed for each in manifest.aliases)
+        and all(
+            0 <= each.rank <= MAX_RANK and each.unit_axis in (None, *range(each.rank)) for each in launch.parameters
+        )
+        and all(
+            each.order
+            and sorted(each.order) == [*range(ranks.get(each.parameter, 0))]
+            and len(each.box) == len(each.order)
+            and each.swizzle in (0, 32, 64, 128)
+            for each in launch.tensor_maps
+        )
+    )
+    if not is_sound:
+        raise ValueError("its manifest contradicts itself")

@@ -1,0 +1,1 @@
+"""`@tw.autotune`: finds and remembers the best configuration for each problem."""
