@@ -97,7 +97,7 @@ def closure_cells_and_default_arguments(a, b):
 
     def tick(seen=[0]):  # noqa: B006
         seen[0] += 1
-        tick.calls += 2
+        copy.copy(tick).calls += 2
         return seen[0]
 
     tick.calls = 0
@@ -304,6 +304,17 @@ def any_and_all_stop_early(a, b):
     every = all(map(visit, (b, a, 1)))
     pairs = zip((a, b), (1, 2), strict=True)
     return visits[0] + 10 * found + 100 * every + 1000 * any(x == y for x, y in pairs)
+
+
+def strides(start, step):
+    for _ in range(3):
+        yield start
+        start += step
+
+
+@agrees
+def a_generator_function_goes_on_from_its_last_item(a, b):
+    return int(all(position != 4 for position in strides(b, a)))
 
 
 @agrees

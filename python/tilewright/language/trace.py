@@ -34,7 +34,12 @@ class Region:
         self.block = block
         self.label = f"the {kind} at line {current_line()}"
         self.kinds: tuple[str, ...] = (*parent.kinds, kind) if parent else (kind,)
-        self.active = False
+        self.is_entered = False
+        self.inlined_into: Region | None = None
+
+    @property
+    def active(self) -> bool:
+        return self.inlined_into.active if self.inlined_into else self.is_entered
 
     @property
     def in_role(self) -> bool:
@@ -70,12 +75,12 @@ class Trace:
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
         """Appends ops to `region`, which may be entered again later."""
-        outer, self.region, region.active = self.region, region, True
+        outer, self.region, region.is_entered = self.region, region, True
         try:
             with ir.InsertionPoint(region.block):
                 yield
         finally:
-            self.region, region.active = outer, False
+            self.region, region.is_entered = outer, False
 
 
 _current: ContextVar[Trace | None] = ContextVar("tilewright.trace", default=None)

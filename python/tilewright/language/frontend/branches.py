@@ -64,7 +64,7 @@ def branch(
             if container is frame.scope.variables:
                 first, second = _with_dead(paths[0], frame, first, second), _with_dead(paths[1], frame, second, first)
             join.add(container, first, second)
-        _build(test, arms, join.carried, _is_harmless if speculate else _is_cheap)
+        _build(test, arms, join.carried, speculate)
         join.apply()
     return outcome["result"]
 
@@ -119,9 +119,7 @@ def _is_harmless(block: ir.Block) -> bool:
     return all((op := as_tile_op(view)) and op.is_removable and not isinstance(op, _NEVER_SPECULATED) for view in block)
 
 
-def _build(
-    test: ir.Value, arms: Sequence[Region], everything: Sequence[Carried], may_run: Callable[[ir.Block], bool]
-) -> None:
+def _build(test: ir.Value, arms: Sequence[Region], everything: Sequence[Carried], speculate: bool) -> None:
     trace, carried = current(), []
     for item in everything:
         if all(isinstance(source, bool) for source in item.sources):
@@ -134,9 +132,11 @@ def _build(
             yielded.append([item.source(side) for item in carried])
     then, otherwise = (arm.block for arm in arms)
 
+    may_run = _is_harmless if speculate else _is_cheap
     if not any(item.value.shape for item in carried) and may_run(then) and may_run(otherwise):
-        regions.inline(then, trace.region.block)
-        regions.inline(otherwise, trace.region.block)
+        for arm in arms:
+            regions.inline(arm.block, trace.region.block)
+            arm.inlined_into = trace.region if speculate else None  # a generator may go on from what it computed there
         for item, if_true, if_false in zip(carried, *yielded, strict=True):
             item.value.bind(_chosen(item, test, if_true, if_false))
         return

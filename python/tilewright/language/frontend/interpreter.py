@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Self
 
 from mlir import ir
 
@@ -58,6 +58,12 @@ class Inlinable(Holder):
         bound = _bind(self.__name__, self.signature, args, kwargs)
         bound.apply_defaults()
         return self._interpreter.inline(self, bound.arguments)
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """As for any function, a copy is the function itself."""
+        return self
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         return self.__name__

@@ -50,6 +50,8 @@ class LoopBuilder:
             self._settle(self._guess(assigned, numbers=False))
         except CompileError as failure:
             # A number that the loop changes is a constant only in the first attempt, where 1 / count may fail.
+            if self._before.host.changes():
+                raise
             self._before.settle(f"the {self._kind} at line {current_line()}")
             self._before.restore()
             if all(as_number(self._frame.scope.variables.get(name)) is None for name in assigned):

@@ -20,7 +20,8 @@ def changes_the_host(culprit: str, what: str) -> CompileError:
     return error(
         f"{culprit} changes {what}, which belongs to the host",
         cause="Python changes it while the kernel is compiled, not each time that the kernel gets there",
-        remedy="keep the state in a variable or a tensor, or change it on the host and pass the result as an argument",
+        remedy="keep the state in a variable or a tensor, or change it on the host and pass the result as an argument; "
+        "cache with functools.cache",
     )
 
 
