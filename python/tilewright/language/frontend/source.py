@@ -16,7 +16,7 @@ from types import CodeType, FunctionType
 Definition = ast.FunctionDef | ast.Lambda
 
 _HOST_PACKAGES = sys.stdlib_module_names | {"numpy", "torch", "ml_dtypes", "tilewright_dialect"}
-_OWN_MODULES = ("tilewright.language.", "tilewright.runtime.", "tilewright._")
+_OWN_MODULES = ("tilewright.language.", "tilewright.runtime.", "tilewright.jit.", "tilewright.tuning.")
 _OPERATIONS = ("LOAD_", "STORE_", "BINARY_", "COMPARE_", "IS_", "CONTAINS_", "BUILD_")
 _TEXTS_KEPT = 8
 
