@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 DEFAULT_TARGET = TARGETS["sm_90a"]
 RESIDENT_CLUSTERS = 2  # few, so that the blocks of a persistent kernel each run several tiles
-_ELEMENTS_PER_CLUSTER = 1 << 17  # of the largest array
+_ELEMENTS_PER_CLUSTER = 1 << 16  # of the largest array
 _MOST_CLUSTERS = 132
 
 
