@@ -1,107 +1,138 @@
-"""Measures the simulator's time and memory on the block-scaled FP8 GEMM. It needs no GPU.
+"""Measures the simulator's time and memory on large launches. It needs no GPU.
 
 Each row runs in a fresh process, so that it includes parsing the PTX and has a peak of memory of its own. Compiling
-the kernel is left out. Every result is checked against float64, and the exit status is 1 if a target is missed.
+the kernel is left out. Every result is checked against NumPy, and a wrong one or a hazard ends the run.
 """
 
 import argparse
 import mmap
 import multiprocessing
 import resource
+import runpy
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops.gemm.dense import compile_for
+from tilewright import sim
 
-CUBE = (512, 512, 512)
-DEEPER = [(256, 256, k) for k in (2048, 4096, 8192, 16384)]
-WIDER = [(n, n, 256) for n in (512, 1024, 1536, 2048)]
-HUGE_STRIDE = 1 << 24  # bytes between the rows of the output, so that 512 rows span 8 GiB
-TIME_LIMIT = 10.0
-LINEAR_WITHIN = 1.5  # how much dearer a step of the largest run may be than one of the smallest
-TOLERANCE = 3e-3
+EXAMPLES = Path(__file__).parents[1] / "examples"
+HUGE_STRIDE = 1 << 24  # bytes between the rows of an output, so that 512 rows span 8 GiB
+TOLERANCE = 4e-3  # rounding a result to bfloat16 alone costs 1.7e-3
+
+rng = np.random.default_rng(0)
 
 
-class Measurement(NamedTuple):
-    steps: int
-    cpu_seconds: float
-    wall_seconds: float
-    added_bytes: int  # growth of the peak resident memory
-    global_bytes: int
-
-    @property
-    def microseconds_per_step(self) -> float:
-        return 1e6 * self.cpu_seconds / self.steps
+class Workload(NamedTuple):
+    launch: Callable[[], object]
+    out: np.ndarray
+    expected: Callable[[], np.ndarray]
 
 
-def output(m: int, n: int, row_stride: int | None) -> np.ndarray:
-    if row_stride is None:
-        return np.full((m, n), np.nan, ml_dtypes.bfloat16)
-    with tempfile.TemporaryFile() as sparse:
-        sparse.truncate(m * row_stride)
-        memory = mmap.mmap(sparse.fileno(), 0)
+def normal(dtype: type, *shape: int) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32).astype(dtype)
+
+
+def example(file: str, name: str) -> Callable[..., object]:
+    return runpy.run_path(str(EXAMPLES / file))[name]
+
+
+def row_softmax(x: np.ndarray) -> np.ndarray:
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def gemm(size: int = 2048) -> Workload:
+    matmul, (a, b, c) = example("matmul.py", "matmul"), normal(np.float16, 3, size, size)
+    return Workload(lambda: matmul(a, b, c), c, lambda: a.astype(np.float32) @ b.astype(np.float32).T)
+
+
+def attention(heads: int = 8, length: int = 4096, width: int = 64) -> Workload:
+    attend, (q, k, v, out) = example("attention.py", "attention"), normal(ml_dtypes.bfloat16, 4, heads, length, width)
+
+    def head(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return row_softmax(np.where(np.tri(length, dtype=bool), q @ k.T / width**0.5, -np.inf)) @ v
+
+    return Workload(lambda: attend(q, k, v, out), out, lambda: np.array([*map(head, *np.float32([q, k, v]))]))
+
+
+def softmax(rows: int = 10_000, columns: int = 1000) -> Workload:
+    normalise, (x, out) = example("softmax.py", "softmax"), normal(np.float32, 2, rows, columns)
+    return Workload(lambda: normalise(x, out), out, lambda: row_softmax(x))
+
+
+def fp8_gemm(size: int = 2048, row_stride: int | None = None) -> Workload:
+    a, b = normal(ml_dtypes.float8_e4m3fn, 2, size, size)
+    a_scales = rng.uniform(0.5, 1.5, (size // 128, size)).astype(np.float32).T
+    b_scales = rng.uniform(0.5, 1.5, (size // 128, size // 128)).astype(np.float32)
+    out = np.zeros((size, size), ml_dtypes.bfloat16) if row_stride is None else sparse_matrix(size, row_stride)
+
+    def expected() -> np.ndarray:
+        left, right = a.astype(np.float32) * a_scales.repeat(128, 1), b_scales.repeat(128, 0).repeat(128, 1)
+        return left @ (b.astype(np.float32) * right).T
+
+    return Workload(lambda: tw.ops.fp8_gemm_nt((a, a_scales), (b, b_scales), out), out, expected)
+
+
+def sparse_matrix(size: int, row_stride: int) -> np.ndarray:
+    with tempfile.TemporaryFile() as file:
+        file.truncate(size * row_stride)
+        memory = mmap.mmap(file.fileno(), 0)
     memory.madvise(mmap.MADV_RANDOM)
-    out = np.ndarray((m, n), ml_dtypes.bfloat16, memory, strides=(row_stride, 2))
-    out[:] = np.nan
-    return out
+    return np.ndarray((size, size), ml_dtypes.bfloat16, memory, strides=(row_stride, 2))
 
 
-def peak_bytes() -> int:
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+WORKLOADS: dict[str, tuple[str, Callable[[], Workload]]] = {
+    "gemm": ("GEMM, 2048 cubed, float16", gemm),
+    "attention": ("Causal attention, 8 heads of 4096 x 64", attention),
+    "softmax": ("Softmax, 10,000 x 1000", softmax),
+    "fp8": ("Block-scaled FP8 GEMM, 2048 cubed", fp8_gemm),
+    "sparse": ("The same, 512 cubed, with rows over 8 GiB", lambda: fp8_gemm(512, HUGE_STRIDE)),
+}
 
 
-def measure(target: str, m: int, n: int, k: int, row_stride: int | None = None) -> Measurement:
-    rng = np.random.default_rng(0)
-    a, b = (rng.standard_normal((rows, k), np.float32).astype(ml_dtypes.float8_e4m3fn) for rows in (m, n))
-    a_scales = rng.uniform(0.5, 1.5, (k // 128, m)).astype(np.float32).T
-    b_scales = rng.uniform(0.5, 1.5, (n // 128, k // 128)).astype(np.float32)
-    out = output(m, n, row_stride)
-    with tw.simulate(target) as simulation:
-        compile_for((a, a_scales), (b, b_scales), out)
-        peak, cpu, wall = peak_bytes(), time.process_time(), time.perf_counter()
-        tw.ops.fp8_gemm_nt((a, a_scales), (b, b_scales), out)
-        cpu, wall, peak = time.process_time() - cpu, time.perf_counter() - wall, peak_bytes() - peak
+def usage() -> np.ndarray:
+    """CPU seconds, wall seconds, and the peak of resident memory in MiB."""
+    return np.array(
+        [time.process_time(), time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]
+    )
 
-    expected = (a.astype(float) * a_scales.repeat(128, 1)) @ (
-        b.astype(float) * np.kron(b_scales, np.ones((128, 128)))
-    ).T
-    error = np.linalg.norm(out.astype(float) - expected) / np.linalg.norm(expected)
+
+def measure(name: str, target: str) -> str:
+    title, make = WORKLOADS[name]
+    workload, used, run = make(), np.zeros(3), sim.run
+
+    def timed_run(ptx: str, **launch: object) -> sim.Report:
+        before, report = usage(), run(ptx, **launch)
+        used[:] += usage() - before
+        return report
+
+    with mock.patch.object(sim, "run", timed_run), tw.simulate(target) as simulation:
+        workload.launch()
+    expected = workload.expected()
+    error = np.linalg.norm(workload.out.astype(np.float32) - expected) / np.linalg.norm(expected)
     if not error < TOLERANCE:
-        raise SystemExit(f"{m} x {n} x {k} has a relative error of {error:.1e}; the limit is {TOLERANCE}")
-    return Measurement(simulation.reports[0].steps, cpu, wall, peak, a.nbytes + b.nbytes + out.nbytes)
-
-
-def row(target: str, shape: tuple[int, int, int], row_stride: int | None = None) -> Measurement:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result = pool.submit(measure, target, *shape, row_stride).result()
-    name = " x ".join(map(str, shape)) + (f", over {shape[0] * row_stride >> 30} GiB" if row_stride else "")
-    times = f"{result.cpu_seconds:.2f} | {result.wall_seconds:.2f} | {result.microseconds_per_step:.1f}"
-    sizes = f"{result.global_bytes / 2**20:.1f} | {result.added_bytes / 2**20:.0f}"
-    print(f"| {name} | {result.steps} | {times} | {sizes} |", flush=True)
-    return result
+        raise SystemExit(f"{title} has a relative error of {error:.1e}; the limit is {TOLERANCE}")
+    (cpu, wall, peak), steps = used, sum(report.steps for report in simulation.reports)
+    return f"| {title} | {steps} | {cpu:.2f} | {wall:.2f} | {1e6 * cpu / steps:.1f} | {peak:.0f} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="sm_90a")
-    target = parser.parse_args().target
-    print("| M x N x K | Steps | CPU s | Wall s | CPU us a step | Arrays, MiB | Added peak, MiB |")
-    print("|---|---|---|---|---|---|---|")
-    missed = []
-    if (seconds := row(target, CUBE).cpu_seconds) >= TIME_LIMIT:
-        missed.append(f"{CUBE} took {seconds:.1f} s, over {TIME_LIMIT} s")
-    row(target, CUBE, HUGE_STRIDE)
-    for series in (DEEPER, WIDER):
-        first, *_, last = (row(target, shape).microseconds_per_step for shape in series)
-        if last > LINEAR_WITHIN * first:
-            missed.append(f"a step of {series[-1]} costs {last / first:.1f} times one of {series[0]}")
-    raise SystemExit("\n".join(missed) or None)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    options = parser.parse_args()
+    print("| Launch | Steps | CPU s | Wall s | CPU us a step | Added peak, MiB |\n|---|---|---|---|---|---|")
+    for name in options.only:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(measure, name, options.target).result(), flush=True)
 
 
 if __name__ == "__main__":

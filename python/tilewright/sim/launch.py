@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.sim.hazards import uninitialized
+from tilewright.sim.hazards import racing_reads, uninitialized
 from tilewright.sim.hazards.journal import Journal
-from tilewright.sim.instructions.program import Program, load
+from tilewright.sim.instructions.program import Program, load, rare_collections
 from tilewright.sim.machine.configuration import Extents, Launch
 from tilewright.sim.machine.dispatch import Dispatcher
 from tilewright.sim.machine.state import Wave
@@ -92,16 +92,21 @@ class _Grid:
 
     def run(self, is_repeat: bool = False) -> None:
         unstarted = self._dispatch_order()[::-1]
-        with np.errstate(all="ignore"), suppress(Halt):
+        with np.errstate(all="ignore"), rare_collections(), suppress(Halt):
             while unstarted:
-                wave = Wave(self.launch, self._segments, unstarted, self.findings, may_print=not is_repeat)
+                scouts_after = max(self._max_steps // 16, 2 * self.dispatcher.longest)
+                wave = Wave(
+                    self.launch, self._segments, unstarted, self.findings, scouts_after, may_print=not is_repeat
+                )
                 try:
                     self.dispatcher.run(wave)
                 finally:
                     if self.journal:
                         self.journal.extend(wave.journal)
+                racing_reads.excuse(self.findings, partial(self._depends_on_racing_reads, wave))
                 if not is_repeat:
-                    uninitialized.check(wave.unwritten_reads, wave.journal, self.findings, partial(self._replay, wave))
+                    replay = partial(self._replay_with_filling, wave)
+                    uninitialized.check(wave.unwritten_reads, wave.journal, self.findings, replay)
 
     def _dispatch_order(self) -> list[int]:
         """Roughly ascending, as on hardware, which look-back scans rely on."""
@@ -109,15 +114,23 @@ class _Grid:
         spread = _SHUFFLE_WINDOW if self.launch.seed else 0
         return sorted(range(count), key=lambda number: number + spread * shuffler.random())
 
-    def _replay(self, original: Wave, filling: uninitialized.Filling) -> Journal:
+    def _depends_on_racing_reads(self, original: Wave, byte: int) -> bool:
+        wave = original.repeat()
+        wave.racing_reads, wave.racing_byte = original.racing_reads, byte
+        return bool(original.journal.changed_by(lambda: self._replay(wave)) or wave.findings.hazards)
+
+    def _replay_with_filling(self, original: Wave, filling: uninitialized.Filling) -> Journal:
+        return self._replay(replace(original.repeat(), filling=filling))
+
+    def _replay(self, wave: Wave) -> Journal:
         def tell(blocks: int, steps: int) -> None:
             self._tell(self.dispatcher.blocks, self.dispatcher.steps)
 
-        unstarted = original.started[::-1]
-        wave = Wave(self.launch, self._segments, unstarted, Findings(), filling, is_checked=False, may_print=False)
+        # Rubbish may become a loop's bound, and a replay that runs far longer has shown enough.
+        dispatcher = Dispatcher(self._max_steps, tell, expected_steps=self.dispatcher.longest)
         with suppress(Halt):
-            while unstarted:
-                Dispatcher(self._max_steps, tell).run(wave)
+            while wave.unstarted:
+                dispatcher.run(wave)
         return wave.journal
 
     def _tell(self, blocks: int, steps: int) -> None:
@@ -135,6 +148,6 @@ def _check_spread(first: _Grid, second: _Grid) -> None:
         second.journal.undo()
         results.undo()
     note = f"\n  seen on a grid of {second.launch.grid}: a GPU may give any two tiles to different blocks"
-    for key, found in second.findings.hazards.items():
+    for found in second.findings.hazards:
         if found.kind == "race":
-            first.findings.hazards[key] = replace(found, message=found.message + note)
+            first.findings.add_hazard(replace(found, message=found.message + note))

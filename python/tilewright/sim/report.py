@@ -1,10 +1,12 @@
 """What a run hands back: findings, or a refusal."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from tilewright.sim.batch import Shared
 
 _LONGEST_CAUSE = 400
+_Key: TypeAlias = tuple[str, frozenset[int]]
 
 
 class SimulationError(ValueError):
@@ -64,25 +66,50 @@ class Findings(Shared):
     """Collects findings, once per kind and set of instructions."""
 
     def __init__(self) -> None:
-        self.hazards: dict[tuple[str, frozenset[int]], Finding] = {}
-        self.warnings: dict[tuple[str, frozenset[int]], Finding] = {}
+        self._hazards: dict[_Key, Finding] = {}
+        self._warnings: dict[_Key, Finding] = {}
+        self._certain: set[_Key] = set()
+
+    @property
+    def hazards(self) -> list[Finding]:
+        return list(self._hazards.values())
 
     def hazard(self, kind: str, message: str, *sites: Site) -> None:
-        self._add(self.hazards, kind, message, sites)
+        self.add_hazard(Finding(kind, message, _lines(sites)))
+
+    def add_hazard(self, found: Finding) -> None:
+        self._certain.add(_add(self._hazards, found))
+
+    def doubtful_hazard(self, kind: str, message: str, *sites: Site) -> None:
+        """One that may yet be shown to be harmless."""
+        _add(self._hazards, Finding(kind, message, _lines(sites)))
 
     def warning(self, kind: str, message: str, *sites: Site) -> None:
-        self._add(self.warnings, kind, message, sites)
+        _add(self._warnings, Finding(kind, message, _lines(sites)))
 
-    def has_hazard(self, kind: str, *sites: Site) -> bool:
-        return (kind, frozenset(site.line for site in sites)) in self.hazards
+    def is_certain(self, kind: str, *sites: Site) -> bool:
+        return (kind, frozenset(_lines(sites))) in self._certain
+
+    def has_only_doubtful_hazards(self) -> bool:
+        return bool(self._hazards) and not self._certain
+
+    def demote_hazards(self, excuse: str) -> None:
+        for found in self._hazards.values():
+            _add(self._warnings, replace(found, message=found.message + excuse))
+        self._hazards = {}
 
     def report(self, steps: int) -> Report:
-        return Report(tuple(self.hazards.values()), tuple(self.warnings.values()), steps)
+        return Report(tuple(self._hazards.values()), tuple(self._warnings.values()), steps)
 
-    @staticmethod
-    def _add(into: dict[tuple[str, frozenset[int]], Finding], kind: str, message: str, sites: tuple[Site, ...]) -> None:
-        lines = tuple(site.line for site in sites)
-        into.setdefault((kind, frozenset(lines)), Finding(kind, message, lines))
+
+def _lines(sites: tuple[Site, ...]) -> tuple[int, ...]:
+    return tuple(site.line for site in sites)
+
+
+def _add(findings: dict[_Key, Finding], found: Finding) -> _Key:
+    key = found.kind, frozenset(found.lines)
+    findings.setdefault(key, found)
+    return key
 
 
 def two_sided(headline: str, first: str, second: str, missing: str) -> str:

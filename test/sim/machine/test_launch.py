@@ -171,3 +171,9 @@ def test_launch_directives_are_honoured():
     assert set(out[::4]) == {2}
     with pytest.raises(sim.SimulationError, match="reqntid"):
         sim.run(ptx, grid=2, block=64, args=[None, out, None])
+
+
+def test_contended_float_atomics_round_after_each_lane(rng):
+    source, total = rng.standard_normal((256, 4)).astype(np.float32), np.zeros(1, np.float32)
+    assert not run("ld.global.b32 %r1, [%my_in]; red.add.f32 [%out], %r1;", source=source, out=total, grid=2).hazards
+    assert total[0] == sum(source[:, 0], np.float32(0))

@@ -134,7 +134,7 @@ class _Inquiry:
 
     def against(self, site: Site, visits: Visits) -> None:
         visit, data, chosen = self.visit, self.access.data, None
-        if self.access.group.findings.has_hazard("race", site, visit.site):
+        if self.access.group.findings.is_certain("race", site, visit.site):
             return
         if site is visit.site and data is not None:  # blocks may store equal bytes with one instruction
             chosen = (self.buffer.read(visit.starts().ravel(), visit.size) != data.array).any(axis=1)

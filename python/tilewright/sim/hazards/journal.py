@@ -1,5 +1,6 @@
 """Records global stores, so that clusters can be run again from the same start and the two runs compared."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,6 +53,15 @@ class Journal:
             entry.memory.write(entry.starts, entry.rows)
         return redo
 
-    def first_difference(self) -> Site | None:
+    def changed_by(self, replay: Callable[[], "Journal"]) -> Site | None:
+        """Undoes these stores and makes others, then goes back. Returns a store whose place ended up different."""
+        results = self.undo()
+        replayed = replay()
+        missing = results._first_difference()
+        other_results = replayed.undo()
+        results.undo()
+        return other_results._first_difference() or missing
+
+    def _first_difference(self) -> Site | None:
         """A store at whose place the memory now holds something else than this journal does."""
         return next((entry.site for entry in self._entries if not np.array_equal(entry.rows, entry.now().rows)), None)

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.sim.batch import Array
 from tilewright.sim.hazards import clocks
 from tilewright.sim.hazards.clocks import COPY, ORDER, READ, SIGNAL, TMEM_LOAD, TMEM_MMA, TMEM_STORE, WGMMA, WRITE
-from tilewright.sim.hazards.footprints import ATOMIC, STORE, Access, AccessLog, Footprint, Overlap
+from tilewright.sim.hazards.footprints import ATOMIC, LOAD, STORE, Access, AccessLog, Footprint, Overlap
 from tilewright.sim.hazards.parties import Storage
 from tilewright.sim.lanes import WARP, WIDTH, Lanes
 from tilewright.sim.report import two_sided
@@ -126,10 +126,22 @@ class _Conflict:
             return None
         complete = ordered | self._knows(old.row)
         if not complete.all():
-            return self._report_unordered(int(complete.argmin()))
+            return self._report_unordered(int(complete.argmin()), self._note_racing_read(~complete))
         missing = f"{_FENCES[row]} between them, in the first thread before it synchronises or in the second after"
         headline = "generic and async accesses with no proxy fence"
         return self._report("proxy", headline, ordered.argmin(), missing, self._is_on_an_allocation_s_address())
+
+    def _note_racing_read(self, is_racing: Array) -> bool:
+        """Whether these pairs are between a plain global load and a store, which is harmless if the load is."""
+        if self.memory.space != "global" or {self.old.row, self.new.row} != {READ, WRITE}:
+            return False
+        sides = (self.old, self.overlap.other, self.old_pieces), (self.new, self.footprint, self.new_pieces)
+        access, footprint, pieces = sides[self.new.row == READ]
+        if footprint.mode != LOAD or not access.site.writes:
+            return False
+        pieces = pieces[is_racing]
+        access.group.racing_reads.add(access.site, self.memory, footprint.starts[pieces], footprint.threads[pieces])
+        return True
 
     def _is_on_an_allocation_s_address(self) -> bool:
         """The word in which `tcgen05.alloc` hands over its result is commonly reused after only a barrier."""
@@ -209,7 +221,7 @@ class _Conflict:
         same: Array = equal.reshape(-1, *equal.shape[-2:]).all(axis=(0, 2))
         return same & (self.old_threads != self.new_threads)
 
-    def _report_unordered(self, pair: int) -> None:
+    def _report_unordered(self, pair: int, is_doubtful: bool = False) -> None:
         old, thread = self.old, int(self.old_threads[pair])
         if old.row > WRITE and old.group.knowledge.own[old.row, thread % WIDTH] < old.time:
             headline = "an access overlaps an asynchronous operation that is not known to be complete"
@@ -222,13 +234,20 @@ class _Conflict:
             missing = _SYNC
         if old.row > WRITE:
             missing += ", after the first thread's wait"
-        return self._report("race", "conflicting accesses that nothing orders", pair, missing)
+        findings, message = (
+            self.new.group.findings,
+            self._message("conflicting accesses that nothing orders", pair, missing),
+        )
+        return (findings.doubtful_hazard if is_doubtful else findings.hazard)("race", message, old.site, self.new.site)
 
     def _report(self, kind: str, headline: str, pair: int | np.intp, missing: str, is_warning: bool = False) -> None:
-        other, findings = self.overlap.other, self.new.group.findings
+        findings, message = self.new.group.findings, self._message(headline, pair, missing)
+        (findings.warning if is_warning else findings.hazard)(kind, message, self.old.site, self.new.site)
+
+    def _message(self, headline: str, pair: int | np.intp, missing: str) -> str:
+        other = self.overlap.other
         old_piece, new_piece = int(self.old_pieces[pair]), int(self.new_pieces[pair])
         place = self.memory.place(int(max(other.starts[old_piece], self.footprint.starts[new_piece])))
         first = describe(self.old, other.mode, int(other.threads[old_piece]))
         second = describe(self.new, self.footprint.mode, int(self.footprint.threads[new_piece]))
-        message = two_sided(f"{headline}, at {place}", first, second, missing)
-        (findings.warning if is_warning else findings.hazard)(kind, message, self.old.site, self.new.site)
+        return two_sided(f"{headline}, at {place}", first, second, missing)

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from tilewright.sim.hazards.clocks import Knowledge
+from tilewright.sim.hazards.racing_reads import RacingReads
 from tilewright.sim.report import Findings
 
 
@@ -12,6 +13,7 @@ class Actor(Protocol):
     rank: int  # of its block
     knowledge: Knowledge
     findings: Findings
+    racing_reads: RacingReads
 
     def who(self, lane: int, width: int = 1, member: int = 0) -> str: ...
 

@@ -51,12 +51,7 @@ def check(
                     data[: len(mask)][mask] = byte
             return data
 
-        results = journal.undo()
-        replayed = replay(filling)
-        missing = results.first_difference()
-        other_results = replayed.undo()
-        results.undo()
-        return other_results.first_difference() or missing
+        return journal.changed_by(lambda: replay(filling))
 
     suspects = list(reads)
     for byte in _OTHERS:

@@ -26,6 +26,7 @@ from tilewright.sim.report import SimulationError, Site, refusal
 
 MAX_INSTRUCTIONS = 1_000_000
 _MAX_CALL_DEPTH = 64
+_OBJECTS_PER_COLLECTION = 200_003
 _UNDEFINED = {size: np.full(WIDTH * size, 0xCD, np.uint8).view(dtype) for size, dtype in UNSIGNED.items()}
 _FALSE = np.zeros(WIDTH, np.bool_)
 
@@ -74,21 +75,21 @@ class Program(Executable):
 
 @lru_cache(maxsize=8)
 def load(ptx: str, name: str | None) -> Program:
-    with _collector_paused():
+    with rare_collections():
         module = parse(ptx)
         return Program(module, choose_kernel(module, name))
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Decoding makes many closures and no garbage, and looking for some would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def rare_collections() -> Iterator[None]:
+    """Simulating makes many objects and little garbage, and looking for it would take a sixth of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        if thresholds[0] != _OBJECTS_PER_COLLECTION:  # otherwise another thread set it, and will put it back
+            gc.set_threshold(*thresholds)
 
 
 def choose_kernel(module: Module, name: str | None) -> Function:

@@ -227,10 +227,16 @@ def load(
     group: Warpgroup, site: Site, targets: list[Target], size: int, mode: int = LOAD, reaches_grid: bool = True
 ) -> Array:
     """Reads `size` bytes for each lane, as full-width rows."""
-    parts = []
+    parts, rubbish = [], group.cluster.wave.racing_byte
     for target in targets:
         touch(group, target, size, mode, Access(site, group, READ, group.cluster.tick(), reaches_grid=reaches_grid))
-        parts.append(target.lanes.spread_rows(target.memory.read(target.starts, size)))
+        lanes, memory, starts = target
+        rows = memory.read(starts, size)
+        if rubbish is not None:
+            is_racing = group.racing_reads.among(site, memory, starts, lanes.pick(group.threads))
+            if is_racing is not None:
+                rows[is_racing] = rubbish
+        parts.append(lanes.spread_rows(rows))
     return reduce(np.bitwise_or, parts)
 
 

@@ -10,20 +10,22 @@ from tilewright.sim.machine import scheduler
 from tilewright.sim.machine.state import Cluster, Wave
 
 _STEPS_PER_RETRY = 256  # what one fruitless retry of every poll counts for, against the limit on steps
+_SPARE_STEPS = 20_000
 _FAIR_ROUNDS = 64  # how often polls are retried even though others keep waking
 
 
 class Dispatcher:
     """Runs waves, and counts the blocks and steps that they finish."""
 
-    def __init__(self, max_steps: int, on_turn: Callable[[int, int], None]) -> None:
+    def __init__(self, max_steps: int, on_turn: Callable[[int, int], None], expected_steps: int | None = None) -> None:
+        """A cluster is given up on after `max_steps`, or sooner if it runs for far more than `expected_steps`."""
         self.blocks = self.steps = 0
-        self._max_steps, self._on_turn = max_steps, on_turn
-        # A batch that never ends would take the limit's steps many times over, so one cluster scouts ahead of it.
-        self._safe_steps = max_steps // 16
+        self.longest = 0  # the most steps that one cluster has taken
+        self._max_steps, self._on_turn, self._has_scouted = max_steps, on_turn, False
+        self._limit = max_steps if expected_steps is None else min(16 * expected_steps + _SPARE_STEPS, max_steps)
 
     def run(self, wave: Wave) -> None:
-        launch, standstill, rounds = wave.launch, _Standstill(self._max_steps), 0
+        launch, standstill, rounds, self._has_scouted = wave.launch, _Standstill(self._max_steps), 0, False
         ready, waiting = [Cluster(wave, wave.take(launch.batch_size))], list[Cluster]()
         while ready or waiting:
             if ready:
@@ -53,11 +55,11 @@ class Dispatcher:
         def after_turn() -> None:
             count_steps()
             self._on_turn(self.blocks, self.steps)
-            if cluster.steps > self._max_steps:
-                problem = f"a cluster is still running after {self._max_steps} steps"
+            if cluster.steps > self._limit:
+                problem = f"a cluster is still running after {self._limit} steps"
                 scheduler.report_stuck([cluster], f"{problem}; if that is expected, raise the limit")
-            if cluster.is_batch and cluster.steps > self._safe_steps:
-                self._safe_steps = self._max_steps
+            if cluster.is_batch and cluster.steps > cluster.wave.scouts_after and not self._has_scouted:
+                self._has_scouted = True
                 raise Diverged(np.arange(count) > 0)
 
         try:
@@ -69,6 +71,7 @@ class Dispatcher:
                 waiting.append(cluster)
                 return
             self.blocks += len(cluster.blocks) * (count + cluster.cancelled)
+            self.longest = max(self.longest, cluster.steps)
         finally:
             count_steps()
         cluster.close()

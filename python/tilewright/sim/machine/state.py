@@ -12,6 +12,7 @@ from tilewright.sim.hazards import clocks
 from tilewright.sim.hazards.footprints import AccessLog, Footprints
 from tilewright.sim.hazards.global_log import GlobalLog
 from tilewright.sim.hazards.journal import Journal
+from tilewright.sim.hazards.racing_reads import RacingReads
 from tilewright.sim.hazards.releases import Acquisitions
 from tilewright.sim.hazards.uninitialized import Filling, UnwrittenRead, first_filling
 from tilewright.sim.lanes import ALL, LANE, WARP, WIDTH, Lanes, lanes_of
@@ -89,12 +90,21 @@ class Wave(Shared):
     segments: list[Segment]
     unstarted: list[int]  # clusters, the next one last
     findings: Findings
+    scouts_after: int  # steps. A batch that never ends would cost the limit many times over, so one cluster goes ahead
     filling: Filling = first_filling
     is_checked: bool = True  # otherwise only its results matter
     may_print: bool = True
     started: list[int] = field(default_factory=list)  # or cancelled
     journal: Journal = field(default_factory=Journal)
     unwritten_reads: dict[Site, UnwrittenRead] = field(default_factory=dict)
+    racing_reads: RacingReads = field(default_factory=RacingReads)
+    racing_byte: int | None = None  # what those reads get in a replay
+
+    def repeat(self) -> "Wave":
+        """The same clusters, to be run again for their results alone."""
+        wave = Wave(self.launch, self.segments, self.started[::-1], Findings(), self.scouts_after)
+        wave.is_checked = wave.may_print = False
+        return wave
 
     def take(self, count: int) -> list[int]:
         taken = [self.unstarted.pop() for _ in range(min(count, len(self.unstarted)))]
@@ -123,7 +133,8 @@ class Warpgroup(Extensible):
         super().__init__()
         self.block: Block = block
         self.cluster: Cluster = block.cluster
-        self.number, self.rank, self.findings = number, block.rank, block.cluster.findings
+        self.number, self.rank = number, block.rank
+        self.findings, self.racing_reads = self.cluster.findings, self.cluster.wave.racing_reads
         launch = self.cluster.launch
         self.base = (block.rank * launch.groups_per_block + number) * WIDTH
         self.threads = self.base + LANE

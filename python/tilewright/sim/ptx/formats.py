@@ -56,7 +56,7 @@ class Format(Shared):
         if self.dtype == ml_dtypes.bfloat16:
             values = np.left_shift(raw.view(self.bits), 16, dtype=np.uint32).view(np.float32)
         else:
-            values = self._table.take(raw.view(self.bits)) if self.dtype.itemsize <= 2 else raw.view(self.dtype)
+            values = self._table[raw.view(self.bits)] if self.dtype.itemsize == 1 else raw.view(self.dtype)
         return (self.flush(values) if flushes else values).astype(np.float64, copy=False)
 
     def flush(self, values: Array) -> Array:

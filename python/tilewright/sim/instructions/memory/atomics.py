@@ -1,6 +1,6 @@
 """`atom` and `red`, and the operations that the reducing copies share with them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -76,9 +76,16 @@ def _atomic(ins: Decoder) -> Step:
         starts, slots = np.unique(np.broadcast_to(target.starts, shape).ravel(), return_inverse=True)
         before = memory.read(starts, size)
         current, found = before.copy(), np.empty((len(slots), size), np.uint8)
-        for turn in _turns(group, slots):
-            old = found[turn] = current[slots[turn]]
-            current[slots[turn]] = apply(operation, kind, memory.space == "global", old, *(v[turn] for v in values))
+        queued, counts = _queued(group, slots), np.bincount(slots)
+        if len(counts) < counts.max() and (fold := _fold(operation, kind, before, *values)):
+            for slot, queue in enumerate(np.split(queued, np.cumsum(counts)[:-1])):
+                states = fold(np.concatenate([before[slot, None], values[0][queue]]))
+                found[queue], current[slot] = states[:-1], states[-1]
+        else:
+            for turn in _turns(queued, counts):
+                old = found[turn] = current[slots[turn]]
+                operands = (value[turn] for value in values)
+                current[slots[turn]] = apply(operation, kind, memory.space == "global", old, *operands)
         commit(group, site, memory, starts, current)
         if not np.array_equal(before, current):
             cluster.made_progress()
@@ -102,16 +109,30 @@ def _atomic(ins: Decoder) -> Step:
     return step
 
 
-def _turns(group: Warpgroup, slots: Array) -> list[Array | list[int]]:
-    """Splits the lanes into turns in which no two share an address. The seed decides who goes first."""
-    if slots.max() + 1 == len(slots):
-        return [np.arange(len(slots))]
+def _queued(group: Warpgroup, slots: Array) -> Array:
+    """The lanes by address, and at each address in the order in which they take effect, which the seed decides."""
     order = list(range(len(slots)))
-    if group.cluster.launch.seed:
+    if group.cluster.launch.seed and slots.max() + 1 < len(slots):
         group.cluster.random.shuffle(order)
-    turns: dict[int, list[int]] = {}
-    taken, slot_of = [0] * len(slots), slots.tolist()
-    for lane in order:
-        turns.setdefault(taken[slot_of[lane]], []).append(lane)
-        taken[slot_of[lane]] += 1
-    return list(turns.values())
+    return np.array(order)[np.argsort(slots[order], kind="stable")]
+
+
+def _turns(queued: Array, counts: Array) -> Iterator[Array]:
+    """The first lane at every address, then the second, and so on."""
+    firsts = np.cumsum(counts) - counts
+    return (queued[firsts[counts > turn] + turn] for turn in range(counts.max()))
+
+
+def _fold(operation: str, kind: str, *operands: Array) -> Callable[[Array], Array] | None:
+    """Gives all that one address holds as rows of bytes are applied to it in turn, if NumPy has that in one call."""
+    function, dtype = _INTEGER_OPERATIONS[operation], DTYPES[kind]
+    if kind == "f32" and operation == "add":
+        # Sums of numbers that are not near the subnormals are never flushed, and never NaN unless they overflow.
+        magnitudes = np.abs(np.concatenate(operands).view(dtype))
+        if not ((magnitudes == 0) | (magnitudes > 2.0**-100) & (magnitudes < 2.0**100)).all():
+            return None
+    elif kind in FLOATS:
+        return None
+    if not isinstance(function, np.ufunc):
+        return None
+    return lambda rows: function.accumulate(rows.view(dtype), dtype=dtype).view(np.uint8)

@@ -3,7 +3,6 @@
 A lane is (g, t) = divmod(lane, 4). Registers come as one array of shape (registers, lanes).
 """
 
-import math
 from functools import cache
 
 import numpy as np
@@ -12,9 +11,6 @@ from tilewright.sim.batch import Array
 from tilewright.sim.lanes import WARP
 from tilewright.sim.ptx.formats import decode_operand
 from tilewright.sim.ptx.scalars import DTYPES
-
-_LARGEST_PRODUCT = 1 << 18
-_CACHED_ELEMENTS = 1 << 15  # a float64 result of this size stays in a core's cache
 
 
 def _elements(registers: Array, kind: str) -> Array:
@@ -67,28 +63,3 @@ def column_order(columns: int, kind: str) -> Array:
     """
     order = np.arange(columns)
     return order if kind == "f16" else order.reshape(-1, 4, 2).transpose(0, 2, 1).ravel()
-
-
-def multiply_add(total: Array, a: Array, b: Array, adds: bool = True, saturates: bool = False) -> None:
-    """Sets each matrix of `total` to `a @ b.T`, plus itself if `adds`, summed in float64 and rounded once."""
-    (rows, columns), depth = total.shape[-2:], a.shape[-1]
-    # BLAS would start threads for a larger product, and those stall for milliseconds on a busy machine.
-    slab = math.gcd(rows, 1 << (_LARGEST_PRODUCT // (columns * depth)).bit_length() - 1)
-    total, a = (each.reshape(-1, rows // slab, slab, each.shape[-1]) for each in (total, a))
-    b, step = b.reshape(-1, 1, columns, depth).swapaxes(2, 3), max(_CACHED_ELEMENTS // (rows * columns), 1)
-    for start in range(0, len(total), step):
-        part = total[start : start + step]
-        products = a[start : start + step] @ b[start : start + step]
-        if total.dtype.kind == "i":
-            part[:] = accumulated(products + part if adds else products, "s32", saturates)
-        elif adds:
-            np.add(products, part, out=part, casting="same_kind")
-        else:
-            part[:] = products
-
-
-def accumulated(total: Array, kind: str, saturates: bool = False) -> Array:
-    """Rounds a float64 sum once into the accumulator's type."""
-    if kind != "s32":
-        return total.astype(DTYPES[kind])
-    return (np.clip(total, -(2.0**31), 2.0**31 - 1) if saturates else total).astype(np.int64).astype(np.int32)

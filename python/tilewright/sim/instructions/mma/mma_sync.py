@@ -5,6 +5,7 @@ import numpy as np
 from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma import fragments
+from tilewright.sim.instructions.mma.products import accumulated
 from tilewright.sim.lanes import LANE, WIDTH
 from tilewright.sim.machine.state import Reader, Step, Warpgroup
 from tilewright.sim.ptx.formats import FORMATS
@@ -60,7 +61,7 @@ def _multiply(ins: Decoder) -> Step:
         c = fragments.accumulator_matrix(read_c(group), c_kind, halves)
         total = a @ b.take(fragments.column_order(8, d_kind), axis=1).swapaxes(1, 2)
         total += c if c_kind == d_kind else c[..., reordering]
-        write(group, fragments.accumulator_registers(fragments.accumulated(total, d_kind, saturates), d_kind))
+        write(group, fragments.accumulator_registers(accumulated(total, d_kind, saturates), d_kind))
 
     return ins.aligned(step)
 

@@ -9,7 +9,7 @@ from tilewright.sim.hazards.footprints import LOAD, STORE
 from tilewright.sim.hazards.ordering import TMEM_COPY
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma.descriptors import SharedOperand, k_major_chunks
-from tilewright.sim.instructions.mma.fragments import accumulated, multiply_add
+from tilewright.sim.instructions.mma.products import accumulated, multiply_add
 from tilewright.sim.instructions.mma.tcgen05_descriptor import INPUT_TYPES, InstructionDescriptor
 from tilewright.sim.instructions.mma.tcgen05_memory import block_count, read_address
 from tilewright.sim.instructions.mma.tcgen05_queue import Issue

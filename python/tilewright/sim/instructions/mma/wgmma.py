@@ -20,6 +20,7 @@ from tilewright.sim.instructions.accessors import Reader, stacked
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma import fragments
 from tilewright.sim.instructions.mma.descriptors import K_BYTES, MatrixDescriptor, SharedOperand
+from tilewright.sim.instructions.mma.products import multiply_add
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, groups_left
 from tilewright.sim.lanes import ALL, WARP, WIDTH
 from tilewright.sim.machine.addressing import Target, touch
@@ -107,7 +108,7 @@ class _Pipeline:
         while self.queue and self.queue[0].time <= until:
             _, multiply, accumulates, left, right = self.queue.pop(0)
             total = self._accumulator(multiply, accumulates)
-            fragments.multiply_add(total, left(), right(), accumulates, multiply.saturates)
+            multiply_add(total, left(), right(), accumulates, multiply.saturates)
 
     def _accumulator(self, multiply: _Multiply, is_read: bool) -> Array:
         if held := next((each for each in self.results if each.has_accumulator_of(multiply)), None):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
-from tilewright.sim.instructions.mma.fragments import accumulated
+from tilewright.sim.instructions.mma.products import accumulated
 from tilewright.sim.lanes import LANE_IN_WARP, WARP, WIDTH
 from tilewright.sim.machine.addressing import load, resolve, store
 from tilewright.sim.machine.state import Step, Warpgroup
