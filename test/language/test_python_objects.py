@@ -314,7 +314,14 @@ def strides(start, step):
 
 @agrees
 def a_generator_function_goes_on_from_its_last_item(a, b):
-    return int(all(position != 4 for position in strides(b, a)))
+    total = 0
+    for position in strides(b, a):
+        if position == 3:
+            break
+        if position == 6:
+            return -1
+        total += position
+    return 10 * total + all(position != 4 for position in strides(b, a))
 
 
 @agrees

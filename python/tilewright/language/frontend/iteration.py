@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any, Self
 
 from tilewright.language.builtins import ranges
@@ -52,6 +53,7 @@ class Cursor:
         self._heap, self._steps = heap, 0
         behind = () if self.is_plain else cells.reachable([self.iterator], _ends_the_walk)
         self._states = [Fingerprint(thing) for thing in behind if is_opaque(thing) and not isinstance(thing, type)]
+        self.has_variables = any(isinstance(state.thing, GeneratorType | Stepping) for state in self._states)
 
     def step(self) -> object:
         """The next item, or `END`."""

@@ -23,6 +23,7 @@ from tilewright_dialect.structure import Role
 
 MAX_UNROLLED_WHILE = 32  # iterations that build ops; those that only compute constants count towards the usual limit
 
+_MOST_NESTED_STEPS = 32  # a step nested in the one before can use what a generator computed there
 _LOOP = "loop"
 
 
@@ -239,11 +240,19 @@ class Executor(Evaluator):
             if (item := cursor.step()) is not END:
                 self._iterate(node, item)
 
-        while item is not END and self.frame.exits.skipping is not True:
-            if not cursor.is_plain:  # taking an item is itself an effect, which a jump must skip
-                branches.unless_skipping(self.frames, step)
-            elif (item := cursor.step()) is not END:
-                branches.unless_skipping(self.frames, functools.partial(self._iterate, node, item))
+        def steps(depth: int) -> None:
+            while item is not END and (skipping := self.frame.exits.skipping) is not True:
+                if cursor.is_plain:
+                    if (following := cursor.step()) is END:
+                        return
+                    branches.unless_skipping(self.frames, functools.partial(self._iterate, node, following))
+                elif cursor.has_variables and isinstance(skipping, Value) and depth < _MOST_NESTED_STEPS:
+                    branches.unless_skipping(self.frames, functools.partial(steps, depth + 1))
+                    return
+                else:  # taking an item is itself an effect, which a jump must skip
+                    branches.unless_skipping(self.frames, step)
+
+        steps(0)
         self._leave_unrolled()
 
     def _while(self, node: ast.While) -> None:
