@@ -5,16 +5,20 @@ import re
 
 _SOURCE = """
 import collections
+import contextlib
 import copy
 import dataclasses
 import enum
 import functools
 import heapq
+import io
 import itertools
 import math
 import operator
+import random
 import types
 import typing
+import weakref
 import numpy as np
 
 SIZE = 3
@@ -133,6 +137,52 @@ class Countdown:
             raise StopIteration
         self.left -= 1
         return self.left
+
+class Ledger:
+    def __init__(self, table):
+        self.table, self.values, self.get = table, table.values(), table.get
+        self.proxy, self.chain = types.MappingProxyType(table), collections.ChainMap(table)
+        self.reader = map(table.get, itertools.repeat("p"))
+
+class Node:
+    def __init__(self, value, next=None):
+        self.value, self.next = value, next
+    def closed(self):
+        self.next = self
+        return self
+    def weak(self):
+        return weakref.ref(self)()
+
+class Record(dict):
+    __setattr__ = dict.__setitem__
+    def __getattr__(self, name):
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+class Logged:
+    def __init__(self, p):
+        vars(self).update(p=p, q=0)
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value)
+        super().__setattr__("q", self.q + 1)
+
+class Twice:
+    def __get__(self, owner, kind):
+        return 2 * owner.q % 17
+    def __set__(self, owner, value):
+        owner.q = value
+
+class Doubling:
+    p = Twice()
+    def __init__(self, p):
+        self.p = p
+
+def bump_safely(items):
+    try:
+        items[0] += 1
+    except IndexError:
+        pass
 
 def accumulator(total):
     def add(amount=1):

@@ -64,6 +64,13 @@ LOADS = phrases("""
 """)
 OUTPUTS = phrases("out[row, $k] ¦ out[row, -$k] ¦ out[row, $r] ¦ out[row][-3:][$i] ¦ out[row, 1:-1][$r]")
 
+SAME_OBJECT = phrases("""
+    $v ¦ [$v, $w][$i] ¦ next(iter([$v])) ¦ {"it": $v}.get("it") ¦ max([$v, $w], key=lambda _: 0) ¦ (lambda: $v)()
+    typing.cast(object, $v) ¦ operator.itemgetter(0)(($v,)) ¦ copy.copy([$v])[0]
+    contextlib.nullcontext($v).__enter__()
+    types.SimpleNamespace(it=$v).it ¦ functools.partial(lambda z: z, $v)() ¦ next(itertools.repeat($v))
+""")
+
 
 @dataclass
 class Kind:
@@ -96,6 +103,7 @@ KINDS = (
             $v.reverse() ¦ $v.append($v.pop(0) + $e) ¦ $v[:2] = $e, $a ¦ $v[:] = $w[::-1] ¦ $v = $v[1:] + [$e]
             $v = [z + $a for z in $v] ¦ $v.insert(0, $v.pop()) ¦ ?$v.append($e) ¦ ?$v += [$e] ¦ ?$v.extend($q)
             !$v.sort() ¦ !$v.remove($v[1]) ¦ !del $v[0] ¦ !heapq.heappushpop($v, $e) ¦ operator.setitem($v, 0, $e)
+            ?bump_safely($v) ¦ list(map($v.__setitem__, (0, 1), $q)) ¦ ?random.Random(1).shuffle($v)
         """,
     ),
     Kind(
@@ -241,6 +249,58 @@ KINDS = (
     Kind("nonlocal", "accumulator($a)", "$v(0)", "", "$v($e) ¦ $v()", "", "map($v, $q)", "$v($e)", is_carried=False),
     Kind("mutable default", "remembering($a)", "$v(0)", numbers="$v($e)", statements="$v($e)", is_carried=False),
     Kind("function attribute", "counted($a)", "$v.calls", "$v.calls", "$v($e)", is_carried=False),
+    Kind(
+        "bound method",
+        """
+            Cursor($a).advance ¦ functools.partial(Stats($a).add, 1) ¦ itertools.count($k).__next__
+            list(range(40)).pop ¦ functools.partial(random.Random($k).randrange, 9) ¦ functools.cache(accumulator($k))
+        """,
+        "$v()",
+        numbers="?$v()",
+        statements="?$v()",
+        is_carried=False,
+    ),
+    Kind(
+        "view of a container",
+        'Ledger({"p": $a, "q": $k})',
+        '$v.table["p"] + 3 * sum($v.values) + 5 * next($v.reader)',
+        places='$v.table["p"] ¦ $v.table["q"] ¦ ?$v.chain["p"]',
+        numbers='$v.proxy["p"] ¦ $v.chain["q"] ¦ $v.get("q") ¦ ?next($v.reader)',
+        iterables="list($v.values)",
+        is_carried=False,
+    ),
+    Kind(
+        "linked objects",
+        "Node($a, Node($k)) ¦ Node($a).closed()",
+        "$v.value + 3 * $v.next.value",
+        places="$v.value ¦ $v.next.value ¦ $v.weak().value",
+        conditions="?$v.next is $v ¦ ?$v.next is $w.next",
+        statements="?$v.next = $w ¦ ?$v.next = Node($e, $v) ¦ ?$v = $v.next.closed()",
+        is_carried=False,
+    ),
+    Kind(
+        "attribute hooks",
+        "Record(p=$a, q=$k) ¦ Logged($a) ¦ Doubling($a)",
+        "$v.p + 3 * $v.q",
+        places="$v.p ¦ $v.q",
+        numbers='getattr($v, "p", 0)',
+    ),
+    Kind(
+        "float",
+        "[0.0, $a / 2] ¦ [0.5, 1]",
+        "int($v[0] * 2) + 3 * int($v[1] * 2)",
+        numbers="int($v[$i]) ¦ math.floor($v[$i]) ¦ round($v[$i])",
+        conditions="$v[$i] > $a ¦ bool($v[$i]) ¦ $v[0] == $w[1]",
+        statements="$v[$i] += $a / 2 ¦ $v[0] = max($v[1], $a / 2) ¦ $v[$i] = -$v[$i] ¦ $v[0] = $v[0] // 2 + $v[1] % 2",
+    ),
+    Kind(
+        "text",
+        'io.StringIO("ab")',
+        "$v.tell() + 3 * len($v.getvalue())",
+        numbers="$v.tell() ¦ ?len($v.read(1))",
+        statements='?$v.write("c") ¦ ?print($k, file=$v)',
+        is_carried=False,
+    ),
     Kind(
         "iterator",
         """

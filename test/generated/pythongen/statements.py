@@ -3,14 +3,14 @@
 from contextlib import contextmanager
 
 from pythongen import edges
-from pythongen.phrases import KINDS
+from pythongen.phrases import KINDS, SAME_OBJECT
 from pythongen.script import Scope
 
 
 def statements(d, count):
     for _ in range(count):
         room = max(0, 4 - d.depth) if len(d.lines) < 22 else 0
-        weights = {assignment: 4, change: 4, new_thing: 0.4, alias: 1, jump: 1.5, edges.statement: d.edginess}
+        weights = {assignment: 4, change: 4, new_thing: 0.4, alias: 1.5, jump: 1.5, edges.statement: d.edginess}
         weights |= {branch: room, run_time_loop: room * 0.7, unrolled_loop: room * 0.4, while_loop: room * 0.3}
         d.favoured(weights)(d)
 
@@ -50,15 +50,18 @@ def alias(d):
     if not d.scope.things:
         return assignment(d)
     thing, other = d.pick(*d.scope.things), d.name("o")
-    forms = [f"{other} = $v", f"{other} = copy.copy($v)", f"{other} = [$v, $w][$i]"]
+    forms = [f"{other} = {d.pick(*SAME_OBJECT)}" for _ in range(3)]
+    if thing[1].name != "iterator":  # Python cannot copy a generator
+        forms += [f"{other} = copy.copy($v)", "?$v = copy.copy($w)"]
     if thing[1].is_carried or d.dares():
-        forms += [f"{other} = $v if $c else $w", f"$v = {d.new(thing[1])}", "$v = copy.copy($w)"]
+        forms += [f"{other} = $v if $c else $w", f"$v = {d.new(thing[1])}"]
         forms += ["?$v = $w", f"?{other} = $v; $v = $w", "!$v = $w if $c else $v"]
     text = d.fill(d.phrase(forms), 0, thing)
     for line in text.split("; "):
         d.line(line)
     if text.startswith(other):
-        d.scope.things.append((other, thing[1]))
+        d.scope.things += [(other, thing[1])]
+        change(d)
     d.uses("alias")
 
 
