@@ -101,7 +101,7 @@ KINDS = (
         iterables="$v ¦ $v[1:] ¦ reversed($v)",
         statements="""
             $v.reverse() ¦ $v.append($v.pop(0) + $e) ¦ $v[:2] = $e, $a ¦ $v[:] = $w[::-1] ¦ $v = $v[1:] + [$e]
-            $v = [z + $a for z in $v] ¦ $v.insert(0, $v.pop()) ¦ ?$v.append($e) ¦ ?$v += [$e] ¦ ?$v.extend($q)
+            $v = [z + $a for z in $v] ¦ $v.insert(0, $v.pop()) ¦ ?$v.append($e) ¦ ?$v += [$e] ¦ ?$v.extend([*$q][:2])
             !$v.sort() ¦ !$v.remove($v[1]) ¦ !del $v[0] ¦ !heapq.heappushpop($v, $e) ¦ operator.setitem($v, 0, $e)
             ?bump_safely($v) ¦ list(map($v.__setitem__, (0, 1), $q)) ¦ ?random.Random(1).shuffle($v)
         """,
