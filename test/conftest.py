@@ -7,7 +7,8 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import tilewright as tw
-from tilewright.runtime.arrays.descriptions import Array, describe_array
+from tilewright.runtime.arrays.arguments import Array
+from tilewright.runtime.arrays.descriptions import describe_array
 
 
 class Simulator:

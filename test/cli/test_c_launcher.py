@@ -15,7 +15,8 @@ from cuda.bindings import driver as cu
 
 import tilewright as tw
 from tilewright.cli import c_launcher, main
-from tilewright.runtime.arrays.descriptions import Array, Scalar, describe_array
+from tilewright.runtime.arrays.arguments import Array, Scalar
+from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.launch import abi
 from tilewright.runtime.launch.calls import broken_promise
 

@@ -6,7 +6,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.runtime import assembler, devices
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 from tilewright_dialect.targets import TARGETS
 
 VECTOR = Array((10,), (1,), "float32", 0x1000, 0)

@@ -7,7 +7,7 @@ import pytest
 from cuda.bindings import driver as cu
 
 import tilewright as tw
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 
 
 def fill(x, value):

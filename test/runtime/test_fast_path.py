@@ -1,4 +1,4 @@
-"""A launch by a short cut skips the checks. It must make the same launch as they would, and refuse all that they do."""
+"""A launch by a fast path skips the checks. It must make the same launch as they would, and refuse all that they do."""
 
 import enum
 import itertools
@@ -72,7 +72,7 @@ def significant(values):
 
 @pytest.fixture
 def agreed(fake, monkeypatch):
-    """Makes a launch with and without the short cuts. Gives the outcome, and whether one of them made it."""
+    """Makes a launch with and without the fast paths. Gives the outcome, and whether one of them made it."""
 
     def launch(kernel, *args, grid=1, **kwargs):
         checks, check = [], type(kernel)._check
@@ -307,7 +307,7 @@ def test_constants_and_the_ways_to_pass_them(agreed, kernel):
 
 def test_a_call_of_another_form_is_passed_on_as_it_was_made(agreed):
     def awkward(site, a0, more=1, launch: tw.Const = 0):
-        """Its parameters are named as a short cut's own variables are."""
+        """Its parameters are named as a fast path's own variables are."""
         tw.store(a0, (0, 0), tw.load(site, (0, 0), (16, 64)))
 
     kernel = tw.kernel(awkward, warps=1)
@@ -321,7 +321,7 @@ def test_a_call_of_another_form_is_passed_on_as_it_was_made(agreed):
     assert agreed(kernel, X, a0=OUT, more=2, launch=3)[1]
 
 
-def test_torch_compile_does_not_trace_a_short_cut(fake):
+def test_torch_compile_does_not_trace_a_fast_path(fake):
     def awkward(x, out, launch):
         tw.store(out, (0, 0), tw.load(x, (0, 0), (16, 64)))
 
@@ -335,7 +335,7 @@ def test_torch_compile_does_not_trace_a_short_cut(fake):
     assert [each.values for each in fake.launches[3:]] == [each.values for each in fake.launches[:3]]
 
 
-def test_a_launcher_that_is_kept_outlives_its_short_cut(fake, agreed, kernel):
+def test_a_launcher_that_is_kept_outlives_its_fast_path(fake, agreed, kernel):
     kept = kernel[1]
     for arguments in (X, OUT, 0.5), (X, OUT, 1), (X, X, 1):
         assert outcome(fake, kept, arguments, {}) == agreed(kernel, *arguments)[0]

@@ -13,7 +13,7 @@ import torch
 
 import tilewright as tw
 from tilewright.runtime import assembler
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 
 # `scale` below, as format 1 was first written. Never write it again: every later version must load it, or refuse it.
 SAMPLE = Path(__file__).parent / "Inputs" / "format_1.twk"

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
 
 import click
 
@@ -117,7 +117,7 @@ def as_saved(built: tw.Built) -> bytes:
 class _Refusal(click.ClickException):
     """Its message starts with a file's name, as a compiler's do."""
 
-    def show(self, file: IO[Any] | None = None) -> None:
+    def show(self, file: IO[str] | None = None) -> None:
         click.echo(self.message, file, err=True)
 
 
@@ -157,7 +157,7 @@ _OPTIONS = [
 ]
 
 
-def kernel_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def kernel_options(command: Callable[..., T]) -> Callable[..., T]:
     """Gives a command the parameters of `build`."""
     for option in reversed(_OPTIONS):
         command = option(command)

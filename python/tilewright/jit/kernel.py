@@ -5,21 +5,23 @@ import inspect
 import re
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Self, Unpack, overload
 
 from tilewright.language.frontend.source import fresh_lines_of
 from tilewright.language.host import marks_constant
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.descriptions import Argument, Array, describe
+from tilewright.runtime.arrays.arguments import Argument, Array
+from tilewright.runtime.arrays.descriptions import describe
 from tilewright.runtime.built import Built
 from tilewright.runtime.guards.checks import Guards, Versions
 from tilewright.runtime.guards.constants import key_of, normalised
 from tilewright.runtime.guards.dependencies import guards_for, signature_guards
 from tilewright.runtime.launch.calls import Call, arrays_among, label, parameter_for
+from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable, Recent
 from tilewright.runtime.launch.signature import Signature
-from tilewright.runtime.options import KernelOptions
+from tilewright.runtime.options import KernelOptions, OptionChanges, Stream
 from tilewright.runtime.program import Program
 from tilewright_dialect.errors import CompileError, SourceLine
 from tilewright_dialect.targets import Target
@@ -109,7 +111,7 @@ class Kernel(Launchable):
             self._read_signature()
         return self._signature
 
-    def options(self, **changes: Any) -> Self:
+    def options(self, **changes: Unpack[OptionChanges]) -> Self:
         """This kernel with other options: `target`, `warps`, `cluster`, `pdl`, `stream` and `debug`."""
         return self._with_options(changes)
 
@@ -134,7 +136,7 @@ class Kernel(Launchable):
         return bound, {name: describe(what, bound[name]) for name, what in self._run_time}
 
     def _check(
-        self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object], lower: "Lower | None" = None
+        self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object], lower: "Lower | None" = None
     ) -> Checked:
         bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
@@ -216,17 +218,19 @@ class Kernel(Launchable):
 
 
 @overload
-def kernel(function: Callable[..., object], /, **options: Any) -> Kernel: ...
+def kernel(function: Callable[..., object], /, **options: Unpack[OptionChanges]) -> Kernel: ...
 @overload
-def kernel(**options: Any) -> Callable[[Callable[..., object]], Kernel]: ...
-def kernel(function: Callable[..., object] | None = None, /, **options: Any) -> Any:
+def kernel(**options: Unpack[OptionChanges]) -> Callable[[Callable[..., object]], Kernel]: ...
+def kernel(
+    function: Callable[..., object] | None = None, /, **options: Unpack[OptionChanges]
+) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Makes a function a kernel, as `@tw.kernel` or, with the options of `Kernel.options`, as `@tw.kernel(warps=4)`."""
     checked = KernelOptions().updated(options)
     return functools.partial(Kernel, options=checked) if function is None else Kernel(function, checked)
 
 
 def compile_ir(
-    text: str, *, target: str | None = None, stream: Any = None, debug: bool = False, name: str = "<ir>"
+    text: str, *, target: str | None = None, stream: Stream | None = None, debug: bool = False, name: str = "<ir>"
 ) -> Built:
     """Compiles a module of `tile` IR with one kernel. Errors call the text `name`."""
     from tilewright.jit import compiler

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from tilewright.language.host import cdiv
-from tilewright.runtime.arrays.descriptions import Array, describe_array
+from tilewright.runtime.arrays.arguments import Array
+from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.launch.calls import label
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")

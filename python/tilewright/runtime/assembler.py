@@ -66,7 +66,7 @@ def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
         notes = [note.partition(":")[2].strip() for note in notes]
         if refused := next(filter(_IS_REFUSED.search, notes), None):
             raise CompileError(
-                "ptxas would give up this kernel's asynchronous products or its split of registers",
+                "ptxas would give up this kernel's asynchronous MMAs or its split of registers",
                 refused,
                 HOW_TO_REPORT if "is injected in" in refused else _FEWER_REGISTERS,
                 where,

@@ -4,18 +4,20 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from tilewright.runtime import devices
 from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.descriptions import Argument, Array, describe
+from tilewright.runtime.arrays.arguments import Argument, Array
+from tilewright.runtime.arrays.descriptions import describe
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import Unsaved, key_of
 from tilewright.runtime.guards.dependencies import guards_for
 from tilewright.runtime.launch.calls import Call, arrays_among, broken_promise, label
+from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable
 from tilewright.runtime.launch.signature import Signature
-from tilewright.runtime.options import KernelOptions
+from tilewright.runtime.options import KernelOptions, Stream
 from tilewright.runtime.program import Program
 from tilewright_dialect.errors import CompileError
 from tilewright_lowering.interface import STAGES, Parameter
@@ -120,7 +122,7 @@ class Built(Launchable):
 
         return cls(*saved.load(Path(path)), KernelOptions())
 
-    def options(self, *, stream: Any) -> Self:
+    def options(self, *, stream: Stream | None) -> Self:
         """The same code, launched on another stream. The other options were settled when it was compiled."""
         return self._with_options({"stream": stream})
 
@@ -142,7 +144,7 @@ class Built(Launchable):
                 raise
             return self._short_signature, self._short_signature.bind(args, kwargs)
 
-    def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+    def _check(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         signature, bound = self._bind(args, kwargs)
         given = [name for name in self._fixed if name in kwargs or name in signature.names[: len(args)]]
         for name in given:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tilewright.runtime import simulation
-from tilewright.runtime.arrays.descriptions import CPU, NOWHERE, Array
+from tilewright.runtime.arrays.arguments import CPU, NOWHERE, Array
 from tilewright.runtime.launch.torch_internals import stream_reader
 from tilewright_dialect.targets import TARGETS, Capability, Target, sm_name, target_for
 

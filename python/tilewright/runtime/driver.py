@@ -46,12 +46,12 @@ def _checked(call: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def _explained(call: str, status: Any) -> Failure:
+def _explained(call: str, status: cu.CUresult) -> Failure:
     reason = cu.cuGetErrorString(status)[1] or b"unknown error"
     return Failure(f"{call} failed with {status.name}: {reason.decode()}", remedy_for(status.name))
 
 
-def _failure(call: str, status: Any) -> RuntimeError:
+def _failure(call: str, status: cu.CUresult) -> RuntimeError:
     return RuntimeError(str(_explained(call, status)))
 
 
@@ -88,7 +88,7 @@ def device_of(address: int) -> int:
     return int(ordinal)
 
 
-def _within(context: Any, action: Callable[..., T], *arguments: object) -> T:
+def _within(context: cu.CUcontext, action: Callable[..., T], *arguments: object) -> T:
     """Calls `action` in `context`, and leaves the thread's own as it was."""
     status, current = cu.cuCtxGetCurrent()
     if status == _SUCCESS and int(current) == int(context):
@@ -126,14 +126,14 @@ class Device:
         return self._attribute("L2_CACHE_SIZE")
 
     @functools.cached_property
-    def primary(self) -> Any:
+    def primary(self) -> cu.CUcontext:
         return _checked(cu.cuDevicePrimaryCtxRetain, self.handle)
 
     def within(self, action: Callable[..., T], *arguments: object) -> T:
         """Calls `action` in the primary context."""
         return _within(self.primary, action, *arguments)
 
-    def context_of(self, stream: int) -> Any:
+    def context_of(self, stream: int) -> cu.CUcontext:
         """The stream's context if that is a green one of this GPU, and otherwise `primary`.
 
         A default stream's is the current one. Any other kind of context is passed over, since work there would not be
@@ -147,7 +147,7 @@ class Device:
             return self.primary
         return context if int(_within(context, _checked, cu.cuCtxGetDevice)) == int(self.handle) else self.primary
 
-    def sm_count_in(self, context: Any) -> int:
+    def sm_count_in(self, context: cu.CUcontext) -> int:
         """A green context has only some of the SMs."""
         if context is self.primary:
             return self.sm_count
@@ -178,10 +178,10 @@ class Queue:
     def clear(self, address: int, size: int) -> None:
         _checked(cu.cuMemsetD8Async, address, 0, size, self._stream)
 
-    def record(self, event: Any) -> None:
+    def record(self, event: cu.CUevent) -> None:
         _checked(cu.cuEventRecord, event, self._stream)
 
-    def _mark(self, owner: contextlib.ExitStack) -> Any:
+    def _mark(self, owner: contextlib.ExitStack) -> cu.CUevent:
         """An event, which `owner` destroys, for the end of what is here now."""
         reached = self.within(owner.enter_context, event(timed=False))
         self.within(self.record, reached)
@@ -222,7 +222,7 @@ def memory(size: int) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def event(*, timed: bool) -> Iterator[Any]:
+def event(*, timed: bool) -> Iterator[cu.CUevent]:
     untimed = int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING) | int(cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC)
     made = _checked(cu.cuEventCreate, 0 if timed else untimed)
     try:
@@ -231,13 +231,13 @@ def event(*, timed: bool) -> Iterator[Any]:
         cu.cuEventDestroy(made)
 
 
-def microseconds_between(start: Any, end: Any) -> float:
+def microseconds_between(start: cu.CUevent, end: cu.CUevent) -> float:
     """Waits for `end`."""
     _checked(cu.cuEventSynchronize, end)
     return 1000 * _checked(cu.cuEventElapsedTime, start, end)
 
 
-def map_bytes(encoded: Any, spanned_bytes: int) -> bytes:
+def map_bytes(encoded: cu.CUtensorMap, spanned_bytes: int) -> bytes:
     """A `CUtensorMap` as a kernel takes it. `spanned_bytes` run from the tensor's first element to its last."""
     data = _MapBytes.from_address(encoded.getPtr())
     if spanned_bytes < LARGE_TENSOR_BYTES:
@@ -324,14 +324,14 @@ class Function:
         _checked(cu.cuKernelSetAttribute, limit, self._compiled.shared_bytes, kernel, self.device.handle)
         return int(kernel), int(_checked(cu.cuKernelGetFunction, kernel))
 
-    def handle_in(self, context: Any) -> int:
+    def handle_in(self, context: cu.CUcontext) -> int:
         """The context-free `CUkernel` runs wherever its stream is, even on a GPU that does not hold the tensors.
 
         So it serves only contexts that are known to be this GPU's. On another GPU, the primary's handle is refused.
         """
         return self._in_primary if context is self.device.primary else self._anywhere
 
-    def _configuration(self, grid: Triple) -> Any:
+    def _configuration(self, grid: Triple) -> cu.CUlaunchConfig:
         compiled, attributes = self._compiled, []
         if self._is_clustered:
             attributes.append(attribute := cu.CUlaunchAttribute())
@@ -356,7 +356,7 @@ class Function:
         """How many clusters the whole device can run at once. Without clusters, each block is one."""
         return self._resident_clusters_in(self.device.primary)
 
-    def _resident_clusters_in(self, context: Any) -> int:
+    def _resident_clusters_in(self, context: cu.CUcontext) -> int:
         compiled, handle, sm_count = self._compiled, self.handle_in(context), self.device.sm_count_in(context)
         if self._is_clustered:
             x, y, z = compiled.cluster
@@ -365,7 +365,7 @@ class Function:
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return max(_within(context, _checked, query, handle, compiled.threads, compiled.shared_bytes), 1) * sm_count
 
-    def resident_grid_in(self, context: Any) -> Triple:
+    def resident_grid_in(self, context: cu.CUcontext) -> Triple:
         x, y, z = self._compiled.cluster
         return x * self._resident_clusters_in(context), y, z
 
@@ -383,7 +383,7 @@ def _bare_launch() -> Callable[..., int]:
 class Launch(ParameterBlock):
     """All that the driver reads during a launch. One thread at a time may change its `values` and submit it again."""
 
-    def __init__(self, function: Function, configuration: Any, parameters: Sequence[bytes]) -> None:
+    def __init__(self, function: Function, configuration: cu.CUlaunchConfig, parameters: Sequence[bytes]) -> None:
         super().__init__(parameters)
         self._device, self._function, self._configuration = function.device, function, configuration
         self._extents, self.stream, self._is_resident = (0, 0, 0), 0, False
@@ -401,7 +401,7 @@ class Launch(ParameterBlock):
         if self._is_resident:
             self._fit_to(self._device.context_of(stream))
 
-    def _fit_to(self, context: Any) -> None:
+    def _fit_to(self, context: cu.CUcontext) -> None:
         """Sizes a resident grid for a context other than the primary. The next launch is then aimed anew."""
         if context is not self._device.primary:
             self.aim(self._function.resident_grid_in(context), self.stream)

@@ -3,14 +3,43 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, SupportsIndex, TypedDict
 
 from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Target, target_named
 
 Triple = tuple[int, int, int]
+Extents = SupportsIndex | Sequence[SupportsIndex]  # one to three
 _SEQUENCES = tuple, list
 _PADDING: dict[int, tuple[int, ...]] = {1: (1, 1), 2: (1,), 3: ()}
+
+
+class _ProtocolStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+class _TorchStream(Protocol):
+    @property
+    def cuda_stream(self) -> int: ...
+
+
+Stream = int | _ProtocolStream | _TorchStream
+
+
+class TunableOptions(TypedDict, total=False):
+    """The options that a `tw.Config` may set."""
+
+    warps: SupportsIndex | None
+    cluster: Extents | None
+    pdl: bool
+
+
+class OptionChanges(TunableOptions, total=False):
+    """The options as an author gives them."""
+
+    target: str | None
+    stream: Stream | None
+    debug: bool
 
 
 class KernelOptions(NamedTuple):
@@ -87,7 +116,7 @@ def _switch(name: str, value: object) -> bool:
     return value
 
 
-def _stream(stream: Any) -> int | None:
+def _stream(stream: object) -> int | None:
     handle = (
         stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else getattr(stream, "cuda_stream", stream)
     )
@@ -96,7 +125,7 @@ def _stream(stream: Any) -> int | None:
     return handle
 
 
-_CHECKS: dict[str, Callable[[Any], Any]] = {
+_CHECKS: dict[str, Callable[[object], object]] = {
     "target": checked_target,
     "warps": _warps,
     "cluster": _cluster,

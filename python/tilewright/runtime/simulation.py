@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Self
 
-from tilewright.runtime.arrays.descriptions import Array, Scalar
+from tilewright.runtime.arrays.arguments import Array, Scalar
 from tilewright.runtime.arrays.dtypes import numpy_dtype
 from tilewright.runtime.launch import abi
 from tilewright.runtime.options import Triple, checked_target

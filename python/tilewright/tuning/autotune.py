@@ -1,19 +1,20 @@
-"""`@tw.autotune`: which configuration a call gets. `_tuning` finds the best one for a new problem."""
+"""`@tw.autotune`: which configuration a call gets. `search` finds the best one for a new problem."""
 
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Self
+from typing import Self, Unpack
 
 from tilewright.jit.kernel import Kernel
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.guards.checks import Guards, Versions
 from tilewright.runtime.guards.dependencies import guards_for
 from tilewright.runtime.launch.calls import arrays_among, label, parameter_for
-from tilewright.runtime.launch.fast_path import Proviso
+from tilewright.runtime.launch.fast_path import KeyGuard
+from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable, Recent
-from tilewright.runtime.options import KernelOptions
+from tilewright.runtime.options import KernelOptions, OptionChanges
 from tilewright.tuning.configs import Config, Tuning
 
 
@@ -22,7 +23,7 @@ class _Family:
 
     def __init__(self) -> None:
         self.choices: dict[Hashable, Config] = {}
-        self.provisos: dict[Config, Proviso] = {}  # each accepts the problems that have chosen its configuration
+        self.key_guards: dict[Config, KeyGuard] = {}  # each accepts the problems that have chosen its configuration
 
 
 @functools.lru_cache(maxsize=1024)
@@ -30,7 +31,7 @@ def _size_classes(*extents: int) -> tuple[int, ...]:
     return tuple([extent and 1 << (extent - 1).bit_length() for extent in extents])
 
 
-def _by_position(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[str, ...]]:
+def _by_position(function: Callable[..., Hashable]) -> tuple[Callable[..., Hashable], tuple[str, ...]]:
     """The function as one whose arguments are given in order, and their names."""
     parameters = inspect.signature(function).parameters
     if all(each.kind is not each.KEYWORD_ONLY for each in parameters.values()):
@@ -50,7 +51,7 @@ class Tuned(Launchable):
     """A kernel that launches in the best of its configurations. `tunings` gains an item for each new problem."""
 
     _chooses_code = True
-    _key: Callable[..., Any]  # what tells a problem from the rest of its family
+    _key: Callable[..., Hashable]  # what tells a problem from the rest of its family
     _key_names: tuple[str, ...] | None  # the arguments that it is given; None for the tensors' extents
 
     def __init__(
@@ -89,7 +90,7 @@ class Tuned(Launchable):
         super()._adopt(options)
         self.kernel = self.kernel._under(options)
 
-    def options(self, **changes: Any) -> Self:
+    def options(self, **changes: Unpack[OptionChanges]) -> Self:
         """The same, with other options for its kernel. A configuration's own options come before these."""
         return self._with_options(changes)
 
@@ -99,12 +100,12 @@ class Tuned(Launchable):
     def __reduce__(self) -> tuple[object, ...]:
         return self._by_name() or (Tuned, (self.kernel, self.configs, self._given_key, self._progress))
 
-    def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
-        config, proviso = self._choose(grid, args, kwargs)
+    def _check(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+        config, key_guard = self._choose(grid, args, kwargs)
         checked = self.kernel.options(**config.options)._check(grid, args, {**kwargs, **config.constants})
-        return checked._replace(proviso=proviso)
+        return checked._replace(key_guard=key_guard)
 
-    def _choose(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Config, Proviso]:
+    def _choose(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Config, KeyGuard]:
         self._signature = self.kernel._current_signature()
         if set_twice := self._tuned & {*self._signature.names[: len(args)], *kwargs}:
             raise TypeError(
@@ -121,7 +122,7 @@ class Tuned(Launchable):
         sizes, summary = self._sizes(bound, arrays.values())
         problem = simulated.seed if simulated else summary
         if problem not in family.choices:
-            from tilewright.tuning.search import Search, turn
+            from tilewright.tuning.search import Search, turn  # which loads MLIR
 
             search = Search(self.kernel, self.configs, grid, args, kwargs)
             with turn:
@@ -134,10 +135,10 @@ class Tuned(Launchable):
                     self.tunings.append(tuning)
                     if not family.choices:
                         versions.add(self._guards(bound), family)
-                    proviso = family.provisos.setdefault(tuning.best, Proviso(self._key, self._key_names, set()))
-                    proviso.accepted.add(problem)
+                    key_guard = family.key_guards.setdefault(tuning.best, KeyGuard(self._key, self._key_names, set()))
+                    key_guard.accepted.add(problem)
                     family.choices[problem] = tuning.best
-        return (config := family.choices[problem]), family.provisos[config]
+        return (config := family.choices[problem]), family.key_guards[config]
 
     def _guards(self, bound: Mapping[str, object]) -> Guards:
         """For the code of every configuration."""
@@ -146,7 +147,7 @@ class Tuned(Launchable):
         return guards_for(self.kernel.__tilewright_function__, constants)
 
     def _sizes(self, bound: Mapping[str, object], arrays: Iterable[Array]) -> tuple[object, Hashable]:
-        """What tells a problem from the rest of its family: as the disk cache has it, and as a short cut finds it."""
+        """What tells a problem from the rest of its family: as the disk cache has it, and as a fast path finds it."""
         if self._key_names is None:
             sizes = tuple(_size_classes(*array.shape) for array in arrays)
             return sizes, sum(sizes, ())

@@ -3,18 +3,18 @@
 import functools
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack, cast
 
 from tilewright.runtime.guards.constants import key_of
-from tilewright.runtime.options import checked_options
+from tilewright.runtime.options import TunableOptions, checked_options
 
-_TUNABLE_OPTIONS = ("warps", "cluster", "pdl")
+_TUNABLE_OPTIONS = tuple(TunableOptions.__annotations__)
 
 
 class Config:
     """One way to run a kernel: values for some of its constants, and any of the options `warps`, `cluster`, `pdl`."""
 
-    def __init__(self, constants: Mapping[str, object] | None = None, /, **options: Any) -> None:
+    def __init__(self, constants: Mapping[str, object] | None = None, /, **options: Unpack[TunableOptions]) -> None:
         if not isinstance(constants, Mapping | None):
             raise TypeError(f"a configuration is given as {constants!r}; pass a dict of constants, or a tw.Config")
         for name in options:
@@ -24,7 +24,7 @@ class Config:
                     f"put a constant in the dict, as in tw.Config({{'{name}': ...}})"
                 )
         self.constants: Mapping[str, object] = MappingProxyType(dict(constants or {}))
-        self.options: Mapping[str, Any] = MappingProxyType(options)
+        self.options = cast(TunableOptions, MappingProxyType(options))
         checked_options(options)
         keys = frozenset((name, key_of(f"constant '{name}'", value)) for name, value in self.constants.items())
         self._key = keys, frozenset((name, repr(value)) for name, value in options.items())

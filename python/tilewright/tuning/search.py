@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
 from tqdm import tqdm
 
@@ -19,7 +18,7 @@ from tilewright.jit.kernel import Kernel
 from tilewright.jit.workers import Workers
 from tilewright.runtime import devices
 from tilewright.runtime.launch.calls import Call, ordered
-from tilewright.runtime.launch.grids import NO_GRID, GridError, Grids
+from tilewright.runtime.launch.grids import NO_GRID, Grid, GridError, Grids
 from tilewright.runtime.program import TooLarge
 from tilewright.runtime.storage import records, store
 from tilewright.tuning import keys
@@ -57,7 +56,7 @@ class Search:
         self,
         kernel: Kernel,
         configs: Sequence[Config],
-        grid: Any,
+        grid: Grid,
         args: tuple[object, ...],
         kwargs: Mapping[str, object],
     ) -> None:

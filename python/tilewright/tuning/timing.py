@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilewright.runtime import driver
 from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 
 _ROUNDS = 25
 _ROUNDS_FOR_ALL = 3  # after these, a launch that is clearly slower than the best is timed no more

@@ -7,7 +7,7 @@ import torch
 
 import tilewright as tw
 from tilewright.integrations.torch.kernels import custom_op
-from tilewright.runtime.arrays.descriptions import ALIGNMENT
+from tilewright.runtime.arrays.arguments import ALIGNMENT
 
 BLOCK = 128
 

@@ -18,7 +18,7 @@ from tilewright.integrations.torch.gradients import check_not_captured, is_trans
 from tilewright.integrations.torch.registration import define
 from tilewright.integrations.torch.written import written_by
 from tilewright.jit.kernel import Kernel
-from tilewright.runtime.arrays.descriptions import ALIGNMENT, CPU, Array
+from tilewright.runtime.arrays.arguments import ALIGNMENT, CPU, Array
 from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.built import Built
 from tilewright.runtime.guards.checks import Guards

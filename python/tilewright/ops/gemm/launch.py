@@ -11,7 +11,8 @@ from tilewright.ops.gemm.cost_model import Workload, adapted, choose_tiling, rep
 from tilewright.ops.gemm.kernel import gemm_kernel
 from tilewright.ops.gemm.repacking import in_columns, in_rows
 from tilewright.ops.gemm.tiling import SCALE_BLOCK, Tiling
-from tilewright.runtime.arrays.descriptions import Array, describe_array
+from tilewright.runtime.arrays.arguments import Array
+from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.devices import destination
 from tilewright.runtime.launch.calls import label
 from tilewright.runtime.launch.launchable import Recent

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import tilewright as tw
-from tilewright.runtime.arrays.descriptions import ALIGNMENT
+from tilewright.runtime.arrays.arguments import ALIGNMENT
 from tilewright.runtime.simulation import active
 
 _SIDES = {1: 64, 2: 64, 4: 32}  # of a tile, by the size of an element

@@ -9,7 +9,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops._arrays import Shapes
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.dtypes import numpy_dtype
 from tilewright.runtime.devices import Destination, destination
 from tilewright_dialect.targets import Feature, targets_with

@@ -2,9 +2,12 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tilewright.runtime.arrays.descriptions import NOWHERE, Array
+from tilewright.runtime.arrays.arguments import NOWHERE, Array
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _MOST_WORK: Any = 1_000_000  # the exact question is NP-hard, though easy for every layout that slicing gives
 
@@ -36,7 +39,7 @@ def span(array: Array) -> tuple[int, int]:
     return array.address + low * size, array.address + high * size
 
 
-def _may_share(a: Any, b: Any) -> bool:
+def _may_share(a: "np.ndarray", b: "np.ndarray") -> bool:
     import numpy as np
 
     try:
@@ -52,7 +55,7 @@ def share_elements(a: Array, b: Array) -> bool:
     return a_low < b_high and b_low < a_high and _may_share(a.as_numpy(), b.as_numpy())
 
 
-def _first_and_rest(array: Array) -> Iterator[tuple[Any, Any]]:
+def _first_and_rest(array: Array) -> "Iterator[tuple[np.ndarray, np.ndarray]]":
     """Two indices that name one element first differ on some axis, and can be shifted so that one is 0 there."""
     view = array.as_numpy()
     for _ in array.shape:

@@ -1,106 +1,22 @@
-"""Arguments as plain, hashable descriptions, whichever library made them."""
+"""Describes what a caller passes: torch tensors, NumPy arrays, numbers, and other libraries' arrays."""
 
-import math
 import numbers
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from tilewright.runtime.arrays import interchange
+from tilewright.runtime.arrays.arguments import CPU, MAX_RANK, NOWHERE, Argument, Array, Scalar, is_too_long, row_major
 from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name
-from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
+from tilewright_dialect.dtypes import DTYPES
 
-MAX_RANK = 5
-MAX_EXTENT = 1 << 48  # of an extent or a stride, which the compiler's range analysis relies on
-ALIGNMENT = 16
-CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
-
-
-class Array(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in elements
-    dtype_name: str
-    address: int
-    device: int  # a GPU's ordinal, CPU or NOWHERE
-    writable: bool = True
-
-    @property
-    def dtype(self) -> DType:
-        return DTYPES[self.dtype_name]
-
-    @property
-    def is_empty(self) -> bool:
-        return 0 in self.shape
-
-    @property
-    def unit_axis(self) -> int | None:
-        """The axis whose elements are neighbours in memory.
-
-        Any stride will do for an axis that is never stepped along, so where no other serves, such an axis is taken
-        to be what it would be in a larger array of the same kind.
-        """
-        if self.strides[-1] == 1 and self.shape[-1] > 1:
-            return len(self.shape) - 1
-        axes = range(len(self.shape))[::-1]
-        ones = [axis for axis in axes if self.strides[axis] == 1]
-        for axis in ones:
-            if self.shape[axis] > 1:
-                return axis
-        return ones[0] if ones else axes[0] if not self.is_stepped(axes[0]) else None
-
-    def is_stepped(self, axis: int) -> bool:
-        """Whether the stride of `axis` matters."""
-        return self.shape[axis] > 1 and not self.is_empty
-
-    def launch_strides(self, unit_axis: int | None) -> tuple[int, ...]:
-        """The strides, with those that do not matter replaced by ones that keep every promise."""
-        if min(self.shape) > 1:
-            return self.strides
-        return tuple(
-            stride if self.is_stepped(axis) else int(axis == unit_axis) for axis, stride in enumerate(self.strides)
-        )
-
-    def is_aligned(self, unit_axis: int | None) -> bool:
-        outer = [stride for axis, stride in enumerate(self.launch_strides(unit_axis)) if axis != unit_axis]
-        return math.gcd(self.address, math.gcd(*outer) * self.dtype.itemsize) % ALIGNMENT == 0 or self.is_empty
-
-    def as_numpy(self) -> Any:
-        """A NumPy array of unsigned integers at the same addresses. Only one on the CPU may be read."""
-        import numpy as np
-
-        size = self.dtype.itemsize
-        if self.is_empty:
-            return np.empty(self.shape, f"u{size}")
-        interface = {
-            "data": (self.address, not self.writable),
-            "shape": self.shape,
-            "strides": tuple(stride * size for stride in self.strides),
-            "typestr": f"<u{size}",
-            "version": 3,
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-    def __str__(self) -> str:
-        return f"a {self.dtype_name} array of shape {self.shape} and strides {self.strides}"
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
 
 
-class Scalar(NamedTuple):
-    number: bool | int | float
-
-    @property
-    def dtype(self) -> DType:
-        return BOOL if isinstance(self.number, bool) else INT64 if isinstance(self.number, int) else FLOAT32
-
-    def __str__(self) -> str:
-        is_long = isinstance(self.number, int) and self.number.bit_length() > 128  # Python may refuse to print it
-        return "a number of over 128 bits" if is_long else f"the number {self.number!r}"
-
-
-Argument = Array | Scalar | None
-
-
-def spec(shape: Sequence[int] | int, dtype: Any, strides: Sequence[int] | None = None) -> Array:
+def spec(shape: Sequence[int] | int, dtype: object, strides: Sequence[int] | None = None) -> Array:
     """Stands for a tensor in `compile()`. `strides` are in elements, and row-major by default."""
     try:
         extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
@@ -112,18 +28,6 @@ def spec(shape: Sequence[int] | int, dtype: Any, strides: Sequence[int] | None =
             f"tw.spec is given shape={extents} and strides={steps}; pass extents from 0, each with a stride"
         )
     return _checked("tw.spec", Array(extents, steps, dtype_name(dtype) or repr(dtype), 0, NOWHERE))
-
-
-def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
-    return tuple(strides)
-
-
-def is_too_long(array: Array) -> bool:
-    """Only an array that is empty, or repeats its elements, can be."""
-    return max(array.shape) > MAX_EXTENT or max(map(abs, array.launch_strides(None))) > MAX_EXTENT
 
 
 def _checked(name: str, array: Array) -> Array:
@@ -161,20 +65,20 @@ def is_plain_tensor(value: object) -> bool:
     return isinstance(value, tensor) and type(value).__torch_dispatch__ is tensor.__torch_dispatch__
 
 
-def _refuse_wrapper(name: str, tensor: Any) -> NoReturn:
+def _refuse_wrapper(name: str, tensor: "Tensor") -> NoReturn:
     kind = type(tensor).__name__
     remedy = _TO_UNWRAP.get(kind, "pass the plain tensor that it wraps")
     raise TypeError(f"{name} has no plain storage (it is a {kind}, a tensor subclass); {remedy}")
 
 
-def _refuse_proxy(name: str, proxy: Any) -> NoReturn:
+def _refuse_proxy(name: str, proxy: object) -> NoReturn:
     raise TypeError(
         f"{name} is a Proxy, and torch.fx cannot trace a launch; make the function that launches a leaf, "
         "with torch.fx.wrap"
     )
 
 
-def _no_storage(name: str, tensor: Any) -> TypeError | None:
+def _no_storage(name: str, tensor: "Tensor") -> TypeError | None:
     """Says why a tensor has no address, if it is of a kind that never has one."""
     torch = sys.modules["torch"]
     if tensor.is_nested:
@@ -189,7 +93,7 @@ def _no_storage(name: str, tensor: Any) -> TypeError | None:
     return None
 
 
-def _describe_torch(name: str, tensor: Any) -> Array:
+def _describe_torch(name: str, tensor: "Tensor") -> Array:
     dtype = _TORCH_DTYPES.get(tensor.dtype) or _TORCH_DTYPES.setdefault(tensor.dtype, dtype_name(tensor.dtype) or "")
     device = tensor.get_device() if tensor.is_cuda else CPU if tensor.is_cpu else NOWHERE
     try:
@@ -203,7 +107,7 @@ def _describe_torch(name: str, tensor: Any) -> Array:
     return _checked(name, array)
 
 
-def _describe_numpy(name: str, array: Any) -> Array:
+def _describe_numpy(name: str, array: "np.ndarray") -> Array:
     address, size = array.__array_interface__["data"][0], max(array.itemsize, 1)
     strides = tuple(stride // size for stride in array.strides)
     described = _checked(name, Array(array.shape, strides, str(array.dtype), address, CPU, array.flags.writeable))
@@ -212,13 +116,11 @@ def _describe_numpy(name: str, array: Any) -> Array:
     return described
 
 
-def _describe_foreign(name: str, value: Any) -> Array:
-    from tilewright.runtime.arrays import interchange
-
+def _describe_foreign(name: str, value: object) -> Array:
     return _checked(name, interchange.describe(name, value))
 
 
-def _describe_number(name: str, number: Any) -> Scalar:
+def _describe_number(name: str, number: float) -> Scalar:
     return Scalar(number)
 
 

@@ -1,14 +1,20 @@
 """Reads DLPack's capsules. They are never marked as consumed, so each frees its tensor when it is dropped."""
 
 import ctypes
-from typing import Any
+from typing import Protocol
 
-from tilewright.runtime.arrays.descriptions import CPU, Array, row_major
+from tilewright.runtime.arrays.arguments import CPU, Array, row_major
 
 _ON_THE_CPU, _ON_A_GPU = (1, 3), (2, 13)  # plain and pinned memory; plain and managed memory
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _NAMED = {(6, 8): "bool", (10, 8): "float8_e4m3fn", (12, 8): "float8_e5m2"}
 _READ_ONLY, _IS_COPIED = 1, 2
+
+
+class Exporter(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+    def __dlpack__(self, *, stream: int | None, max_version: tuple[int, int] = ..., copy: bool = ...) -> object: ...
 
 
 class _Tensor(ctypes.Structure):
@@ -43,14 +49,14 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def device_of(value: Any) -> int:
+def device_of(value: Exporter) -> int:
     kind, ordinal = value.__dlpack_device__()
     if kind not in (*_ON_THE_CPU, *_ON_A_GPU):
         raise BufferError(f"its DLPack device type is {int(kind)}, which is neither the CPU nor an NVIDIA GPU")
     return int(ordinal) if kind in _ON_A_GPU else CPU
 
 
-def export(value: Any, stream: int | None) -> object:
+def export(value: Exporter, stream: int | None) -> object:
     """The capsule. Its producer makes `stream` wait until the data is ready."""
     try:
         return value.__dlpack__(stream=stream, max_version=(1, 1), copy=False)

@@ -1,10 +1,13 @@
 """The element types under their public names, and as other libraries spell them."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilewright_dialect import dtypes
 from tilewright_dialect.dtypes import DTYPES, DType
+
+if TYPE_CHECKING:
+    import numpy as np
 
 SUPPORTED = ", ".join(DTYPES)
 
@@ -29,7 +32,7 @@ def dtype_name(spelling: object) -> str | None:
     return None
 
 
-def numpy_dtype(name: str) -> Any:
+def numpy_dtype(name: str) -> "np.dtype":
     import ml_dtypes
     import numpy as np
 

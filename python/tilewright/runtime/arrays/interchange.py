@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.runtime import devices
 from tilewright.runtime.arrays import dlpack
-from tilewright.runtime.arrays.descriptions import CPU, Array, row_major
+from tilewright.runtime.arrays.arguments import CPU, Array, row_major
 from tilewright_dialect.dtypes import DTYPES
 
 _LEGACY_STREAM = 1  # both protocols' name for the driver's stream 0
@@ -52,7 +52,7 @@ def _read(value: Any) -> Array:
     return dlpack.read(_export_unordered(value, device), device)
 
 
-def _export_unordered(value: Any, device: int) -> object:
+def _export_unordered(value: dlpack.Exporter, device: int) -> object:
     """Making the legacy stream wait would break the capture of a CUDA graph. JAX takes -1 for a stream's handle."""
     if device != CPU and not _is_jax(value):
         with contextlib.suppress(RuntimeError, ValueError):  # so do the libraries that wrap it

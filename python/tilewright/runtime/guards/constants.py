@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from tilewright.runtime.arrays.descriptions import Array
+from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name
 from tilewright_dialect.dtypes import DTYPES, DType
 
@@ -35,7 +35,7 @@ class _Identity:
         return id(self.target)
 
 
-def normalised(value: Any) -> object:
+def normalised(value: object) -> object:
     """`value` as the kernel sees it: with Tilewright's dtypes for other libraries', and Python's numbers."""
     if type(value) is tuple:
         return tuple(map(normalised, value))

@@ -24,11 +24,15 @@ import sys
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright.runtime.guards.bytecode import Item, Step, reads_of
 from tilewright.runtime.guards.checks import Expression, Guard, Guards, are_same, differs, is_same
 from tilewright.runtime.guards.constants import frozen_fields, key_of
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
 
 _OWN_PACKAGES = {"tilewright", "tilewright_dialect", "tilewright_lowering"}
 # Their code, like the standard library's, is taken never to change. What their objects hold is still watched.
@@ -108,11 +112,11 @@ def _torch_setting(function: Any) -> object:
     return _MISSING
 
 
-def _array_state(array: Any) -> tuple[object, ...]:
+def _array_state(array: "np.ndarray") -> tuple[object, ...]:
     return array.shape, str(array.dtype), array.tobytes()
 
 
-def _tensor_state(tensor: Any) -> tuple[object, ...]:
+def _tensor_state(tensor: "Tensor") -> tuple[object, ...]:
     """To read a GPU's memory would stall the launch, so there the version counter stands for the elements."""
     is_readable = tensor.is_cpu and tensor.numel() <= _MOST_ELEMENTS_READ
     elements = repr(tensor.tolist()) if is_readable else tensor.is_inference() or getattr(tensor, "_version", None)

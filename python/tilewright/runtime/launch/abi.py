@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from tilewright.runtime.arrays.descriptions import ALIGNMENT, Array, Scalar
+from tilewright.runtime.arrays.arguments import ALIGNMENT, Array, Scalar
 from tilewright.runtime.arrays.dtypes import numpy_dtype
 from tilewright_dialect.dtypes import FLOAT32, DType
 from tilewright_lowering.interface import Compiled, TensorMap

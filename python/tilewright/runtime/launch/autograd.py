@@ -6,7 +6,7 @@ Nothing here imports torch. A caller that holds a tensor has already done so.
 import functools
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tilewright.runtime.arrays.descriptions import is_plain_tensor
 from tilewright.runtime.launch.calls import label
@@ -14,6 +14,7 @@ from tilewright.runtime.launch.torch_internals import has_modes
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.autograd.function import Function, FunctionCtx
 
 _GIVE_A_GRADIENT = "launch it in a torch.autograd.Function to give it one"
 
@@ -78,7 +79,7 @@ def _cut_gradient(kernel: str, name: str, tensor: "Tensor", sources: "Mapping[st
 
 
 @functools.cache
-def _not_differentiable() -> Any:
+def _not_differentiable() -> "type[Function]":
     class KernelWrite(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
         """Makes a written tensor depend on the launch's inputs, through a node that no gradient can pass."""
 
@@ -87,13 +88,13 @@ def _not_differentiable() -> Any:
             return written
 
         @staticmethod
-        def setup_context(context: Any, inputs: tuple[Any, ...], output: "Tensor") -> None:
+        def setup_context(context: "FunctionCtx", inputs: tuple[object, ...], output: "Tensor") -> None:
             context.mark_dirty(output)
             context.set_materialize_grads(False)
             context.message = inputs[1]
 
         @staticmethod
-        def backward(context: Any, gradient: "Tensor | None") -> tuple[None, ...]:
+        def backward(context: "FunctionCtx", gradient: "Tensor | None") -> tuple[None, ...]:
             if gradient is not None:
                 raise RuntimeError(context.message)
             return (None,) * len(context.needs_input_grad)

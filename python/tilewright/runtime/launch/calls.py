@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.descriptions import Argument, Array, Scalar, is_foreign
+from tilewright.runtime.arrays import aliasing, interchange
+from tilewright.runtime.arrays.arguments import Argument, Array, Scalar
+from tilewright.runtime.arrays.descriptions import is_foreign
 from tilewright.runtime.launch import abi
 from tilewright.runtime.options import Triple
 from tilewright.runtime.program import Program
@@ -75,8 +76,6 @@ def ordered(values: Iterable[object], device: int, stream: int | None) -> contex
     """Surrounds launches on these arguments. Only the arrays of other libraries than torch need anything of it."""
     if device < 0 or not (foreign := [value for value in values if is_foreign(value)]):
         return contextlib.nullcontext()
-    from tilewright.runtime.arrays import interchange
-
     return interchange.ordered(foreign, device, devices.chosen_stream(device, stream))
 
 

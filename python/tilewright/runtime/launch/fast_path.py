@@ -1,6 +1,6 @@
 """Writes, for a call that passed its checks, a function that launches all calls like it at a fraction of their cost.
 
-A short cut is straight-line Python. It reads each torch tensor once, and declines whatever it is not sure of: the full
+A fast path is straight-line Python. It reads each torch tensor once, and declines whatever it is not sure of: the full
 checks then choose other code, or say what is wrong. For a written matrix of float16, `a0`, it holds:
 
     if not k0(a0):
@@ -24,23 +24,24 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays.descriptions import ALIGNMENT, Array, describe
+from tilewright.runtime.arrays.arguments import ALIGNMENT, Array
+from tilewright.runtime.arrays.descriptions import describe
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import is_settled, key_of
 from tilewright.runtime.guards.dependencies import signature_guards
 from tilewright.runtime.launch import abi, autograd
 from tilewright.runtime.launch.calls import Call
-from tilewright.runtime.launch.grids import NO_GRID
+from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.runtime.launch.tensor_reads import TensorRead
 from tilewright.runtime.launch.torch_internals import torch_guard, version_bumper
 from tilewright_lowering.interface import Parameter, TensorMap
 
-Site = tuple[Any, Any]  # what is launched, and its grid
+Site = tuple[Any, Grid]  # a `Launchable`, whose module imports this one, and its grid
 Declines = Callable[[Site, tuple[object, ...], Mapping[str, object]], bool | None]  # or else it has launched
 Otherwise = Callable[[Site, tuple[object, ...], Mapping[str, object], object], None]
 
 
-class ShortCut(NamedTuple):
+class FastPath(NamedTuple):
     """One text under two signatures. `entry` is called in the kernel's place, which saves packing the arguments."""
 
     declines: Declines
@@ -94,10 +95,10 @@ def entry(site, {optional_positional} /, *more, {optional_named} **others):
 
 
 @dataclass(frozen=True, eq=False)
-class Proviso:
-    """A further condition on the calls that a short cut takes: what `summary` makes of one is among `accepted`."""
+class KeyGuard:
+    """A guard on the arguments of a call: the key that `key_of` makes of them is among `accepted`."""
 
-    summary: Callable[..., Hashable]
+    key_of: Callable[..., Hashable]
     names: Sequence[str] | None  # the arguments that it is given; None for every extent of every tensor
     accepted: set[Hashable]
 
@@ -116,11 +117,11 @@ def write(
     bound: Mapping[str, object],
     is_choosy: bool,
     guards: Guards,
-    proviso: Proviso | None,
+    key_guard: KeyGuard | None,
     otherwise: Otherwise,
-) -> ShortCut:
+) -> FastPath:
     """With `is_choosy`, it declines tensors for which other code would be compiled, even if this code could serve."""
-    return _Writer(call, bound, is_choosy, guards).write(positional, keywords, proviso, otherwise)
+    return _Writer(call, bound, is_choosy, guards).write(positional, keywords, key_guard, otherwise)
 
 
 class _Writer:
@@ -132,13 +133,13 @@ class _Writer:
         self._tensors: dict[str, TensorRead] = {}
 
     def write(
-        self, positional: Sequence[str], keywords: Sequence[str], proviso: Proviso | None, otherwise: Otherwise
-    ) -> ShortCut:
+        self, positional: Sequence[str], keywords: Sequence[str], key_guard: KeyGuard | None, otherwise: Otherwise
+    ) -> FastPath:
         call, program, variables = self._call, self._call.program, self._variables
         parameters = {parameter.name: parameter for parameter in program.compiled.parameters}
         for name, value in self._bound.items():  # constants first: most often, they are what differs
             is_given, is_constant = name in (*positional, *keywords), name not in (*parameters, *program.aliases)
-            is_read = proviso is not None and name in (proviso.names or ())
+            is_read = key_guard is not None and name in (key_guard.names or ())
             if not is_given and (is_read or not (is_constant and is_settled(key_of(name, value)))):
                 self._lines.append(f"{variables[name]} = {self._global(value)}")
                 is_given = True
@@ -151,8 +152,8 @@ class _Writer:
             self._tensor(parameter) if parameter.rank else self._scalar(parameter)
         for name, other in program.aliases.items():
             self._alias(variables[name], variables[other])
-        if proviso:
-            self._proviso(proviso)
+        if key_guard:
+            self._key_guard(key_guard)
         self._keep_apart()
         self._maps(program.compiled.tensor_maps, list(parameters))
         codes, values = zip(*map(self._field, abi.entry_layout(program.compiled)), strict=True)
@@ -173,7 +174,7 @@ class _Writer:
         body = _BODY.format(guards=guards, values=", ".join(values), device=call.device, record=record)
         return self._compiled(body, positional, keywords)
 
-    def _compiled(self, body: str, positional: Sequence[str], keywords: Sequence[str]) -> ShortCut:
+    def _compiled(self, body: str, positional: Sequence[str], keywords: Sequence[str]) -> FastPath:
         """No guard accepts `_ABSENT`, so a call that leaves an argument out is declined."""
         by_position, by_name = ([self._variables[name] for name in names] for names in (positional, keywords))
         text = _FUNCTIONS.format(
@@ -197,7 +198,7 @@ class _Writer:
         # Only now do keywords get the user's names, which may be those of the body's own variables or globals.
         entry.__code__ = code.replace(co_varnames=tuple(names.get(each, f"_own_{each}") for each in code.co_varnames))
         entry.__kwdefaults__ = dict.fromkeys(keywords, _ABSENT)
-        return ShortCut(self._globals["declines"], entry, self._guards)
+        return FastPath(self._globals["declines"], entry, self._guards)
 
     def _global(self, value: object) -> str:
         self._globals[name := f"k{len(self._globals)}"] = value
@@ -315,14 +316,14 @@ class _Writer:
         doubts = tensor.doubts()
         self._lines += [f"if {' or '.join(doubts)}:", f"    {judging}"] if doubts else [judging]
 
-    def _proviso(self, proviso: Proviso) -> None:
-        if proviso.names is None:
+    def _key_guard(self, key_guard: KeyGuard) -> None:
+        if key_guard.names is None:
             names = [self._call.program.aliases.get(name, name) for name in self._call.arguments]
             values = [extent for name in names if name in self._tensors for extent in self._tensors[name].shape]
         else:
-            values = [self._variables[name] for name in proviso.names]
+            values = [self._variables[name] for name in key_guard.names]
         self._decline_if(
-            f"{self._global(proviso.summary)}({', '.join(values)}) not in {self._global(proviso.accepted)}"
+            f"{self._global(key_guard.key_of)}({', '.join(values)}) not in {self._global(key_guard.accepted)}"
         )
 
     def _alias(self, variable: str, other: str) -> None:

@@ -4,11 +4,16 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
-from typing import Any
 
-from tilewright.runtime.options import Triple, triple
+from tilewright.runtime.options import Extents, Triple, triple
 
-NO_GRID: Any = object()
+
+class _NoGrid:
+    """Stands for the grid of a persistent kernel that is launched without one."""
+
+
+NO_GRID = _NoGrid()
+Grid = Extents | Callable[..., Extents] | _NoGrid  # a function is given the kernel's constants
 
 _LIMITS = ((1 << 31) - 1, 65535, 65535)
 
@@ -65,7 +70,7 @@ class Grids:
         self._last_checked: Triple | None = None
         self._last_function: tuple[CodeType | None, dict[str, object] | None] = None, None  # and its keywords
 
-    def extents(self, grid: Any) -> Triple:
+    def extents(self, grid: Grid) -> Triple:
         if grid is NO_GRID:
             return self._persistent
         if callable(grid):

@@ -1,4 +1,4 @@
-"""`f[grid](...)`: checked in full the first time, and from then on by a short cut that was written for its like."""
+"""`f[grid](...)`: checked in full the first time, and from then on by a fast path that was written for its like."""
 
 import functools
 import inspect
@@ -7,12 +7,12 @@ import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MethodType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.launch import autograd, fast_path
 from tilewright.runtime.launch.calls import Call, ordered
-from tilewright.runtime.launch.grids import NO_GRID
+from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.runtime.launch.signature import Signature
 from tilewright.runtime.options import KernelOptions, checked_options
 from tilewright.runtime.simulation import active, ever_entered
@@ -42,27 +42,27 @@ class Checked(NamedTuple):
     names: Sequence[str]  # of the parameters, in the order in which positional arguments fill them
     bound: Mapping[str, object]
     guards: Guards  # while these hold, like calls need the same code
-    proviso: fast_path.Proviso | None = None
+    key_guard: fast_path.KeyGuard | None = None
 
 
 class _History:
     def __init__(self) -> None:
-        self.all: Recent[fast_path.ShortCut] = Recent()
+        self.all: Recent[fast_path.FastPath] = Recent()
         self.latest: tuple[fast_path.Declines, ...] = ()
         self.entry: Callable[..., None] = _launch
         self.launchers: dict[int, Callable[..., None]] = {}  # `entry` on the current stream, for each plain grid
         self.is_dynamo_tracing: Callable[[], bool] = _is_dynamo_tracing
 
-    def add(self, key: Hashable, short_cut: fast_path.ShortCut) -> None:
+    def add(self, key: Hashable, path: fast_path.FastPath) -> None:
         for other, each in list(self.all.items()):
             if each.guards.is_retired:
                 self.all.pop(other, None)
-        self.promote(self.all.remember(key, short_cut))
+        self.promote(self.all.remember(key, path))
         self.is_dynamo_tracing = sys.modules["torch"].compiler.is_dynamo_compiling  # the same, and quicker
 
-    def promote(self, short_cut: fast_path.ShortCut) -> None:
-        self.latest = (short_cut.declines, *self.latest[: _TRIED_FIRST - 1])
-        self.entry, self.launchers = short_cut.entry, {}
+    def promote(self, path: fast_path.FastPath) -> None:
+        self.latest = (path.declines, *self.latest[: _TRIED_FIRST - 1])
+        self.entry, self.launchers = path.entry, {}
 
 
 class Launchable:
@@ -92,23 +92,23 @@ class Launchable:
         other._adopt(options)
         return other
 
-    def _check(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
+    def _check(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         raise NotImplementedError
 
-    def _launch_checked(self, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+    def _launch_checked(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
         autograd.refuse_tracers(name := self._signature.kernel, (*args, *kwargs.values()))
-        call, names, bound, guards, proviso = self._check(grid, args, kwargs)
+        call, names, bound, guards, key_guard = self._check(grid, args, kwargs)
         if 0 not in (extents := call.program.grids_on(call.device).extents(grid)):
             autograd.record_writes(name, autograd.tensors_among(bound, call.arguments), call.written_names)
             with ordered(bound.values(), call.device, self._stream):
                 call.launch(extents, self._stream, is_persistent=grid is NO_GRID)
         history = self._history
-        key: Hashable = call.program, call.device, proviso, len(args), *kwargs, *map(type, bound.values())
+        key: Hashable = call.program, call.device, key_guard, len(args), *kwargs, *map(type, bound.values())
         if key not in history.all and fast_path.can_serve(call, bound):
             given = names[: len(args)], list(kwargs)
-            history.add(key, fast_path.write(call, *given, bound, self._chooses_code, guards, proviso, _search))
+            history.add(key, fast_path.write(call, *given, bound, self._chooses_code, guards, key_guard, _search))
 
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
         history = self._history
         is_dynamo_tracing = history.is_dynamo_tracing  # Python is slow to call an attribute that is no method
         if is_dynamo_tracing():
@@ -179,8 +179,8 @@ def _search(site: fast_path.Site, args: tuple[object, ...], kwargs: Mapping[str,
         for declines in history.latest:
             if declines is not tried and not declines(site, args, kwargs):
                 return
-        for short_cut in list(history.all.values()):
-            if not short_cut.declines(site, args, kwargs):
-                history.promote(short_cut)
+        for path in list(history.all.values()):
+            if not path.declines(site, args, kwargs):
+                history.promote(path)
                 return
     launchable._launch_checked(grid, args, kwargs)

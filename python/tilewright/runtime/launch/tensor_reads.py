@@ -1,6 +1,6 @@
-"""What a short cut reads of one torch tensor, and what it concludes from that.
+"""What a fast path reads of one torch tensor, and what it concludes from that.
 
-Some conclusions are expressions, for the short cut's text. The others are functions that it calls, and whose answers it
+Some conclusions are expressions, for the fast path's text. The others are functions that it calls, and whose answers it
 remembers, where an expression leaves a doubt.
 """
 
@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.descriptions import ALIGNMENT, MAX_EXTENT, Array, is_too_long
+from tilewright.runtime.arrays.arguments import ALIGNMENT, MAX_EXTENT, Array, is_too_long
 from tilewright.runtime.launch import abi
 from tilewright.runtime.launch.calls import broken_promise, parameter_for
 from tilewright_lowering.interface import Parameter, TensorMap

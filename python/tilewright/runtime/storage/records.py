@@ -14,7 +14,7 @@ T = TypeVar("T")
 _fields = functools.cache(typing.get_type_hints)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """`value` as `json.dumps` takes it."""
     if isinstance(value, DType):
         return value.name
@@ -30,7 +30,7 @@ def typed(kind: type[T], data: object) -> T:
     return _typed(kind, data, kind.__name__.lstrip("_").lower())
 
 
-def _typed(kind: Any, data: Any, field: str) -> Any:
+def _typed(kind: Any, data: object, field: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:  # always `X | None`
         return None if data is None else _typed(arguments[0], data, field)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.runtime.arrays.descriptions import MAX_RANK
+from tilewright.runtime.arrays.arguments import MAX_RANK
 from tilewright.runtime.assembler import Assembly
 from tilewright.runtime.guards.constants import Unsaved, normalised
 from tilewright.runtime.launch.signature import Signature

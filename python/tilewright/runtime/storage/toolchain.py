@@ -17,7 +17,7 @@ from tilewright.runtime import _IMPORTED_AT
 from tilewright_lowering.support import toolkit
 
 # The front end is not among them: all that it decides is in the IR.
-_SOURCE_FOLDERS = [Path(package.__file__).parent for package in (tilewright_dialect, tilewright_lowering, runtime)]
+_SOURCE_FOLDERS = [Path(package.__path__[0]) for package in (tilewright_dialect, tilewright_lowering, runtime)]
 _LIBRARIES = {"mlir": "_mlir_libs/*.so*", "llvm": "lib/libLLVM*.so*"}
 _SLACK = 2.0  # seconds, for coarse file times and for the first of our imports
 _WHOLE_BYTES, _END_BYTES = 1 << 20, 256 << 10

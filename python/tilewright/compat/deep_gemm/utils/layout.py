@@ -14,7 +14,7 @@ from tilewright.ops.gemm.settings import (
     set_mk_alignment_for_contiguous_layout,
 )
 from tilewright.ops.gemm.tiling import SCALE_BLOCK
-from tilewright.runtime.arrays.descriptions import ALIGNMENT
+from tilewright.runtime.arrays.arguments import ALIGNMENT
 
 __all__ = [
     "get_k_alignment_for_contiguous_layout", "get_m_alignment_for_contiguous_layout",

@@ -1,0 +1,110 @@
+"""A kernel's arguments as plain, hashable values, whichever library made them."""
+
+import math
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NamedTuple
+
+from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
+
+if TYPE_CHECKING:
+    import numpy as np
+
+MAX_RANK = 5
+MAX_EXTENT = 1 << 48  # of an extent or a stride, which the compiler's range analysis relies on
+ALIGNMENT = 16
+CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
+
+
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    dtype_name: str
+    address: int
+    device: int  # a GPU's ordinal, CPU or NOWHERE
+    writable: bool = True
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.dtype_name]
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def unit_axis(self) -> int | None:
+        """The axis whose elements are neighbours in memory.
+
+        Any stride will do for an axis that is never stepped along, so where no other serves, such an axis is taken
+        to be what it would be in a larger array of the same kind.
+        """
+        if self.strides[-1] == 1 and self.shape[-1] > 1:
+            return len(self.shape) - 1
+        axes = range(len(self.shape))[::-1]
+        ones = [axis for axis in axes if self.strides[axis] == 1]
+        for axis in ones:
+            if self.shape[axis] > 1:
+                return axis
+        return ones[0] if ones else axes[0] if not self.is_stepped(axes[0]) else None
+
+    def is_stepped(self, axis: int) -> bool:
+        """Whether the stride of `axis` matters."""
+        return self.shape[axis] > 1 and not self.is_empty
+
+    def launch_strides(self, unit_axis: int | None) -> tuple[int, ...]:
+        """The strides, with those that do not matter replaced by ones that keep every promise."""
+        if min(self.shape) > 1:
+            return self.strides
+        return tuple(
+            stride if self.is_stepped(axis) else int(axis == unit_axis) for axis, stride in enumerate(self.strides)
+        )
+
+    def is_aligned(self, unit_axis: int | None) -> bool:
+        outer = [stride for axis, stride in enumerate(self.launch_strides(unit_axis)) if axis != unit_axis]
+        return math.gcd(self.address, math.gcd(*outer) * self.dtype.itemsize) % ALIGNMENT == 0 or self.is_empty
+
+    def as_numpy(self) -> "np.ndarray":
+        """A NumPy array of unsigned integers at the same addresses. Only one on the CPU may be read."""
+        import numpy as np
+
+        size = self.dtype.itemsize
+        if self.is_empty:
+            return np.empty(self.shape, f"u{size}")
+        interface = {
+            "data": (self.address, not self.writable),
+            "shape": self.shape,
+            "strides": tuple(stride * size for stride in self.strides),
+            "typestr": f"<u{size}",
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def __str__(self) -> str:
+        return f"a {self.dtype_name} array of shape {self.shape} and strides {self.strides}"
+
+
+class Scalar(NamedTuple):
+    number: bool | int | float
+
+    @property
+    def dtype(self) -> DType:
+        return BOOL if isinstance(self.number, bool) else INT64 if isinstance(self.number, int) else FLOAT32
+
+    def __str__(self) -> str:
+        is_long = isinstance(self.number, int) and self.number.bit_length() > 128  # Python may refuse to print it
+        return "a number of over 128 bits" if is_long else f"the number {self.number!r}"
+
+
+Argument = Array | Scalar | None
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def is_too_long(array: Array) -> bool:
+    """Only an array that is empty, or repeats its elements, can be."""
+    return max(array.shape) > MAX_EXTENT or max(map(abs, array.launch_strides(None))) > MAX_EXTENT
