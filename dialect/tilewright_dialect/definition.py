@@ -196,7 +196,7 @@ class Op:
                 yield MemoryUse(view, field.effect, getattr(self, field.at) if field.at else None)
 
     def access_shape(self) -> tuple[int, ...]:
-        """The extents of the box that an operand declared with `at=` is accessed in."""
+        """The extents of the tile that an operand declared with `at=` is accessed in."""
         raise NotImplementedError(self.name)
 
     @property

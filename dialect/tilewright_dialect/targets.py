@@ -27,7 +27,7 @@ class Feature(Flag):
     BF16_ATOMICS = auto()
     WGMMA = auto()
     BULK_FILL = auto()
-    TENSOR_MEMORY = auto()  # and the `tcgen05` products that write it
+    TENSOR_MEMORY = auto()  # and the `tcgen05` MMAs that write it
     PACKED_FLOAT32 = auto()
 
 
@@ -87,7 +87,7 @@ _WITH_TCGEN05 = _BLACKWELL | Feature.MULTICAST | Feature.TENSOR_MEMORY | Feature
 _KIB = 1024
 
 # A block may use an SM's shared memory less 1 KiB. Family targets came with PTX 8.8, and sm_110f with 9.0. They lack
-# `tcgen05.mma`'s int8 products and its `.scale_vec` qualifiers, so no pattern may use those without a new feature.
+# `tcgen05.mma`'s int8 MMAs and its `.scale_vec` qualifiers, so no pattern may use those without a new feature.
 # Even sm_100a needs 8.8: ptxas 13.0 reads block scales with no such qualifier as `.block32`.
 TARGETS = {
     target.name: target

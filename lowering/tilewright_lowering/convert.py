@@ -11,21 +11,22 @@ from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering import abi
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.scalars.ranges import MAX_EXTENT
 from tilewright_lowering.analysis.slow_paths import remark_on_slow_paths
-from tilewright_lowering.builders.rewriting import before, statements
+from tilewright_lowering.builders.rewriting import before
 from tilewright_lowering.interface import Options, Parameter
 from tilewright_lowering.passes import kernel_pass
 
 # Importing a module registers its patterns.
 from tilewright_lowering.patterns import arithmetic, conversions, debugging, division, grid, reductions, shapes  # noqa: F401
+from tilewright_lowering.patterns.addressing import SHARED_SYMBOL, GlobalMemory
 from tilewright_lowering.patterns.barriers import arrivals, fences, mbarriers, slots  # noqa: F401
 from tilewright_lowering.patterns.context import ALL_LANES, Context, Threads
 from tilewright_lowering.patterns.control import lower_roles
 from tilewright_lowering.patterns.emit.integers import Int, Number
 from tilewright_lowering.patterns.emit.words import from_words
 from tilewright_lowering.patterns.memory import copy_loops, cp_async, loads_stores, tma  # noqa: F401
-from tilewright_lowering.patterns.memory.addressing import SHARED_SYMBOL, GlobalMemory
 from tilewright_lowering.patterns.memory.tcgen05_memory import read_pool_address
 from tilewright_lowering.patterns.mma import mma_sync, tcgen05_mma, wgmma  # noqa: F401
 from tilewright_lowering.support import toolkit

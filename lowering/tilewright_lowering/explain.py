@@ -153,7 +153,7 @@ def _step(op: Op) -> list[Row]:
         start = op.operation.location
         source = start if op.acc is None else op.acc.location
         reason: Reason | None = Reason(
-            Event.at("its registers are last used", source), Event.at("a product starts", start)
+            Event.at("its registers are last used", source), Event.at("an MMA starts", start)
         )
         name = "wgmma fence"
     elif isinstance(op, ops.Sync) and not isinstance(op, _BOOKKEEPING):

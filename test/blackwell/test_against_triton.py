@@ -93,7 +93,7 @@ def test_descriptors(issued, rng, dtype, m, n, majors, shape, lhs, rhs):
 
 
 @tw.kernel(cluster=2)
-def joint_product(a, b, c):
+def joint_dot(a, b, c):
     ring = tw.ring(2, dict(x=((128, 64), a.dtype), y=((128, 64), b.dtype)))
     row = tw.cluster_rank() * 128
     with tw.role(warps=1), ring.put() as slot:
@@ -106,7 +106,7 @@ def joint_product(a, b, c):
 def test_descriptors_of_a_pair(issued, rng):
     a, b = (rng.integers(-4, 5, (rows, 64)).astype(F16) for rows in (256, 128))
     c = np.full((256, 128), np.nan, np.float32)
-    joint_product[2](a, b, c)
+    joint_dot[2](a, b, c)
     assert [each.shape for each in issued] == [0x10200010] * 4
     check_descriptors([each.a for each in issued], ALONG_K)
     check_descriptors([each.b for each in issued], ALONG_K)
@@ -114,7 +114,7 @@ def test_descriptors_of_a_pair(issued, rng):
 
 
 @tw.kernel
-def scaled_product(a, b, scales, c, N: tw.Const):
+def scaled_dot(a, b, scales, c, N: tw.Const):
     x, y = tw.load(a, (0, 0), (128, 256)), tw.load(b, (0, 0), (N, 256))
     by_row, by_column = tw.load(scales, (0, 0), (128, 8)), tw.load(scales, (0, 0), (N, 8))
     tw.store(c, (0, 0), tw.dot_scaled(x, by_row, y.T, by_column.T))
@@ -123,7 +123,7 @@ def scaled_product(a, b, scales, c, N: tw.Const):
 @pytest.mark.parametrize(("n", "shape", "next_word"), [(64, 0x08900000, 4), (128, 0x08A00000, 4), (256, 0x08C00000, 8)])
 def test_block_scales(issued, n, shape, next_word):
     ones, c = np.ones((256, 256), E4M3), np.zeros((128, n), np.float32)
-    scaled_product[1](ones, ones, np.full((256, 8), 127, np.uint8), c, n)
+    scaled_dot[1](ones, ones, np.full((256, 8), 127, np.uint8), c, n)
     assert [each.shape for each in issued] == [shape | byte for byte in (0, 0x20000010, 0x40000020, 0x60000030)] * 2
     steps = [tuple(np.subtract(each.rest, issued[0].rest)) for each in issued]
     assert steps == [(0, 0)] * 4 + [(4, next_word)] * 4

@@ -66,8 +66,8 @@ def test_an_accumulator_is_the_next_16_bit_lhs():
 
 
 @given(st.integers(1, 8), st.integers(1, 16), st.integers(1, 12), st.sampled_from(ITEMSIZES), st.booleans())
-def test_each_warp_has_the_operands_of_its_part(bands, blocks, warps, itemsize, whole_rows):
-    m, n, k = 16 * bands, 8 * blocks, 64 // itemsize
+def test_each_warp_has_the_operands_of_its_part(subtiles, blocks, warps, itemsize, whole_rows):
+    m, n, k = 16 * subtiles, 8 * blocks, 64 // itemsize
     grid = WarpGrid.for_mma_sync(m, n, warps, whole_rows)
     accumulator, lhs, rhs = grid.accumulator(m, n), grid.lhs(m, k, itemsize), grid.rhs(k, n, itemsize)
     assert accumulator.warp_count == warps
@@ -80,8 +80,8 @@ def test_each_warp_has_the_operands_of_its_part(bands, blocks, warps, itemsize, 
 
 
 @given(st.integers(1, 4), st.integers(1, 32), st.integers(1, 4))
-def test_a_warpgroup_holds_whole_64_row_products(bands, blocks, groups):
-    m, n = 64 * bands, 8 * blocks
+def test_a_warpgroup_holds_whole_64_row_mmas(subtiles, blocks, groups):
+    m, n = 64 * subtiles, 8 * blocks
     grid = WarpGrid.for_wgmma(m, n, 4 * groups)
     layout = grid.accumulator(m, n)
     assert (times_held(layout, (m, n)) == grid.copies).all()

@@ -56,7 +56,7 @@ def staged_output(a, b, c):
 
 @tw.kernel(warps=4)
 def routed_fp8(tokens, routes, weights, scales, out):
-    """One expert of a mixture: gathered FP8 rows feed the matrix unit, and each step's product is scaled."""
+    """One expert of a mixture: gathered FP8 rows feed the matrix unit, and each step's dot is scaled."""
     rows = tw.load(routes, (0,), (64,), fill=-1)
     total = tw.zeros((64, 32), tw.float32)
     for k in tw.range(tw.cdiv(tokens.shape[1], 64), stages=2):
@@ -66,7 +66,7 @@ def routed_fp8(tokens, routes, weights, scales, out):
 
 
 @tw.kernel(warps=4)
-def gather_into_product(a, index, b, c):
+def gather_into_dot(a, index, b, c):
     """One role writes an operand with `cp.async`, and the matrix unit reads it."""
     rows, x = tw.load(index, (0,), (64,)), tw.shared((64, 32), a.dtype)
     tw.copy(a, (rows, 0), x)
@@ -75,7 +75,7 @@ def gather_into_product(a, index, b, c):
 
 @tw.kernel(warps=4)
 def moving_descriptors(a, b, c):
-    """The operands of each product start at another offset in their buffers."""
+    """The operands of each dot start at another offset in their buffers."""
     x, y = tw.shared((64, 128), a.dtype), tw.shared((16, 128), b.dtype)
     tw.copy(a, (0, 0), x)
     tw.copy(b, (0, 0), y)
@@ -144,7 +144,7 @@ def uneven_slots(x, y, out):
 
 @tw.kernel(warps=4)
 def running_maximum(a, b, out):
-    """The accumulator is read between the products that add to it."""
+    """The accumulator is read between the dots that add to it."""
     acc, highest = tw.zeros((64, 16), tw.float32), tw.zeros((64, 16), tw.float32)
     for k in tw.range(0, a.shape[1], 32, stages=3):
         acc = tw.dot(tw.load(a, (0, k), (64, 32)), tw.load(b, (0, k), (16, 32)).T, acc)
@@ -153,8 +153,8 @@ def running_maximum(a, b, out):
 
 
 @tw.kernel(warps=4)
-def product_after_product(a, b, out):
-    """Each product overwrites the accumulator that every warp has just read."""
+def dot_after_dot(a, b, out):
+    """Each dot overwrites the accumulator that every warp has just read."""
     x, highest = tw.load(a, (0, 0), (64, 32)), tw.zeros((64, 16), tw.float32)
     for row in range(0, len(b), 16):
         highest = tw.maximum(highest, tw.dot(x, tw.load(b, (row, 0), (16, 32)).T))
@@ -211,8 +211,8 @@ def shared_between_blocks(x, out):
 
 
 @tw.kernel(cluster=2)
-def paired_product(a, b, c):
-    """Where two blocks can make one product, one of them starts it, on the buffers of both."""
+def paired_dot(a, b, c):
+    """Where two blocks can make one dot, one of them starts it, on the buffers of both."""
     ring = tw.ring(2, {"x": ((128, 32), a.dtype), "y": ((32, 32), b.dtype)})
     for i in tw.tiles(tw.cdiv(len(c), 256), per_cluster=True):
         row = (2 * i + tw.cluster_rank()) * 128
@@ -231,7 +231,7 @@ def paired_product(a, b, c):
 
 @tw.kernel(warps=4)
 def scales_rewritten(a, b, scales, c):
-    """Each step writes new block scales where the product before may still be reading the old."""
+    """Each step writes new block scales where the dot before may still be reading the old."""
     acc = tw.zeros((128, 32), tw.float32)
     for k in tw.range(tw.cdiv(a.shape[1], 128), stages=2):
         x, y = tw.load(a, (0, k * 128), (128, 128)), tw.load(b, (0, k * 128), (32, 128))

@@ -15,7 +15,7 @@ def test_in_the_simulator(name, target):
         ("matmul", "sm_86"),
         ("matmul", "sm_87"),
         ("scales_rewritten", "sm_100f"),
-        ("paired_product", "sm_110f"),
+        ("paired_dot", "sm_110f"),
         ("matmul", "sm_120f"),
     ],
 )

@@ -116,7 +116,7 @@ def _fp8_gemm_short(array, m=132, k=400):
 
 
 def _fp8_gemm_halves(array, m=200, k=272):
-    """With a 16-bit result, a spare warp stores each tile beside the next one's products."""
+    """With a 16-bit result, a spare warp stores each tile beside the next one's dots."""
     (*operands, out), expected = _fp8_gemm_short(array, m, k)
     return (*operands, out.astype(np.float16)), expected.astype(np.float16)
 
@@ -226,7 +226,7 @@ def routed_fp8(array):
 
 
 @_fault()
-def gather_into_product(array):
+def gather_into_dot(array):
     a, b, index = array(20, 32, dtype=np.float16), array(32, 32, dtype=np.float16), np.arange(64) * 7 % 20
     return (a, index, b, _stale(64, 32)), _product(a[index], b)
 
@@ -267,7 +267,7 @@ def running_maximum(array):
 
 
 @_fault(variants=({}, {"steps": 0}))
-def product_after_product(array, steps=3):
+def dot_after_dot(array, steps=3):
     a, b = array(64, 32, dtype=np.float16), array(48, 32, dtype=np.float16)[: 16 * steps]
     return (a, b, _stale(64, 16)), _product(a, b).reshape(64, steps, 16).max(1, initial=0)
 
@@ -298,7 +298,7 @@ def shared_between_blocks(array):
 
 
 @_fault(grid=2, short={"m": 300}, needs=Feature.TENSOR_MEMORY)
-def paired_product(array, m=1100):
+def paired_dot(array, m=1100):
     return _matmul(array, m, 32, 64)
 
 

@@ -82,7 +82,7 @@ def test_causal_attention(launch, rng, target):
     np.testing.assert_allclose(out[0], softmax_of(scores) @ v[0], atol=2e-3, rtol=1e-3)
     assert not built.spill_bytes
     # The weights stay in registers, except that tcgen05 takes no operand from there.
-    buffers = set(re.findall(r'label = "(exchange|operand)"', built.ir("scheduled")))
+    buffers = set(re.findall(r'label = "(scratch|operand)"', built.ir("scheduled")))
     assert buffers == ({"operand"} if target == "sm_100a" else set())
 
 

@@ -152,7 +152,7 @@ def test_padding_and_unit_axes_cost_a_product_no_trip_through_shared_memory(laun
     out = np.ones((4, 3, 32), np.float32)
     explanation = launch("sm_90a", scores, 1, q, pages, out).explain()
     np.testing.assert_array_equal(out, np.pad(np.einsum("gd,pnd->gpn", q, pages[:, :, 1]), ((0, 0), (0, 1), (0, 2))))
-    assert "exchange" not in explanation and "a copy writes 'pages'" in explanation
+    assert "scratch" not in explanation and "a copy writes 'pages'" in explanation
 
 
 def test_a_product_feeds_a_scale_a_reduction_and_another_product(backend, rng):

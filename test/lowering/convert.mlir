@@ -33,6 +33,6 @@ func.func @no_warps() {
 func.func @an_op_that_a_pass_replaces() attributes {tile.warps = 1} {
   %s = "tile.shared"() {inner = 1, offset = 0} : () -> !buffer
   // expected-error @below {{tile.dot cannot be lowered as it is}}
-  %total = "tile.dot"(%s, %s) : (!buffer, !buffer) -> tensor<16x16xf32>
+  %accumulator = "tile.dot"(%s, %s) : (!buffer, !buffer) -> tensor<16x16xf32>
   return
 }

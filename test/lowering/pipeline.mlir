@@ -1,4 +1,4 @@
-// A value-level product, from front-end IR to NVGPU and on to PTX.
+// A value-level dot, from front-end IR to NVGPU and on to PTX.
 // RUN: tilewright-opt %s --tile-to-nvgpu | FileCheck %s --check-prefix=HOPPER --implicit-check-not='"tile.'
 // RUN: tilewright-opt %s --tile-to-nvgpu --target sm_80 | FileCheck %s --check-prefix=AMPERE --implicit-check-not='"tile.'
 // RUN: tilewright-opt %s --tile-to-ptx -o %t.ptx
@@ -52,23 +52,23 @@
 
 !tensor = memref<?x?xf16, strided<[?, 1]>, 1>
 !operand = tensor<64x32xf16>
-!total = tensor<64x64xf32>
+!accumulator = tensor<64x64xf32>
 
-func.func @product(%a: !tensor {tile.aligned}, %b: !tensor {tile.aligned}, %c: !tensor {tile.aligned}) {
+func.func @dot(%a: !tensor {tile.aligned}, %b: !tensor {tile.aligned}, %c: !tensor {tile.aligned}) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %step = "tile.constant"() {value = 32} : () -> i64
   %fill = "tile.constant"() {value = 0.0 : f16} : () -> f16
   %nothing = "tile.constant"() {value = 0.0 : f32} : () -> f32
   %depth = "tile.dim"(%a) {axis = 1} : (!tensor) -> i64
-  %start = "tile.splat"(%nothing) : (f32) -> !total
-  %total = scf.for %k = %zero to %depth step %step iter_args(%acc = %start) -> !total : i64 {
+  %start = "tile.splat"(%nothing) : (f32) -> !accumulator
+  %accumulator = scf.for %k = %zero to %depth step %step iter_args(%acc = %start) -> !accumulator : i64 {
     %x = "tile.load"(%a, %fill, %zero, %k) : (!tensor, f16, i64, i64) -> !operand loc("user.py":11:5)
     %y = "tile.load"(%b, %fill, %zero, %k) : (!tensor, f16, i64, i64) -> !operand loc("user.py":12:5)
     %turned = "tile.transpose"(%y) {order = array<i64: 1, 0>} : (!operand) -> tensor<32x64xf16>
-    %next = "tile.dot"(%x, %turned, %acc) : (!operand, tensor<32x64xf16>, !total) -> !total loc("user.py":13:5)
-    scf.yield %next : !total
+    %next = "tile.dot"(%x, %turned, %acc) : (!operand, tensor<32x64xf16>, !accumulator) -> !accumulator loc("user.py":13:5)
+    scf.yield %next : !accumulator
   } {tile.stages = 3}
-  %narrow = "tile.cast"(%total) : (!total) -> tensor<64x64xf16>
+  %narrow = "tile.cast"(%accumulator) : (!accumulator) -> tensor<64x64xf16>
   "tile.store"(%narrow, %c, %zero, %zero) : (tensor<64x64xf16>, !tensor, i64, i64) -> () loc("user.py":14:5)
   return
 }

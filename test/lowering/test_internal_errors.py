@@ -28,8 +28,8 @@ def sums(x, out):
 @pytest.mark.parametrize(
     ("function", "step"),
     [
-        ("transforms.expand_exchanges.one_per_warp", "tile-insert-scratch-buffers"),
-        ("patterns.loads_stores.planned_addresses", "convert-tile-to-nvgpu"),
+        ("transforms.layouts.insert_scratch_buffers.one_per_warp", "tile-insert-scratch-buffers"),
+        ("patterns.memory.loads_stores.planned_addresses", "convert-tile-to-nvgpu"),
     ],
 )
 def test_an_exception_names_the_line_that_was_being_compiled(refusal, monkeypatch, function, step):

@@ -17,8 +17,8 @@ from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors
 from tilewright_dialect.targets import TARGETS
 from tilewright_lowering import pipeline
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.views import kernel_of, tile_ops
-from tilewright_lowering.builders.rewriting import users
 from tilewright_lowering.interface import Options
 from tilewright_lowering.sync.model.rings import ring_uses
 
@@ -89,7 +89,7 @@ def _accepted_by(op, refusal):
         return "each lane's arrival for its cp.async copies comes after its stores too, which the ISA does not promise"
     take = defining_op(op.operation.operands[0]) if isinstance(op, ops.MbarrierWait | ops.Arrive) else None
     if isinstance(take, ops.Take) and _feeds_a_fellow_taker(take):
-        return "one taker of a slot waits for the other's product, so the order also follows through that ring"
+        return "one taker of a slot waits for the other's MMA, so the order also follows through that ring"
     return None
 
 

@@ -16,8 +16,8 @@ SAMPLED = [
     ("fp8_gemm_cluster", "sm_90a"),
     ("store_then_reload", "sm_120a"),
     ("around_the_roles", "sm_80"),
-    ("product_after_product", "sm_100a"),
-    ("paired_product", "sm_100a"),
+    ("dot_after_dot", "sm_100a"),
+    ("paired_dot", "sm_100a"),
 ]
 
 

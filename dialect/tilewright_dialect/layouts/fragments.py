@@ -59,7 +59,7 @@ ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
 
 @dataclass(frozen=True)
 class WarpGrid:
-    """How warps share an M x N product: `rows` warps interleave 16-row bands, `columns` split N, the rest copy."""
+    """How warps share an M x N dot: `rows` warps interleave 16-row subtiles, `columns` split N, the rest copy."""
 
     rows: int
     columns: int
@@ -87,18 +87,23 @@ class WarpGrid:
         rows, columns = accumulator.warps_along(0), accumulator.warps_along(1)
         return WarpGrid(rows, columns, accumulator.warp_count // rows // columns)
 
-    def _bands(self, m: int) -> Digit:
+    def _row_subtiles(self, m: int) -> Digit:
         return Digit(m // (MMA_ROWS * self.rows), 0, MMA_ROWS * self.rows)
 
     def accumulator(self, m: int, n: int) -> Layout:
         width = n // self.columns
-        registers = [Digit(2, 1, 1), Digit(2, 0, 8), Digit(width // MMA_COLUMNS, 1, MMA_COLUMNS), self._bands(m)]
+        registers = [Digit(2, 1, 1), Digit(2, 0, 8), Digit(width // MMA_COLUMNS, 1, MMA_COLUMNS), self._row_subtiles(m)]
         warps = [Digit(self.rows, 0, MMA_ROWS), Digit(self.columns, 1, width), Digit(self.copies)]
         return Layout.of(2, registers, ACCUMULATOR_LANES, warps)
 
     def lhs(self, m: int, k: int, itemsize: int) -> Layout:
         packed = 4 // itemsize
-        registers = [Digit(packed, 1, 1), Digit(2, 0, 8), Digit(k // (4 * packed), 1, 4 * packed), self._bands(m)]
+        registers = [
+            Digit(packed, 1, 1),
+            Digit(2, 0, 8),
+            Digit(k // (4 * packed), 1, 4 * packed),
+            self._row_subtiles(m),
+        ]
         lanes = [Digit(4, 1, packed), Digit(8, 0, 1)]
         return Layout.of(2, registers, lanes, [Digit(self.rows, 0, MMA_ROWS), Digit(self.columns * self.copies)])
 
@@ -116,7 +121,7 @@ def is_accumulator(layout: Layout, shape: Shape) -> bool:
 
 
 def has_fragment_rows(layout: Layout, shape: Shape) -> bool:
-    """Whether each warp holds whole 16-row bands of some columns, as it does of any matrix unit's result."""
+    """Whether each warp holds whole 16-row subtiles of some columns, as it does of any matrix unit's result."""
     if len(shape) != 2 or layout.lanes != ACCUMULATOR_LANES or layout.cover != shape:
         return False
     width = shape[1] // layout.warps_along(1)

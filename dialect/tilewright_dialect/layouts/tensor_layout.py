@@ -21,7 +21,7 @@ _MOST_REGISTERS = 32  # in one load or store: `ptxas` wants each instruction to 
 
 @dataclass(frozen=True)
 class AccumulatorCells:
-    """An M x N product, in blocks of `block_rows` rows that lie side by side."""
+    """An M x N dot, in blocks of `block_rows` rows that lie side by side."""
 
     shape: Shape
 

@@ -130,7 +130,7 @@ from tilewright_dialect.ops.transfers import (
     TmaStore,
     TmaUsable,
 )
-from tilewright_dialect.ops.views import Dim, Gather, Index, Permute, Regroup, Slice, View, Window
+from tilewright_dialect.ops.views import Dim, Gather, Index, Permute, Regroup, Slice, Subview, View
 
 __all__ = [
     "Abs",
@@ -253,6 +253,7 @@ __all__ = [
     "Store",
     "StoreBuffer",
     "Sub",
+    "Subview",
     "Sync",
     "Take",
     "Tanh",
@@ -273,6 +274,5 @@ __all__ = [
     "WarpPart",
     "WarpReduce",
     "Wgmma",
-    "Window",
     "Xor",
 ]

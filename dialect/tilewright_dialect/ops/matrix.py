@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Dots, and the MMA instructions that they become."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ def can_multiply(a: DType, b: DType) -> bool:
     return (a.is_fp8 and b.is_fp8) or (a == b and a in (FLOAT16, BFLOAT16, FLOAT32, INT8))
 
 
-def product_type(op: Op) -> ir.Type:
-    """The type of the product of an op's first two operands."""
+def dot_type(op: Op) -> ir.Type:
+    """The type that a dot of the op's first two operands gives."""
     lhs, rhs = (op.operation.operands[index].type for index in (0, 1))
     given = f"the operands are {types.describe(lhs)} and {types.describe(rhs)}"
     left, right = types.extents_of(lhs), types.extents_of(rhs)
@@ -50,7 +50,7 @@ def product_type(op: Op) -> ir.Type:
 class MatrixMultiply(Op):
     """`lhs @ rhs + acc`, for an M x K `lhs` and a K x N `rhs`."""
 
-    noun = "a product"
+    noun = "an MMA"
     lhs: Any
     rhs: Any
     acc: Any
@@ -63,19 +63,19 @@ class MatrixMultiply(Op):
         return m, n, k
 
     def infer(self) -> ir.Type:
-        result = product_type(self)
+        result = dot_type(self)
         m, n, _ = self.sizes
         if self.acc is not None and types.with_layout(self.acc.type, None) != result:
             raise self.error(
-                "the accumulator does not match the product",
-                cause=f"it is {types.describe(self.acc.type)}, and the product is {types.describe(result)}",
+                "the accumulator does not match the dot's result",
+                cause=f"it is {types.describe(self.acc.type)}, and the result is {types.describe(result)}",
                 remedy=f"start from tw.zeros(({m}, {n}), tw.{types.dtype_of(result)})",
             )
         return result
 
 
 class AnyDot(MatrixMultiply):
-    """A product for which no instruction has been chosen."""
+    """A matrix multiplication for which no instruction has been chosen."""
 
     lhs = operand(MATRIX, reads())
     rhs = operand(MATRIX, reads())
@@ -115,7 +115,7 @@ class DotScaled(AnyDot, name="dot_scaled"):
 
 
 class MmaSync(MatrixMultiply, name="mma_sync"):
-    """A product of register fragments, by `mma.sync`."""
+    """An MMA of register fragments, by `mma.sync`."""
 
     internal = True
     lhs = operand(TILE)
@@ -124,10 +124,10 @@ class MmaSync(MatrixMultiply, name="mma_sync"):
 
 
 class Wgmma(MatrixMultiply, name="wgmma"):
-    """Starts a product on whole warpgroups, as one commit group.
+    """Starts an MMA on whole warpgroups, as one commit group.
 
     Until an `mma` wait covers it, the result may only be the `acc` of another `tile.wgmma`. `fence` first orders
-    the thread's earlier register accesses, which every product needs unless it only continues one in flight.
+    the thread's earlier register accesses, which every MMA needs unless it only continues one in flight.
     """
 
     internal = True

@@ -79,7 +79,7 @@ def gathers_of(view: ir.Value) -> tuple[ir.Value, dict[int, Gather]]:
 
 
 class BoxAccess(Op):
-    """Accesses a box of one view, whose first element is at `coords`."""
+    """Accesses a tile of one view, whose first element is at `coords`."""
 
     coords: Any
 
@@ -88,7 +88,7 @@ class BoxAccess(Op):
         """The view that `coords` index."""
         return next(field.__get__(self) for field in self.operand_fields if field.at)
 
-    def _check_box(self, box: ir.Value) -> None:
+    def _check_tile(self, tile: ir.Value) -> None:
         tensor, shape = self.tensor, self.access_shape()
         rank = types.rank_of(tensor.type)
         if len(self.coords) != rank or len(shape) != rank:
@@ -97,7 +97,7 @@ class BoxAccess(Op):
                 cause=f"{types.describe(tensor.type)} is given {len(self.coords)} coordinates and shape {shape}",
                 remedy=f"give {rank} of each, or index the other axes away first, as in t[i]",
             )
-        check_same_dtype(self, box, tensor)
+        check_same_dtype(self, tile, tensor)
         for axis, gather in gathers_of(tensor)[1].items():
             count, start = types.shape_of(gather.indices.type)[0], defining_op(self.coords[axis])
             if shape[axis] != count or not isinstance(start, Constant) or start.number:
@@ -133,7 +133,7 @@ class RegisterAccess(BoxAccess):
         return types.shape_of(self.data.type) or (1,) * types.rank_of(self.tensor.type)
 
     def verify(self) -> None:
-        self._check_box(self.data)
+        self._check_tile(self.data)
 
 
 class Load(RegisterAccess, name="load"):
@@ -224,7 +224,7 @@ class AtomicMin(AtomicExtreme, name="atomic_min"):
 
 
 class Transfer(BoxAccess):
-    """Moves a whole view of a shared buffer to or from a box of a global tensor."""
+    """Moves a whole view of a shared buffer to or from a tile of a global tensor."""
 
     noun = "a copy"
     detour = Attribute(TEXT, "")  # why a pass could not use a faster way
@@ -238,7 +238,7 @@ class Transfer(BoxAccess):
 
     def verify(self) -> None:
         check_buffer_type(self, self.buffer.type)
-        self._check_box(self.buffer)
+        self._check_tile(self.buffer)
         if gathers_of(self.buffer)[1]:
             raise self.error("only the global side of a copy can be gathered", remedy="use a load and a store")
 
@@ -259,7 +259,7 @@ class OutwardTransfer(Transfer):
 
 
 class Copy(Transfer, name="copy"):
-    """Fills `target` from the box of `source` at `coords`. Elements outside `source` are zero.
+    """Fills `target` from the tile of `source` at `coords`. Elements outside `source` are zero.
 
     `multicast` promises that every block of the cluster makes the same copy, so that each may fetch a share for all.
     `evict` is a hint: how soon the L2 cache should give up what TMA reads.
@@ -273,7 +273,7 @@ class Copy(Transfer, name="copy"):
 
 
 class StoreBuffer(OutwardTransfer, name="store_buffer"):
-    """Writes `source` to the box of `target` at `coords`, or with `accumulate` adds it there atomically."""
+    """Writes `source` to the tile of `target` at `coords`, or with `accumulate` adds it there atomically."""
 
     source = operand(SHARED, reads())
     target = operand(GLOBAL, writes(), at="coords")

@@ -174,9 +174,9 @@ class ConvertLayout(Rearrangement, name="convert_layout"):
 
 
 class WarpPart(Op, name="warp_part"):
-    """Each warp's own elements of a box of `source`, as a tile of that one warp.
+    """Each warp's own elements of a subtile of `source`, as a tile of that one warp.
 
-    The box starts at `starts` for the role's first warp, and lies as far from that for another warp as the layout
+    The subtile starts at `starts` for the role's first warp, and lies as far from that for another warp as the layout
     of `source` puts it.
     """
 

@@ -55,7 +55,7 @@ class Wait(Sync, name="wait"):
     """Waits until all but the newest `pending` groups are complete; for `bulk_read`, until they have been read.
 
     Work on tensor memory forms no groups, so all of it is awaited. For `tensor_mma`, the thread that started the
-    products commits them to `signal`, and only its warp waits.
+    MMAs commits them to `signal`, and only its warp waits.
     """
 
     signal = optional(MBARRIER)
@@ -67,9 +67,7 @@ class Wait(Sync, name="wait"):
         if not 0 <= self.pending <= most:
             raise self.error(f"cannot leave {self.pending} groups pending", remedy=f"use a count from 0 to {most}")
         if (self.signal is None) == (self.until == "tensor_mma"):
-            raise self.error(
-                "only a wait for tensor products has an mbarrier", remedy="give it theirs, and others none"
-            )
+            raise self.error("only a wait for tcgen05 MMAs has an mbarrier", remedy="give it theirs, and others none")
 
 
 class Pause(Op, name="pause"):
@@ -80,7 +78,7 @@ class Pause(Op, name="pause"):
 
 
 class Mbarrier(Op, name="mbarrier"):
-    """An mbarrier outside a ring. A phase is one run of a bulk or TMA load, or one wait for tensor products."""
+    """An mbarrier outside a ring. A phase is one run of a bulk or TMA load, or one wait for tcgen05 MMAs."""
 
     internal = True
     unique = True
@@ -103,7 +101,7 @@ class InitRing(Sync, name="init_ring"):
 
     A slot is full after `putters` arrivals and empty after `takers`: one from each warp on that side. A
     `cluster_wide` ring is filled by multicast, so its takers are those of every block. `pair` names the side on
-    which a role makes the products of a pair of blocks; that role counts once, and waits for the other side of both.
+    which a role makes the MMAs of a pair of blocks; that role counts once, and waits for the other side of both.
     With `publishes`, each slot of a `cluster_wide` ring also orders global memory between the blocks.
     """
 
@@ -128,7 +126,7 @@ class MbarrierWait(ThreadSync, name="mbarrier_wait"):
 class Arrive(ThreadSync, name="arrive"):
     """One thread of each warp tells the other side that the warp has finished with `slot`; before sm_90, each does.
 
-    With `by_commit`, the first warp's arrival takes place once its tensor products have ended, and nothing waits.
+    With `by_commit`, the first warp's arrival takes place once its tcgen05 MMAs have ended, and nothing waits.
     """
 
     slot = operand(SLOT)
@@ -136,14 +134,14 @@ class Arrive(ThreadSync, name="arrive"):
 
 
 class Relay(Sync, name="relay"):
-    """The second block of a pair tells the first, which starts their products, that its own `slot` is full."""
+    """The second block of a pair tells the first, which starts their MMAs, that its own `slot` is full."""
 
     needs = Feature.TENSOR_MEMORY
     slot = operand(SLOT)
 
 
 class Keep(Sync, name="keep"):
-    """Stands in place of a taker's `arrive`: the role keeps `slot` past its release, while a product still reads it.
+    """Stands in place of a taker's `arrive`: the role keeps `slot` past its release, while an MMA still reads it.
 
     A role keeps at most one slot of a ring.
     """

@@ -1,4 +1,4 @@
-"""Tensor memory, and the products that accumulate in it."""
+"""Tensor memory, and the MMAs that accumulate in it."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
 from tilewright_dialect.kinds import FLAG, MBARRIER, RING, SHARED, TENSOR_MEMORY, TENSOR_POOL, TILE
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells
-from tilewright_dialect.ops.matrix import product_type
+from tilewright_dialect.ops.matrix import dot_type
 from tilewright_dialect.resources import LEAST_TENSOR_COLUMNS
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, Feature
 
@@ -103,9 +103,9 @@ class TmemStore(TensorOp, name="tmem_store"):
 
 
 class AnyTensorMma(TensorOp):
-    """One thread starts it. The products of one role on one `target` run in order; a wait for them uses `signal`."""
+    """One thread starts it. The MMAs of one role on one `target` run in order; a wait for them uses `signal`."""
 
-    noun = "a product"
+    noun = "an MMA"
     lhs = operand(SHARED, reads(Proxy.ASYNC, Completion.TENSOR_MMA))
     rhs = operand(SHARED, reads(Proxy.ASYNC, Completion.TENSOR_MMA))
     target = operand(TENSOR_MEMORY, Effect(reads=True, writes=True, proxy=Proxy.TENSOR, until=Completion.TENSOR_MMA))
@@ -114,14 +114,14 @@ class AnyTensorMma(TensorOp):
     pair: Any = False
 
     def verify(self) -> None:
-        m, n = types.shape_of(product := product_type(self))
-        _check_holds(self, self.target, types.tile_type((m, n * (1 + self.pair)), types.dtype_of(product)))
+        m, n = types.shape_of(result := dot_type(self))
+        _check_holds(self, self.target, types.tile_type((m, n * (1 + self.pair)), types.dtype_of(result)))
 
 
 class TensorMma(AnyTensorMma, name="tensor_mma"):
     """Starts writing `lhs @ rhs` to `target`, or adding it if `accumulate` is true.
 
-    With `pair`, two blocks make one product: each gives its own rows of `lhs` and its half of the columns of `rhs`,
+    With `pair`, two blocks make one MMA: each gives its own rows of `lhs` and its half of the columns of `rhs`,
     and gets its own rows of the result.
     """
 
@@ -139,7 +139,7 @@ class ScaledTensorMma(AnyTensorMma, name="scaled_tensor_mma"):
         (m, k), (_, n) = types.shape_of(self.lhs.type), types.shape_of(self.rhs.type)
         if m % TENSOR_LANES or not types.dtype_of(self.lhs.type).is_fp8:
             raise self.error(
-                "no instruction scales this product",
+                "no instruction scales this dot",
                 cause=f"its first operand is {types.describe(self.lhs.type)}",
                 remedy=f"use FP8, and a multiple of {TENSOR_LANES} rows",
             )

@@ -141,10 +141,10 @@ class Gather(View, name="gather"):
         return self._type(self._axes, {self.axis: types.shape_of(self.indices.type)[0]})
 
 
-class Window(View, name="window"):
-    """Any chain of `index`, `slice` and `permute` as one box that lies inside `source`, or is empty.
+class Subview(View, name="subview"):
+    """Any chain of `index`, `slice` and `permute` as one rectangle that lies inside `source`, or is empty.
 
-    `bounds` holds the box's origin on each axis of `source`, then its extent on each of `axes`.
+    `bounds` holds its origin on each axis of `source`, then its extent on each of `axes`.
     """
 
     internal = True
@@ -167,7 +167,7 @@ class Window(View, name="window"):
             and (types.dtype_of(old), types.is_shared(old)) == (types.dtype_of(new), types.is_shared(new))
         ):
             raise self.error(
-                "the window does not match its source",
+                "the subview does not match its source",
                 cause=f"{len(self.bounds)} bounds and axes {axes} do not turn {old} into {new}",
                 remedy="give an origin for every axis of the source, and an extent for every axis kept",
             )

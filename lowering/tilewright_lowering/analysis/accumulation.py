@@ -1,4 +1,4 @@
-"""Follows an accumulator through the products, loops and branches that do nothing to it but add to it."""
+"""Follows an accumulator through the dots, loops and branches that do nothing to it but add to it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ Suits = Callable[[ops.AnyDot], bool]
 
 @dataclass
 class Chain:
-    """`start`, or zero if that is None, with products added. No value on the way is used for anything else."""
+    """`start`, or zero if that is None, with dots added. No value on the way is used for anything else."""
 
     start: ir.Value | None
     feeds: list[Feed]  # the operands through which `start` enters
-    products: list[ops.AnyDot] = field(default_factory=list)  # in program order
+    dots: list[ops.AnyDot] = field(default_factory=list)  # in program order
     carried: list[ir.Value] = field(default_factory=list)  # the results and block arguments that it passes through
     first: ir.Operation | None = None  # of the statements in the outermost block
 
@@ -30,9 +30,7 @@ class Chain:
         return self.start is not None and len(list(self.start.uses)) == len(self.feeds)
 
     def preceded_by(self, other: "Chain") -> "Chain":
-        return Chain(
-            other.start, other.feeds, other.products + self.products, other.carried + self.carried, other.first
-        )
+        return Chain(other.start, other.feeds, other.dots + self.dots, other.carried + self.carried, other.first)
 
 
 def chain_ending_in(value: ir.Value, suits: Suits) -> Chain | None:
@@ -88,5 +86,5 @@ def _step(value: ir.Value, suits: Suits) -> Chain | None:
     parts = [part for part in inner if part]
     if len(parts) < len(inner):
         return None
-    products = [product for part in parts for product in part.products]
-    return Chain(start, feeds, products, [value, *(each for part in parts for each in part.carried)], operation)
+    dots = [dot for part in parts for dot in part.dots]
+    return Chain(start, feeds, dots, [value, *(each for part in parts for each in part.carried)], operation)

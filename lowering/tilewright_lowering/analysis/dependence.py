@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from tilewright_dialect.definition import as_tile_op
-from tilewright_dialect.structure import blocks_of, definer
+from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.structure import blocks_of, definer, walk
 
 
 def terminator(block: ir.Block) -> ir.Operation:
@@ -88,3 +88,17 @@ def is_invariant(values: list[ir.Value], loop: ir.Operation) -> bool:
     needs = backward_slice([], loop, results=values)
     is_pure = all((op := as_tile_op(each)) and op.is_pure for each in needs.operations)
     return is_pure and all(needs.values.isdisjoint(block.arguments) for block in blocks_of(loop))
+
+
+def users(value: ir.Value) -> list[Op | None]:
+    """One entry for each use; None for an op of another dialect."""
+    return [as_tile_op(use.owner) for use in value.uses]
+
+
+def statements(block: ir.Block) -> list[ir.Operation]:
+    """The ops of `block` but its terminator."""
+    return [view.operation for view in block][:-1]
+
+
+def with_nested(operation: ir.Operation) -> list[ir.Operation]:
+    return [operation, *(nested for block in blocks_of(operation) for nested in walk(block))]

@@ -19,9 +19,8 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of, is_within, walk
-from tilewright_lowering.analysis.dependence import terminator
+from tilewright_lowering.analysis.dependence import statements, terminator, users, with_nested
 from tilewright_lowering.analysis.memory.views import same
-from tilewright_lowering.builders.rewriting import statements, users, with_nested
 from tilewright_lowering.remarks import Obstacle
 
 Use = tuple[ir.Operation, int]  # an op and the number of one of its operands

@@ -6,16 +6,8 @@ import numpy as np
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.layouts.fragments import coalesced
 from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape, Table, register_sources
 from tilewright_dialect.locations import error_at
-from tilewright_dialect.structure import Role
-from tilewright_lowering.analysis.memory.views import ViewInfo, kernel_of
-
-
-def warps_at(operation: ir.Operation) -> int:
-    """How many warps execute `operation`."""
-    return (Role.around(operation) or kernel_of(operation)).warps
 
 
 def assigned_layout(value: ir.Value) -> Layout:
@@ -36,7 +28,7 @@ def holds_all_of(source: Layout, target: Layout, shape: Shape) -> bool:
 
 
 def renaming(op: ops.Rearrangement) -> list[tuple[int, int]] | None:
-    """For each register of the result, the operand and register that already hold it; None if threads must exchange."""
+    """For each register of the result, the operand and register that already hold it; None if another thread does."""
     warps = assigned_layout(op.source).warp_count
     result = types.layout_of(op.result.type) or Layout.uniform(warps)
     table = result.table()
@@ -76,14 +68,3 @@ def all_in_registers(layout: Layout, axis: int) -> Layout:
     """`one_per_warp`, once every thread has every warp's element."""
     rest = layout.with_axes([None if a == axis else a for a in range(layout.rank)])
     return Layout.of(layout.rank, [Digit(layout.warps_along(axis), axis, 1), *rest.registers], rest.lanes, rest.warps)
-
-
-def transfer_layout(op: ops.Transfer) -> Layout:
-    """How threads share the rows of a gather or scatter along one axis, or else the elements of a transfer."""
-    shape, warps, tensor = op.access_shape(), warps_at(op.operation), ViewInfo.of(op.tensor)
-    if isinstance(op, ops.AsyncCopy) or len(tensor.gathers) > 1:
-        inner = len(shape) - 1 if tensor.inner is None else tensor.inner
-        vector = op.vector if isinstance(op, ops.AsyncCopy) else None
-        return coalesced(shape, inner, types.dtype_of(op.tensor.type).itemsize, warps, vector)
-    axis = min(tensor.gathers)
-    return coalesced((shape[axis],), 0, 4, warps, 1).with_axes([0 if a == axis else None for a in range(len(shape))])

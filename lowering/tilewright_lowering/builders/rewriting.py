@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import attributes_of, blocks_of, walk
-from tilewright_lowering.analysis.dependence import Slice, backward_slice, terminator
+from tilewright_dialect.structure import attributes_of, blocks_of
+from tilewright_lowering.analysis.dependence import Slice, backward_slice, statements, terminator, with_nested
 from tilewright_lowering.internal_errors import working_on
 
 
@@ -88,20 +88,6 @@ class Uses:
             user.operands[index] = value
 
 
-def users(value: ir.Value) -> list[Op | None]:
-    """One entry for each use; None for an op of another dialect."""
-    return [as_tile_op(use.owner) for use in value.uses]
-
-
-def statements(block: ir.Block) -> list[ir.Operation]:
-    """The ops of `block` but its terminator."""
-    return [view.operation for view in block][:-1]
-
-
-def with_nested(operation: ir.Operation) -> list[ir.Operation]:
-    return [operation, *(nested for block in blocks_of(operation) for nested in walk(block))]
-
-
 def clone(operations: Iterable[ir.Operation], mapping: dict[ir.Value, ir.Value]) -> dict[ir.Operation, ir.Operation]:
     """Copies ops to the insertion point with operands replaced by `mapping`. Gives each op's copy, nested ones too."""
     copies: dict[ir.Operation, ir.Operation] = {}
@@ -146,7 +132,7 @@ def keep_only(container: ir.Operation, wanted: Iterable[ir.Operation]) -> None:
     live = backward_slice(wanted, container)
     plans = [_plan(block, live) for block in blocks_of(container)]
     for plan in plans:
-        _sweep(plan)
+        _apply(plan)
 
 
 @dataclass
@@ -173,7 +159,7 @@ def _plan(block: ir.Block, live: Slice) -> list[_Verdict]:
     return verdicts
 
 
-def _sweep(verdicts: list[_Verdict]) -> None:
+def _apply(verdicts: list[_Verdict]) -> None:
     for verdict in reversed(verdicts):
         if not verdict.is_live:
             erase([verdict.operation])
@@ -204,7 +190,7 @@ def _slim(verdict: _Verdict) -> None:
         if not all(kept):
             _rebuilt(old_end := terminator(block), kept, [])
             old_end.erase()
-        _sweep(nested)
+        _apply(nested)
     if all(operands) and all(results):
         return
     slimmed = _rebuilt(operation, operands, results)

@@ -20,8 +20,8 @@ def _with(items: tuple[Scalar, ...], index: int, item: Scalar) -> tuple[Scalar, 
 
 
 @dataclass(frozen=True)
-class Subview:
-    """A window in the making. Its methods build scalar arithmetic at the insertion point."""
+class SubviewBuilder:
+    """A subview in the making. Its methods build scalar arithmetic at the insertion point."""
 
     base: ir.Value
     origin: tuple[Scalar, ...]
@@ -29,45 +29,45 @@ class Subview:
     sizes: tuple[Scalar, ...]
 
     @staticmethod
-    def of(view: ir.Value) -> "Subview":
-        if isinstance(op := defining_op(view), ops.Window):
-            return Subview(op.source, tuple(map(Scalar, op.origin)), op.axes, tuple(map(Scalar, op.sizes)))
+    def of(view: ir.Value) -> "SubviewBuilder":
+        if isinstance(op := defining_op(view), ops.Subview):
+            return SubviewBuilder(op.source, tuple(map(Scalar, op.origin)), op.axes, tuple(map(Scalar, op.sizes)))
         axes = tuple(range(types.rank_of(view.type)))
         if isinstance(op, ops.Regroup):
             sizes = tuple(Scalar(size).at_least(0) for size in op.sizes)
         else:
             sizes = tuple(scalars.extent(view, axis) for axis in axes)
-        return Subview(view, (Scalar(0),) * len(axes), axes, sizes)
+        return SubviewBuilder(view, (Scalar(0),) * len(axes), axes, sizes)
 
-    def moved(self, axis: int, distance: Scalar, size: Scalar) -> "Subview":
-        """Trusts that the result lies inside this box."""
+    def moved(self, axis: int, distance: Scalar, size: Scalar) -> "SubviewBuilder":
+        """Trusts that the result lies inside this subview."""
         along = self.axes[axis]
         origin = _with(self.origin, along, self.origin[along] + distance)
         return replace(self, origin=origin, sizes=_with(self.sizes, axis, size))
 
-    def sliced(self, axis: int, start: Scalar, stop: Scalar) -> "Subview":
+    def sliced(self, axis: int, start: Scalar, stop: Scalar) -> "SubviewBuilder":
         start = start.at_least(0).at_most(self.sizes[axis])
         return self.moved(axis, start, stop.at_least(start).at_most(self.sizes[axis]) - start)
 
-    def indexed(self, axis: int, position: Scalar) -> "Subview":
+    def indexed(self, axis: int, position: Scalar) -> "SubviewBuilder":
         is_inside = (position >= 0) & (position < self.sizes[axis])
         rest = self.moved(axis, position, position).permuted([a for a in range(len(self.axes)) if a != axis])
         return replace(rest, sizes=_with(rest.sizes, 0, is_inside.choose(rest.sizes[0], 0)))
 
-    def permuted(self, order: Sequence[int]) -> "Subview":
+    def permuted(self, order: Sequence[int]) -> "SubviewBuilder":
         return replace(self, axes=tuple(self.axes[a] for a in order), sizes=tuple(self.sizes[a] for a in order))
 
-    def part(self, starts: Sequence[Scalar | ir.Value | int], shape: Shape) -> "Subview":
-        """Trusts that the result lies inside this box."""
-        box = self
+    def part(self, starts: Sequence[Scalar | ir.Value | int], shape: Shape) -> "SubviewBuilder":
+        """Trusts that the result lies inside this subview."""
+        part = self
         for axis, (start, extent) in enumerate(zip(starts, shape, strict=True)):
-            box = box.moved(axis, Scalar(start), Scalar(extent))
-        return box
+            part = part.moved(axis, Scalar(start), Scalar(extent))
+        return part
 
     def build(self, extents: Sequence[int | None]) -> ir.Value:
         unit = types.unit_axis_of(self.base.type)
         type_ = types.view_type(self.base.type, extents, self.axes.index(unit) if unit in self.axes else None)
-        return ops.Window.build(self.base, scalars.values(self.origin + self.sizes), type=type_, axes=self.axes)
+        return ops.Subview.build(self.base, scalars.values(self.origin + self.sizes), type=type_, axes=self.axes)
 
 
 def new_buffer(layout: SharedLayout, dtype: DType, label: str, per_warp: bool = False) -> ir.Value:
@@ -98,7 +98,7 @@ def refilled(tile: ir.Value, load: ops.Load) -> ir.Value:
         return tile
     (view, gathers), shape = gathers_of(load.source), load.access_shape()
     fill = ops.Splat.build(load.fill, type=tile.type)
-    for axis, (size, start, extent) in enumerate(zip(Subview.of(view).sizes, load.coords, shape, strict=True)):
+    for axis, (size, start, extent) in enumerate(zip(SubviewBuilder.of(view).sizes, load.coords, shape, strict=True)):
         if axis in gathers:
             line = types.tile_type((extent,), INT64)
             places, low, high = ops.Cast.build(gathers[axis].indices, type=line), Scalar(0).value, size.value

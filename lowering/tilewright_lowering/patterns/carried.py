@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.structure import Loop
-from tilewright_lowering.builders.rewriting import users
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.words import from_words, to_words, word_shape

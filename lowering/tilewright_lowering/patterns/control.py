@@ -9,9 +9,8 @@ from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.resources import round_up
 from tilewright_dialect.structure import Branch, Loop, Role, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
-from tilewright_lowering.analysis.dependence import terminator
+from tilewright_lowering.analysis.dependence import statements, terminator, with_nested
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.builders.rewriting import statements, with_nested
 from tilewright_lowering.patterns.barriers.closing import close_rings
 from tilewright_lowering.patterns.carried import Carried
 from tilewright_lowering.patterns.context import Context, Threads, pattern
@@ -81,8 +80,8 @@ def lower_roles(roles: list[Role], ctx: Context) -> None:
     first, count, warp = roles[0], 1, ctx.block.warp
     while first.registers and count < len(roles) and roles[count].first_warp % WARPGROUP_WARPS:
         count += 1
-    crew, others = roles[:count], roles[count:]
-    end = crew[-1].first_warp + crew[-1].warps
+    group, others = roles[:count], roles[count:]
+    end = group[-1].first_warp + group[-1].warps
     padded_end = round_up(end, WARPGROUP_WARPS) if first.registers else end
 
     def dispatch(role: Role, *rest: Role) -> None:
@@ -94,7 +93,7 @@ def lower_roles(roles: list[Role], ctx: Context) -> None:
             if first.registers:
                 grows = first.registers >= launch_registers(ctx.kernel.warps)
                 nvvm.setmaxregister(first.registers, nvvm.SetMaxRegisterAction["increase" if grows else "decrease"])
-            dispatch(*crew)
+            dispatch(*group)
 
     ctx.e.either(not others or less(warp, padded_end), enter, lambda: lower_roles(others, ctx))
 

@@ -8,9 +8,9 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT8_E5M2, FLOAT32, INT64, DType
 from tilewright_dialect.layouts.register_layout import Layout, digit_values
-from tilewright_dialect.locations import source_lines
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.memory.views import tile_ops
+from tilewright_lowering.patterns.assertions import fail_assertion, without_nul
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.conversions import cast
 from tilewright_lowering.patterns.emit import inline_ptx
@@ -53,18 +53,8 @@ def lower_assert(op: ops.Assert, ctx: Context) -> None:
     inline_ptx.rejoin(e)
 
 
-def fail_assertion(op: ops.Report | ops.Sync, message: str, ctx: Context) -> None:
-    e, where = ctx.e, source_lines(op.operation.location)[0]
-    place = ctx.text(where.file), e.constant(where.line), ctx.text(ctx.kernel.name)
-    ctx.call("__assertfail", None, ctx.text(_without_nul(message)), *place, e.constant(1, 64))
-
-
 def _negated(e: Emitter, flag: ir.Value) -> ir.Value:
     return e.binary("xor", flag, e.flag(True))
-
-
-def _without_nul(text: str) -> str:
-    return text.replace("\0", r"\x00")
 
 
 def _for_each_element(op: ops.Report, tested: list[ir.Value], ctx: Context, visit: _Visitor) -> None:
@@ -108,7 +98,7 @@ def _for_each_element(op: ops.Report, tested: list[ir.Value], ctx: Context, visi
 
 def _print_line(op: ops.Report, prefix: str, coords: list[Number], values: Sequence[ir.Value], ctx: Context) -> None:
     """Coordinates are padded, so that sorting the lines puts a tile in order."""
-    e, (first, *texts) = ctx.e, (_without_nul(text).replace("%", "%%") for text in op.texts)
+    e, (first, *texts) = ctx.e, (without_nul(text).replace("%", "%%") for text in op.texts)
     words = [value_of(e, number, 64) for number in (*(ctx.special(f"ctaid.{a}", 0, 1 << 31) for a in "xyz"), *coords)]
     place = ", ".join(f"%{len(str(extent - 1))}lld" for extent in op.shape)
     template = f"block (%lld, %lld, %lld){f' [{place}]' * bool(place)}: {prefix}{first}"

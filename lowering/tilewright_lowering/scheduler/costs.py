@@ -13,8 +13,8 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.structure import Branch, blocks_of
 from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.layouts import assigned_layout
-from tilewright_lowering.builders.rewriting import statements
 
 _MMA_BYTES_PER_CYCLE = 8192  # multiply-adds, times the bytes of an operand's element
 _MMA_START = 64

@@ -15,19 +15,9 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Branch, blocks_of
-from tilewright_lowering.analysis.dependence import is_invariant, terminator
+from tilewright_lowering.analysis.dependence import is_invariant, statements, terminator
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.builders.rewriting import (
-    Uses,
-    after,
-    before,
-    carry_more,
-    clone,
-    end_with,
-    erase,
-    new_branch,
-    statements,
-)
+from tilewright_lowering.builders.rewriting import Uses, after, before, carry_more, clone, end_with, erase, new_branch
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.builders.tiles import zero_tile
 from tilewright_lowering.scheduler.epilogues import Part, Plan

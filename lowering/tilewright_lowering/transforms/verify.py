@@ -28,8 +28,8 @@ from tilewright_dialect.structure import (
     walk,
 )
 from tilewright_dialect.targets import MAX_CLUSTER_BLOCKS, MAX_WARPS, Feature, Target, targets_with
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.views import slot_of
-from tilewright_lowering.builders.rewriting import users
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import module_pass
 
@@ -143,7 +143,7 @@ def _has_free_strides(type_: ir.Type) -> bool:
 def _check_features(op: Op, target: Target) -> None:
     _require(op.operation, target, op.needs, op.name)
     if isinstance(op, ops.MatrixMultiply) and types.dtype_of(op.operation.operands[0].type).is_fp8:
-        _require(op.operation, target, Feature.FP8, "FP8 products")
+        _require(op.operation, target, Feature.FP8, "FP8 dots")
     if isinstance(op, ops.Cast) and any(types.dtype_of(v.type).is_fp8 for v in (op.source, op.result)):
         _require(op.operation, target, Feature.FP8, "FP8 conversions")
     if isinstance(op, ops.Commit | ops.Wait):

@@ -1,7 +1,7 @@
 // RUN: tilewright-opt %s | tilewright-opt | FileCheck %s
 
-// CHECK-LABEL: func.func @products(
-func.func @products(%f16: f16) {
+// CHECK-LABEL: func.func @dots(
+func.func @dots(%f16: f16) {
   %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
   %rhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
   %s = "tile.shared"() : () -> memref<16x8xf16, 3>

@@ -40,8 +40,8 @@ func.func @narrow_accumulator(%f16: f16) {
   %lhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x16xf16>
   %rhs_tile = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
   %acc = "tile.splat"(%f16) : (f16) -> tensor<16x8xf16>
-  // expected-error @below {{the accumulator does not match the product}}
-  // expected-error @below {{cause: it is a 16 x 8 float16 tile, and the product is a 16 x 8 float32 tile}}
+  // expected-error @below {{the accumulator does not match the dot's result}}
+  // expected-error @below {{cause: it is a 16 x 8 float16 tile, and the result is a 16 x 8 float32 tile}}
   // expected-error @below {{remedy: start from tw.zeros((16, 8), tw.float32)}}
   %a = "tile.dot"(%lhs_tile, %rhs_tile, %acc) : (tensor<16x16xf16>, tensor<16x8xf16>, tensor<16x8xf16>) -> tensor<16x8xf32>
   return

@@ -19,8 +19,8 @@ func.func @ring_that_nobody_takes() {
 
 // -----
 
-func.func @products_without_their_mbarrier() {
-  // expected-error @below {{only a wait for tensor products has an mbarrier}}
+func.func @mmas_without_their_mbarrier() {
+  // expected-error @below {{only a wait for tcgen05 MMAs has an mbarrier}}
   "tile.wait"() {pending = 0, until = "tensor_mma"} : () -> ()
   return
 }

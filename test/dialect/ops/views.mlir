@@ -15,8 +15,8 @@ func.func @views_of_a_tensor(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64, %
   %flat = "tile.regroup"(%t, %rows) : (memref<?x?xf16, strided<[?, 1]>, 1>, i64) -> memref<?xf16, strided<[?]>, 1>
   // CHECK: "tile.gather"({{.*}}) {axis = 0 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>, tensor<8xi32>) -> memref<8x?xf16, strided<[?, 1]>, 1>
   %some = "tile.gather"(%t, %ns) {axis = 0 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>, tensor<8xi32>) -> memref<8x?xf16, strided<[?, 1]>, 1>
-  // CHECK: "tile.window"({{.*}}) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64, i64) -> memref<?xf16, strided<[1]>, 1>
-  %box = "tile.window"(%t, %i, %i, %rows) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64, i64) -> memref<?xf16, strided<[1]>, 1>
+  // CHECK: "tile.subview"({{.*}}) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64, i64) -> memref<?xf16, strided<[1]>, 1>
+  %box = "tile.subview"(%t, %i, %i, %rows) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64, i64) -> memref<?xf16, strided<[1]>, 1>
   return
 }
 

@@ -65,10 +65,10 @@ func.func @view_of_a_gather(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i32: i32, 
 
 // -----
 
-func.func @window_without_extents(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64) {
-  // expected-error @below {{the window does not match its source}}
+func.func @subview_without_extents(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64) {
+  // expected-error @below {{the subview does not match its source}}
   // expected-error @below {{cause: 2 bounds and axes (1,) do not turn memref<?x?xf16, strided<[?, 1]>, 1> into memref<?xf16, strided<[1]>, 1>}}
   // expected-error @below {{remedy: give an origin for every axis of the source, and an extent for every axis kept}}
-  %a = "tile.window"(%t, %i, %i) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64) -> memref<?xf16, strided<[1]>, 1>
+  %a = "tile.subview"(%t, %i, %i) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64) -> memref<?xf16, strided<[1]>, 1>
   return
 }

@@ -1,7 +1,7 @@
 // RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-specialize-store-warp --tile-schedule-mma | FileCheck %s
 !out = memref<?x?xf16, strided<[?, 1]>, 1>
 !square = memref<64x64xf16, 3>
-!total = tensor<64x64xf32>
+!accumulator = tensor<64x64xf32>
 
 // The accumulator goes from tile to tile. It is stored beside the next MMA, or where there is none to come.
 // CHECK-LABEL: @beside_the_next_mma
@@ -27,13 +27,13 @@ func.func @beside_the_next_mma(%out: !out {tile.aligned}, %i: i64, %n: i64, %oth
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
     scf.for %tile = %i to %n step %one : i64 {
-      %zeros = "tile.splat"(%zero) : (f32) -> !total
-      %total = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !total : i64 {
-        %product = "tile.dot"(%s, %s) : (!square, !square) -> !total
-        %next = "tile.add"(%sum, %product) : (!total, !total) -> !total
-        scf.yield %next : !total
+      %zeros = "tile.splat"(%zero) : (f32) -> !accumulator
+      %accumulator = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !accumulator : i64 {
+        %product = "tile.dot"(%s, %s) : (!square, !square) -> !accumulator
+        %next = "tile.add"(%sum, %product) : (!accumulator, !accumulator) -> !accumulator
+        scf.yield %next : !accumulator
       }
-      %half = "tile.cast"(%total) : (!total) -> tensor<64x64xf16>
+      %half = "tile.cast"(%accumulator) : (!accumulator) -> tensor<64x64xf16>
       "tile.store"(%half, %out, %tile, %i) : (tensor<64x64xf16>, !out, i64, i64) -> ()
     }
     scf.yield
@@ -60,12 +60,12 @@ func.func @mmas_add_in_place(%out: !out {tile.aligned}, %i: i64, %n: i64, %other
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
     scf.for %tile = %i to %n step %one : i64 {
-      %zeros = "tile.splat"(%zero) : (f32) -> !total
-      %total = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !total : i64 {
-        %next = "tile.dot"(%s, %s, %sum) : (!square, !square, !total) -> !total
-        scf.yield %next : !total
+      %zeros = "tile.splat"(%zero) : (f32) -> !accumulator
+      %accumulator = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !accumulator : i64 {
+        %next = "tile.dot"(%s, %s, %sum) : (!square, !square, !accumulator) -> !accumulator
+        scf.yield %next : !accumulator
       }
-      %half = "tile.cast"(%total) : (!total) -> tensor<64x64xf16>
+      %half = "tile.cast"(%accumulator) : (!accumulator) -> tensor<64x64xf16>
       "tile.store"(%half, %out, %tile, %i) : (tensor<64x64xf16>, !out, i64, i64) -> ()
     }
     scf.yield

@@ -8,7 +8,7 @@ import tilewright as tw
 
 @tw.kernel
 def ragged_sums(a, b, steps, c, SCALED: tw.Const):
-    """Tile i sums `steps[i]` products."""
+    """Tile i sums `steps[i]` MMAs."""
     for i in tw.tiles(len(steps)):
         acc = tw.zeros((64, 64), tw.float32)
         for k in tw.range(tw.load(steps, (i,)), stages=2):
@@ -34,7 +34,7 @@ def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
-def test_buffers_for_stores_leave_room_for_an_exchange(target):
+def test_buffers_for_stores_leave_room_for_a_scratch_buffer(target):
     @tw.kernel(target=target)
     def centred(a, b, c):
         for i in tw.tiles(tw.cdiv(len(c), 128)):
@@ -44,5 +44,5 @@ def test_buffers_for_stores_leave_room_for_an_exchange(target):
             tw.store(c, (i * 128, 0), (acc - tw.max(acc, 0, keepdims=True)).to(c.dtype))
 
     built = centred.compile(*[tw.spec((1024, 1024), tw.float16)] * 3)
-    assert "exchange" in built.explain()
+    assert "scratch" in built.explain()
     assert "cp.async.bulk.tensor.2d.global" in built.ptx

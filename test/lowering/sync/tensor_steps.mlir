@@ -2,7 +2,7 @@
 // RUN:   | FileCheck %s
 !matrix = memref<64x64xf16, 3>
 !cells = memref<64x64xf32, 6>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 // CHECK-LABEL: llvm.func @a_pair_of_blocks
 // CHECK: nvvm.cluster.wait
@@ -58,7 +58,7 @@ func.func @a_pair_of_blocks(%n: i64, %flag: i1) attributes {tile.cluster = array
   scf.execute_region no_inline {
     %s = "tile.take"(%results) : (!tile.ring) -> !tile.slot
     %cells = "tile.slot_buffer"(%s, %copies) : (!tile.slot, !cells) -> !cells
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     "tile.release"(%s) : (!tile.slot) -> ()
     scf.yield
   } {tile.warps = 4}

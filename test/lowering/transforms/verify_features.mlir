@@ -32,9 +32,9 @@ func.func @fp8_conversion(%x: f32) {
 
 // -----
 
-func.func @fp8_product(%x: f8E4M3FN) {
+func.func @fp8_dot(%x: f8E4M3FN) {
   %xs = "tile.splat"(%x) : (f8E4M3FN) -> tensor<32x32xf8E4M3FN>
-  // expected-error @below {{sm_80 does not support FP8 products}}
+  // expected-error @below {{sm_80 does not support FP8 dots}}
   %a = "tile.dot"(%xs, %xs) : (tensor<32x32xf8E4M3FN>, tensor<32x32xf8E4M3FN>) -> tensor<32x32xf32>
   return
 }

@@ -28,11 +28,11 @@ class Span(NamedTuple):
         if len(start.terms) == 1 and not start.constant and extent == 1:
             [(unknown, coefficient)] = start.terms
             if unknown.remainder_of and coefficient == 1:
-                return Span.rotating(*unknown.remainder_of)
+                return Span.cyclic(*unknown.remainder_of)
         return Span(start, extent)
 
     @staticmethod
-    def rotating(start: Linear, modulus: int) -> "Span":
+    def cyclic(start: Linear, modulus: int) -> "Span":
         return Span(start.mapped(lambda n: n % modulus), 1, modulus)
 
     def misses(self, other: "Span") -> bool:
@@ -57,8 +57,8 @@ class Region:
         if place.is_regrouped:
             return Region((None,) * types.rank_of(root_of(use.view).type))
         sizes: list[int | None] = list(op.access_shape() if use.coords else types.extents_of(use.view.type))
-        if place.window and not use.coords:
-            sizes = [ranges.bounds(size)[1] for size in place.window.sizes]
+        if place.subview and not use.coords:
+            sizes = [ranges.bounds(size)[1] for size in place.subview.sizes]
         extents = dict(zip(place.axes, sizes, strict=True)) | {place.axes[axis]: None for axis in place.gathers}
         starts = enumerate(place.start(ranges, use.coords))
         return Region(
@@ -78,7 +78,7 @@ class Region:
         return None not in self.spans
 
     def in_earlier_iteration(self, loop: ir.Operation, ranges: IntegerRanges) -> "Region":
-        """The same elements, in terms of the values of a later iteration: the next one, if they rotate."""
+        """The same elements, in terms of the values of a later iteration: the next one, if they are multi-buffered."""
         counter = ranges.counter(Loop(loop)) if loop.name == Loop.OP_NAME else None
         moves_by_one = counter is not None and bool(ranges.constant(loop.operands[2]))
 
@@ -91,24 +91,24 @@ class Region:
             if counter is None or not (coefficient := span.start.coefficient(counter)):
                 return span
             if span.modulus:
-                return Span.rotating(span.start - coefficient, span.modulus) if moves_by_one else None
+                return Span.cyclic(span.start - coefficient, span.modulus) if moves_by_one else None
             if span.start.coefficient(counter.advance):
                 return span
             return Span(span.start - Linear.of(counter.advance) * coefficient, span.extent)
 
         return Region(tuple(map(shifted, self.spans)))
 
-    def entering(self, rotations: dict[int, tuple[Linear, int]]) -> "Region":
-        """Restates a fixed stage in terms of a loop's trip number, which is zero on entry, so that it rotates too.
+    def entering(self, cycles: dict[int, tuple[Linear, int]]) -> "Region":
+        """Restates a fixed stage in terms of a loop's trip number, which is zero on entry, so that it cycles too.
 
-        `rotations` gives, for an axis, the multiple of the trip number and the modulus that the loop uses on it.
+        `cycles` gives, for an axis, the multiple of the trip number and the modulus that the loop uses on it.
         """
         spans = list(self.spans)
-        for axis, (trips, modulus) in rotations.items():
+        for axis, (trips, modulus) in cycles.items():
             if not (span := spans[axis]) or span.extent != 1 or span.start.terms:
                 continue
             if span.modulus in (0, modulus) and 0 <= span.start.constant < modulus:
-                spans[axis] = Span.rotating(trips + span.start, modulus)
+                spans[axis] = Span.cyclic(trips + span.start, modulus)
         return Region(tuple(spans))
 
     def leaving(self, loop: ir.Operation) -> "Region":

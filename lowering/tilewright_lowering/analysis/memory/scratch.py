@@ -7,7 +7,7 @@ from tilewright_dialect.definition import Op
 from tilewright_lowering.analysis.layouts import assigned_layout, renaming
 
 
-def needs_exchange(op: Op) -> bool:
+def needs_scratch(op: Op) -> bool:
     if isinstance(op, ops.Rearrangement):
         return renaming(op) is None
     if (
@@ -25,7 +25,7 @@ def scratch_bytes(op: Op) -> int:
         return 0
     values = (*op.operation.operands, *op.operation.results)
     # A tile with no layout has just been made by a pass, and will take that of its uses.
-    if any(types.is_tile(each.type) and not types.layout_of(each.type) for each in values) or not needs_exchange(op):
+    if any(types.is_tile(each.type) and not types.layout_of(each.type) for each in values) or not needs_scratch(op):
         return 0
     source, result = values[0], op.operation.result
     shape = types.shape_of(source.type)

@@ -1,4 +1,4 @@
-"""Which products run in tensor memory, and how much of it things take."""
+"""Which dots run in tensor memory, and how much of it things take."""
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
@@ -7,8 +7,7 @@ from tilewright_dialect.layouts.fragments import SCALED_DEPTH
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells
 from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
-from tilewright_lowering.analysis.layouts import warps_at
-from tilewright_lowering.analysis.memory.views import kernel_of
+from tilewright_lowering.analysis.memory.views import kernel_of, warps_at
 from tilewright_lowering.economies import Economy
 
 

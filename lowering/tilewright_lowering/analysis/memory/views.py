@@ -1,4 +1,4 @@
-"""Which memory a view refers to, once `tile-flatten-views` has made it one window of a root."""
+"""Which memory a view refers to, once `tile-flatten-views` has made it one subview of a root."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.ops.memory import gathers_of
-from tilewright_dialect.structure import Kernel, ancestors, walk
+from tilewright_dialect.structure import Kernel, Role, ancestors, walk
 from tilewright_lowering.analysis.scalars.linear import Linear
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 
@@ -48,6 +48,11 @@ def kernel_of(operation: ir.Operation) -> Kernel:
     return next(Kernel(parent) for parent in ancestors(operation) if parent.name == Kernel.OP_NAME)
 
 
+def warps_at(operation: ir.Operation) -> int:
+    """How many warps execute `operation`."""
+    return (Role.around(operation) or kernel_of(operation)).warps
+
+
 def name_of(root: ir.Value) -> str:
     if isinstance(op := defining_op(root), ops.Buffer):
         return f"'{op.label}'" if op.label else "a shared buffer"
@@ -62,17 +67,17 @@ def label_for(view: ir.Value) -> str:
 
 @dataclass(frozen=True)
 class ViewInfo:
-    """A view as a window of `base`, which is a root, a slot's buffer or a regrouped view."""
+    """A view as a subview of `base`, which is a root, a slot's buffer or a regrouped view."""
 
     base: ir.Value
     axes: tuple[int, ...]  # of `base`, for each axis of the view
-    window: ops.Window | None
+    subview: ops.Subview | None
     gathers: dict[int, ops.Gather]
 
     @staticmethod
     def of(view: ir.Value) -> "ViewInfo":
         view, gathers = gathers_of(view)
-        if isinstance(op := defining_op(view), ops.Window):
+        if isinstance(op := defining_op(view), ops.Subview):
             return ViewInfo(op.source, op.axes, op, gathers)
         if isinstance(op, ops.Index | ops.Slice | ops.Permute):
             raise op.error("this view has not been flattened", remedy="run --tile-flatten-views first")
@@ -116,15 +121,15 @@ class ViewInfo:
     def start(self, ranges: IntegerRanges, coords: list[ir.Value] | None = None) -> list[Linear]:
         """Where the element at `coords` lies, on each axis of `base`."""
         rank = types.rank_of(self.base.type)
-        start = [ranges.form(value) for value in self.window.origin] if self.window else [Linear()] * rank
+        start = [ranges.form(value) for value in self.subview.origin] if self.subview else [Linear()] * rank
         for axis, value in zip(self.axes, coords or (), strict=False):
             start[axis] += ranges.form(value)
         return start
 
     def covers(self, ranges: IntegerRanges, shape: Shape, coords: list[ir.Value] | None = None) -> list[bool]:
-        """For each axis, whether a box of `shape` at `coords` is known to lie inside the view."""
+        """For each axis, whether a tile of `shape` at `coords` is known to lie inside the view."""
         sizes = (
-            [ranges.bounds(size)[0] for size in self.window.sizes] if self.window else types.shape_of(self.base.type)
+            [ranges.bounds(size)[0] for size in self.subview.sizes] if self.subview else types.shape_of(self.base.type)
         )
         starts = [ranges.bounds(value) for value in coords] if coords else [(0, 0)] * len(shape)
         return [

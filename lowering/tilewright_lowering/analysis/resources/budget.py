@@ -76,7 +76,7 @@ def _outermost_repeat(user: ir.Operation, buffer: ir.Operation) -> ir.Operation:
 
 
 def spare_bytes(kernel: Kernel, target: Target, with_scratch: bool = False) -> int:
-    """What optional buffers may take. `with_scratch` leaves room for the exchanges, once layouts show which remain."""
+    """What optional buffers may take. `with_scratch` leaves room for scratch buffers, once layouts are settled."""
     if Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel):
         return 0
     usage = Usage(kernel)

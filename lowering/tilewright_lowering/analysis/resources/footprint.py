@@ -2,7 +2,7 @@
 
 from tilewright_dialect import ops, resources
 from tilewright_dialect.definition import defining_op
-from tilewright_lowering.analysis.layouts import warps_at
+from tilewright_lowering.analysis.memory.views import warps_at
 
 Allocation = ops.Buffer | ops.Ring | ops.Mbarrier | ops.TensorPool
 

@@ -16,7 +16,7 @@ _SMALL_TILE = 16
 
 
 @dataclass
-class Crew:
+class RegisterGroup:
     """Roles that share warpgroups, and so a count of registers. Only those with a modest `need` share."""
 
     roles: list[Role]
@@ -68,11 +68,13 @@ def peak_registers(role: Role, within: ir.Operation | None = None) -> int:
 
 def register_room(role: Role, kernel: Kernel, target: Target) -> int:
     """The most that `peak_registers` may be, if the kernel's other roles give up all that they can."""
-    crews = crews_of(kernel)
-    greedy = [RegisterDemand(crew.padded, crew.need or launch_registers(1), crew.need is not None) for crew in crews]
-    own = next(n for n, crew in enumerate(crews) if any(each.operation == role.operation for each in crew.roles))
+    groups = register_groups(kernel)
+    greedy = [
+        RegisterDemand(group.padded, group.need or launch_registers(1), group.need is not None) for group in groups
+    ]
+    own = next(n for n, group in enumerate(groups) if any(each.operation == role.operation for each in group.roles))
     split = resources.split_registers(greedy) if target.has(Feature.SETMAXNREG) else None
-    return resources.room_for_tiles(split[own] if split else launch_registers(sum(crew.warps for crew in crews)))
+    return resources.room_for_tiles(split[own] if split else launch_registers(sum(group.warps for group in groups)))
 
 
 def _modest_need(role: Role) -> int | None:
@@ -86,13 +88,13 @@ def _modest_need(role: Role) -> int | None:
     return _FOR_SMALL_TILES if all(layout.register_count <= _SMALL_TILE for layout in layouts) else None
 
 
-def crews_of(kernel: Kernel) -> list[Crew]:
+def register_groups(kernel: Kernel) -> list[RegisterGroup]:
     """In the order of their warps."""
-    crews: list[Crew] = []
+    groups: list[RegisterGroup] = []
     for role in sorted(kernel.roles, key=lambda role: (role.warps % WARPGROUP_WARPS != 0, -role.warps)):
         need = _modest_need(role)
-        if need and crews and (last := crews[-1]).need and last.warps + role.warps <= last.padded:
-            crews[-1] = Crew([*last.roles, role], max(last.need, need))
+        if need and groups and (last := groups[-1]).need and last.warps + role.warps <= last.padded:
+            groups[-1] = RegisterGroup([*last.roles, role], max(last.need, need))
         else:
-            crews.append(Crew([role], need))
-    return crews
+            groups.append(RegisterGroup([role], need))
+    return groups

@@ -1,1 +1,1 @@
-"""What is known of scalars: their ranges, their factors, and who agrees on them."""
+"""What is known of scalars: their ranges and their factors."""

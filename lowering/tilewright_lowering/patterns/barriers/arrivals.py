@@ -8,7 +8,7 @@ from mlir.dialects import nvvm
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.targets import WARP_SIZE, Feature
-from tilewright_lowering.builders.rewriting import users
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.patterns.barriers.mbarriers import Mbarrier, begin_phase
 from tilewright_lowering.patterns.barriers.slots import Route, Slot
 from tilewright_lowering.patterns.barriers.tensor_sync import commit_to, fence_before_sync

@@ -4,7 +4,7 @@ from mlir.dialects import nvvm
 
 from tilewright_dialect import ops
 from tilewright_dialect.targets import WARP_SIZE
-from tilewright_lowering.patterns.barriers.mbarriers import wait_for_tensor_products
+from tilewright_lowering.patterns.barriers.mbarriers import wait_for_tensor_mmas
 from tilewright_lowering.patterns.barriers.tensor_sync import fenced
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
 
@@ -73,7 +73,7 @@ def lower_wait(op: ops.Wait, ctx: Context) -> None:
     elif op.until == "mma":
         nvvm.wgmma_wait_group_sync_aligned(op.pending)
     elif op.signal is not None:
-        wait_for_tensor_products(op, op.signal, ctx)
+        wait_for_tensor_mmas(op, op.signal, ctx)
     elif op.until in _TENSOR_WAITS:
         nvvm.tcgen05_wait(_TENSOR_WAITS[op.until])
     else:

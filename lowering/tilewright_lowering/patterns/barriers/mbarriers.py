@@ -10,13 +10,13 @@ from tilewright_dialect import ops
 from tilewright_dialect.resources import MBARRIER_BYTES
 from tilewright_dialect.structure import walk
 from tilewright_dialect.targets import Feature
+from tilewright_lowering.patterns.addressing import shared_address
+from tilewright_lowering.patterns.assertions import fail_assertion
 from tilewright_lowering.patterns.barriers.tensor_sync import commit_to, fence_after_sync
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.debugging import fail_assertion
 from tilewright_lowering.patterns.emit import nvgpu_values
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import Number, equal
-from tilewright_lowering.patterns.memory.addressing import shared_address
 
 _SUSPEND_NANOSECONDS = 10_000_000
 _TIMEOUT_NANOSECONDS = 5_000_000_000
@@ -125,7 +125,7 @@ def begin_phase(mbarrier: ir.Value, ctx: Context) -> ir.Value:
     return parity
 
 
-def wait_for_tensor_products(op: ops.Wait, signal: ir.Value, ctx: Context) -> None:
+def wait_for_tensor_mmas(op: ops.Wait, signal: ir.Value, ctx: Context) -> None:
     """Only the warp that commits waits, since the next phase could overtake any other."""
     barrier, parity = ctx.lowered[signal], begin_phase(signal, ctx)
     ctx.as_leader(lambda: commit_to(barrier.pointer(ctx.e), 1, ctx))

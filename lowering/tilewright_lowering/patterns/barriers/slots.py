@@ -7,17 +7,17 @@ from mlir.dialects import nvvm
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.tensor_memory import copy_columns
 from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.resources.footprint import copy_stride
-from tilewright_lowering.builders.rewriting import users
+from tilewright_lowering.patterns.addressing import SharedMemory
 from tilewright_lowering.patterns.barriers.mbarriers import Mbarrier, last_parity, traps_hangs, wait_for_phase
 from tilewright_lowering.patterns.barriers.tensor_sync import fence_after_sync
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import Int, Number, equal, value_of
 from tilewright_lowering.patterns.grid import cluster_rank
-from tilewright_lowering.patterns.memory.addressing import SharedMemory
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Route:
     """Which blocks one side of a ring signals, and is signalled by."""
 
     blocks: int = 1  # it arrives in the first so many; if only one, in its own
-    is_pair: bool = False  # this side makes a pair's products, so only the first block's arrival counts
-    feeds_pair: bool = False  # this side frees the accumulators of such products, so it arrives in the first block
+    is_pair: bool = False  # this side makes a pair's MMAs, so only the first block's arrival counts
+    feeds_pair: bool = False  # this side frees the accumulators of such MMAs, so it arrives in the first block
     scope: nvvm.MemScopeKind | None = None  # of its arrivals and waits; by default, they order one block's memory
 
     @staticmethod
@@ -34,8 +34,8 @@ class Route:
         init = next((user for user in users(ring) if isinstance(user, ops.InitRing)), None)
         if init is None:
             return Route()
-        products = ctx.role and any(isinstance(op, ops.AnyTensorMma) and op.pair for op in tile_ops(ctx.role.body))
-        if init.pair == ("puts" if is_put else "takes") and products:
+        has_2cta_mma = ctx.role and any(isinstance(op, ops.AnyTensorMma) and op.pair for op in tile_ops(ctx.role.body))
+        if init.pair == ("puts" if is_put else "takes") and has_2cta_mma:
             return Route(ctx.kernel.cluster_size, is_pair=True)
         scope = nvvm.MemScopeKind.CLUSTER if init.publishes else None
         return Route(ctx.kernel.cluster_size if init.cluster_wide else 1, feeds_pair=init.pair == "puts", scope=scope)
@@ -144,22 +144,17 @@ def lower_wait(op: ops.MbarrierWait, ctx: Context) -> None:
 
 @pattern(ops.Release)
 def lower_release(op: ops.Release, ctx: Context) -> None:
-    """Between two products, the next slot is tested now, so that the answer comes while the thread has other work."""
+    """Between two MMAs, the next slot is tested now, so that the answer comes while the thread has other work."""
     steps, take = users(op.slot), defining_op(op.slot)
     if not any(isinstance(step, ops.Arrive | ops.Keep) for step in steps):
         raise op.error("this slot is never handed over", remedy="run --tile-infer-sync first")
     is_awaited = any(isinstance(step, ops.MbarrierWait) for step in steps)
-    if (
-        is_awaited
-        and isinstance(take, ops.Take)
-        and ctx.lowered[op.slot].route.scope is None
-        and _is_between_products(op)
-    ):
+    if is_awaited and isinstance(take, ops.Take) and ctx.lowered[op.slot].route.scope is None and _is_between_mmas(op):
         slot = next_slot(take, ctx)
         ctx.e.statement("llvm.store", slot.awaited.has_passed(ctx.e, slot.parity), _Turn.of(take, ctx).is_ready)
 
 
-def _is_between_products(op: ops.Release) -> bool:
+def _is_between_mmas(op: ops.Release) -> bool:
     """Whether the matrix unit has nothing of this role's to do until the next slot has been taken."""
     operations = tile_ops(op.operation.block)
     is_drained = not any(isinstance(each, ops.Keep) for each in operations)

@@ -7,9 +7,9 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops
+from tilewright_lowering.patterns.addressing import shared_address
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.integers import equal, value_of
-from tilewright_lowering.patterns.memory.addressing import shared_address
 
 
 def _group(ctx: Context) -> nvvm.CTAGroupKind:
@@ -34,7 +34,7 @@ def fenced(op: ops.Barrier | ops.Rendezvous) -> Iterator[None]:
 
 
 def commit_to(mbarrier: ir.Value, blocks: int, ctx: Context) -> None:
-    """Arrives, in that many blocks, once the products that this thread has started are complete."""
+    """Arrives, in that many blocks, once the MMAs that this thread has started are complete."""
     mask = ctx.e.constant((1 << blocks) - 1, 16) if blocks > 1 else None
     nvvm.tcgen05_commit(mbarrier, multicast_mask=mask, group=_group(ctx))
 

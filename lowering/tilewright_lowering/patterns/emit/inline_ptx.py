@@ -104,10 +104,10 @@ def store_if(e: Emitter, flag: ir.Value, space: str, pointer: ir.Value, offset: 
 
 
 def wgmma_from_registers(
-    e: Emitter, form: str, total: list[ir.Value], lhs: list[ir.Value], rhs: ir.Value, immediates: Sequence[int]
+    e: Emitter, form: str, acc: list[ir.Value], lhs: list[ir.Value], rhs: ir.Value, immediates: Sequence[int]
 ) -> list[ir.Value]:
     """NVVM's op takes A only from shared memory."""
-    n = len(total)
+    n = len(acc)
     operands = [_operands(0, n), _operands(n, 4), f"${n + 4}", *map(str, immediates)]
     text = f"wgmma.mma_async.sync.aligned.{form} {', '.join(operands)};"
-    return _asm(e, text, total, [*lhs, rhs])
+    return _asm(e, text, acc, [*lhs, rhs])

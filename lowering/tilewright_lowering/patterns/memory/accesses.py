@@ -12,6 +12,7 @@ from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.register_layout import Layout, Shape
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.patterns.addressing import Address, Memory
 from tilewright_lowering.patterns.arithmetic import instruction
 from tilewright_lowering.patterns.context import Context, Threads
 from tilewright_lowering.patterns.conversions import cast
@@ -19,7 +20,6 @@ from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, divides, factor_of, less
 from tilewright_lowering.patterns.emit.words import from_words, to_words, word_shape
-from tilewright_lowering.patterns.memory.addressing import Address, Memory
 
 _OF_A_FLAG = "relaxed.gpu.global"
 

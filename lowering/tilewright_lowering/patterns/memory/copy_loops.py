@@ -9,31 +9,31 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import UINT8
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.targets import Feature
-from tilewright_lowering.analysis.layouts import transfer_layout
+from tilewright_lowering.analysis.memory.transfers import transfer_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.patterns.addressing import (
+    Memory,
+    SharedMemory,
+    SubviewMemory,
+    memory_of,
+    product,
+    shared_address,
+    unravelled,
+)
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, factor_of, less, narrow, value_of
 from tilewright_lowering.patterns.memory import accesses
 from tilewright_lowering.patterns.memory.accesses import Elements
-from tilewright_lowering.patterns.memory.addressing import (
-    Memory,
-    SharedMemory,
-    Window,
-    memory_of,
-    product,
-    shared_address,
-    unravelled,
-)
 
-Point = tuple[list[Number], Flag]  # coordinates, and whether they are part of the sweep
+Point = tuple[list[Number], Flag]  # coordinates, and whether they are part of the copy
 
 _LOADS_IN_FLIGHT = 4
 _BULK_FILL_UNIT = 8
 
 
-def sweep(
+def copy_loop(
     e: Emitter,
     team: Threads | None,
     sizes: Sequence[Number],
@@ -103,10 +103,10 @@ def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
         for register, at in enumerate(layout.offsets):
             move = mover(tensor, rows.coords(register), [a + b for a, b in zip(rows.origin, at, strict=True)], 1)
             is_mine = e.all(rows.is_real(register), ctx.holds_first_copy(layout, team))
-            e.when(is_mine, lambda move=move: sweep(e, None, rest, inner, 1, move, batch))  # type: ignore[misc]
+            e.when(is_mine, lambda move=move: copy_loop(e, None, rest, inner, 1, move, batch))  # type: ignore[misc]
         return
     start, origin = [ctx.integer(coord) for coord in op.coords], [0] * len(shape)
-    is_rare = accumulates or (ctx.is_slow_path and (isinstance(op, ops.Copy) or not place.window))
+    is_rare = accumulates or (ctx.is_slow_path and (isinstance(op, ops.Copy) or not place.subview))
     width = (
         1 if is_rare else accesses.widest_vector(dtype, tensor.origin[tensor.axes[inner]] + start[inner], shape[inner])
     )
@@ -114,8 +114,8 @@ def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
     e.either(
         not buffer_place.is_regrouped
         and e.all(is_fast, accesses.whole_vectors(buffer, inner, 0, shape[inner], width)[0]),
-        lambda: sweep(e, team, shape, inner, width, mover(fast, start, origin, width), batch),
-        lambda: sweep(e, team, shape, inner, 1, mover(tensor, start, origin, 1), batch),
+        lambda: copy_loop(e, team, shape, inner, width, mover(fast, start, origin, width), batch),
+        lambda: copy_loop(e, team, shape, inner, 1, mover(tensor, start, origin, 1), batch),
     )
 
 
@@ -138,7 +138,7 @@ def lower_clear(op: ops.Clear, ctx: Context) -> None:
             is_backed = not place.is_regrouped or memory.contains(coords)
             accesses.store(e, memory.address(coords), e.all(is_part, is_backed), [zero] * each, dtype)
 
-        sweep(e, team, [count if axis == inner else n for axis, n in enumerate(view.sizes)], inner, each, body)
+        copy_loop(e, team, [count if axis == inner else n for axis, n in enumerate(view.sizes)], inner, each, body)
 
     def vectors_then_tail() -> None:
         fill(fast, 0, size, width)
@@ -147,7 +147,7 @@ def lower_clear(op: ops.Clear, ctx: Context) -> None:
     e.either(is_fast, vectors_then_tail, lambda: fill(view, 0, size, 1))
 
 
-def _byte_span(view: Window) -> tuple[Number, Number] | None:
+def _byte_span(view: SubviewMemory) -> tuple[Number, Number] | None:
     """The first byte and the byte count of a view of shared memory that has no gaps."""
     if not isinstance(view.base, SharedMemory):
         return None
@@ -175,7 +175,7 @@ def _clear_bytes(start: Number, size: Number, team: Threads, per_warp: bool, ctx
             [([at], is_part)] = points
             accesses.store(e, shared_address(e, first + narrow(at)), is_part, [e.constant(0, 8)] * each, UINT8)
 
-        sweep(e, team, [count], 0, each, body)
+        copy_loop(e, team, [count], 0, each, body)
 
     if ctx.target.has(Feature.BULK_FILL) and unit >= _BULK_FILL_UNIT:
         unit = _BULK_FILL_UNIT

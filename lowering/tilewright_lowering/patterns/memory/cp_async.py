@@ -7,16 +7,16 @@ from mlir.dialects import nvgpu
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
-from tilewright_lowering.analysis.layouts import transfer_layout
 from tilewright_lowering.analysis.memory.shared_access import plan_access
+from tilewright_lowering.analysis.memory.transfers import transfer_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.patterns.addressing import Address, memory_of
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import nvgpu_values
 from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, clamped, value_of
 from tilewright_lowering.patterns.memory.accesses import Elements
-from tilewright_lowering.patterns.memory.addressing import Address, memory_of
-from tilewright_lowering.patterns.memory.copy_loops import Point, sweep
+from tilewright_lowering.patterns.memory.copy_loops import Point, copy_loop
 from tilewright_lowering.patterns.memory.shared_tiles import planned_addresses
 
 _MOST_UNROLLED = 16
@@ -54,7 +54,7 @@ def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
             [(coords, is_part)] = points
             copy([a + b for a, b in zip(start, coords, strict=True)], buffer.address(coords), is_part)
 
-        sweep(e, team, shape, inner, width, body)
+        copy_loop(e, team, shape, inner, width, body)
         return
     layout = transfer_layout(op)
     elements, groups = Elements(op, layout, team, ctx), layout.runs(inner, width)

@@ -11,12 +11,12 @@ from tilewright_dialect.dtypes import DType
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.memory.shared_access import SharedAccess, plan_of
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
+from tilewright_lowering.patterns.addressing import Address, Memory, memory_of
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.words import from_words, to_words, word_shape
 from tilewright_lowering.patterns.memory import accesses
 from tilewright_lowering.patterns.memory.accesses import Elements
-from tilewright_lowering.patterns.memory.addressing import Address, Memory, memory_of
 from tilewright_lowering.patterns.memory.rolled_accesses import move_elements
 from tilewright_lowering.patterns.memory.shared_tiles import load_matrices, planned_addresses, store_matrices
 

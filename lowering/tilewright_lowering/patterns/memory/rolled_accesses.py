@@ -12,12 +12,12 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT64, DType
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.register_layout import digit_values
+from tilewright_lowering.patterns.addressing import Address, Memory, address
 from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, less, value_of
 from tilewright_lowering.patterns.memory import accesses
 from tilewright_lowering.patterns.memory.accesses import Elements
-from tilewright_lowering.patterns.memory.addressing import Address, Memory, address
 
 
 class LocalArray:

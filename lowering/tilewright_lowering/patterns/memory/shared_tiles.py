@@ -8,14 +8,16 @@ from mlir.dialects import nvvm
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES
 from tilewright_lowering.analysis.memory.shared_access import SharedAccess
+from tilewright_lowering.patterns.addressing import Address, SharedMemory, SubviewMemory, shared_address
 from tilewright_lowering.patterns.context import Threads
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import Number, narrow
 from tilewright_lowering.patterns.emit.words import from_words, to_words
-from tilewright_lowering.patterns.memory.addressing import Address, SharedMemory, Window, shared_address
 
 
-def planned_addresses(plan: SharedAccess, view: Window, coords: Sequence[Number], team: Threads) -> list[Address]:
+def planned_addresses(
+    plan: SharedAccess, view: SubviewMemory, coords: Sequence[Number], team: Threads
+) -> list[Address]:
     """Most instructions differ from an earlier one by an XOR of the swizzled bits and a constant."""
     assert isinstance(view.base, SharedMemory)
     periods = [narrow(position) - phase for position, phase in zip(view.in_base(coords), plan.phase, strict=True)]

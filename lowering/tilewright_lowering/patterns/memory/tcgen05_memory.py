@@ -10,10 +10,10 @@ from tilewright_dialect.definition import Op
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, Move, plan_moves
 from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_lowering.patterns.addressing import shared_address
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
 from tilewright_lowering.patterns.emit.integers import Int, Number, less, value_of
 from tilewright_lowering.patterns.emit.words import from_words, to_words
-from tilewright_lowering.patterns.memory.addressing import shared_address
 
 _LANE_SHIFT = 16
 _FORMS = {"16x256b": nvvm.Tcgen05LdStShape.SHAPE_16X256B, "32x32b": nvvm.Tcgen05LdStShape.SHAPE_32X32B}

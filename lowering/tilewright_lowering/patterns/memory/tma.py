@@ -13,10 +13,11 @@ from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.locations import without_callers
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.abi import tensor_map_of
-from tilewright_lowering.analysis.layouts import transfer_layout
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.memory.tma_boxes import box_starts, split_axis
+from tilewright_lowering.analysis.memory.transfers import transfer_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo
-from tilewright_lowering.builders.rewriting import statements
+from tilewright_lowering.patterns.addressing import SharedMemory, SubviewMemory, memory_of, shared_address
 from tilewright_lowering.patterns.barriers.arrivals import signalled_by
 from tilewright_lowering.patterns.barriers.mbarriers import Mbarrier
 from tilewright_lowering.patterns.context import Context, pattern
@@ -24,13 +25,12 @@ from tilewright_lowering.patterns.emit import inline_ptx, nvgpu_values
 from tilewright_lowering.patterns.emit.integers import Number, bounds, clamped, narrow, value_of
 from tilewright_lowering.patterns.grid import cluster_rank
 from tilewright_lowering.patterns.memory.accesses import Elements
-from tilewright_lowering.patterns.memory.addressing import SharedMemory, Window, memory_of, shared_address
 
 # A box that starts at either limit lies outside any tensor that has a map, as does one from further out.
 _COORDINATE_LIMITS = -(1 << 30), (1 << 31) - 512
 
 
-def _start_of(buffer: Window, coords: Sequence[Number]) -> ir.Value:
+def _start_of(buffer: SubviewMemory, coords: Sequence[Number]) -> ir.Value:
     assert isinstance(buffer.base, SharedMemory)
     offset = buffer.base.layout.unswizzled([narrow(position) for position in buffer.in_base(coords)])
     return shared_address(buffer.e, buffer.base.offset + offset).pointer(buffer.e)

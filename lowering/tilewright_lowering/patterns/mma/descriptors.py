@@ -8,10 +8,10 @@ from tilewright_dialect.definition import Op
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_lowering.analysis.memory.views import ViewInfo, slot_of
 from tilewright_lowering.analysis.resources.footprint import copy_stride
+from tilewright_lowering.patterns.addressing import SharedMemory, memory_of, shared_start
 from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import Int, Number, narrow, value_of
-from tilewright_lowering.patterns.memory.addressing import SharedMemory, memory_of, shared_start
 
 _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
 _ADDRESS_BITS = 18

@@ -23,14 +23,14 @@ _FLOAT32_RESULT, _POWER_OF_TWO_SCALES = 1 << 4, 1 << 23
 def instruction_descriptor(
     m: int, n: int, dtypes: tuple[DType, DType], transposed: tuple[bool, bool], scale_byte: int | None = None
 ) -> int:
-    """`scale_byte` says which of a cell's four block scales applies, if the product has any."""
+    """`scale_byte` says which of a cell's four block scales applies, if the MMA has any."""
     operands = _TYPE_CODES[dtypes[0]] << 7 | _TYPE_CODES[dtypes[1]] << 10 | transposed[0] << 15 | transposed[1] << 16
     result = _FLOAT32_RESULT if scale_byte is None else _POWER_OF_TWO_SCALES | scale_byte << 4 | scale_byte << 29
     return result | operands | n // 8 << 17 | m // 16 << 24
 
 
 @pattern(ops.AnyTensorMma)
-def lower_product(op: ops.AnyTensorMma, ctx: Context) -> None:
+def lower_tensor_mma(op: ops.AnyTensorMma, ctx: Context) -> None:
     e, cells = ctx.e, AccumulatorCells(types.shape_of(op.target.type))
     (m, n), k, rows, columns = cells.shape, types.shape_of(op.lhs.type)[1], cells.block_rows, cells.block_columns
     dtypes = types.dtype_of(op.lhs.type), types.dtype_of(op.rhs.type)
@@ -44,15 +44,15 @@ def lower_product(op: ops.AnyTensorMma, ctx: Context) -> None:
     def issue() -> None:
         depths = range(0, k, MMA_DEPTH_BYTES // dtypes[0].itemsize)
         for row, column, at in product(range(0, m, rows), range(0, n, columns), depths):
-            total, adds = cell_pointer(op, op.target, (row, column), ctx), e.flag(at > 0 or ctx.scalar(op.accumulate))
+            acc, adds = cell_pointer(op, op.target, (row, column), ctx), e.flag(at > 0 or ctx.scalar(op.accumulate))
             operands = lhs.descriptor(row, at, version=1), rhs.descriptor(at, column, version=1)
             if isinstance(op, ops.ScaledTensorMma):
                 block = at // SCALED_DEPTH
                 by_row = cell_pointer(op, op.lhs_scales, (row, block), ctx)
                 by_column = cell_pointer(op, op.rhs_scales, (column, block), ctx)
                 kind, bits = nvvm.MMABlockScaleKind.MXF8F6F4, shape_bits(block % CELL_BYTES)
-                nvvm.tcgen05_mma_block_scale(kind, group, total, *operands, bits, adds, by_row, by_column)
+                nvvm.tcgen05_mma_block_scale(kind, group, acc, *operands, bits, adds, by_row, by_column)
             else:
-                nvvm.tcgen05_mma(_KINDS[dtypes[0].itemsize], group, total, *operands, shape_bits(), adds)
+                nvvm.tcgen05_mma(_KINDS[dtypes[0].itemsize], group, acc, *operands, shape_bits(), adds)
 
     e.when(not op.pair or equal(cluster_rank(ctx), 0), lambda: ctx.as_leader(issue))

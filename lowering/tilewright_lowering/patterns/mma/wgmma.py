@@ -7,7 +7,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
 from tilewright_dialect.targets import WARPGROUP_WARPS
-from tilewright_lowering.builders.rewriting import statements
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter
@@ -21,8 +21,8 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     e, grid, (m, n, k), layout = ctx.e, fragments.grid_of(op, ctx), op.sizes, ctx.layout(op.result)
     if grid.rows % WARPGROUP_WARPS:
         raise op.error("this layout splits a warpgroup", remedy="let --tile-select-mma choose the instruction")
-    a, b, total_type = (types.dtype_of(value.type) for value in (op.lhs, op.rhs, op.result))
-    width, depth, element = n // grid.columns, MMA_DEPTH_BYTES // a.itemsize, e.register_type(total_type)
+    a, b, acc_type = (types.dtype_of(value.type) for value in (op.lhs, op.rhs, op.result))
+    width, depth, element = n // grid.columns, MMA_DEPTH_BYTES // a.itemsize, e.register_type(acc_type)
     columns, warp, depths = wgmma_columns(width), ctx.threads.warp, range(0, k, depth)
     pieces = [(row, column) for row in range(0, m, MMA_ROWS * grid.rows) for column in range(0, width, columns)]
     places = [fragments.accumulator_registers(layout, row, column, columns) for row, column in pieces]
@@ -37,35 +37,35 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
         registers = fragments.lhs_registers(ctx.layout(op.lhs), row, at, a.itemsize)
         held[row, at] = inline_ptx.pinned(e, to_words(e, [ctx.registers(op.lhs)[r] for r in registers], a))
     result = list(ctx.registers(op.acc)) if op.acc is not None else _spent_registers(op, ctx)
-    totals = [[result[register] for register in registers] for registers in places]
+    accs = [[result[register] for register in registers] for registers in places]
     if op.fence:
         _finish_earlier_work(op, ctx)
-        totals = [inline_ptx.pinned(e, total) for total in totals]
+        accs = [inline_ptx.pinned(e, acc) for acc in accs]
         nvvm.wgmma_fence_aligned()
-    kinds = ["f32" if total_type == FLOAT32 else "s32", fragments.ptx_type(a), fragments.ptx_type(b)]
-    for (row, column), registers, total in zip(pieces, places, totals, strict=True):
-        packed = e.pack(total) if lhs else None
+    kinds = ["f32" if acc_type == FLOAT32 else "s32", fragments.ptx_type(a), fragments.ptx_type(b)]
+    for (row, column), registers, acc in zip(pieces, places, accs, strict=True):
+        packed = e.pack(acc) if lhs else None
         for at in depths:
             adds = op.acc is not None or at > 0
             if lhs and packed:
                 operands = lhs.descriptor(row, at), rhs.descriptor(at, column)
                 packed = _from_shared(e, packed, operands, (columns, depth), kinds, adds, lhs, rhs)
             else:
-                scales = [1, 1] * (total_type == FLOAT32) + [int(rhs.is_transposed)] * (a.itemsize == 2)
+                scales = [1, 1] * (acc_type == FLOAT32) + [int(rhs.is_transposed)] * (a.itemsize == 2)
                 form = f"m{WGMMA_ROWS}n{columns}k{depth}.{'.'.join(kinds)}"
-                total = inline_ptx.wgmma_from_registers(
-                    e, form, total, held[row, at], rhs.descriptor(at, column), [int(adds), *scales]
+                acc = inline_ptx.wgmma_from_registers(
+                    e, form, acc, held[row, at], rhs.descriptor(at, column), [int(adds), *scales]
                 )
-        for register, value in zip(registers, e.unpack(packed, element, len(total)) if packed else total, strict=True):
+        for register, value in zip(registers, e.unpack(packed, element, len(acc)) if packed else acc, strict=True):
             result[register] = value
     nvvm.wgmma_commit_group_sync_aligned()
     return result
 
 
 def _spent_registers(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
-    """Registers for a product that overwrites them: those of the one before, if nothing needs that any more.
+    """Registers for an MMA that overwrites them: those of the one before, if nothing needs that any more.
 
-    Given fresh ones, `ptxas` starts this product before it has used up the last, and spills.
+    Given fresh ones, `ptxas` starts this MMA before it has used up the last, and spills.
     """
     block = statements(op.operation.block)
     earlier = block[: block.index(op.operation)]
@@ -78,9 +78,9 @@ def _spent_registers(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
 
 
 def _finish_earlier_work(op: ops.Wgmma, ctx: Context) -> None:
-    """Pins what has been computed from earlier products, so that their registers are free for this one.
+    """Pins what has been computed from earlier MMAs, so that their registers are free for this one.
 
-    LLVM would sink that arithmetic towards its next use, and keep every product alive until then.
+    LLVM would sink that arithmetic towards its next use, and keep every MMA alive until then.
     """
     block = statements(op.operation.block)
     position = block.index(op.operation)
@@ -97,7 +97,7 @@ def _finish_earlier_work(op: ops.Wgmma, ctx: Context) -> None:
 
 def _from_shared(
     e: Emitter,
-    total: ir.Value,
+    acc: ir.Value,
     descriptors: tuple[ir.Value, ir.Value],
     sizes: tuple[int, int],
     kinds: list[str],
@@ -112,4 +112,4 @@ def _from_shared(
         nvvm.MMALayout["col" if lhs.is_transposed else "row"],
         nvvm.MMALayout["row" if rhs.is_transposed else "col"],
     )
-    return nvvm.wgmma_mma_async(total.type, total, *descriptors, shape, a, b, d, *scales, *majors)
+    return nvvm.wgmma_mma_async(acc.type, acc, *descriptors, shape, a, b, d, *scales, *majors)

@@ -5,9 +5,10 @@ from tilewright_dialect.definition import MemoryUse, Op
 from tilewright_dialect.effects import Completion
 from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import loops_around
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.views import root_of, same, slot_of, tile_ops
-from tilewright_lowering.builders.rewriting import after, before, users
-from tilewright_lowering.sync.model.accesses import event_of
+from tilewright_lowering.builders.rewriting import after, before
+from tilewright_lowering.sync.model.nodes import event_of
 from tilewright_lowering.sync.model.reasons import Event, Reason
 from tilewright_lowering.sync.model.rings import RingUse, Side, completions_by_slot
 
@@ -37,9 +38,9 @@ def hand_over(use: RingUse) -> None:
     """A wait after each put and take, and an arrival for each release."""
     for side in use.puts + use.takes if use.puts and use.takes else ():
         completions = completions_by_slot(side.role.body)
-        has_products = side.is_pair or {Completion.TENSOR_MMA} in completions.values()
+        has_mmas = side.is_pair or {Completion.TENSOR_MMA} in completions.values()
         for acquire in side.acquires:
-            by_commit = has_products and completions.get(acquire.result, set()) <= {Completion.TENSOR_MMA}
+            by_commit = has_mmas and completions.get(acquire.result, set()) <= {Completion.TENSOR_MMA}
             _hand_over_slot(use, side, acquire, by_commit)
 
 
@@ -52,7 +53,7 @@ def _hand_over_slot(use: RingUse, side: Side, acquire: ops.Acquire, by_commit: b
             ops.MbarrierWait.create(slot, tensor=tensor, reason=reason)
             if side.is_pair and not is_put:
                 filled = Event.at("the second block's slot is filled", other.operation.location)
-                read = Event.at("the first block's product reads it", acquire.operation.location)
+                read = Event.at("the first block's MMA reads it", acquire.operation.location)
                 ops.Relay.create(slot, reason=str(Reason(filled, read)))
     if any(isinstance(op, ops.Arrive | ops.Keep) for op in present):
         return

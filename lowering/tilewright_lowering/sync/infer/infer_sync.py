@@ -1,4 +1,4 @@
-"""Places every barrier, fence and wait."""
+"""Fence placement: puts in every barrier, fence and wait."""
 
 from itertools import pairwise
 
@@ -15,7 +15,8 @@ from tilewright_lowering.sync.infer.lifetime import drop_idle_mbarriers, set_up_
 from tilewright_lowering.sync.infer.repair import Repairer, commit_groups
 from tilewright_lowering.sync.infer.trim import Trimmer
 from tilewright_lowering.sync.model.machine import Machines
-from tilewright_lowering.sync.model.program import Body, Program, Statement, Step, check_scheduled
+from tilewright_lowering.sync.model.nodes import Body, Statement, Step
+from tilewright_lowering.sync.model.program import Program, check_scheduled
 from tilewright_lowering.sync.model.rings import ring_uses
 
 

@@ -4,9 +4,9 @@ from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.structure import Kernel
-from tilewright_lowering.analysis.dependence import terminator
+from tilewright_lowering.analysis.dependence import terminator, users
 from tilewright_lowering.analysis.memory.views import tile_ops
-from tilewright_lowering.builders.rewriting import before, users
+from tilewright_lowering.builders.rewriting import before
 from tilewright_lowering.sync.model.reasons import Event, Reason
 from tilewright_lowering.sync.model.rings import RingUse
 
@@ -61,7 +61,7 @@ def set_up_and_give_back(kernel: Kernel, rings: list[RingUse]) -> None:
 
 
 def drop_idle_mbarriers(kernel: Kernel) -> None:
-    """Products name an mbarrier for the waits that they may need, and those that end in rings need none."""
+    """MMAs name an mbarrier for the waits that they may need, and those that end in rings need none."""
     for op in tile_ops(kernel.body):
         if isinstance(op, ops.InitMbarrier) and all(
             isinstance(user, _SET_UP | ops.AnyTensorMma) for user in users(op.barrier)

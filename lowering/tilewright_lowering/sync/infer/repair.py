@@ -10,10 +10,9 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.effects import Completion
 from tilewright_dialect.locations import error_at
-from tilewright_lowering.sync.model.accesses import Access, Phase
 from tilewright_lowering.sync.model.machine import Machines, Resume
+from tilewright_lowering.sync.model.nodes import Access, Body, Node, Phase, Statement, Step
 from tilewright_lowering.sync.model.pending import COMMITTED_QUEUES, UNCOMMITTED, Reach, Status
-from tilewright_lowering.sync.model.program import Body, Node, Statement, Step
 from tilewright_lowering.sync.model.reasons import Event, Reason
 from tilewright_lowering.sync.model.rules import ARRIVALS, Hazard
 
@@ -87,7 +86,7 @@ class Repairer:
             outermost = [_with_its_branches(node, hazard.access.statement) for hazard in hazards]
             place = next(statement for statement in node.enclosing() if statement in outermost)
             body, index = place.home, place.home.index(place)
-        if slot:  # fence while a product still runs, not after it
+        if slot:  # fence while an MMA still runs, not after it
             hazards = [
                 hazard for hazard in hazards if hazard.access.effect.until is not Completion.MMA_GROUP
             ] or hazards

@@ -9,8 +9,9 @@ from tilewright_dialect import ops
 from tilewright_dialect.effects import Completion
 from tilewright_lowering.sync.infer.repair import moves_data_only
 from tilewright_lowering.sync.model.machine import Machines
+from tilewright_lowering.sync.model.nodes import Body, Node, Statement, Step
 from tilewright_lowering.sync.model.pending import COMMITTED_QUEUES, COUNTED_QUEUES, OLDEST
-from tilewright_lowering.sync.model.program import Body, Node, Program, Statement, Step
+from tilewright_lowering.sync.model.program import Program
 from tilewright_lowering.sync.model.rules import Hazard
 
 _MOVABLE = (ops.Wait, ops.MbarrierWait, ops.ProxyFence, ops.Barrier)

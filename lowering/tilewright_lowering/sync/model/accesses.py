@@ -1,29 +1,21 @@
-"""One op's use of one piece of memory, and when two such uses conflict."""
+"""Describes an op's use of a piece of memory as an access, and tells when two accesses conflict."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import MemoryUse, Op, defining_op
-from tilewright_dialect.effects import Completion, Effect, Scope
+from tilewright_dialect.effects import Completion
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.regions import Region
 from tilewright_lowering.analysis.memory.tensor_memory import columns_of
-from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of, same, slot_of
+from tilewright_lowering.analysis.memory.views import ViewInfo, root_of, slot_of
 from tilewright_lowering.analysis.resources.footprint import size_of
-from tilewright_lowering.analysis.scalars.linear import Linear
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.builders.rewriting import users
-from tilewright_lowering.sync.model.naming import Condition
-from tilewright_lowering.sync.model.reasons import Event
+from tilewright_lowering.sync.model.nodes import EVERYWHERE, Access, Statement
 
-if TYPE_CHECKING:
-    from tilewright_lowering.sync.model.program import Statement
-
-EVERYWHERE = Region(())
 FIRST_THREAD = "the first thread"  # the owner of each write of a scalar
 
 
@@ -33,115 +25,37 @@ class Elected(NamedTuple):
     buffer: int | None
 
 
-class Phase(Enum):
-    """What has become of an access to a slot."""
-
-    OWN = auto()
-    TIED = auto()  # it still runs, and the slot's mbarrier waits for it
-    HANDED_OVER = auto()  # a tied write whose slot has gone to the takers; only a note for them
-    INHERITED = auto()  # that write, as a taker sees it: landed for every thread, but not fenced
-    OWED = auto()  # no access: the role has kept a slot, and is yet to arrive for it
-
-
-@dataclass(eq=False)
-class Access:
-    """`root` is a tensor or a buffer; with no `space` it is an mbarrier, a slot or the registers of a product."""
-
-    statement: "Statement"
-    root: ir.Value
-    effect: Effect
-    region: Region = EVERYWHERE
-    space: str | None = None
-    byte_range: range = range(0)  # or columns, of tensor memory
-    slot: ir.Value | None = None  # or the ring, once the slot is kept
-    signal: ir.Value | None = None
-    owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
-    warp_owner: Hashable = None  # accesses with the same one touch each byte from the same warp
-    per_warp: bool = False
-    commutes: str | None = None  # accesses that are marked alike give the same result in any order
-    guard: Linear | None = None  # it happens only if this is negative
-    conditions: frozenset[Condition] = frozenset()  # it happens only in a block in which these always hold
-    tiles: frozenset["Statement"] = frozenset()  # the loops over tiles whose counter decides where it falls
-    start_terms: tuple[tuple[ir.Value, ...], ...] = ()  # for each axis of a global root, what adds up to its start
-    phase: Phase = Phase.OWN
-    is_merged: bool = False  # it stands for many accesses in the same loop
-    what: str = ""
-    _variants: dict[Hashable, "Access"] = field(default_factory=dict, init=False, repr=False)
-
-    @staticmethod
-    def of(statement: "Statement", op: Op, use: MemoryUse, ranges: IntegerRanges) -> "Access":
-        access = Access(statement, root_of(use.view), use.effect, slot=slot_of(use.view))
-        if isinstance(buffer := defining_op(access.root), ops.TensorBuffer):
-            access.space, access.byte_range = "tensor", columns_of(buffer)
-        else:
-            access.space, access.region = "global", Region.of(op, use, ranges)
-            access.start_terms = _start_terms(use, ranges) if types.is_global(use.view.type) else ()
-        if isinstance(buffer, ops.Buffer):
-            access.space, access.per_warp = "shared", ViewInfo.of(use.view).is_per_warp
-            if buffer.offset >= 0:
-                access.byte_range = range(buffer.offset, buffer.offset + size_of(buffer))
-            access.warp_owner = _warp_owner(op, use, buffer, ranges)
-        if isinstance(op, ops.SignallingLoad):
-            access.signal = op.signal
-        access.owner = _owner(op, use, access)
-        if use.effect.atomic and not any(users(result) for result in op.operation.results):
-            sum_ = "sum" if types.dtype_of(use.view.type).is_integer else None
-            access.commutes = op.name if isinstance(op, ops.AtomicExtreme) else sum_
-        return access
-
-    def variant(self, **changes: Any) -> "Access":
-        """The same object each time, since states are compared by identity."""
-        if (key := tuple(changes.items())) not in self._variants:
-            self._variants[key] = replace(self, **changes)
-        return self._variants[key]
-
-    @property
-    def is_note(self) -> bool:
-        return self.phase in (Phase.HANDED_OVER, Phase.OWED)
-
-    @property
-    def sets_flag(self) -> bool:
-        return self.effect.writes and self.effect.scope is Scope.DEVICE
-
-    def feeds(self, slot: ir.Value | None) -> bool:
-        """Whether it is either end of a copy into `slot`."""
-        return slot is not None and any(
-            same(each.slot, slot) and each.effect.writes for each in self.statement.accesses
-        )
-
-    @property
-    def is_of_registers(self) -> bool:
-        return self.space is None and self.effect.until is Completion.MMA_GROUP
-
-    @property
-    def name(self) -> str:
-        return _name(self.root)
-
-    @property
-    def event(self) -> Event:
-        op = self.statement.op
-        assert op is not None
-        return Event.at(self.what, op.operation.location) if self.what else event_of(op, self.root, self.effect)
-
-
-def _name(root: ir.Value) -> str:
-    if isinstance(buffer := defining_op(root), ops.TensorBuffer):
-        return f"'{buffer.label}'" if buffer.label else "tensor memory"
-    return name_of(root)
-
-
-def event_of(op: Op, root: ir.Value, effect: Effect) -> Event:
-    verb = "updates" if effect.atomic else "writes" if effect.writes else "reads"
-    return Event.at(f"{op.noun} {verb} {_name(root)}", op.operation.location)
-
-
 def _start_terms(use: MemoryUse, ranges: IntegerRanges) -> tuple[tuple[ir.Value, ...], ...]:
     place = ViewInfo.of(use.view)
-    terms = [*enumerate(place.window.origin if place.window else ()), *zip(place.axes, use.coords or (), strict=False)]
+    terms = [
+        *enumerate(place.subview.origin if place.subview else ()),
+        *zip(place.axes, use.coords or (), strict=False),
+    ]
     return tuple(
         tuple(value for own, value in terms if own == axis and ranges.constant(value) != 0)
         for axis in range(types.rank_of(place.base.type))
     )
+
+
+def access_of(statement: Statement, op: Op, use: MemoryUse, ranges: IntegerRanges) -> Access:
+    access = Access(statement, root_of(use.view), use.effect, slot=slot_of(use.view))
+    if isinstance(buffer := defining_op(access.root), ops.TensorBuffer):
+        access.space, access.byte_range = "tensor", columns_of(buffer)
+    else:
+        access.space, access.region = "global", Region.of(op, use, ranges)
+        access.start_terms = _start_terms(use, ranges) if types.is_global(use.view.type) else ()
+    if isinstance(buffer, ops.Buffer):
+        access.space, access.per_warp = "shared", ViewInfo.of(use.view).is_per_warp
+        if buffer.offset >= 0:
+            access.byte_range = range(buffer.offset, buffer.offset + size_of(buffer))
+        access.warp_owner = _warp_owner(op, use, buffer, ranges)
+    if isinstance(op, ops.SignallingLoad):
+        access.signal = op.signal
+    access.owner = _owner(op, use, access)
+    if use.effect.atomic and not any(users(result) for result in op.operation.results):
+        sum_ = "sum" if types.dtype_of(use.view.type).is_integer else None
+        access.commutes = op.name if isinstance(op, ops.AtomicExtreme) else sum_
+    return access
 
 
 def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
@@ -197,7 +111,7 @@ def may_meet(first: Access, second: Access) -> bool:
 
 
 def run_in_order(first: Access, second: Access) -> bool:
-    """Whether both are products of one kind that add to the same accumulator, if one thread starts them."""
+    """Whether both are MMAs of one kind that add to the same accumulator, if one thread starts them."""
     if not all(each.effect.until is Completion.TENSOR_MMA and each.effect.writes for each in (first, second)):
         return False
     kinds = {

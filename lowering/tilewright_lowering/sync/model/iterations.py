@@ -5,9 +5,8 @@ from mlir import ir
 from tilewright_dialect.structure import Loop
 from tilewright_lowering.analysis.scalars.linear import Linear
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.sync.model.accesses import EVERYWHERE
+from tilewright_lowering.sync.model.nodes import EVERYWHERE, Statement
 from tilewright_lowering.sync.model.pending import OLDEST, Entry, States
-from tilewright_lowering.sync.model.program import Statement
 
 
 def iterations_awaited(
@@ -32,13 +31,13 @@ class Iterations:
         fewest, most = ranges.difference(operation.operands[1], operation.operands[0]) if is_for else (1, 2)
         self.may_skip = fewest <= 0
         self.may_repeat = not is_for or most > max(ranges.bounds(operation.operands[2])[0], 1)
-        self._rotations = self._find_rotations() if is_for and ranges.constant(operation.operands[2]) else {}
+        self._cycles = self._find_cycles() if is_for and ranges.constant(operation.operands[2]) else {}
 
     def entering(self, entry: Entry) -> Entry:
         access, region = entry.access, entry.region
         awaits = None if entry.is_stale else iterations_awaited(access.guard, self.loop, self.ranges, inside=False)
         if region != EVERYWHERE:
-            region = region.entering(self._rotations.get(access.root, {}))
+            region = region.entering(self._cycles.get(access.root, {}))
         return self.states.entry(access, region, awaits or entry.awaits, entry.is_stale)
 
     def repeating(self, entry: Entry) -> Entry | None:
@@ -62,7 +61,7 @@ class Iterations:
     def _ahead(self, entry: Entry) -> int:
         return entry.awaits[1] if entry.awaits and entry.awaits[0] is self.loop else -1
 
-    def _find_rotations(self) -> dict[ir.Value, dict[int, tuple[Linear, int]]]:
+    def _find_cycles(self) -> dict[ir.Value, dict[int, tuple[Linear, int]]]:
         """For each buffer whose stages the loop goes round, the axis, and the trip number's part in the stage."""
         found: dict[ir.Value, dict[int, tuple[Linear, int]]] = {}
         counter = self.ranges.counter(Loop(self.loop.operation))

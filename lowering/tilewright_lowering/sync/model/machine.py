@@ -9,8 +9,8 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.effects import Completion, reads
 from tilewright_lowering.analysis.memory.views import same
-from tilewright_lowering.sync.model.accesses import EVERYWHERE, Access, Phase
 from tilewright_lowering.sync.model.iterations import Iterations, iterations_awaited
+from tilewright_lowering.sync.model.nodes import EVERYWHERE, Access, Body, Node, Phase, Statement, Step
 from tilewright_lowering.sync.model.pending import (
     COMPLETE,
     DONE_BY_ALL,
@@ -24,7 +24,7 @@ from tilewright_lowering.sync.model.pending import (
     Status,
     covers,
 )
-from tilewright_lowering.sync.model.program import Body, Node, Program, Statement, Step
+from tilewright_lowering.sync.model.program import Program
 from tilewright_lowering.sync.model.rules import ARRIVALS, Hazard, Rules
 
 _MOST_ENTRIES = 128  # beyond this, like accesses are merged, which keeps the time linear in a long unrolled loop
@@ -149,7 +149,7 @@ class Machine:
                 return _committed(items, Completion(given["queue"]))
             case ops.Wait:
                 wait, pending = Completion(given["until"]), given["pending"]
-                # One warp waits for tensor products as a whole; in any other wait, each thread learns only of its own.
+                # One warp waits for tcgen05 MMAs as a whole; in any other wait, each thread learns only of its own.
                 reach = Reach.ROLE if wait is Completion.TENSOR_MMA and self.rules.warps == 1 else Reach.THREAD
                 return ((e, s.awaited(pending, reach) if covers(wait, e.access.effect.until) else s) for e, s in items)
             case ops.MbarrierWait if operand:

@@ -7,17 +7,14 @@ it is generic and the second is in the async proxy, and be followed by a barrier
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilewright_dialect.effects import Completion
 from tilewright_lowering.analysis.memory.regions import Region
-from tilewright_lowering.sync.model.accesses import Access
-
-if TYPE_CHECKING:
-    from tilewright_lowering.sync.model.program import Statement
+from tilewright_lowering.sync.model.nodes import Access, Statement
 
 UNCOMMITTED, OLDEST, COMPLETE = -1, 63, 1000
-# A `tile.commit` closes the groups of the first two, and each product is a group of its own. Other work is not counted.
+# A `tile.commit` closes the groups of the first two, and each MMA is a group of its own. Other work is not counted.
 COMMITTED_QUEUES = (Completion.COPY_GROUP, Completion.BULK_GROUP)
 COUNTED_QUEUES = (*COMMITTED_QUEUES, Completion.MMA_GROUP)
 
@@ -68,7 +65,7 @@ class Entry:
 
     access: Access
     region: Region
-    awaits: "tuple[Statement, int] | None"  # it happened only if this loop has that many more iterations
+    awaits: tuple[Statement, int] | None  # it happened only if this loop has that many more iterations
     is_stale: bool  # its guard was tested in an earlier iteration, on other values
 
 
@@ -91,7 +88,7 @@ class States:
         self._changed: dict[tuple[Hashable, Entry], Entry | None] = {}
 
     def entry(
-        self, access: Access, region: Region, awaits: "tuple[Statement, int] | None" = None, is_stale: bool = False
+        self, access: Access, region: Region, awaits: tuple[Statement, int] | None = None, is_stale: bool = False
     ) -> Entry:
         return self._entries.setdefault((access, region, awaits, is_stale), Entry(access, region, awaits, is_stale))
 

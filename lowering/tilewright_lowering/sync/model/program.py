@@ -1,10 +1,7 @@
 """A kernel cut down to what synchronisation cares about: accesses, sync steps and the control flow around them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import combinations, takewhile
-from typing import Any
 
 from mlir import ir
 
@@ -14,84 +11,14 @@ from tilewright_dialect.effects import Completion, Proxy, writes
 from tilewright_dialect.kinds import INDEX
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, definer
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.dependence import carried_groups
+from tilewright_lowering.analysis.dependence import carried_groups, statements
 from tilewright_lowering.analysis.inflight_mma import InFlight
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder, uses_a_flag
-from tilewright_lowering.analysis.memory.views import kernel_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.memory.views import root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.scalars.linear import Linear
-from tilewright_lowering.analysis.scalars.uniformity import differs_between_warps
-from tilewright_lowering.builders.rewriting import statements
-from tilewright_lowering.sync.model.accesses import Access, may_meet, share_memory
+from tilewright_lowering.sync.model.accesses import access_of, may_meet, share_memory
 from tilewright_lowering.sync.model.naming import CommonRanges, Condition, Names
-from tilewright_lowering.sync.model.reasons import Reason
-
-
-@dataclass(eq=False)
-class Step:
-    """A barrier, fence, commit, wait or arrival. One that inference has yet to build has a reason, but no op."""
-
-    kind: type[ops.Sync]
-    location: ir.Location
-    attributes: dict[str, Any] = field(default_factory=dict)
-    operand: ir.Value | None = None
-    operation: ir.Operation | None = None
-    reason: Reason | None = None
-
-
-@dataclass(eq=False)
-class Statement:
-    operation: ir.Operation
-    op: Op | None
-    parent: "Statement | None"
-    home: "Body"
-    accesses: list[Access] = field(default_factory=list)
-    awaits: list[ir.Value] = field(default_factory=list)  # the results of the MMAs that must have ended before it
-    bodies: list["Body"] = field(default_factory=list)
-
-    @property
-    def location(self) -> ir.Location:
-        return self.operation.location
-
-    @cached_property
-    def is_branch(self) -> bool:
-        return self.operation.name == Branch.OP_NAME
-
-    @cached_property
-    def is_guard(self) -> bool:
-        """Whether it chooses between a fast and a slow way to do the same."""
-        return self.is_branch and bool(Branch(self.operation).slow_else)
-
-    @cached_property
-    def is_uniform(self) -> bool:
-        """Whether all warps of the role run it alike, so that a role barrier may stand inside."""
-        return not differs_between_warps(kernel_of(self.operation), self.operation)
-
-    @cached_property
-    def loop(self) -> "Statement":
-        """The innermost loop around it, or else its role."""
-        return next(each for each in self.enclosing() if each is not self and not each.is_branch)
-
-    def enclosing(self) -> Iterator["Statement"]:
-        """Itself, then each statement around it."""
-        statement: Statement | None = self
-        while statement:
-            yield statement
-            statement = statement.parent
-
-    def nested(self) -> Iterator["Node"]:
-        for body in self.bodies:
-            for node in body:
-                yield node
-                if isinstance(node, Statement):
-                    yield from node.nested()
-
-    @cached_property
-    def all_accesses(self) -> list[Access]:
-        return [access for node in self.nested() if isinstance(node, Statement) for access in node.accesses]
-
-
-Node = Statement | Step
-Body = list[Node]
+from tilewright_lowering.sync.model.nodes import Access, Body, Node, Statement, Step
 
 
 class Program:
@@ -148,12 +75,12 @@ class Program:
         accesses = statement.accesses
         for use in op.memory_uses():
             if not types.is_global(use.view.type) or root_of(use.view) in self.written:
-                accesses.append(access := Access.of(statement, op, use, self.ranges))
+                accesses.append(access := access_of(statement, op, use, self.ranges))
                 access.guard, access.conditions = self._guard(op.operation), conditions
                 if access.space == "global" and not (self.has_flags or self.global_order.concerns_others(op)):
                     access.tiles = _tile_loops_behind(statement, [use.view, *(use.coords or ())])
         if isinstance(op, ops.Wgmma):
-            accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="a product ends"))
+            accesses.append(Access(statement, op.result, writes(until=Completion.MMA_GROUP), what="an MMA ends"))
         if isinstance(op, ops.SignallingLoad) and isinstance(defining_op(op.signal), ops.Mbarrier):
             effect, what = writes(until=Completion.MBARRIER), "the load signals its mbarrier"
             accesses.append(Access(statement, op.signal, effect, signal=op.signal, what=what))

@@ -9,9 +9,9 @@ from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.effects import Completion
 from tilewright_dialect.structure import Kernel, Role
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder
 from tilewright_lowering.analysis.memory.views import slot_of, tile_ops
-from tilewright_lowering.builders.rewriting import users
 
 
 class Side(NamedTuple):
@@ -19,7 +19,7 @@ class Side(NamedTuple):
 
     role: Role
     acquires: list[ops.Acquire]
-    is_pair: bool  # the role makes the products of a pair of blocks
+    is_pair: bool  # the role makes the MMAs of a pair of blocks
     hands_over_global: bool  # it has accesses to global memory that rings must order
 
     @property
@@ -50,7 +50,7 @@ class RingUse:
 
     @property
     def pair(self) -> str:
-        """The side on which a role makes the products of a pair of blocks."""
+        """The side on which a role makes the MMAs of a pair of blocks."""
         sides = {"puts": self.puts, "takes": self.takes}
         return next((name for name, own in sides.items() if any(side.is_pair for side in own)), "none")
 

@@ -14,18 +14,16 @@ from tilewright_dialect.structure import Role
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.memory.views import same
 from tilewright_lowering.sync.model.accesses import (
-    EVERYWHERE,
     FIRST_THREAD,
-    Access,
     Elected,
-    Phase,
     conflict,
     may_meet,
     run_in_order,
     share_memory,
 )
+from tilewright_lowering.sync.model.nodes import EVERYWHERE, Access, Node, Phase, Statement, Step
 from tilewright_lowering.sync.model.pending import COMPLETE, Entry, Reach, Status
-from tilewright_lowering.sync.model.program import Node, Program, Statement, Step
+from tilewright_lowering.sync.model.program import Program
 from tilewright_lowering.sync.model.reasons import Event, Reason
 
 ARRIVALS = (ops.Arrive, ops.ArriveKept)
@@ -174,7 +172,7 @@ class Rules:
         is_tied = access.phase is Phase.TIED and access.feeds(arrival.operand)
         if rival is None or is_tied or same(access.signal, arrival.operand):
             return
-        # A commit publishes only its products, so the first warp's accesses go with the arrivals of the others.
+        # A commit publishes only its MMAs, so the first warp's accesses go with the arrivals of the others.
         reach = Reach.ROLE if arrival.attributes.get("by_commit") else self._reach_of_arrival(access)
         yield Need(
             rival,

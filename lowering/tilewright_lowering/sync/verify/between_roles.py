@@ -7,9 +7,10 @@ from tilewright_dialect.definition import defining_op
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at
 from tilewright_lowering.analysis.memory.views import same
-from tilewright_lowering.sync.model.accesses import Access, conflict, may_meet
+from tilewright_lowering.sync.model.accesses import conflict, may_meet
 from tilewright_lowering.sync.model.naming import Names
-from tilewright_lowering.sync.model.program import Body, Program, Statement, Step
+from tilewright_lowering.sync.model.nodes import Access, Body, Statement, Step
+from tilewright_lowering.sync.model.program import Program
 from tilewright_lowering.sync.model.rings import RingUse
 from tilewright_lowering.sync.verify.races import find_race, start_alike_always
 from tilewright_lowering.sync.verify.ring_counts import is_level_at_meetings

@@ -7,7 +7,7 @@ loop L from `start` to `stop`:
     (c) + (not c) = always
     L after its first iteration + (start < stop) = L
 
-So a put that waits for the next iteration, and is made once more in the last, tallies as one in each iteration.
+So a put that waits for the next iteration, and is made once more in the last, counts as one in each iteration.
 """
 
 from collections import Counter

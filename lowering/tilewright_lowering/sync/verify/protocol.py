@@ -8,11 +8,11 @@ from tilewright_dialect.effects import Completion
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Kernel, Role
+from tilewright_lowering.analysis.dependence import statements, users
 from tilewright_lowering.analysis.inflight_mma import continues_an_mma
 from tilewright_lowering.analysis.memory.views import ViewInfo, same, slot_of, tile_ops
 from tilewright_lowering.analysis.resources.footprint import Allocation, size_of
-from tilewright_lowering.analysis.scalars.uniformity import differs_between_blocks, differs_between_warps
-from tilewright_lowering.builders.rewriting import statements, users
+from tilewright_lowering.analysis.uniformity import differs_between_blocks, differs_between_warps
 from tilewright_lowering.sync.model.rings import RingUse, Side, completions_by_slot
 
 INFER = "add it, or let --tile-infer-sync do so"
@@ -106,7 +106,7 @@ def _check_op(frame: _Frame, op: Op) -> None:
         case ops.Mbarrier():
             _check_mbarrier(frame, op)
         case ops.Wgmma() if not op.fence and not continues_an_mma(op):
-            raise _missing(op, "a register fence", "the product's registers were used otherwise before")
+            raise _missing(op, "a register fence", "the MMA's registers were used otherwise before")
         case ops.SignallingLoad():
             source = defining_op(op.signal)
             fills_its_slot = isinstance(source, ops.Put) and same(slot_of(op.target), op.signal)
@@ -118,9 +118,7 @@ def _check_op(frame: _Frame, op: Op) -> None:
                 raise op.error("refuted: one thread cannot fill every warp's buffer", remedy="use tile.async_copy")
         case ops.AnyTensorMma() if op.pair and not all(slot_of(use.view) for use in op.memory_uses()):
             cause = "only rings order the accesses of two blocks"
-            raise op.error(
-                "undecided: a pair's product uses a buffer outside a ring", cause=cause, remedy="put it in one"
-            )
+            raise op.error("undecided: a pair's MMA uses a buffer outside a ring", cause=cause, remedy="put it in one")
         case ops.CopyArrive() | ops.Keep() | ops.Relay():
             side = ops.Put if isinstance(op, ops.CopyArrive) else ops.Take
             if not isinstance(defining_op(op.slot), side):
@@ -136,7 +134,7 @@ def _check_mbarrier(frame: _Frame, mbarrier: ops.Mbarrier) -> None:
         frame.check_set_up(mbarrier, ops.InitMbarrier, "block")
     purposes = {(role.operation, isinstance(user, ops.Wait | ops.AnyTensorMma)) for user, role in inside}
     if len(purposes) > 1 or any(isinstance(user, ops.TmaLoad) and user.multicast for user, _ in inside):
-        summary = "refuted: this mbarrier serves the loads, or else the products, of one role of one block"
+        summary = "refuted: this mbarrier serves the loads, or else the MMAs, of one role of one block"
         raise mbarrier.error(summary, remedy="use another, or a ring")
 
 
@@ -172,7 +170,7 @@ def _check_hold(use: RingUse, side: Side, acquire: ops.Acquire, completions: set
     wait, arrival = one("wait", ops.MbarrierWait), one("arrival", ops.Arrive, ops.Keep)
     by_commit = isinstance(arrival, ops.Arrive) and arrival.by_commit
     if by_commit and not completions <= {Completion.TENSOR_MMA}:
-        raise arrival.error("refuted: a commit hands over only what tensor products did", remedy="drop by_commit")
+        raise arrival.error("refuted: a commit hands over only what tcgen05 MMAs did", remedy="drop by_commit")
     if by_commit and side.role.warps == 1 and side.hands_over_global:
         summary = "undecided: a commit does not hand over the role's accesses to global memory"
         raise arrival.error(summary, remedy="drop by_commit")
@@ -180,13 +178,11 @@ def _check_hold(use: RingUse, side: Side, acquire: ops.Acquire, completions: set
         if use.has_tensor_memory and not getattr(op, "tensor", False):
             raise _missing(op, "the fence for tensor memory", f"the slots of {use.name} hold some")
     if side.is_pair and not (by_commit and side.role.warps == 1):
-        raise arrival.error("refuted: a pair's products are made by one warp, and handed over by commit", remedy=INFER)
+        raise arrival.error("refuted: a pair's MMAs are made by one warp, and handed over by commit", remedy=INFER)
     if side.is_pair and isinstance(acquire, ops.Take):
         one("relay", ops.Relay)
     elif any(isinstance(user, ops.Relay) for user in users(acquire.result)):
-        raise acquire.error(
-            "refuted: only the role that makes a pair's products relays a slot", remedy="remove the relay"
-        )
+        raise acquire.error("refuted: only the role that makes a pair's MMAs relays a slot", remedy="remove the relay")
 
 
 def _check_slot_order(operations: list[Op]) -> None:

@@ -5,10 +5,10 @@ from tilewright_dialect.locations import error_at
 from tilewright_dialect.structure import Kernel
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.sync.model.accesses import Phase
 from tilewright_lowering.sync.model.machine import Machines
+from tilewright_lowering.sync.model.nodes import Body, Phase
 from tilewright_lowering.sync.model.pending import COUNTED_QUEUES, UNCOMMITTED, Reach
-from tilewright_lowering.sync.model.program import Body, Program, check_scheduled
+from tilewright_lowering.sync.model.program import Program, check_scheduled
 from tilewright_lowering.sync.model.rings import ring_uses
 from tilewright_lowering.sync.model.rules import Hazard
 from tilewright_lowering.sync.verify.between_roles import check_between_roles

@@ -1,4 +1,4 @@
-"""Gives every tile a register layout, and converts or recomputes a tile where two uses disagree."""
+"""Layout propagation: gives each tile a register layout, and converts or rematerialises it where two uses differ."""
 
 import math
 from collections import defaultdict, deque
@@ -14,15 +14,9 @@ from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.structure import Kernel, Role, walk
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups
-from tilewright_lowering.analysis.layouts import (
-    assigned_layout,
-    holds_all_of,
-    renaming,
-    transfer_layout,
-    warps_at,
-    with_warps_outermost,
-)
-from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.layouts import assigned_layout, holds_all_of, renaming, with_warps_outermost
+from tilewright_lowering.analysis.memory.transfers import transfer_layout
+from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
 from tilewright_lowering.analysis.resources.budget import spare_bytes
 from tilewright_lowering.builders.rewriting import after, remove_dead_code
 from tilewright_lowering.builders.tiles import tiles_defined_by
@@ -53,7 +47,7 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
         value.set_type(types.with_layout(value.type, layout))
     for link in links:
         _honour(link, recomputer)
-    # Until products have their instructions, buffers are still to come. A role's exchanges share one.
+    # Until dots have their instructions, buffers are still to come. A role's layout conversions share one.
     is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
     scatters = [op for op in tile_ops if isinstance(op, ops.Store) and ViewInfo.of(op.target).gathers]
     roles = {role.operation for op in scatters if (role := Role.around(op.operation))}

@@ -1,4 +1,4 @@
-"""Chooses how each shared buffer is arranged."""
+"""Swizzle selection: chooses how each shared buffer is arranged."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,14 +13,14 @@ from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.memory.views import ViewInfo, root_of, tile_ops
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.transforms.mma.matrix_operands import may_lie_either_way
+from tilewright_lowering.transforms.layouts.layout_rules import may_lie_either_way
 
 Use = tuple[Op, ir.Value]
 
 
 @kernel_pass("tile-assign-swizzles")
 def assign_swizzles(kernel: Kernel, options: Options) -> None:
-    """Give each buffer the contiguous axis that its products and copies want, and the widest swizzle that fits."""
+    """Give each buffer the contiguous axis that its dots and copies want, and the widest swizzle that fits."""
     operations = tile_ops(kernel.body)
     uses: dict[ir.Value, list[Use]] = defaultdict(list)
     for op in operations:
@@ -32,13 +32,13 @@ def assign_swizzles(kernel: Kernel, options: Options) -> None:
             direct = [use for use in uses[buffer.result] if not ViewInfo.of(use[1]).is_regrouped]
             longest = max((axis for axis, extent in enumerate(shape) if extent > 1), default=len(shape) - 1)
             layout = SharedLayout.widest(shape, itemsize, next(_wanted_axes(direct, shape, options.target), longest))
-            has_product = any(isinstance(op, ops.AnyDot) for op, _ in direct)
+            has_dot = any(isinstance(op, ops.AnyDot) for op, _ in direct)
             wants_rows = layout.panel == CHUNK_BYTES or any(_moves_single_rows(use, layout) for use in direct)
-            buffer.inner, buffer.panel = layout.inner, 0 if wants_rows and not has_product else layout.panel
+            buffer.inner, buffer.panel = layout.inner, 0 if wants_rows and not has_dot else layout.panel
 
 
 def _wanted_axes(uses: list[Use], shape: tuple[int, ...], target: Target) -> Iterator[int]:
-    """Most pressing first: not every operand of a product may lie either way."""
+    """Most pressing first: not every operand of a dot may lie either way."""
     dots = [(op, ViewInfo.of(view).axes[int(view == op.lhs)]) for op, view in uses if isinstance(op, ops.AnyDot)]
     yield from (depth for dot, depth in dots if not may_lie_either_way(dot, target))
     for op, view in uses:

@@ -1,4 +1,8 @@
-"""Spells out every trip that values make through shared memory, so that synchronisation sees them all."""
+"""Layout conversions and reductions through scratch buffers, spelt out so that synchronisation sees every access.
+
+before: y = convert_layout(x)
+after:  store(scratch, x); y = load(scratch)
+"""
 
 from mlir import ir
 
@@ -7,7 +11,7 @@ from tilewright_dialect.definition import Op
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.layouts import all_in_registers, assigned_layout, one_per_warp
-from tilewright_lowering.analysis.memory.scratch import needs_exchange
+from tilewright_lowering.analysis.memory.scratch import needs_scratch
 from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.resources.budget import Usage
 from tilewright_lowering.builders.rewriting import Uses, after, before, remove_dead_code
@@ -25,9 +29,9 @@ def insert_scratch_buffers(kernel: Kernel, options: Options) -> None:
 
     A tile that is larger than the free shared memory goes in pieces.
     """
-    if exchanges := [op for op in tile_ops(kernel.body) if needs_exchange(op)]:
+    if crossing := [op for op in tile_ops(kernel.body) if needs_scratch(op)]:
         scratch = Scratch(options.target, _largest_piece(kernel, options.target))
-        for op in exchanges:
+        for op in crossing:
             uses = Uses(op.operation.result)
             with (after if isinstance(op, ops.RegisterAccess) else before)(op.operation):
                 uses.replace_with(_expanded(op, scratch))

@@ -21,9 +21,9 @@ from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.dependence import carried_groups
-from tilewright_lowering.analysis.layouts import warps_at, with_warps_outermost
+from tilewright_lowering.analysis.layouts import with_warps_outermost
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
-from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
 
 Rule = Callable[[Layout], Layout | None]
 
@@ -133,7 +133,7 @@ def natural_layout(value: ir.Value, warps: int, access: ops.RegisterAccess | Non
 def store_layout(store: ops.Store, current: Layout, spare: int) -> Layout:
     """`current`, unless it scatters a global store so badly that a trip through shared memory is cheaper.
 
-    A product's result is left to `tile-stage-stores`, but for scattered rows. Those are turned if `spare` bytes allow.
+    A dot's result is left to `tile-stage-stores`, but for scattered rows. Those are turned if `spare` bytes allow.
     """
     shape, itemsize = store.access_shape(), types.dtype_of(store.value.type).itemsize
     if not types.is_global(store.target.type) or (inner := ViewInfo.of(store.target).inner) is None:
@@ -172,12 +172,18 @@ def default_warps(operations: list[Op]) -> int:
     """Enough warps to keep the largest tile to a fair share of each thread's registers."""
     results = [(op, math.prod(types.shape_of(r.type))) for op in operations for r in op.operation.results]
     tiles = [(op, size) for op, size in results if types.is_tile(op.operation.result.type)]
-    products = [size for op, size in tiles if isinstance(op, ops.MatrixMultiply)]
+    dots = [size for op, size in tiles if isinstance(op, ops.MatrixMultiply)]
     # Two warpgroups that take a producer's registers hold a larger accumulator than four.
-    largest, fair, most = (max(products), 64, 192) if products else (max((n for _, n in tiles), default=1), 32, 64)
+    largest, fair, most = (max(dots), 64, 192) if dots else (max((n for _, n in tiles), default=1), 32, 64)
     warps = 4 if largest <= 4 * WARP_SIZE * fair else 8 if largest <= 8 * WARP_SIZE * most else 16
     # An operand may be far larger than its dot's result, and any tile may be padded.
     values = [op.operation.result for op, size in tiles if size > warps * WARP_SIZE * most]
     while warps < MAX_WARPS and any(natural_layout(v, warps).register_count > MAX_ELEMENTS_PER_THREAD for v in values):
         warps *= 2
     return warps
+
+
+def may_lie_either_way(dot: ops.MatrixMultiply, target: Target) -> bool:
+    """Whether K need not be the contiguous axis of the operands."""
+    itemsize = types.dtype_of(dot.lhs.type).itemsize
+    return itemsize == 2 or (itemsize == 1 and suits_tensor_memory(dot, target) and dot.sizes[1] % 16 == 0)

@@ -23,9 +23,9 @@ from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.shared_access import best_layout
 from tilewright_lowering.builders import scalars
-from tilewright_lowering.builders.subviews import Subview, load_at, load_whole, new_buffer, store_whole
+from tilewright_lowering.builders.subviews import SubviewBuilder, load_at, load_whole, new_buffer, store_whole
 
-_LABEL = "exchange"
+_LABEL = "scratch"
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _progression(start: int, step: int, count: int, layout: Layout) -> ir.Value:
 
 
 class _Run(NamedTuple):
-    """A box of a tile whose elements follow one another in row-major order, from number `start`."""
+    """A subtile of a tile whose elements follow one another in row-major order, from number `start`."""
 
     origin: Shape
     shape: Shape
@@ -155,7 +155,7 @@ class _Run(NamedTuple):
     def view(self, buffer: ir.Value, first: int) -> ir.Value:
         """Its place in a flat buffer that begins with element number `first`."""
         length = (self.stop - self.start,)
-        flat = Subview.of(buffer).part([self.start - first], length).build(length)
+        flat = SubviewBuilder.of(buffer).part([self.start - first], length).build(length)
         return ops.Regroup.build(flat, scalars.values(self.shape))
 
 

@@ -1,4 +1,4 @@
-"""Places buffers and mbarriers in shared memory, and buffers in tensor memory."""
+"""Memory allocation: places buffers and mbarriers in shared memory, and buffers in tensor memory."""
 
 from tilewright_dialect import ops, resources, types
 from tilewright_dialect.errors import CompileError

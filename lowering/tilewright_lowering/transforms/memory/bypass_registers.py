@@ -1,4 +1,8 @@
-"""Keeps a loaded tile in shared memory when nothing computes on it."""
+"""Register bypass: keeps a loaded tile in shared memory when nothing computes on it.
+
+before: x = load(a); dot(x, y)
+after:  copy(a, buffer); dot(buffer, y)
+"""
 
 import math
 
@@ -9,11 +13,12 @@ from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.structure import Kernel, ancestors
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering.analysis.dependence import statements, with_nested
 from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, root_of, same, slot_of, tile_ops
 from tilewright_lowering.analysis.resources.budget import spare_bytes
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.builders.rewriting import before, erase, remove_dead_code, statements, with_nested
-from tilewright_lowering.builders.subviews import Subview, fills_with_zero
+from tilewright_lowering.builders.rewriting import before, erase, remove_dead_code
+from tilewright_lowering.builders.subviews import SubviewBuilder, fills_with_zero
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -25,7 +30,7 @@ Use = tuple[Op, int, bool]  # the user, its operand, and whether the tile reache
 
 @kernel_pass("tile-bypass-registers")
 def bypass_registers(kernel: Kernel, options: Options) -> None:
-    """Give products, and global stores on targets with bulk copies, a shared buffer in place of a loaded tile."""
+    """Give dots, and global stores on targets with bulk copies, a shared buffer in place of a loaded tile."""
     ranges, spare, replaced = IntegerRanges(), spare_bytes(kernel, options.target), []
     unbuffered = _unbuffered_operands(kernel)
     for load in tile_ops(kernel.body):
@@ -34,17 +39,17 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
         shape, uses = load.access_shape(), _uses(load.result)
         size = math.prod(shape) * types.dtype_of(load.result.type).itemsize
         takers = [use for use in uses if use and _takes_buffer(use, load, size, options.target)]
-        has_product = any(isinstance(user, ops.AnyDot) for user, _, _ in takers)
+        has_dot = any(isinstance(user, ops.AnyDot) for user, _, _ in takers)
         may_buffer = not any(isinstance(user, ops.Dot) and index in unbuffered for user, index, _ in takers)
-        if not takers or not (has_product or len(takers) == len(uses)):
+        if not takers or not (has_dot or len(takers) == len(uses)):
             continue
         with before(load.operation):
             if types.is_shared(load.source.type):
                 if not all(ViewInfo.of(load.source).covers(ranges, shape, load.coords)):
                     continue
                 takers = [use for use in takers if _is_unchanged(load, use[0].operation)]
-                view = Subview.of(load.source).part(load.coords, shape).build(shape)
-            elif len(takers) == len(uses) and fills_with_zero(load) and (may_buffer if has_product else size <= spare):
+                view = SubviewBuilder.of(load.source).part(load.coords, shape).build(shape)
+            elif len(takers) == len(uses) and fills_with_zero(load) and (may_buffer if has_dot else size <= spare):
                 spare -= size
                 type_ = types.shared_type(shape, types.dtype_of(load.result.type))
                 view = ops.Shared.build(type=type_, label=label_for(load.source))
@@ -57,7 +62,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
                     ops.StoreBuffer.create(view, user.target, user.coords)
                     replaced.append(user.operation)
                 else:
-                    turned = Subview.of(view).permuted((1, 0)).build(shape[::-1]) if is_transposed else view
+                    turned = SubviewBuilder.of(view).permuted((1, 0)).build(shape[::-1]) if is_transposed else view
                     user.operation.operands[index] = turned
     erase(replaced)
     remove_dead_code(kernel.operation)

@@ -1,4 +1,4 @@
-"""Chooses the instructions behind each copy and bulk store, with slower ones to fall back on at run time."""
+"""Instruction selection for copies: TMA, bulk or `cp.async`, with guards and slower ways to fall back on."""
 
 from collections import defaultdict
 from functools import reduce
@@ -10,12 +10,13 @@ from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks_of
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder
 from tilewright_lowering.analysis.memory.regions import Region
 from tilewright_lowering.analysis.memory.views import kernel_of, root_of, slot_of, tile_ops, written_roots
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.analysis.scalars.uniformity import differs_between_blocks
-from tilewright_lowering.builders.rewriting import before, building, erase, new_branch, remove_dead_code, users
+from tilewright_lowering.analysis.uniformity import differs_between_blocks
+from tilewright_lowering.builders.rewriting import before, building, erase, new_branch, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.builders.subviews import fresh_gathers, load_whole, store_whole
 from tilewright_lowering.economies import Economy

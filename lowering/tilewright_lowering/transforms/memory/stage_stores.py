@@ -1,4 +1,8 @@
-"""Sends accumulators to global memory through small buffers, one for each warp."""
+"""Epilogue staging: sends accumulators to global memory by TMA, through small buffers of each warp's own.
+
+before: store(c, acc)
+after:  for each subtile of the warp's rows: store(buffer, subtile); store_buffer(buffer, c)
+"""
 
 import math
 from collections import deque
@@ -13,8 +17,8 @@ from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
-from tilewright_lowering.analysis.memory.staging import Write, is_worth_staging, spare_for_stores
 from tilewright_lowering.analysis.memory.views import tile_ops
+from tilewright_lowering.analysis.resources.staging import Write, is_worth_staging, spare_for_stores
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.rewriting import before, erase
 from tilewright_lowering.builders.scalars import Scalar

@@ -17,7 +17,7 @@ from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.scalars import Scalar
-from tilewright_lowering.builders.subviews import Subview, fresh_gathers
+from tilewright_lowering.builders.subviews import SubviewBuilder, fresh_gathers
 
 _SMALLEST_ASYNC_COPY = 4
 EMPTY = "it is empty or beyond TMA's limits"
@@ -39,7 +39,7 @@ class Router:
         self.shape, self.dtype = op.access_shape(), types.dtype_of(op.buffer.type)
         self.tensor, self.buffer = ViewInfo.of(op.tensor), ViewInfo.of(op.buffer)
         self.name = name_of(root_of(op.tensor))
-        self.box = Subview.of(self.tensor.window.result if self.tensor.window else self.tensor.base)
+        self.subview = SubviewBuilder.of(self.tensor.subview.result if self.tensor.subview else self.tensor.base)
         self.is_whole = all(self.buffer.covers(ranges, self.shape))
         self.obstacle = self._obstacle_to_vectors()
 
@@ -56,7 +56,7 @@ class Router:
         return ""
 
     def _position(self, axis: int) -> Scalar:
-        return self.box.origin[self.tensor.axes[axis]] + Scalar(self.op.coords[axis])
+        return self.subview.origin[self.tensor.axes[axis]] + Scalar(self.op.coords[axis])
 
     def _starts_on(self, boundary: int) -> dict[str, Scalar]:
         assert self.tensor.inner is not None
@@ -69,11 +69,11 @@ class Router:
 
     def _inside(self, axis: int) -> tuple[Scalar, Scalar]:
         start = Scalar(self.op.coords[axis])
-        return start >= 0, start <= self.box.sizes[axis] - self.shape[axis]
+        return start >= 0, start <= self.subview.sizes[axis] - self.shape[axis]
 
     def _size_unless_missed(self, axis: int) -> Scalar:
         """An index outside the tensor empties a view. TMA needs no telling: the whole box then lies outside too."""
-        size = self.box.sizes[axis].value
+        size = self.subview.sizes[axis].value
         while isinstance(choice := defining_op(size), ops.Select) and self.ranges.constant(choice.if_false) == 0:
             if not self._fails_only_outside(choice.condition):
                 break
@@ -86,7 +86,7 @@ class Router:
             return self._fails_only_outside(test.lhs) and self._fails_only_outside(test.rhs)
         if not isinstance(test, ops.Compare) or not INDEX.accepts(test.lhs.type):
             return False
-        for axis, origin in enumerate(self.box.origin):
+        for axis, origin in enumerate(self.subview.origin):
             if axis not in self.tensor.axes and form(origin.value) == form(test.lhs):
                 is_end, is_start = self._is_extent(test.rhs, axis), self.ranges.constant(test.rhs) == 0
                 if (test.predicate == "lt" and is_end) or (test.predicate == "ge" and is_start):
@@ -106,9 +106,9 @@ class Router:
             return None
         conditions = {EMPTY: Scalar(ops.TmaUsable.build(self.tensor.base))} | self._starts_on(VECTOR_BYTES)
         within = Scalar(True)
-        for axis, along in enumerate(self.tensor.axes) if self.tensor.window else ():
+        for axis, along in enumerate(self.tensor.axes) if self.tensor.subview else ():
             # TMA clips at the tensor's edges, which serves wherever they are also the view's.
-            origin, (above, below) = self.box.origin[along], self._inside(axis)
+            origin, (above, below) = self.subview.origin[along], self._inside(axis)
             size = self._size_unless_missed(axis)
             end = size if self._is_extent(size.value, along) else scalars.extent(self.tensor.base, along)
             reaches_end = (origin + size).equals(end)
@@ -118,7 +118,7 @@ class Router:
             form: dict[str, Any] = {"box": box, "multicast": multicast, "evict": op.evict}
             return Route(lambda: ops.TmaLoad.create(op.tensor, op.buffer, signal(), op.coords, **form), conditions)
         positive = Scalar(True)
-        for along, origin in enumerate(self.box.origin):
+        for along, origin in enumerate(self.subview.origin):
             positive &= (self._position(self.tensor.axes.index(along)) if along in self.tensor.axes else origin) >= 0
         conditions["a coordinate is negative"] = positive
         conditions["the tile crosses the end of a row that is no multiple of 16 bytes"] = self._spares_the_padding()

@@ -1,4 +1,4 @@
-"""Block-scaled products where the matrix unit cannot scale."""
+"""Block-scaled dots where the matrix unit cannot scale."""
 
 from mlir import ir
 
@@ -9,7 +9,7 @@ from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.structure import Kernel
 from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.builders.rewriting import before, remove_dead_code
-from tilewright_lowering.builders.subviews import Subview, load_at, new_buffer, store_whole
+from tilewright_lowering.builders.subviews import SubviewBuilder, load_at, new_buffer, store_whole
 from tilewright_lowering.builders.tiles import is_zero
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -53,19 +53,19 @@ def _expanded(dot: ops.DotScaled) -> ir.Value:
     by_row, by_column = _factors(dot.lhs_scales, 0), _factors(dot.rhs_scales, 1)
 
     def part(view: ir.Value, starts: tuple[int, int], shape: tuple[int, int]) -> ir.Value:
-        return Subview.of(view).part(starts, shape).build(shape)
+        return SubviewBuilder.of(view).part(starts, shape).build(shape)
 
     def spread(buffer: ir.Value, starts: tuple[int, int], shape: tuple[int, int]) -> ir.Value:
         return ops.Broadcast.build(load_at(buffer, starts, types.tile_type(shape, FLOAT32)), type=type_)
 
-    total = None if is_zero(dot.acc) else dot.acc
+    acc = None if is_zero(dot.acc) else dot.acc
     for block, at in enumerate(range(0, k, SCALED_DEPTH)):
         scale = ops.Mul.build(spread(by_row, (0, block), (m, 1)), spread(by_column, (block, 0), (1, n)), type=type_)
         operands = part(lhs, (0, at), (m, SCALED_DEPTH)), part(rhs, (at, 0), (SCALED_DEPTH, n))
-        product = ops.Dot.build(*operands, type=type_)
-        if total is None:
-            total = ops.Mul.build(product, scale, type=type_)
+        partial = ops.Dot.build(*operands, type=type_)
+        if acc is None:
+            acc = ops.Mul.build(partial, scale, type=type_)
         else:
-            total = ops.Fma.build(product, scale, total, type=type_)
-    assert total is not None
-    return total
+            acc = ops.Fma.build(partial, scale, acc, type=type_)
+    assert acc is not None
+    return acc

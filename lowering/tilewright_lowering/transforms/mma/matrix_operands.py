@@ -1,4 +1,4 @@
-"""Puts the operands of a product where a matrix unit can read them."""
+"""Puts the operands of a dot where a matrix unit can read them."""
 
 import math
 
@@ -10,21 +10,14 @@ from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.layouts import warps_at
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
-from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.rewriting import after, before
 from tilewright_lowering.builders.subviews import load_whole, new_buffer
 from tilewright_lowering.builders.tiles import is_zero
-from tilewright_lowering.transforms.layouts.layout_rules import natural_layout
-
-
-def may_lie_either_way(dot: ops.MatrixMultiply, target: Target) -> bool:
-    """Whether K need not be the contiguous axis of the operands."""
-    itemsize = types.dtype_of(dot.lhs.type).itemsize
-    return itemsize == 2 or (itemsize == 1 and suits_tensor_memory(dot, target) and dot.sizes[1] % 16 == 0)
+from tilewright_lowering.transforms.layouts.layout_rules import may_lie_either_way, natural_layout
 
 
 def in_new_buffer(value: ir.Value, dot: ops.MatrixMultiply, depth_axis: int) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Lets two blocks that multiply by the same matrix hold half of it each."""
+"""2-CTA MMA: lets two blocks that multiply by the same matrix hold half of it each."""
 
 from mlir import ir
 
@@ -8,9 +8,10 @@ from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import TENSOR_LANES
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.views import ViewInfo, root_of, slot_of, tile_ops
-from tilewright_lowering.analysis.scalars.uniformity import differs_between_blocks
-from tilewright_lowering.builders.rewriting import before, remove_dead_code, users
+from tilewright_lowering.analysis.uniformity import differs_between_blocks
+from tilewright_lowering.builders.rewriting import before, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -21,17 +22,17 @@ _COLUMN_STEP = 32  # of an instruction on two blocks, for every type and either 
 
 @kernel_pass("tile-select-2cta-mma")
 def select_2cta_mma(kernel: Kernel, options: Options) -> None:
-    """In a cluster of two, turn multicast copies of right operands into halves, and the products into joint ones.
+    """In a cluster of two, turn multicast copies of right operands into halves, and the MMAs into 2-CTA ones.
 
-    A kernel cannot mix the two kinds of product, so this is done only if every one of them allows it.
+    A kernel cannot mix the two kinds of MMA, so this is done only if every one of them allows it.
     """
     operations = tile_ops(kernel.body)
-    products = [op for op in operations if isinstance(op, ops.AnyTensorMma)]
-    if kernel.cluster != _PAIR or not products or not _run_in_step(kernel, products):
+    mmas = [op for op in operations if isinstance(op, ops.AnyTensorMma)]
+    if kernel.cluster != _PAIR or not mmas or not _run_in_step(kernel, mmas):
         return
     if any(isinstance(op, ops.Ring) and op.closable for op in operations):  # only one block of a pair could drain it
         return
-    buffers = {root_of(product.rhs): ViewInfo.of(product.rhs).axes[1] for product in products}
+    buffers = {root_of(mma.rhs): ViewInfo.of(mma.rhs).axes[1] for mma in mmas}
     accesses = [(op, use.view) for op in operations for use in op.memory_uses() if root_of(use.view) in buffers]
     copies = [op for op, _ in accesses if isinstance(op, ops.Copy)]
     is_halvable = all(_is_halvable(op, view, buffers[root_of(view)]) for op, view in accesses)
@@ -45,24 +46,24 @@ def select_2cta_mma(kernel: Kernel, options: Options) -> None:
             start = Scalar(copy.coords[axis]) + Scalar(ops.ClusterRank.build()) * copy.access_shape()[axis]
         copy.operation.operands[ops.Copy.operand_fields[-1].position + axis] = start.value
         copy.multicast = False
-    for product in products:
-        product.pair = True
+    for mma in mmas:
+        mma.pair = True
     remove_dead_code(kernel.operation)
 
 
-def _run_in_step(kernel: Kernel, products: list[ops.AnyTensorMma]) -> bool:
+def _run_in_step(kernel: Kernel, mmas: list[ops.AnyTensorMma]) -> bool:
     """Whether one warp makes them all, between slots, and does the same in both blocks."""
-    role = Role.around(products[0].operation)
+    role = Role.around(mmas[0].operation)
     if role is None or role.warps != 1:
         return False
     own = [op for op in tile_ops(role.body) if not op.is_removable]
-    for product in products:
-        cells = AccumulatorCells(types.shape_of(product.target.type))
+    for mma in mmas:
+        cells = AccumulatorCells(types.shape_of(mma.target.type))
         has_shape = cells.block_rows == TENSOR_LANES and cells.block_columns == cells.shape[1]
-        is_between_slots = all(slot_of(use.view) is not None for use in product.memory_uses())
-        if not (isinstance(product, ops.TensorMma) and has_shape and is_between_slots):
+        is_between_slots = all(slot_of(use.view) is not None for use in mma.memory_uses())
+        if not (isinstance(mma, ops.TensorMma) and has_shape and is_between_slots):
             return False
-    is_alone = sum(isinstance(op, ops.AnyTensorMma) for op in own) == len(products)
+    is_alone = sum(isinstance(op, ops.AnyTensorMma) for op in own) == len(mmas)
     return is_alone and not differs_between_blocks(kernel, [op.operation for op in own])
 
 
@@ -73,7 +74,7 @@ def _is_halvable(op: Op, view: ir.Value, axis: int) -> bool:
     if isinstance(op, ops.Copy):
         if not _halved_layout(place.buffer, axis).swizzle:
             return False
-        return op.multicast and place.window is None and not ViewInfo.of(op.source).gathers
+        return op.multicast and place.subview is None and not ViewInfo.of(op.source).gathers
     if not isinstance(op, ops.TensorMma) or root_of(op.lhs) == root_of(view) or place.axes[1] != axis:
         return False
     return types.shape_of(view.type)[1] == shape[axis]
@@ -95,8 +96,8 @@ def _halve(buffer: ops.RingBuffer, axis: int) -> None:
     buffer.result.set_type(type_)
     for copy in (use.owner.result for use in buffer.result.uses):
         copy.set_type(type_)
-        for window in users(copy):
-            if isinstance(window, ops.Window):
-                window.result.set_type(_halved(window.result.type, 1))
-                with before(window.operation):
-                    window.operation.operands[len(window.operation.operands) - 1] = Scalar(old.shape[axis] // 2).value
+        for subview in users(copy):
+            if isinstance(subview, ops.Subview):
+                subview.result.set_type(_halved(subview.result.type, 1))
+                with before(subview.operation):
+                    subview.operation.operands[len(subview.operation.operands) - 1] = Scalar(old.shape[axis] // 2).value

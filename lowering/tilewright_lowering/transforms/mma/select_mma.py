@@ -1,4 +1,4 @@
-"""Turns each product into the target's matrix instructions, with operands where those want them."""
+"""Instruction selection for dots: `wgmma` or `mma.sync`, with operands where those want them."""
 
 from mlir import ir
 
@@ -37,8 +37,8 @@ def select_mma(kernel: Kernel, options: Options) -> None:
                 _convert_lhs(dot, grid)
             uses_wgmma = _suits_wgmma(dot, grid, target) and not Economy.NO_WGMMA.is_made_in(kernel)
             with before(dot.operation):
-                product = _wgmma(dot, grid, ranges, target) if uses_wgmma else _mma_sync(dot, grid)
-            dot.result.replace_all_uses_with(product)
+                result = _wgmma(dot, grid, ranges, target) if uses_wgmma else _mma_sync(dot, grid)
+            dot.result.replace_all_uses_with(result)
     remove_dead_code(kernel.operation)
 
 
@@ -94,9 +94,9 @@ def _mma_sync(dot: ops.Dot, grid: WarpGrid) -> ir.Value:
     lhs, rhs = source(dot.lhs, grid.lhs(m, k, itemsize), 1), source(dot.rhs, grid.rhs(k, n, itemsize), 0)
     lhs_type = types.tile_type((m, depth), lhs_dtype, grid.lhs(m, depth, itemsize))
     rhs_type = types.tile_type((depth, n), rhs_dtype, grid.rhs(depth, n, itemsize))
-    total = _accumulator(dot)
+    acc = _accumulator(dot)
     for at in range(0, k, depth):
         fragments = step(lhs, (0, at), lhs_type), step(rhs, (at, 0), rhs_type)
-        total = ops.MmaSync.build(*fragments, total, type=dot.result.type)
-    assert total is not None
-    return total
+        acc = ops.MmaSync.build(*fragments, acc, type=dot.result.type)
+    assert acc is not None
+    return acc

@@ -1,4 +1,9 @@
-"""Moves accumulators into tensor memory, and keeps them there for as long as only products are added to them."""
+"""Instruction selection for `tcgen05.mma`: an accumulator stays in tensor memory while only dots add to it.
+
+before: for k: acc = dot(a, b, acc)
+after:  for k: tensor_mma(a, b, cells)
+        acc = tmem_load(cells)
+"""
 
 from functools import cache
 
@@ -11,11 +16,11 @@ from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.structure import Kernel, Loop, Role, blocks_of
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering.analysis.accumulation import Chain, chain_ending_in
-from tilewright_lowering.analysis.dependence import terminator
-from tilewright_lowering.analysis.layouts import warps_at
+from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
+from tilewright_lowering.analysis.memory.views import warps_at
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
-from tilewright_lowering.builders.rewriting import Uses, after, before, either, remove_dead_code, statements
+from tilewright_lowering.builders.rewriting import Uses, after, before, either, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.builders.tiles import is_zero, zero_tile
 from tilewright_lowering.interface import Options
@@ -27,7 +32,7 @@ from tilewright_lowering.transforms.mma.matrix_operands import described
 def select_tensor_mma(kernel: Kernel, options: Options) -> None:
     """Replace each `dot` that tensor memory suits by `tensor_mma`, and read its result only where that is used.
 
-    In place of the accumulator, loops and branches then carry a flag: whether any product has been written yet.
+    In place of the accumulator, loops and branches then carry a flag: whether any dot has been written yet.
     """
     if not options.target.has(Feature.TENSOR_MEMORY):
         return
@@ -86,8 +91,8 @@ class _Selector:
         for operation in reversed(statements(block)):
             for result in operation.results:
                 is_open = types.is_tile(result.type) and result not in self._claimed
-                if is_open and (chain := chain_ending_in(result, self._suits)) and chain.products:
-                    self._claimed |= {*chain.carried, *(dot.result for dot in chain.products)}
+                if is_open and (chain := chain_ending_in(result, self._suits)) and chain.dots:
+                    self._claimed |= {*chain.carried, *(dot.result for dot in chain.dots)}
                     self.chains.append((result, chain))
             for nested in blocks_of(operation):
                 self.find(nested)
@@ -96,19 +101,19 @@ class _Selector:
         assert chain.first is not None
         type_, readers = end.type, Uses(end)
         start = next((user.operands[index] for user, index in chain.feeds), None)  # it may have been replaced
-        with before(chain.first, chain.products[0].operation.location):
+        with before(chain.first, chain.dots[0].operation.location):
             buffer, has_start = _buffer_for(type_, "accumulator"), not is_zero(start)
             if has_start:
                 ops.TmemStore.create(start, buffer)
             initial, written = Scalar(has_start).value, Scalar(True).value
-        with after(end.owner.operation), chain.products[-1].operation.location:
+        with after(end.owner.operation), chain.dots[-1].operation.location:
             result = _load_or_zeros(written if has_start else end, buffer, type_)
         readers.replace_with(result)
         for user, index in chain.feeds:
             user.operands[index] = initial
         for value in chain.carried:
             value.set_type(written.type)
-        for dot in chain.products:
+        for dot in chain.dots:
             with before(dot.operation):
                 self._start(dot, buffer, written if has_start else initial if dot.acc is None else dot.acc)
             dot.result.replace_all_uses_with(written)

@@ -1,4 +1,4 @@
-"""Cuts dots along K, for a kernel whose operands do not fit in shared memory whole."""
+"""K slicing: cuts dots along K, for a kernel whose operands do not fit in shared memory whole."""
 
 from mlir import ir
 
@@ -10,7 +10,7 @@ from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.resources.budget import Usage
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.rewriting import before, remove_dead_code
-from tilewright_lowering.builders.subviews import Subview
+from tilewright_lowering.builders.subviews import SubviewBuilder
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -33,20 +33,20 @@ def slice_dots(kernel: Kernel, options: Options) -> None:
 
 
 def _sliced(dot: ops.Dot, room: int) -> ir.Value:
-    (m, n, k), total = dot.sizes, dot.acc
+    (m, n, k), acc = dot.sizes, dot.acc
     width = max(1 << (room // (m + n)).bit_length() >> 1, MMA_DEPTH_BYTES)  # a power of two suits every swizzle
     step = width // types.dtype_of(dot.lhs.type).itemsize
     for at in range(0, k, step):
         depth = min(step, k - at)
         operands = _slice(dot.lhs, (0, at), (m, depth)), _slice(dot.rhs, (at, 0), (depth, n))
-        total = ops.Dot.build(*operands, total, type=dot.result.type)
-    assert total is not None
-    return total
+        acc = ops.Dot.build(*operands, acc, type=dot.result.type)
+    assert acc is not None
+    return acc
 
 
 def _slice(operand: ir.Value, origin: Shape, shape: Shape) -> ir.Value:
     if types.is_shared(operand.type):
-        return Subview.of(operand).part(origin, shape).build(shape)
+        return SubviewBuilder.of(operand).part(origin, shape).build(shape)
     buffer = ops.Shared.build(type=types.shared_type(shape, types.dtype_of(operand.type)), label="operand")
     ops.Store.create(operand, buffer, scalars.values([-at for at in origin]))  # the rest falls outside the buffer
     return buffer

@@ -1,4 +1,4 @@
-"""Computes a large dot in subtiles, where all of it would not fit beside the accumulator that it is added to."""
+"""Subtiling: computes a large dot in parts, where all of it would not fit beside the accumulator it is added to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,21 +13,13 @@ from tilewright_dialect.layouts.register_layout import Layout, Shape
 from tilewright_dialect.resources import MOST_TILE_REGISTERS
 from tilewright_dialect.structure import Kernel, Loop
 from tilewright_lowering import remarks
+from tilewright_lowering.analysis.dependence import statements, users, with_nested
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
 from tilewright_lowering.builders import scalars
-from tilewright_lowering.builders.rewriting import (
-    after,
-    before,
-    carry_more,
-    erase,
-    remove_dead_code,
-    statements,
-    users,
-    with_nested,
-)
+from tilewright_lowering.builders.rewriting import after, before, carry_more, erase, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
-from tilewright_lowering.builders.subviews import Subview
+from tilewright_lowering.builders.subviews import SubviewBuilder
 from tilewright_lowering.builders.tiles import is_zero
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -139,8 +131,8 @@ class _Subtiles:
 
 def _subtile_of(dot: ops.Dot, subtiles: _Subtiles, starts: Shape) -> ir.Value:
     (rows, columns), k = subtiles.part, dot.sizes[2]
-    lhs = Subview.of(dot.lhs).part((starts[0], 0), (rows, k)).build((rows, k))
-    rhs = Subview.of(dot.rhs).part((0, starts[1]), (k, columns)).build((k, columns))
+    lhs = SubviewBuilder.of(dot.lhs).part((starts[0], 0), (rows, k)).build((rows, k))
+    rhs = SubviewBuilder.of(dot.rhs).part((0, starts[1]), (k, columns)).build((k, columns))
     with dot.operation.location:
         return ops.Dot.build(lhs, rhs, type=subtiles.type_for(dot.result))
 

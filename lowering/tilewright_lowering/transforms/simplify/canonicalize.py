@@ -8,8 +8,9 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.structure import Branch, Kernel, Role, attributes_of, blocks_of
+from tilewright_lowering.analysis.dependence import statements, with_nested
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges, is_integer_scalar
-from tilewright_lowering.builders.rewriting import before, inline, remove_dead_code, statements, with_nested
+from tilewright_lowering.builders.rewriting import before, inline, remove_dead_code
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
@@ -83,7 +84,7 @@ def _identity(op: Op, ranges: IntegerRanges) -> ir.Value | None:
             return op.source if op.source.type == op.result.type else None
         case ops.Select() if is_integer_scalar(op.condition) and (chosen := ranges.constant(op.condition)) is not None:
             return op.if_true if chosen else op.if_false
-        case ops.Window() if op.source.type == op.result.type and op.axes == tuple(range(len(op.origin))):
+        case ops.Subview() if op.source.type == op.result.type and op.axes == tuple(range(len(op.origin))):
             bounds = [ranges.constant(bound) for bound in op.bounds]
             return op.source if bounds == [0] * len(op.axes) + list(types.shape_of(op.source.type)) else None
     return None

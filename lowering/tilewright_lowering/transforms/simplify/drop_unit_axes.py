@@ -16,7 +16,7 @@ from tilewright_lowering.passes import kernel_pass
 def drop_unit_axes(kernel: Kernel, options: Options) -> None:
     """Index the tensor, where a matrix is reshaped from a load, or for a store, only to drop or add axes of extent 1.
 
-    A loaded matrix can then reach a product without passing through registers, and a product can be staged.
+    A loaded matrix can then reach a dot without passing through registers, and a dot's result can be staged.
     """
     replaced = []
     for op in tile_ops(kernel.body):

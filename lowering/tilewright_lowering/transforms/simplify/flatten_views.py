@@ -9,14 +9,14 @@ from tilewright_dialect.structure import Kernel
 from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.builders.rewriting import before, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
-from tilewright_lowering.builders.subviews import Subview, fresh_gathers
+from tilewright_lowering.builders.subviews import SubviewBuilder, fresh_gathers
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
 
 @kernel_pass("tile-flatten-views")
 def flatten_views(kernel: Kernel, options: Options) -> None:
-    """Replace each chain of `index`, `slice` and `permute` by one `window`, and give each access its own gathers."""
+    """Replace each chain of `index`, `slice` and `permute` by one `subview`, and give each access its own gathers."""
     for op in tile_ops(kernel.body):
         with before(op.operation):
             if (replacement := _flattened(op)) is not None:
@@ -29,17 +29,17 @@ def flatten_views(kernel: Kernel, options: Options) -> None:
 def _flattened(op: Op) -> ir.Value | None:
     match op:
         case ops.Index():
-            box = Subview.of(op.source).indexed(op.axis, Scalar(op.position))
+            subview = SubviewBuilder.of(op.source).indexed(op.axis, Scalar(op.position))
         case ops.Slice():
-            box = Subview.of(op.source).sliced(op.axis, Scalar(op.start), Scalar(op.stop))
+            subview = SubviewBuilder.of(op.source).sliced(op.axis, Scalar(op.start), Scalar(op.stop))
         case ops.Permute():
-            box = Subview.of(op.source).permuted(op.order)
+            subview = SubviewBuilder.of(op.source).permuted(op.order)
         case ops.Dim():
             view, gathers = gathers_of(op.source)
             if op.axis in gathers:
                 return Scalar(types.shape_of(op.source.type)[op.axis]).value
             is_dynamic_argument = defining_op(op.source) is None and types.extents_of(view.type)[op.axis] is None
-            return None if is_dynamic_argument else Subview.of(view).sizes[op.axis].value
+            return None if is_dynamic_argument else SubviewBuilder.of(view).sizes[op.axis].value
         case _:
             return None
-    return box.build(types.extents_of(op.result.type))
+    return subview.build(types.extents_of(op.result.type))

@@ -1,4 +1,4 @@
-"""The one rule by which multiplies and adds fuse. LLVM and `ptxas` are allowed no other.
+"""FMA contraction: the one rule by which multiplies and adds fuse. LLVM and `ptxas` are allowed no other.
 
 A fused product is not rounded, so it no longer cancels a rounded copy of itself. In `exp(x * s - max(x * s))` the
 largest exponent would be the rounding error of `x * s` and not zero, and for a large `x` that overflows.
@@ -13,9 +13,9 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.structure import Kernel, Loop, walk
-from tilewright_lowering.analysis.dependence import carried_groups, terminator
+from tilewright_lowering.analysis.dependence import carried_groups, terminator, users
 from tilewright_lowering.analysis.memory.views import root_of, tile_ops
-from tilewright_lowering.builders.rewriting import before, remove_dead_code, users
+from tilewright_lowering.builders.rewriting import before, remove_dead_code
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
@@ -29,10 +29,10 @@ def fuse_multiply_add(kernel: Kernel, options: Options) -> None:
     """Fuse a float32 product into the sum or difference that is its only use. Of two products, the left one fuses.
 
     Terms that may have to cancel exactly stay apart: on the way to an exponential, on the way to or from a maximum
-    or minimum, and in a difference of products with a common factor. A loop's running total always fuses.
+    or minimum, and in a difference of products with a common factor. A loop's accumulator always fuses.
     """
     sums = [op for op in tile_ops(kernel.body) if isinstance(op, ops.Add | ops.Sub) and _is_float32(op.result)]
-    sensitive = _sensitive_values(kernel) - _running_totals(kernel) if sums else set()
+    sensitive = _sensitive_values(kernel) - _accumulations(kernel) if sums else set()
     for op in [op for op in sums if op.result not in sensitive and not _may_cancel(op)]:
         subtracts = isinstance(op, ops.Sub)
         with before(op.operation):
@@ -132,20 +132,20 @@ def _is_constant(value: ir.Value) -> bool:
 def _is_logistic(op: Op) -> bool:
     """Whether the exponential is only used as in `x / (1 + exp(y))`, which stays finite whatever y is."""
     match users(op.operation.result):
-        case [ops.Add() as total] if _is_constant(total.lhs) or _is_constant(total.rhs):
-            return all(isinstance(user, ops.Div) and user.lhs != total.result for user in users(total.result))
+        case [ops.Add() as add] if _is_constant(add.lhs) or _is_constant(add.rhs):
+            return all(isinstance(user, ops.Div) and user.lhs != add.result for user in users(add.result))
     return False
 
 
-def _running_totals(kernel: Kernel) -> set[ir.Value]:
+def _accumulations(kernel: Kernel) -> set[ir.Value]:
     """The sums by which a loop adds terms, one after another, to a value that it carries."""
-    totals: set[ir.Value] = set()
+    sums: set[ir.Value] = set()
     for operation in walk(kernel.body):
         if operation.name == Loop.OP_NAME:
             body = Loop(operation).body
-            for total, last in zip(list(body.arguments)[1:], terminator(body).operands, strict=True):
+            for acc, last in zip(list(body.arguments)[1:], terminator(body).operands, strict=True):
                 steps = []
-                while total != last and len(found := users(total)) == 1 and isinstance(found[0], ops.Add | ops.Sub):
-                    steps.append(total := found[0].result)
-                totals.update(steps if total == last else ())
-    return totals
+                while acc != last and len(found := users(acc)) == 1 and isinstance(found[0], ops.Add | ops.Sub):
+                    steps.append(acc := found[0].result)
+                sums.update(steps if acc == last else ())
+    return sums

@@ -5,8 +5,9 @@ from mlir import ir
 from tilewright_dialect import ops
 from tilewright_dialect.definition import as_tile_op, defining_op
 from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.memory.views import same
-from tilewright_lowering.builders.rewriting import before, erase, statements
+from tilewright_lowering.builders.rewriting import before, erase
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 

@@ -1,1 +1,1 @@
-"""Passes that share a kernel's work out among its warps."""
+"""Warp specialisation: passes that share a kernel's work out among its warps."""

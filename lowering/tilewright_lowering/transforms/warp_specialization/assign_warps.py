@@ -1,4 +1,4 @@
-"""Lays the roles out over the block's warps, and shares the registers among them."""
+"""Warp assignment and register reallocation (`setmaxnreg`): lays the roles out over the block's warps."""
 
 from tilewright_dialect import ops
 from tilewright_dialect.locations import error_at
@@ -7,7 +7,7 @@ from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, WARPGROUP_WARPS, Feature, launch_registers
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import tile_ops
-from tilewright_lowering.analysis.resources.registers import crews_of
+from tilewright_lowering.analysis.resources.registers import register_groups
 from tilewright_lowering.economies import FOR_REGISTERS, Shortage
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -16,12 +16,12 @@ from tilewright_lowering.passes import kernel_pass
 @kernel_pass("tile-assign-warps")
 def assign_warps(kernel: Kernel, options: Options) -> None:
     """Number each role's warps. Where registers are short, pad roles to warpgroups and move registers between them."""
-    crews = crews_of(kernel)
-    roles = [role for crew in crews for role in crew.roles]
-    registers = split_registers([crew.demand for crew in crews]) if options.target.has(Feature.SETMAXNREG) else None
+    groups = register_groups(kernel)
+    roles = [role for group in groups for role in group.roles]
+    registers = split_registers([group.demand for group in groups]) if options.target.has(Feature.SETMAXNREG) else None
     total = 0
-    for index, crew in enumerate(crews):
-        for role in crew.roles:
+    for index, group in enumerate(groups):
+        for role in group.roles:
             role.first_warp, role.registers = total, registers[index] if registers else 0
             total += role.warps
             if total > MAX_WARPS or roles.index(role) >= MAX_ROLES:
@@ -39,10 +39,10 @@ def assign_warps(kernel: Kernel, options: Options) -> None:
 
 
 def _check_accumulators(role: Role, registers: int) -> None:
-    for product in (op for op in tile_ops(role.body) if isinstance(op, ops.Wgmma)):
-        if (needed := assigned_layout(product.result).register_count + REGISTERS_BESIDE_ACCUMULATOR) > registers:
-            error = product.error(
-                "this product's result does not fit in the registers",
+    for mma in (op for op in tile_ops(role.body) if isinstance(op, ops.Wgmma)):
+        if (needed := assigned_layout(mma.result).register_count + REGISTERS_BESIDE_ACCUMULATOR) > registers:
+            error = mma.error(
+                "this dot's result does not fit in the registers",
                 cause=f"each thread of its {role.warps} warps needs {needed} and has {registers}",
                 remedy="use a smaller tile, such as 128 x 256",
             )

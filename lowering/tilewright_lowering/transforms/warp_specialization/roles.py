@@ -5,9 +5,9 @@ from mlir import ir
 from tilewright_dialect import ops
 from tilewright_dialect.definition import Op
 from tilewright_dialect.structure import Kernel, Role
-from tilewright_lowering.analysis.dependence import terminator
+from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.memory.views import tile_ops
-from tilewright_lowering.builders.rewriting import before, clone, end_with, statements
+from tilewright_lowering.builders.rewriting import before, clone, end_with
 
 
 def wrap_in_role(kernel: Kernel, warps: int) -> Role:
@@ -21,7 +21,7 @@ def wrap_in_role(kernel: Kernel, warps: int) -> Role:
     return role
 
 
-def twin_of(role: Role, warps: int, location: ir.Location) -> tuple[Role, dict[ir.Operation, ir.Operation]]:
+def clone_role(role: Role, warps: int, location: ir.Location) -> tuple[Role, dict[ir.Operation, ir.Operation]]:
     """A copy of `role` in front of it, for `keep_only` to cut down to its share. Also gives the copy of each op."""
     with before(role.operation):
         copies = clone([role.operation], {})

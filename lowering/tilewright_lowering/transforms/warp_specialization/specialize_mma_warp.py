@@ -1,4 +1,9 @@
-"""Gives a role's products in tensor memory to a warp of their own, so that they run ahead of what uses them."""
+"""Warp specialisation of `tcgen05.mma`: a warp of their own issues a role's MMAs, ahead of the epilogue.
+
+before: role:     for tile: mainloop; epilogue
+after:  MMA warp: for tile: put(accumulators); mainloop
+        role:     for tile: take(accumulators); epilogue
+"""
 
 from collections.abc import Iterable
 
@@ -9,14 +14,14 @@ from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.resources import Budget, Request, tensor_columns
 from tilewright_dialect.structure import Kernel, Role, ancestors
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, Feature
-from tilewright_lowering.analysis.dependence import backward_slice
+from tilewright_lowering.analysis.dependence import backward_slice, users
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder, may_change_during
 from tilewright_lowering.analysis.memory.tensor_memory import column_count
 from tilewright_lowering.analysis.memory.views import kernel_of, root_of, slot_of, tile_ops, written_roots
-from tilewright_lowering.builders.rewriting import after, before, keep_only, remove_dead_code, users
+from tilewright_lowering.builders.rewriting import after, before, keep_only, remove_dead_code
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.transforms.warp_specialization.roles import effects_of, twin_of
+from tilewright_lowering.transforms.warp_specialization.roles import clone_role, effects_of
 
 
 @kernel_pass("tile-specialize-mma-warp")
@@ -29,13 +34,13 @@ def specialize_mma_warp(kernel: Kernel, options: Options) -> None:
     for role in kernel.roles if options.target.has(Feature.TENSOR_MEMORY) else ():
         roles, written = kernel.roles, may_change_during(kernel.operation)
         own = [op for op in tile_ops(role.body) if isinstance(op, ops.TensorBuffer)]
-        movable = [buffer for buffer in own if _is_plain(buffer) and _needs(role, _products(buffer), written)]
+        movable = [buffer for buffer in own if _is_plain(buffer) and _needs(role, _mmas(buffer), written)]
         # A ring has no end, so no buffer is counted on to share its columns.
         budget = Budget.of_tensor_memory(_requests(tile_ops(kernel.body)))
         has_room = len(roles) < MAX_ROLES and sum(each.warps for each in roles) < MAX_WARPS
         if movable and has_room and budget.fits:
             stages = 2 if budget.plus(_requests(movable)).fits else 1
-            _offload(role, movable, stages, written)
+            _specialize(role, movable, stages, written)
     remove_dead_code(kernel.operation)
 
 
@@ -43,12 +48,12 @@ def _requests(operations: Iterable[Op]) -> list[Request]:
     return [tensor_columns(column_count(op)) for op in operations if isinstance(op, ops.TensorBuffer)]
 
 
-def _products(buffer: ops.TensorBuffer) -> list[Op]:
+def _mmas(buffer: ops.TensorBuffer) -> list[Op]:
     return [user for user in users(buffer.result) if isinstance(user, ops.TensorMma)]
 
 
 def _is_plain(buffer: ops.TensorBuffer) -> bool:
-    """Whether products write it, one load reads it, and nothing else happens to it."""
+    """Whether MMAs write it, one load reads it, and nothing else happens to it."""
     others = [user for user in users(buffer.result) if not isinstance(user, ops.TensorMma)]
     return buffer.ring is None and len(others) == 1 and isinstance(others[0], ops.TmemLoad)
 
@@ -57,10 +62,10 @@ def _ring_of(slot: ir.Value) -> ir.Value:
     return slot.owner.operands[0]
 
 
-def _needs(role: Role, products: list[Op], written: set[ir.Value]) -> list[Op]:
-    """The ops that a second role must run to make `products`, and to keep its turn; none if it cannot."""
+def _needs(role: Role, mmas: list[Op], written: set[ir.Value]) -> list[Op]:
+    """The ops that a second role must run to make `mmas`, and to keep its turn; none if it cannot."""
     everything, own_writes = tile_ops(role.body), written_roots(role.body)
-    wanted = products + [op for op in everything if isinstance(op, ops.Rendezvous)]
+    wanted = mmas + [op for op in everything if isinstance(op, ops.Rendezvous)]
     rings: set[ir.Value] = set()
     while True:
         releases = [op for op in everything if isinstance(op, ops.Release) and _ring_of(op.slot) in rings]
@@ -79,7 +84,7 @@ def _needs(role: Role, products: list[Op], written: set[ir.Value]) -> list[Op]:
         has_tile = any(types.is_tile(result.type) for result in op.operation.results)
         if has_tile or isinstance(op, ops.Put) or not all(is_steady(use.view) for use in op.memory_uses()):
             return []
-    return wanted + releases if products else []
+    return wanted + releases if mmas else []
 
 
 def _beside(buffer: ops.TensorBuffer, user: Op) -> ir.Operation:
@@ -99,23 +104,23 @@ def _hold(side: type[ops.Acquire], copies: ops.TensorBuffer, buffer: ops.TensorB
         return ops.Release.create(slot)
 
 
-def _offload(role: Role, buffers: list[ops.TensorBuffer], stages: int, written: set[ir.Value]) -> None:
-    products = [product for buffer in buffers for product in _products(buffer)]
-    needs, leaving = _needs(role, products, written), list(products)
-    with before(role.operation, products[0].operation.location):
+def _specialize(role: Role, buffers: list[ops.TensorBuffer], stages: int, written: set[ir.Value]) -> None:
+    mmas = [mma for buffer in buffers for mma in _mmas(buffer)]
+    needs, leaving = _needs(role, mmas, written), list(mmas)
+    with before(role.operation, mmas[0].operation.location):
         signal = ops.Mbarrier.build()
     for buffer in buffers:
         with before(role.operation, buffer.operation.location):
             ring = ops.Ring.build(stages=stages, label="accumulators")
             copies = ops.TensorBuffer.create(ring, type=buffer.result.type, label=buffer.label)
-        leaving.append(_hold(ops.Put, copies, buffer, _products(buffer)))
+        leaving.append(_hold(ops.Put, copies, buffer, _mmas(buffer)))
         _hold(ops.Take, copies, buffer, [user for user in users(buffer.result) if user])
-    issuer, twins = twin_of(role, 1, products[0].operation.location)
-    for product in products:
-        ops.TensorMma(twins[product.operation]).signal = signal
+    issuer, clones = clone_role(role, 1, mmas[0].operation.location)
+    for mma in mmas:
+        ops.TensorMma(clones[mma.operation]).signal = signal
     gone = {op.operation for op in leaving}
     staying = [op.operation for op in effects_of(role) if op.operation not in gone]
-    keep_only(issuer.operation, [twins[op.operation] for op in needs + leaving])
+    keep_only(issuer.operation, [clones[op.operation] for op in needs + leaving])
     keep_only(role.operation, staying)
     if not GlobalOrder(kernel_of(role.operation)).is_needed:  # else a take matters even where its slot is unread
         _leave_unread_rings(role, issuer)

@@ -1,4 +1,9 @@
-"""Gives the global stores of a role that multiplies to a warp of their own."""
+"""Warp specialisation of the epilogue: a warp of their own makes the global stores of a role that multiplies.
+
+before: role:       for tile: mainloop; store(c, acc)
+after:  role:       for tile: mainloop; store(put(results), acc)
+        store warp: for tile: store_buffer(take(results), c)
+"""
 
 from mlir import ir
 
@@ -11,20 +16,20 @@ from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.global_order import uses_a_flag
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
-from tilewright_lowering.analysis.memory.staging import is_worth_staging, spare_for_stores
 from tilewright_lowering.analysis.memory.views import label_for, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.resources.staging import is_worth_staging, spare_for_stores
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.subviews import store_whole
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.transforms.warp_specialization.roles import effects_of, twin_of
+from tilewright_lowering.transforms.warp_specialization.roles import clone_role, effects_of
 
 
 @kernel_pass("tile-specialize-store-warp")
 def specialize_store_warp(kernel: Kernel, options: Options) -> None:
     """Hand the results that a loop of `wgmma` tiles stores to a new role of one warp, through a ring each.
 
-    That warp finds where they go and waits for TMA, while the products go on. This takes room for whole results in
+    That warp finds where they go and waits for TMA, while the MMAs go on. This takes room for whole results in
     shared memory, and a spare warp in a warpgroup of narrow roles.
     """
     for role in kernel.roles:
@@ -39,7 +44,7 @@ def specialize_store_warp(kernel: Kernel, options: Options) -> None:
             continue
         fits = sum(each.size for each in layouts) <= spare_for_stores(kernel, options.target)
         if fits and _can_move(stores, role, kernel):
-            _offload(role, dict(zip(stores, layouts, strict=True)))
+            _specialize(role, dict(zip(stores, layouts, strict=True)))
 
 
 def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
@@ -70,7 +75,7 @@ def _can_move(stores: list[ops.Store], role: Role, kernel: Kernel) -> bool:
     return all(is_repeatable(op) for operation in needs.operations if (op := as_tile_op(operation)))
 
 
-def _offload(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
+def _specialize(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
     sent: list[ir.Operation] = []
     for store, layout in layouts.items():
         label, type_ = label_for(store.target), types.shared_type(layout.shape, types.dtype_of(store.value.type))
@@ -85,8 +90,8 @@ def _offload(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
                 ops.StoreBuffer.create(view, store.target, store.coords).operation,
                 ops.Release.create(slot).operation,
             ]
-    sender, twins = twin_of(role, 1, sent[0].location)
+    sender, clones = clone_role(role, 1, sent[0].location)
     gone = {*sent, *(store.operation for store in layouts)}
     staying = [op.operation for op in effects_of(role) if op.operation not in gone]
-    keep_only(sender.operation, [twins[operation] for operation in sent])
+    keep_only(sender.operation, [clones[operation] for operation in sent])
     keep_only(role.operation, staying)

@@ -1,4 +1,4 @@
-"""Makes each role a whole program of its own, standing at the top of the kernel."""
+"""Partitioning: makes each role a whole program of its own, standing at the top of the kernel."""
 
 from itertools import count
 
@@ -15,7 +15,7 @@ from tilewright_lowering.builders.rewriting import Uses, after, before, inline, 
 from tilewright_lowering.builders.subviews import load_whole, store_whole
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
-from tilewright_lowering.transforms.warp_specialization.roles import twin_of, wrap_in_role
+from tilewright_lowering.transforms.warp_specialization.roles import clone_role, wrap_in_role
 
 
 @kernel_pass("tile-split-roles")
@@ -43,7 +43,7 @@ def split_roles(kernel: Kernel, options: Options) -> None:
     _hoist_buffers(whole, everything=True)
     for role in roles:
         own = [op.operation for op in tile_ops(role.body) if not op.is_removable]
-        program, copies = twin_of(whole, role.warps, role.operation.location)
+        program, copies = clone_role(whole, role.warps, role.operation.location)
         body = Role(copies[role.operation])
         inline(body.operation, body.body)
         keep_only(program.operation, [copies[op] for op in own + everyones + (hosts if role is host else [])])

@@ -12,12 +12,12 @@ func.func @an_extent(%t: !matrix) attributes {tile.warps = 1} {
 }
 
 // Offsets are 64 bits wide, and an access is checked against the view's own size.
-// CHECK-LABEL: llvm.func @a_window
+// CHECK-LABEL: llvm.func @a_subview
 // CHECK-DAG: llvm.mul %{{.*}} : i64
 // CHECK-DAG: llvm.icmp "ult" %arg8, %arg7 : i64
 // CHECK: st.global.b32
-func.func @a_window(%t: !matrix, %x: f32, %top: i64, %size: i64, %i: i64) attributes {tile.warps = 1} {
-  %row = "tile.window"(%t, %top, %top, %size) {axes = array<i64: 1>} : (!matrix, i64, i64, i64) -> !row
+func.func @a_subview(%t: !matrix, %x: f32, %top: i64, %size: i64, %i: i64) attributes {tile.warps = 1} {
+  %row = "tile.subview"(%t, %top, %top, %size) {axes = array<i64: 1>} : (!matrix, i64, i64, i64) -> !row
   "tile.store"(%x, %row, %i) : (f32, !row, i64) -> ()
   return
 }

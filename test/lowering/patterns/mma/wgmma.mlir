@@ -2,7 +2,7 @@
 !lhs = memref<64x32xf16, 3>
 !rhs = memref<32x16xf16, 3>
 !held = tensor<64x32xf16, "reg[2x1@1, 2x8@0, 4x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
-!total = tensor<64x16xf32, "reg[2x1@1, 2x8@0, 2x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x16xf32, "reg[2x1@1, 2x8@0, 2x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 // The first step along K overwrites the accumulator, and the second adds to it. Nothing reads it before the wait.
 // CHECK-LABEL: llvm.func @from_shared_memory
@@ -17,9 +17,9 @@
 func.func @from_shared_memory() attributes {tile.warps = 4} {
   %a = "tile.shared"() {inner = 1, offset = 0, panel = 64} : () -> !lhs
   %b = "tile.shared"() {inner = 0, offset = 4096, panel = 64} : () -> !rhs
-  %total = "tile.wgmma"(%a, %b) {fence} : (!lhs, !rhs) -> !total
+  %accumulator = "tile.wgmma"(%a, %b) {fence} : (!lhs, !rhs) -> !accumulator
   "tile.wait"() {pending = 0, until = "mma"} : () -> ()
-  %negated = "tile.neg"(%total) : (!total) -> !total
+  %negated = "tile.neg"(%accumulator) : (!accumulator) -> !accumulator
   return
 }
 
@@ -31,7 +31,7 @@ func.func @from_shared_memory() attributes {tile.warps = 4} {
 func.func @from_registers(%x: f16) attributes {tile.warps = 4} {
   %a = "tile.splat"(%x) : (f16) -> !held
   %b = "tile.shared"() {inner = 1, offset = 0, panel = 32} : () -> !rhs
-  %total = "tile.wgmma"(%a, %b) : (!held, !rhs) -> !total
+  %accumulator = "tile.wgmma"(%a, %b) : (!held, !rhs) -> !accumulator
   return
 }
 
@@ -40,7 +40,7 @@ func.func @from_registers(%x: f16) attributes {tile.warps = 4} {
 func.func @plain_rows() attributes {tile.warps = 4} {
   %s = "tile.shared"() {inner = 1, offset = 0} : () -> memref<64x64xf16, 3>
   // expected-error @below {{no descriptor can address this operand}}
-  %total = "tile.wgmma"(%s, %s) : (memref<64x64xf16, 3>, memref<64x64xf16, 3>) -> tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+  %accumulator = "tile.wgmma"(%s, %s) : (memref<64x64xf16, 3>, memref<64x64xf16, 3>) -> tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
   return
 }
 
@@ -49,6 +49,6 @@ func.func @plain_rows() attributes {tile.warps = 4} {
 func.func @two_warps_along_the_rows() attributes {tile.warps = 4} {
   %s = "tile.shared"() {inner = 1, offset = 0, panel = 128} : () -> memref<64x64xf16, 3>
   // expected-error @below {{this layout splits a warpgroup}}
-  %total = "tile.wgmma"(%s, %s) : (memref<64x64xf16, 3>, memref<64x64xf16, 3>) -> tensor<64x64xf32, "reg[2x1@1, 2x8@0, 4x8@1, 2x32@0] lane[4x2@1, 8x1@0] warp[2x16@0, 2x32@1]">
+  %accumulator = "tile.wgmma"(%s, %s) : (memref<64x64xf16, 3>, memref<64x64xf16, 3>) -> tensor<64x64xf32, "reg[2x1@1, 2x8@0, 4x8@1, 2x32@0] lane[4x2@1, 8x1@0] warp[2x16@0, 2x32@1]">
   return
 }

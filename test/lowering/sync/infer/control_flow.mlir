@@ -216,12 +216,12 @@ func.func @three_stages(%x: !tensor, %n: i64, %fill: f32) {
     %stages = "tile.shared"() : () -> !stages
     %has_first = "tile.compare"(%zero, %n) {predicate = "lt"} : (i64, i64) -> i1
     scf.if %has_first {
-      %to = "tile.window"(%stages, %zero, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
+      %to = "tile.subview"(%stages, %zero, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
       "tile.async_copy"(%x, %to, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
     }
     %has_second = "tile.compare"(%one, %n) {predicate = "lt"} : (i64, i64) -> i1
     scf.if %has_second {
-      %to = "tile.window"(%stages, %one, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
+      %to = "tile.subview"(%stages, %one, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
       "tile.async_copy"(%x, %to, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
     }
     scf.for %i = %zero to %n step %one : i64 {
@@ -229,11 +229,11 @@ func.func @three_stages(%x: !tensor, %n: i64, %fill: f32) {
       %will_come = "tile.compare"(%ahead, %n) {predicate = "lt"} : (i64, i64) -> i1
       scf.if %will_come {
         %stage = "tile.mod"(%ahead, %three) : (i64, i64) -> i64
-        %to = "tile.window"(%stages, %stage, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
+        %to = "tile.subview"(%stages, %stage, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
         "tile.async_copy"(%x, %to, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
       }
       %stage = "tile.mod"(%i, %three) : (i64, i64) -> i64
-      %from = "tile.window"(%stages, %stage, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
+      %from = "tile.subview"(%stages, %stage, %zero, %width) {axes = array<i64: 1>} : (!stages, i64, i64, i64) -> !buffer
       %r = "tile.load"(%from, %fill, %zero) : (!buffer, f32, i64) -> f32
     }
     "tile.clear"(%stages) : (!stages) -> ()

@@ -2,9 +2,9 @@
 // RUN:   | FileCheck %s --implicit-check-not='"tile.{{barrier|proxy_fence|wait|commit|mbarrier_wait|arrive|arrive_kept|copy_arrive|relay}}"'
 !matrix = memref<64x64xf16, 3>
 !cells = memref<64x64xf32, 6>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
-// Products on one accumulator run in order. One warp waits for them, and tells the others.
+// MMAs on one accumulator run in order. One warp waits for them, and tells the others.
 // CHECK-LABEL: @in_one_role
 // CHECK: "tile.init_tensor_pool"
 // CHECK-NEXT: "tile.barrier"() {{.*}}scope = "block"}
@@ -27,7 +27,7 @@ func.func @in_one_role(%flag: i1) {
     %cells = "tile.tensor_buffer"() : () -> !cells
     "tile.tensor_mma"(%b, %b, %cells, %flag, %done) : (!matrix, !matrix, !cells, i1, !tile.mbarrier) -> ()
     "tile.tensor_mma"(%b, %b, %cells, %flag, %done) : (!matrix, !matrix, !cells, i1, !tile.mbarrier) -> ()
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     "tile.tensor_mma"(%b, %b, %cells, %flag, %done) : (!matrix, !matrix, !cells, i1, !tile.mbarrier) -> ()
     scf.yield
   } {tile.warps = 4}
@@ -47,14 +47,14 @@ func.func @a_store_over_a_load() {
   scf.execute_region no_inline {
     %cells = "tile.tensor_buffer"() {column = 0} : () -> !cells
     %over = "tile.tensor_buffer"() {column = 0} : () -> !cells
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
-    "tile.tmem_store"(%sum, %over) : (!total, !cells) -> ()
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
+    "tile.tmem_store"(%sum, %over) : (!accumulator, !cells) -> ()
     scf.yield
   } {tile.warps = 4}
   return
 }
 
-// The role that starts the products never waits for them.
+// The role that starts the MMAs never waits for them.
 // CHECK-LABEL: @through_rings
 // CHECK-NOT: "tile.init_mbarrier"
 // CHECK: "tile.barrier"
@@ -100,7 +100,7 @@ func.func @through_rings(%n: i64, %flag: i1) {
   scf.execute_region no_inline {
     %s = "tile.take"(%results) : (!tile.ring) -> !tile.slot
     %cells = "tile.slot_buffer"(%s, %copies) : (!tile.slot, !cells) -> !cells
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     "tile.release"(%s) : (!tile.slot) -> ()
     scf.yield
   } {tile.warps = 4}
@@ -156,7 +156,7 @@ func.func @a_pair_of_blocks(%n: i64, %flag: i1) attributes {tile.cluster = array
   scf.execute_region no_inline {
     %s = "tile.take"(%results) : (!tile.ring) -> !tile.slot
     %cells = "tile.slot_buffer"(%s, %copies) : (!tile.slot, !cells) -> !cells
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     "tile.release"(%s) : (!tile.slot) -> ()
     scf.yield
   } {tile.warps = 4}

@@ -35,7 +35,7 @@ func.func @nothing_at_all(%x: !tensor, %y: !tensor) {
     %b = "tile.shared"() : () -> !buffer
     "tile.async_copy"(%x, %b, %zero) {vector = 4} : (!tensor, !buffer, i64) -> ()
     // expected-error @below {{refuted: missing a commit, then a copy wait with at most 0 pending, then a proxy fence on shared memory, then a role barrier}}
-    // expected-error @below {{it is needed after a copy writes a shared buffer (verify_hazards.mlir:}}
+    // expected-error @below {{it is needed after a copy writes a shared buffer (hazards.mlir:}}
     // expected-error @below {{remedy: add it, or let --tile-infer-sync do so}}
     "tile.tma_store"(%b, %y, %zero) {box = array<i64: 64>} : (!buffer, !tensor, i64) -> ()
     scf.yield
@@ -331,13 +331,13 @@ func.func @no_initialisation() {
 // -----
 
 !matrix = memref<64x64xf16, 3>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 func.func @no_register_fence() {
   scf.execute_region no_inline {
     %b = "tile.shared"() : () -> !matrix
     // expected-error @below {{refuted: missing a register fence}}
-    %sum = "tile.wgmma"(%b, %b) : (!matrix, !matrix) -> !total
+    %sum = "tile.wgmma"(%b, %b) : (!matrix, !matrix) -> !accumulator
     scf.yield
   } {tile.warps = 4}
   return
@@ -346,16 +346,16 @@ func.func @no_register_fence() {
 // -----
 
 !matrix = memref<64x64xf16, 3>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 func.func @an_accumulator_read_early() {
   scf.execute_region no_inline {
     %b = "tile.shared"() : () -> !matrix
-    %sum = "tile.wgmma"(%b, %b) {fence} : (!matrix, !matrix) -> !total
+    %sum = "tile.wgmma"(%b, %b) {fence} : (!matrix, !matrix) -> !accumulator
     "tile.wait"() {pending = 1, until = "mma"} : () -> ()
     // expected-error @below {{refuted: missing a mma wait with at most 0 pending}}
     // expected-error @below {{before its result is used}}
-    %twice = "tile.add"(%sum, %sum) : (!total, !total) -> !total
+    %twice = "tile.add"(%sum, %sum) : (!accumulator, !accumulator) -> !accumulator
     scf.yield
   } {tile.warps = 4}
   return

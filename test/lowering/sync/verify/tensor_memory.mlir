@@ -1,7 +1,7 @@
 // RUN: tilewright-opt %s --tile-verify-sync --target sm_100a --split-input-file --verify-diagnostics
 !matrix = memref<64x64xf16, 3>
 !cells = memref<64x64xf32, 6>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 func.func @proved(%flag: i1) {
   %pool = "tile.tensor_pool"() {columns = 64} : () -> !tile.tensor_pool
@@ -15,7 +15,7 @@ func.func @proved(%flag: i1) {
     "tile.tensor_mma"(%b, %b, %cells, %flag, %done) : (!matrix, !matrix, !cells, i1, !tile.mbarrier) -> ()
     "tile.wait"(%done) {pending = 0, until = "tensor_mma"} : (!tile.mbarrier) -> ()
     "tile.barrier"() {scope = "role", tensor} : () -> ()
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     "tile.wait"() {pending = 0, until = "tmem_load"} : () -> ()
     scf.yield
   } {tile.warps = 4}
@@ -28,7 +28,7 @@ func.func @proved(%flag: i1) {
 
 !matrix = memref<64x64xf16, 3>
 !cells = memref<64x64xf32, 6>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 func.func @a_barrier_without_the_fences(%flag: i1) {
   %pool = "tile.tensor_pool"() {columns = 64} : () -> !tile.tensor_pool
@@ -43,7 +43,7 @@ func.func @a_barrier_without_the_fences(%flag: i1) {
     "tile.wait"(%done) {pending = 0, until = "tensor_mma"} : (!tile.mbarrier) -> ()
     "tile.barrier"() {scope = "role"} : () -> ()
     // expected-error @below {{refuted: missing a role barrier marked tensor}}
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     scf.yield
   } {tile.warps = 4}
   "tile.barrier"() {scope = "block", tensor} : () -> ()
@@ -55,9 +55,9 @@ func.func @a_barrier_without_the_fences(%flag: i1) {
 
 !matrix = memref<64x64xf16, 3>
 !cells = memref<64x64xf32, 6>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
-func.func @a_product_over_a_load(%flag: i1) {
+func.func @an_mma_over_a_load(%flag: i1) {
   %pool = "tile.tensor_pool"() {columns = 64} : () -> !tile.tensor_pool
   %done = "tile.mbarrier"() : () -> !tile.mbarrier
   "tile.init_mbarrier"(%done) : (!tile.mbarrier) -> ()
@@ -66,7 +66,7 @@ func.func @a_product_over_a_load(%flag: i1) {
   scf.execute_region no_inline {
     %b = "tile.shared"() : () -> !matrix
     %cells = "tile.tensor_buffer"() : () -> !cells
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
     "tile.barrier"() {scope = "role", tensor} : () -> ()
     // expected-error @below {{refuted: missing a tmem_load wait}}
     "tile.tensor_mma"(%b, %b, %cells, %flag, %done) : (!matrix, !matrix, !cells, i1, !tile.mbarrier) -> ()
@@ -154,7 +154,7 @@ func.func @a_slot_without_the_fence() {
 // -----
 
 !cells = memref<64x64xf32, 6>
-!total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!accumulator = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
 
 func.func @a_commit_for_other_work() {
   %pool = "tile.tensor_pool"() {columns = 64} : () -> !tile.tensor_pool
@@ -176,8 +176,8 @@ func.func @a_commit_for_other_work() {
     %s = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
     "tile.mbarrier_wait"(%s) {tensor} : (!tile.slot) -> ()
     %cells = "tile.slot_buffer"(%s, %all) : (!tile.slot, !cells) -> !cells
-    %sum = "tile.tmem_load"(%cells) : (!cells) -> !total
-    // expected-error @below {{refuted: a commit hands over only what tensor products did}}
+    %sum = "tile.tmem_load"(%cells) : (!cells) -> !accumulator
+    // expected-error @below {{refuted: a commit hands over only what tcgen05 MMAs did}}
     "tile.arrive"(%s) {by_commit} : (!tile.slot) -> ()
     "tile.release"(%s) : (!tile.slot) -> ()
     scf.yield

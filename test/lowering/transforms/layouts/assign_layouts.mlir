@@ -38,20 +38,20 @@ func.func @a_cheap_tile_is_made_twice_instead(%a: !rows, %b: !columns, %x: f32, 
 }
 
 // The accumulator's layout reaches the load, back through the loop.
-// CHECK-LABEL: @products_come_first
+// CHECK-LABEL: @dots_come_first
 // CHECK: "tile.load"{{.*}} -> [[FRAGMENT:tensor<64x64xf32, "reg\[2x1@1, 2x8@0, 8x8@1\] lane\[4x2@1, 8x1@0\] warp\[4x16@0\]">]]
 // CHECK-NEXT: scf.for {{.*}} -> ([[FRAGMENT]])
 // CHECK-NEXT: "tile.dot"{{.*}} -> [[FRAGMENT]]
 // CHECK-NOT: tile.convert_layout
-func.func @products_come_first(%c: !rows, %fill: f32, %i: i64, %n: i64) {
+func.func @dots_come_first(%c: !rows, %fill: f32, %i: i64, %n: i64) {
   %one = "tile.constant"() {value = 1} : () -> i64
   %s = "tile.shared"() : () -> memref<64x64xf16, 3>
   %start = "tile.load"(%c, %fill, %i, %i) : (!rows, f32, i64, i64) -> !tile
-  %total = scf.for %k = %i to %n step %one iter_args(%acc = %start) -> !tile : i64 {
+  %accumulator = scf.for %k = %i to %n step %one iter_args(%acc = %start) -> !tile : i64 {
     %next = "tile.dot"(%s, %s, %acc) : (memref<64x64xf16, 3>, memref<64x64xf16, 3>, !tile) -> !tile
     scf.yield %next : !tile
   }
-  "tile.store"(%total, %c, %i, %i) : (!tile, !rows, i64, i64) -> ()
+  "tile.store"(%accumulator, %c, %i, %i) : (!tile, !rows, i64, i64) -> ()
   return
 }
 

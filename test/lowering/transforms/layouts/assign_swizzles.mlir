@@ -23,14 +23,14 @@ func.func @a_given_arrangement_stays() {
   return
 }
 
-// A product takes 16-bit operands either way, so the copy decides.
+// A dot takes 16-bit operands either way, so the copy decides.
 // CHECK-LABEL: @as_the_copy_wants
 // CHECK-NEXT: "tile.shared"() {inner = 1 : i64,
 func.func @as_the_copy_wants(%b: memref<?x?xf16, strided<[?, 1]>, 1>, %x: f16, %i: i64) {
   %rhs = "tile.shared"() : () -> memref<32x64xf16, 3>
   "tile.copy"(%b, %rhs, %i, %i) : (memref<?x?xf16, strided<[?, 1]>, 1>, memref<32x64xf16, 3>, i64, i64) -> ()
   %lhs = "tile.splat"(%x) : (f16) -> tensor<64x32xf16>
-  %total = "tile.dot"(%lhs, %rhs) : (tensor<64x32xf16>, memref<32x64xf16, 3>) -> tensor<64x64xf32>
+  %accumulator = "tile.dot"(%lhs, %rhs) : (tensor<64x32xf16>, memref<32x64xf16, 3>) -> tensor<64x64xf32>
   return
 }
 
@@ -40,6 +40,6 @@ func.func @but_8_bit_operands_lie_along_k(%b: memref<?x?xi8, strided<[?, 1]>, 1>
   %rhs = "tile.shared"() : () -> memref<32x64xi8, 3>
   "tile.copy"(%b, %rhs, %i, %i) : (memref<?x?xi8, strided<[?, 1]>, 1>, memref<32x64xi8, 3>, i64, i64) -> ()
   %lhs = "tile.splat"(%x) : (i8) -> tensor<64x32xi8>
-  %total = "tile.dot"(%lhs, %rhs) : (tensor<64x32xi8>, memref<32x64xi8, 3>) -> tensor<64x64xi32>
+  %accumulator = "tile.dot"(%lhs, %rhs) : (tensor<64x32xi8>, memref<32x64xi8, 3>) -> tensor<64x64xi32>
   return
 }

@@ -26,6 +26,6 @@ func.func @every_stage_counts() {
   %ring = "tile.ring"() {stages = 3} : () -> !tile.ring
   // expected-error @below {{the kernel needs too much tensor memory}}
   // expected-error @below {{cause: it needs 768 columns at once and there are 512: 768 for 128 x 256 total}}
-  %total = "tile.tensor_buffer"(%ring) {label = "total"} : (!tile.ring) -> memref<128x256xf32, 6>
+  %accumulator = "tile.tensor_buffer"(%ring) {label = "total"} : (!tile.ring) -> memref<128x256xf32, 6>
   return
 }

@@ -3,34 +3,34 @@
 !floats = memref<?x?xf32, strided<[?, 1]>, 1>
 !buffer = memref<64x64xf16, 3>
 !tile = tensor<64x64xf16>
-!total = tensor<64x64xf32>
+!accumulator = tensor<64x64xf32>
 
-// CHECK-LABEL: @operands_of_a_product
+// CHECK-LABEL: @operands_of_a_dot
 // CHECK: %[[BUFFER:.*]] = "tile.shared"
 // CHECK-NEXT: "tile.copy"(%arg0, %[[BUFFER]], %arg2, %arg2)
 // CHECK-NOT: tile.load
-// CHECK: %[[TURNED:.*]] = "tile.window"(%[[BUFFER]], {{.*}} {axes = array<i64: 1, 0>}
+// CHECK: %[[TURNED:.*]] = "tile.subview"(%[[BUFFER]], {{.*}} {axes = array<i64: 1, 0>}
 // CHECK-NEXT: "tile.dot"(%[[BUFFER]], %[[TURNED]])
-func.func @operands_of_a_product(%a: !halves, %c: !floats, %i: i64) {
+func.func @operands_of_a_dot(%a: !halves, %c: !floats, %i: i64) {
   %fill = "tile.constant"() {value = 0.0 : f16} : () -> f16
   %x = "tile.load"(%a, %fill, %i, %i) : (!halves, f16, i64, i64) -> !tile
   %y = "tile.transpose"(%x) {order = array<i64: 1, 0>} : (!tile) -> !tile
-  %total = "tile.dot"(%x, %y) : (!tile, !tile) -> !total
-  "tile.store"(%total, %c, %i, %i) : (!total, !floats, i64, i64) -> ()
+  %accumulator = "tile.dot"(%x, %y) : (!tile, !tile) -> !accumulator
+  "tile.store"(%accumulator, %c, %i, %i) : (!accumulator, !floats, i64, i64) -> ()
   return
 }
 
-// CHECK-LABEL: @not_a_buffer_that_changes_before_the_product
+// CHECK-LABEL: @not_a_buffer_that_changes_before_the_dot
 // CHECK: %[[OLD:.*]] = "tile.load"
 // CHECK-NEXT: "tile.clear"
 // CHECK-NEXT: "tile.dot"(%[[OLD]], %[[OLD]])
-func.func @not_a_buffer_that_changes_before_the_product(%c: !floats, %fill: f16) {
+func.func @not_a_buffer_that_changes_before_the_dot(%c: !floats, %fill: f16) {
   %zero = "tile.constant"() {value = 0} : () -> i64
   %buffer = "tile.shared"() : () -> !buffer
   %x = "tile.load"(%buffer, %fill, %zero, %zero) : (!buffer, f16, i64, i64) -> !tile
   "tile.clear"(%buffer) : (!buffer) -> ()
-  %total = "tile.dot"(%x, %x) : (!tile, !tile) -> !total
-  "tile.store"(%total, %c, %zero, %zero) : (!total, !floats, i64, i64) -> ()
+  %accumulator = "tile.dot"(%x, %x) : (!tile, !tile) -> !accumulator
+  "tile.store"(%accumulator, %c, %zero, %zero) : (!accumulator, !floats, i64, i64) -> ()
   return
 }
 

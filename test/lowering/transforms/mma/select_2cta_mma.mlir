@@ -2,7 +2,7 @@
 !in = memref<?x?xf16, strided<[?, 1]>, 1>
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 !square = memref<128x128xf16, 3>
-!total = tensor<128x128xf32>
+!accumulator = tensor<128x128xf32>
 
 // CHECK-LABEL: @each_block_holds_half
 // CHECK:     "tile.ring_buffer"{{.*}} memref<128x128xf16, 3>
@@ -29,9 +29,9 @@ func.func @each_block_holds_half(%in: !in {tile.aligned}, %out: !out, %i: i64) a
     %slot = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
     %x = "tile.slot_buffer"(%slot, %a) : (!tile.slot, !square) -> !square
     %y = "tile.slot_buffer"(%slot, %b) : (!tile.slot, !square) -> !square
-    %total = "tile.dot"(%x, %y) : (!square, !square) -> !total
+    %accumulator = "tile.dot"(%x, %y) : (!square, !square) -> !accumulator
     "tile.release"(%slot) : (!tile.slot) -> ()
-    "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+    "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
     scf.yield
   } {tile.warps = 4}
   return
@@ -57,9 +57,9 @@ func.func @operands_may_differ_between_the_blocks(%in: !in {tile.aligned}, %out:
     %slot = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
     %x = "tile.slot_buffer"(%slot, %a) : (!tile.slot, !square) -> !square
     %y = "tile.slot_buffer"(%slot, %b) : (!tile.slot, !square) -> !square
-    %total = "tile.dot"(%x, %y) : (!square, !square) -> !total
+    %accumulator = "tile.dot"(%x, %y) : (!square, !square) -> !accumulator
     "tile.release"(%slot) : (!tile.slot) -> ()
-    "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+    "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
     scf.yield
   } {tile.warps = 4}
   return

@@ -4,7 +4,7 @@
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 !lhs = memref<64x32xf16, 3>
 !rhs = memref<32x64xf16, 3>
-!total = tensor<64x64xf32>
+!accumulator = tensor<64x64xf32>
 
 // An accumulator of zeros is left out.
 // CHECK-LABEL: @from_shared_memory
@@ -20,9 +20,9 @@ func.func @from_shared_memory(%out: !out, %i: i64) {
   %a = "tile.shared"() : () -> !lhs
   %b = "tile.shared"() : () -> !rhs
   %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
-  %zeros = "tile.splat"(%zero) : (f32) -> !total
-  %total = "tile.dot"(%a, %b, %zeros) : (!lhs, !rhs, !total) -> !total
-  "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+  %zeros = "tile.splat"(%zero) : (f32) -> !accumulator
+  %accumulator = "tile.dot"(%a, %b, %zeros) : (!lhs, !rhs, !accumulator) -> !accumulator
+  "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
   return
 }
 
@@ -32,12 +32,12 @@ func.func @from_shared_memory(%out: !out, %i: i64) {
 func.func @too_few_rows_for_a_warpgroup(%out: !out, %i: i64) {
   %a = "tile.shared"() : () -> memref<32x32xf16, 3>
   %b = "tile.shared"() : () -> !rhs
-  %total = "tile.dot"(%a, %b) : (memref<32x32xf16, 3>, !rhs) -> tensor<32x64xf32>
-  "tile.store"(%total, %out, %i, %i) : (tensor<32x64xf32>, !out, i64, i64) -> ()
+  %accumulator = "tile.dot"(%a, %b) : (memref<32x32xf16, 3>, !rhs) -> tensor<32x64xf32>
+  "tile.store"(%accumulator, %out, %i, %i) : (tensor<32x64xf32>, !out, i64, i64) -> ()
   return
 }
 
-// One product's result is the next one's left operand as it lies. A right operand has to be in shared memory.
+// One dot's result is the next one's left operand as it lies. A right operand has to be in shared memory.
 // CHECK-LABEL: @operands_in_registers
 // HOPPER: %[[NARROW:.*]] = "tile.cast"
 // HOPPER: "tile.store"(%[[NARROW]], %[[BUFFER:[0-9]+]],
@@ -45,22 +45,22 @@ func.func @too_few_rows_for_a_warpgroup(%out: !out, %i: i64) {
 func.func @operands_in_registers(%out: !out, %i: i64) {
   %a = "tile.shared"() : () -> !lhs
   %b = "tile.shared"() : () -> !rhs
-  %first = "tile.dot"(%a, %b) : (!lhs, !rhs) -> !total
-  %narrow = "tile.cast"(%first) : (!total) -> tensor<64x64xf16>
-  %second = "tile.dot"(%narrow, %narrow) : (tensor<64x64xf16>, tensor<64x64xf16>) -> !total
-  "tile.store"(%second, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+  %first = "tile.dot"(%a, %b) : (!lhs, !rhs) -> !accumulator
+  %narrow = "tile.cast"(%first) : (!accumulator) -> tensor<64x64xf16>
+  %second = "tile.dot"(%narrow, %narrow) : (tensor<64x64xf16>, tensor<64x64xf16>) -> !accumulator
+  "tile.store"(%second, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
   return
 }
 
 // -----
 
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
-!total = tensor<16x16xf32, "reg[8x1@1] lane[2x8@1, 16x1@0] warp[]">
+!accumulator = tensor<16x16xf32, "reg[8x1@1] lane[2x8@1, 16x1@0] warp[]">
 
 func.func @a_layout_of_no_instruction(%out: !out, %i: i64) attributes {tile.warps = 1} {
   %s = "tile.shared"() : () -> memref<16x16xf16, 3>
   // expected-error @below {{no matrix instruction gives this layout}}
-  %total = "tile.dot"(%s, %s) : (memref<16x16xf16, 3>, memref<16x16xf16, 3>) -> !total
-  "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+  %accumulator = "tile.dot"(%s, %s) : (memref<16x16xf16, 3>, memref<16x16xf16, 3>) -> !accumulator
+  "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
   return
 }

@@ -7,11 +7,11 @@
 // A tile goes through a buffer for each slice, and a buffer is sliced where it lies. The last slice is what is left.
 // CHECK-LABEL: @sliced
 // CHECK:      "tile.shared"() {label = "operand"} : () -> memref<64x256xf16, 3>
-// CHECK:      "tile.window"{{.*}} -> memref<256x32xf16, 3>
+// CHECK:      "tile.subview"{{.*}} -> memref<256x32xf16, 3>
 // CHECK-NEXT: %[[FIRST:.*]] = "tile.dot"
 // CHECK:      "tile.shared"() {label = "operand"} : () -> memref<64x16xf16, 3>
 // CHECK:      value = -256
-// CHECK:      "tile.window"{{.*}} -> memref<16x32xf16, 3>
+// CHECK:      "tile.subview"{{.*}} -> memref<16x32xf16, 3>
 // CHECK-NEXT: "tile.dot"({{.*}}, %[[FIRST]])
 func.func @sliced(%x: f16, %out: !out, %i: i64) attributes {tile.economies = "sliced_dots"} {
   %a = "tile.splat"(%x) : (f16) -> !a

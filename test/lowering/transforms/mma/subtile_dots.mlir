@@ -21,7 +21,7 @@ func.func @by_rows(%out: !out, %i: i64, %x: f32) {
   return
 }
 
-// Each warp has only one band of rows here.
+// Each warp has only one subtile of rows here.
 // CHECK-LABEL: @by_columns
 // CHECK-COUNT-2: "tile.dot"({{.*}}) : (memref<128x64xf16, 3>, memref<64x128xf16, 3>)
 // CHECK: "tile.concat"({{.*}}) {axis = 1

@@ -5,11 +5,11 @@
 !some = memref<8x?xf32, strided<[?, 1]>, 1>
 
 // t[i][:, i:j].T
-// CHECK-LABEL: @a_chain_is_one_window
+// CHECK-LABEL: @a_chain_is_one_subview
 // CHECK-NOT: {{tile.(index|slice|permute)}}
-// CHECK: %[[VIEW:.*]] = "tile.window"(%arg0, {{.*}} {axes = array<i64: 2, 1>}
+// CHECK: %[[VIEW:.*]] = "tile.subview"(%arg0, {{.*}} {axes = array<i64: 2, 1>}
 // CHECK-NEXT: "tile.store"(%arg1, %[[VIEW]],
-func.func @a_chain_is_one_window(%t: !cube, %x: f32, %i: i64, %j: i64) {
+func.func @a_chain_is_one_subview(%t: !cube, %x: f32, %i: i64, %j: i64) {
   %plane = "tile.index"(%t, %i) {axis = 0} : (!cube, i64) -> !rows
   %part = "tile.slice"(%plane, %i, %j) {axis = 1} : (!rows, i64, i64) -> !rows
   %turned = "tile.permute"(%part) {order = array<i64: 1, 0>} : (!rows) -> !columns

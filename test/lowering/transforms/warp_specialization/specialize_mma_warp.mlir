@@ -2,7 +2,7 @@
 !in = memref<?x?xf16, strided<[?, 1]>, 1>
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 !square = memref<128x128xf16, 3>
-!total = tensor<128x128xf32>
+!accumulator = tensor<128x128xf32>
 
 // The new role takes the operands and puts the result. The old one has no more use for the operands' ring.
 // CHECK-LABEL: @one_warp_multiplies
@@ -38,9 +38,9 @@ func.func @one_warp_multiplies(%in: !in {tile.aligned}, %out: !out, %i: i64) {
     %slot = "tile.take"(%ring) : (!tile.ring) -> !tile.slot
     %x = "tile.slot_buffer"(%slot, %a) : (!tile.slot, !square) -> !square
     %y = "tile.slot_buffer"(%slot, %b) : (!tile.slot, !square) -> !square
-    %total = "tile.dot"(%x, %y) : (!square, !square) -> !total
+    %accumulator = "tile.dot"(%x, %y) : (!square, !square) -> !accumulator
     "tile.release"(%slot) : (!tile.slot) -> ()
-    "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+    "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
     scf.yield
   } {tile.warps = 4}
   return
@@ -70,9 +70,9 @@ func.func @an_operand_is_changed_first(%in: !in {tile.aligned}, %out: !out, %i: 
     %x = "tile.slot_buffer"(%slot, %a) : (!tile.slot, !square) -> !square
     %y = "tile.slot_buffer"(%slot, %b) : (!tile.slot, !square) -> !square
     "tile.clear"(%x) : (!square) -> ()
-    %total = "tile.dot"(%x, %y) : (!square, !square) -> !total
+    %accumulator = "tile.dot"(%x, %y) : (!square, !square) -> !accumulator
     "tile.release"(%slot) : (!tile.slot) -> ()
-    "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+    "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
     scf.yield
   } {tile.warps = 4}
   return

@@ -1,7 +1,7 @@
 // RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-specialize-store-warp | FileCheck %s
 !out = memref<?x?xf16, strided<[?, 1]>, 1>
 !square = memref<64x64xf16, 3>
-!total = tensor<64x64xf32>
+!accumulator = tensor<64x64xf32>
 
 // CHECK-LABEL: @another_warp_stores
 // CHECK:      %[[RING:.*]] = "tile.ring"() {drained, label = "results", stages = 1
@@ -24,12 +24,12 @@ func.func @another_warp_stores(%out: !out {tile.aligned}, %i: i64, %n: i64, %oth
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
     scf.for %tile = %i to %n step %one : i64 {
-      %zeros = "tile.splat"(%zero) : (f32) -> !total
-      %total = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !total : i64 {
-        %next = "tile.dot"(%s, %s, %sum) : (!square, !square, !total) -> !total
-        scf.yield %next : !total
+      %zeros = "tile.splat"(%zero) : (f32) -> !accumulator
+      %accumulator = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !accumulator : i64 {
+        %next = "tile.dot"(%s, %s, %sum) : (!square, !square, !accumulator) -> !accumulator
+        scf.yield %next : !accumulator
       }
-      %half = "tile.cast"(%total) : (!total) -> tensor<64x64xf16>
+      %half = "tile.cast"(%accumulator) : (!accumulator) -> tensor<64x64xf16>
       "tile.store"(%half, %out, %tile, %i) : (tensor<64x64xf16>, !out, i64, i64) -> ()
     }
     scf.yield
@@ -50,12 +50,12 @@ func.func @the_tensor_is_also_cleared(%out: !out {tile.aligned}, %i: i64, %n: i6
     %s = "tile.shared"() : () -> !square
     %zero = "tile.constant"() {value = 0.0 : f32} : () -> f32
     scf.for %tile = %i to %n step %one : i64 {
-      %zeros = "tile.splat"(%zero) : (f32) -> !total
-      %total = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !total : i64 {
-        %next = "tile.dot"(%s, %s, %sum) : (!square, !square, !total) -> !total
-        scf.yield %next : !total
+      %zeros = "tile.splat"(%zero) : (f32) -> !accumulator
+      %accumulator = scf.for %k = %i to %n step %one iter_args(%sum = %zeros) -> !accumulator : i64 {
+        %next = "tile.dot"(%s, %s, %sum) : (!square, !square, !accumulator) -> !accumulator
+        scf.yield %next : !accumulator
       }
-      %half = "tile.cast"(%total) : (!total) -> tensor<64x64xf16>
+      %half = "tile.cast"(%accumulator) : (!accumulator) -> tensor<64x64xf16>
       "tile.store"(%half, %out, %tile, %i) : (tensor<64x64xf16>, !out, i64, i64) -> ()
       "tile.clear"(%out) : (!out) -> ()
     }

@@ -1,4 +1,4 @@
-"""Plays each role's first puts, takes and meetings for one made-up launch, to find a witness against a kernel."""
+"""Runs each role's first puts, takes and rendezvous for one made-up launch, to find a witness against a kernel."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -11,7 +11,8 @@ from mlir import ir
 from tilewright_dialect import ops
 from tilewright_dialect.definition import Op, defining_op
 from tilewright_dialect.structure import Loop
-from tilewright_lowering.sync.model.program import Body, Node, Program, Statement, Step
+from tilewright_lowering.sync.model.nodes import Body, Node, Statement, Step
+from tilewright_lowering.sync.model.program import Program
 from tilewright_lowering.sync.model.rings import RingUse
 from tilewright_lowering.sync.verify.samples import Known, Sample, UndecidedError
 
@@ -41,7 +42,7 @@ class Visit(NamedTuple):
 
 
 @dataclass(eq=False)
-class Player:
+class RoleTrace:
     """A role, as far as its moves are known."""
 
     role: ir.Operation
@@ -76,27 +77,27 @@ class Player:
             self.released[self.held.pop(move.operand)] = self.clock
 
 
-class Rehearsal:
+class DryRun:
     """The roles play until none can move. `visits` are those that they make to the `watched` statements."""
 
     def __init__(self, program: Program, rings: list[RingUse], watched: Collection[Statement] = ()) -> None:
         self.sample, self._rings, self._watched = Sample(_SIZE), {use.ring.result: use for use in rings}, watched
-        self.players = {role.operation: Player(role.operation) for role in program.roles}
+        self.traces = {role.operation: RoleTrace(role.operation) for role in program.roles}
         self.visits: list[Visit] = []
         for role in program.roles:
             nested = (node for node in role.nested() if isinstance(node, Statement))
             relevant = {node for node in nested if any(map(self._is_move, node.nested()))}
             try:
                 for move in islice(self._moves(role.bodies[0], {}, relevant), _MOST_MOVES):
-                    self.players[role.operation].moves.append(move)
+                    self.traces[role.operation].moves.append(move)
             except UndecidedError:
                 continue
-        while any(map(self._advance, self.players.values())):
+        while any(map(self._advance, self.traces.values())):
             pass
 
-    def awaited_by(self, player: Player) -> list[Player]:
+    def awaited_by(self, trace: RoleTrace) -> list[RoleTrace]:
         """The roles that must all move on before this one can."""
-        return [other for other, clock in self._signals(player).items() if clock is None]
+        return [other for other, clock in self._signals(trace).items() if clock is None]
 
     def _is_move(self, node: Node) -> bool:
         if isinstance(node, Statement):
@@ -121,29 +122,29 @@ class Rehearsal:
             else:
                 raise UndecidedError
 
-    def _signals(self, player: Player) -> dict[Player, Clock | None]:
-        """For each role that the player's next move waits for, its clock when it signalled; None if it has not."""
-        if not isinstance(move := player.next_move, Step):
+    def _signals(self, trace: RoleTrace) -> dict[RoleTrace, Clock | None]:
+        """For each role that this role's next move waits for, its clock when it signalled; None if it has not."""
+        if not isinstance(move := trace.next_move, Step):
             return {}
         if move.kind is ops.Rendezvous:
-            return {other: other.clock_at(len(player.meetings)) for other in self.players.values()}
+            return {other: other.clock_at(len(trace.meetings)) for other in self.traces.values()}
         if not (move.kind is ops.MbarrierWait and isinstance(acquire := source_of(move), ops.Acquire)):
             return {}
         use, is_put = self._rings[acquire.ring], isinstance(acquire, ops.Put)
-        number = player.acquired[acquire.ring, is_put] - use.ring.stages * is_put
-        others = (self.players[side.role.operation] for side in (use.takes if is_put else use.puts))
+        number = trace.acquired[acquire.ring, is_put] - use.ring.stages * is_put
+        others = (self.traces[side.role.operation] for side in (use.takes if is_put else use.puts))
         return {other: other.released.get(((acquire.ring, not is_put), number)) for other in others if number >= 0}
 
-    def _advance(self, player: Player) -> bool:
-        """Makes the player's next move, if it can."""
-        if player.next_move is None or self.awaited_by(player):
+    def _advance(self, trace: RoleTrace) -> bool:
+        """Makes this role's next move, if it can."""
+        if trace.next_move is None or self.awaited_by(trace):
             return False
-        (move, known), clock = player.moves[player.clock[player.role]], player.clock + Counter([player.role])
-        for theirs in filter(None, self._signals(player).values()):
+        (move, known), clock = trace.moves[trace.clock[trace.role]], trace.clock + Counter([trace.role])
+        for theirs in filter(None, self._signals(trace).values()):
             clock |= theirs
-        player.clock = clock
+        trace.clock = clock
         if isinstance(move, Step):
-            player.play(move)
+            trace.play(move)
         else:
-            self.visits.append(Visit(move, known, player.role, clock))
+            self.visits.append(Visit(move, known, trace.role, clock))
         return True

@@ -121,15 +121,19 @@ class SharedMemory(Memory):
 
 
 @dataclass(frozen=True)
-class Window(Memory):
+class SubviewMemory(Memory):
     base: Memory
     origin: tuple[Number, ...]
     axes: tuple[int, ...]
 
     @staticmethod
-    def over(memory: Memory) -> "Window":
+    def over(memory: Memory) -> "SubviewMemory":
         axes = tuple(range(len(memory.sizes)))
-        return memory if isinstance(memory, Window) else Window(memory.e, memory.sizes, memory, (0,) * len(axes), axes)
+        return (
+            memory
+            if isinstance(memory, SubviewMemory)
+            else SubviewMemory(memory.e, memory.sizes, memory, (0,) * len(axes), axes)
+        )
 
     def in_base(self, coords: Sequence[Number]) -> list[Number]:
         placed = list(self.origin)
@@ -215,9 +219,9 @@ class Regrouped(Memory):
         return (self.e.all(is_strided, plain.vectorised(axis, start, width)[0]), plain) if plain else (False, self)
 
 
-def memory_of(view: ir.Value, ctx: Context) -> Window:
+def memory_of(view: ir.Value, ctx: Context) -> SubviewMemory:
     """Gathers are left to the access."""
-    return Window.over(ctx.lowered[view])
+    return SubviewMemory.over(ctx.lowered[view])
 
 
 @pattern(ops.Dim)
@@ -225,10 +229,10 @@ def lower_dim(op: ops.Dim, ctx: Context) -> list[ir.Value]:
     return [value_of(ctx.e, ctx.lowered[op.source].sizes[op.axis], 64)]
 
 
-@pattern(ops.Window)
-def lower_window(op: ops.Window, ctx: Context) -> Memory:
+@pattern(ops.Subview)
+def lower_subview(op: ops.Subview, ctx: Context) -> Memory:
     sizes, origin = (tuple(map(ctx.integer, values)) for values in (op.sizes, op.origin))
-    return Window(ctx.e, sizes, ctx.lowered[op.source], origin, op.axes)
+    return SubviewMemory(ctx.e, sizes, ctx.lowered[op.source], origin, op.axes)
 
 
 @pattern(ops.Regroup)

@@ -21,5 +21,5 @@ def is_worth_staging(op: Write) -> bool:
 
 
 def spare_for_stores(kernel: Kernel, target: Target) -> int:
-    """Stores are staged when the layouts are settled, so the exchanges that remain are known."""
+    """Stores are staged when the layouts are settled, so the scratch buffers that remain are known."""
     return spare_bytes(kernel, target, with_scratch=True)

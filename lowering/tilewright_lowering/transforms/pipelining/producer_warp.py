@@ -1,0 +1,77 @@
+"""Warp specialisation of loads: a new producer role makes the loads of pipelined loops, and fills a ring.
+
+before: for t: use(load(t))
+after:  producer: for t: copy(t, put(ring))
+        consumer: for t: use(take(ring))
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.structure import Kernel, Loop, walk
+from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_lowering.analysis.dependence import statements, terminator, with_nested
+from tilewright_lowering.analysis.memory.views import ViewInfo, label_for
+from tilewright_lowering.builders.rewriting import before, keep_only
+from tilewright_lowering.builders.tiles import tiles_defined_by
+from tilewright_lowering.economies import Economy
+from tilewright_lowering.transforms.pipelining.prefetchable import buffer_type, copy_instead, read_from
+from tilewright_lowering.transforms.warp_specialization.roles import clone_role, wrap_in_role
+
+
+@dataclass
+class PipelinedLoop:
+    loop: Loop
+    loads: list[ops.Load]
+
+    @property
+    def ring_shape(self) -> Hashable:
+        """Equal for loops that could take turns at one ring."""
+        return self.loop.stages, *((buffer_type(load), ViewInfo.of(load.source).inner) for load in self.loads)
+
+
+def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
+    loads = [load for pipelined in produced for load in pipelined.loads]
+    needs_threads = any((place := ViewInfo.of(load.source)).gathers or not place.is_aligned for load in loads)
+    consumer = wrap_in_role(kernel, kernel.warps)
+    producer, copies = clone_role(consumer, WARPGROUP_WARPS if needs_threads else 1, consumer.operation.location)
+    kept: list[ir.Operation] = []
+    rings: dict[Hashable, tuple[ir.Value, list[ir.Value]]] = {}
+    for pipelined in produced:
+        cloned = Loop(copies[pipelined.loop.operation])
+        key = pipelined.ring_shape if Economy.SHARED_RINGS.is_made_in(kernel) else pipelined.loop.operation
+        if key not in rings:
+            with before(producer.operation, pipelined.loop.operation.location):
+                rings[key] = _new_ring(pipelined)
+        ring, buffers = rings[key]
+        pipelined.loop.stages = cloned.stages = 1
+        first = next(op for op in statements(pipelined.loop.body) if pipelined.loads[0].operation in with_nested(op))
+        taken, _ = _hold_slot(ops.Take, ring, first)
+        put, release = _hold_slot(ops.Put, ring, copies[first])
+        kept.append(release)
+        for load, buffer in zip(pipelined.loads, buffers, strict=True):
+            with before(load.operation):
+                read_from(load, ops.SlotBuffer.build(taken, buffer))
+            with before(copies[load.operation]):
+                kept.append(copy_instead(ops.Load(copies[load.operation]), ops.SlotBuffer.build(put, buffer)))
+    keep_only(producer.operation, kept)
+    for operation in walk(producer.body):  # these layouts were for the consumer's warps
+        for value in tiles_defined_by(operation):
+            value.set_type(types.with_layout(value.type, None))
+
+
+def _new_ring(pipelined: PipelinedLoop) -> tuple[ir.Value, list[ir.Value]]:
+    ring = ops.Ring.build(stages=pipelined.loop.stages, label="stages")
+    return ring, [
+        ops.RingBuffer.build(ring, type=buffer_type(load), label=label_for(load.source)) for load in pipelined.loads
+    ]
+
+
+def _hold_slot(acquire: type[ops.Acquire], ring: ir.Value, first: ir.Operation) -> tuple[ir.Value, ir.Operation]:
+    with before(first):
+        slot = acquire.build(ring)
+    with before(terminator(first.block), first.location):
+        return slot, ops.Release.create(slot).operation
