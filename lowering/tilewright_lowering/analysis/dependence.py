@@ -83,13 +83,6 @@ def backward_slice(
     return found
 
 
-def is_invariant(values: list[ir.Value], loop: ir.Operation) -> bool:
-    """Whether they are the same in every iteration of `loop`."""
-    needs = backward_slice([], loop, results=values)
-    is_pure = all((op := as_tile_op(each)) and op.is_pure for each in needs.operations)
-    return is_pure and all(needs.values.isdisjoint(block.arguments) for block in blocks_of(loop))
-
-
 def users(value: ir.Value) -> list[Op | None]:
     """One entry for each use; None for an op of another dialect."""
     return [as_tile_op(use.owner) for use in value.uses]

@@ -1,11 +1,12 @@
 """Moves the tail of an epilogue into the next iteration of its loop, as `epilogues` has planned.
 
 for tile (held):
+    if the mainloop is empty:  tail(tile - 1, held)
     for k:
         mma
-        if k is the first and tile is not:  tail(tile - 1, held)
+        if k is the first:  tail(tile - 1, held)
     held = head(tile)
-    if no MMA is to come:  tail(tile, held)
+tail(last tile, held)
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Branch, blocks_of
-from tilewright_lowering.analysis.dependence import is_invariant, statements, terminator
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import Uses, after, before, carry_more, clone, end_with, erase, new_branch
 from tilewright_lowering.builders.scalars import Scalar
@@ -30,22 +31,27 @@ def rotate(plan: Plan) -> None:
     old, body, mainloop = plan.tile_loop.operation, plan.tile_loop.body, plan.mainloop
     tile, start, stop, step = map(Scalar, [body.arguments[0], *list(old.operands)[:3]])
     first, last = map(Scalar, list(mainloop.operation.operands)[:2])
-    is_ragged = _may_become_empty(plan)
-    held = list(dict.fromkeys(value for part in plan.parts for value in part.held))
-    previous = {value: body.add_argument(value.type, old.location) for value in held}
+    may_be_empty = IntegerRanges().difference(last.value, first.value)[0] <= 0
+    held = [*dict.fromkeys(value for part in plan.parts for value in part.held), tile.value]
+    with before(old):
+        initial = [_zero_like(value) for value in held]
+    loop = carry_more(old, initial, held)
+    previous = dict(zip(held, list(body.arguments)[-len(held) :], strict=True))
 
     def flush_previous(condition: Scalar, part: Part, places: Mapping) -> ir.Operation:
         """`places` are the accumulators in which held values now wait."""
         with _flushing(condition, list(places.values())) as branch:
-            # The maximum is for the range analysis, which does not see the test around it.
+            # The range analysis knows more of this than of a carried value, and does not see the test around it.
             _copy(part, previous | places | {tile.value: (tile - step).at_least(start).value})
         return branch
 
     with before(mainloop.operation):
-        follows_a_tile, is_empty = start < tile, last <= first
+        follows_a_tile = start < tile
         for part in plan.parts:
             places = {value: previous[value] for value in part.held if value in plan.in_place}
-            results = flush_previous(follows_a_tile & is_empty, part, places).results if is_ragged else places.values()
+            results = list(places.values())
+            if may_be_empty:
+                results = list(flush_previous(follows_a_tile & (last <= first), part, places).results)
             for value, result in zip(places, results, strict=True):
                 mainloop.operation.operands[plan.in_place[value] + 3] = result
     with before(statements(mainloop.body)[0]):
@@ -58,25 +64,10 @@ def rotate(plan: Plan) -> None:
         Branch(branch).overlapped = True
         for use, result in zip(uses, branch.results, strict=True):
             use.replace_with(result)
-    # An empty mainloop gives back what it was given, which must then be zero.
-    computed = [value for value in plan.in_place if value not in mainloop.operation.results]
-    with before(terminator(body), plan.tail[-1].location):
-        is_last = stop - tile <= step
-        with _flushing(is_last if is_ragged else is_last | is_empty, computed) as branch:
-            for part in plan.parts:
-                _copy(part, {})
-    cleared = dict(zip(computed, branch.results, strict=True))
-    with before(old):
-        initial = [_zero_like(value) for value in held]
-    carry_more(old, initial, [cleared.get(value, value) for value in held])
+    with after(loop), plan.tail[-1].location, _flushing(start < stop, []):
+        for part in plan.parts:
+            _copy(part, dict(zip(held, list(loop.results)[-len(held) :], strict=True)))
     erase([old, *(node.operation for node in plan.tail)])
-
-
-def _may_become_empty(plan: Plan) -> bool:
-    """Whether the next tile's mainloop may have no iteration though this one's has."""
-    bounds, ranges = list(plan.mainloop.operation.operands)[:2], IntegerRanges()
-    always_runs = ranges.bounds(bounds[0])[1] < ranges.bounds(bounds[1])[0]
-    return not always_runs and not is_invariant(bounds, plan.tile_loop.operation)
 
 
 def _zero_like(value: ir.Value) -> ir.Value:

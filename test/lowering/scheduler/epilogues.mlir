@@ -5,8 +5,10 @@
 
 // The accumulator goes from tile to tile. It is stored beside the next MMA, or where there is none to come.
 // CHECK-LABEL: @beside_the_next_mma
-// CHECK:      scf.for {{.*}} iter_args(%[[HELD:.*]] = %
-// CHECK:        %[[WHOLE:.*]] = scf.for {{.*}} iter_args(%[[SUM:.*]] = %[[HELD]])
+// CHECK:      %[[LAST:.*]] = scf.for {{.*}} iter_args(
+// CHECK:        scf.if
+// CHECK:          "tile.put"
+// CHECK:        scf.for {{.*}} iter_args(%[[SUM:.*]] = %
 // CHECK:          %[[MMA:.*]] = "tile.wgmma"
 // CHECK-NEXT:     %[[KEPT:.*]] = scf.if
 // CHECK:            "tile.cast"(%[[SUM]])
@@ -14,9 +16,8 @@
 // CHECK:            "tile.splat"
 // CHECK:          } {tile.overlapped}
 // CHECK-NEXT:     "tile.add"(%[[KEPT]], %[[MMA]])
-// CHECK:        scf.if
-// CHECK:          "tile.cast"(%[[WHOLE]])
-// CHECK:        scf.yield %[[WHOLE]]
+// CHECK:      scf.if
+// CHECK:        "tile.cast"(%[[LAST]])
 func.func @beside_the_next_mma(%out: !out {tile.aligned}, %i: i64, %n: i64, %other: !out) {
   %one = "tile.constant"() {value = 1 : i64} : () -> i64
   scf.execute_region no_inline {

@@ -3,11 +3,11 @@
 A term counts the iterations of some nested loops in which some conditions hold. Three identities shorten a sum, for a
 loop L from `start` to `stop`:
 
-    L in its first iteration = L in its last = (start < stop)
+    L in its first iteration = (start < stop)
     (c) + (not c) = always
     L after its first iteration + (start < stop) = L
 
-So a put that waits for the next iteration, and is made once more in the last, counts as one in each iteration.
+So a put that waits for the next iteration, and is made once more after the loop, counts as one in each iteration.
 """
 
 from collections import Counter
@@ -19,12 +19,9 @@ from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.structure import Branch, Loop, blocks_of
-from tilewright_lowering.analysis.dependence import is_invariant
+from tilewright_dialect.structure import Branch, Loop, blocks_of, definer, is_within
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges, is_integer_scalar
 from tilewright_lowering.sync.model.naming import Names, path_to
-
-_Flags = list[tuple[ir.Value, bool]]  # each with whether it holds
 
 
 class _Condition(NamedTuple):
@@ -43,7 +40,7 @@ class _Term(NamedTuple):
 def execution_count(operations: Iterable[ir.Operation], names: Names) -> Counter[Hashable]:
     """Equal for two sets of ops only if they run equally often."""
     summation = _Summation(names)
-    terms = [term for operation in operations for term in summation.terms(operation)]
+    terms = [summation.term(operation) for operation in operations]
     while found := next(summation.merges(terms), None):
         first, second, merged = found
         terms.remove(first)
@@ -57,23 +54,14 @@ def _conjuncts(flag: ir.Value) -> list[ir.Value]:
     return _conjuncts(op.lhs) + _conjuncts(op.rhs) if isinstance(op, ops.And) else [flag]
 
 
-def _disjoint_cases(flags: _Flags) -> list[_Flags]:
-    """Splits the first `a or b` into `b` and `a and not b`."""
-    for index, (flag, holds) in enumerate(flags):
-        if holds and isinstance(op := defining_op(flag), ops.Or):
-            others = flags[:index] + flags[index + 1 :]
-            return [[*others, (op.rhs, True)], [*others, (op.lhs, True), (op.rhs, False)]]
-    return [flags]
-
-
 class _Summation:
     def __init__(self, names: Names) -> None:
         self._names, self._ranges = names, IntegerRanges()
         self._loops: dict[Hashable, Loop] = {}
 
-    def terms(self, operation: ir.Operation) -> list[_Term]:
+    def term(self, operation: ir.Operation) -> _Term:
         loops: list[Hashable] = []
-        flags: _Flags = []
+        flags: list[tuple[ir.Value, bool]] = []
         innermost = None
         for outer, block in path_to(operation):
             if outer.name == Branch.OP_NAME:
@@ -87,11 +75,8 @@ class _Summation:
             else:
                 loops.append(block)
                 innermost = None
-        return [self._term(loops, case, innermost) for case in _disjoint_cases(flags)]
-
-    def _term(self, loops: list[Hashable], flags: _Flags, innermost: Loop | None) -> _Term:
-        varying = [each for each in flags if innermost and not is_invariant([each[0]], innermost.operation)]
-        if innermost and len(varying) == 1 and self._picks_an_end(*varying[0], innermost):
+        varying = [each for each in flags if innermost and is_within(definer(each[0]), innermost.operation)]
+        if innermost and len(varying) == 1 and self._picks_first_iteration(*varying[0], innermost):
             others = {self._condition(*each) for each in flags if each not in varying}
             return _Term(tuple(loops[:-1]), frozenset(others | self._runs(innermost)))
         return _Term(tuple(loops), frozenset(self._condition(*each) for each in flags))
@@ -114,14 +99,13 @@ class _Summation:
             found.append(_Term(loops[:-1], rest | self._runs(loop)))
         return found
 
-    def _picks_an_end(self, flag: ir.Value, holds: bool, loop: Loop) -> bool:
-        """Whether it is `counter == start`, or `stop - counter <= step`."""
-        if not (holds and isinstance(op := defining_op(flag), ops.Compare)):
-            return False
-        start, stop, step, counter = map(self._names.of, [*list(loop.operation.operands)[:3], loop.body.arguments[0]])
-        if op.predicate == "le" and isinstance(left := defining_op(op.lhs), ops.Sub):
-            return [*map(self._names.of, (left.lhs, left.rhs, op.rhs))] == [stop, counter, step]
-        return op.predicate == "eq" and {*map(self._names.of, (op.lhs, op.rhs))} == {start, counter}
+    def _picks_first_iteration(self, flag: ir.Value, holds: bool, loop: Loop) -> bool:
+        op, wanted = (
+            defining_op(flag),
+            {self._names.of(loop.operation.operands[0]), self._names.of(loop.body.arguments[0])},
+        )
+        is_equality = holds and isinstance(op, ops.Compare) and op.predicate == "eq"
+        return is_equality and {*map(self._names.of, flag.owner.operands)} == wanted
 
     def _runs(self, loop: Loop) -> set[_Condition]:
         start, stop, *_ = loop.operation.operands
