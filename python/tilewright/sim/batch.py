@@ -21,7 +21,10 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 _Members: TypeAlias = int | slice | Array
+_Key = TypeVar("_Key")
 _T = TypeVar("_T")
+
+EVERY = slice(None)  # cluster of a batch
 
 
 class Diverged(Exception):
@@ -96,8 +99,8 @@ class Registers(list[Array], Divisible):
         return type(self)(value[members] if value.ndim > 1 else value for value in self)
 
 
-class ViewCache(dict[int, Array], Divisible):
-    """Views of a `Mutable` array, which each part makes again of its own."""
+class Cache(dict[_Key, _T], Divisible):
+    """What is derived from the clusters' data, and which each part derives again from its own."""
 
     __slots__ = ()
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tilewright.sim.batch import Array, Mutable, ViewCache
+from tilewright.sim.batch import EVERY, Array, Cache, Mutable
 from tilewright.sim.hazards.clocks import BARRIER_INIT, ORDER
 from tilewright.sim.hazards.footprints import ATOMIC, STORE, Access, AccessLog, Footprint
 from tilewright.sim.hazards.uninitialized import UnwrittenRead
@@ -26,21 +26,21 @@ class Memory:
     def __init__(self, data: Array) -> None:
         self.size: int = data.shape[-1]
         self.allocation_words: set[int] = set()
-        self._data, self._windows = Mutable(data, 1), ViewCache()
+        self._data, self._windows = Mutable(data, 1), Cache[int, Array]()
 
     @property
     def data(self) -> Array:
         return self._data.array
 
-    def read(self, starts: Array, size: int) -> Array:
-        """A row of `size` bytes for each start."""
+    def read(self, starts: Array, size: int, members: slice = EVERY) -> Array:
+        """A row of `size` bytes for each start, in a batch for each of its `members`."""
         data = self._data.array
         if data.ndim == 1:
             pieces = self._window(size)[starts]
         elif _VECTOR % size == 0:  # such pieces are aligned
-            pieces = data.view(f"V{size}").take(starts // size, axis=1)
+            pieces = data[members].view(f"V{size}").take(starts // size, axis=1)
         else:
-            pieces = self._window(size)[:, starts]
+            pieces = self._window(size)[members, starts]
         return np.ascontiguousarray(pieces).view(np.uint8).reshape(*pieces.shape, size)
 
     def write(self, starts: Array, rows: Array) -> None:

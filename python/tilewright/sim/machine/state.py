@@ -275,7 +275,8 @@ class Cluster(Extensible):
 
     def close(self) -> None:
         """Frees its memory now. Its parts refer to one another, so they would otherwise wait for the collector."""
-        for part in (*self.groups, *self.blocks, self):
+        memories = [memory for block in self.blocks for memory in (block.shared, block.tensor_memory) if memory]
+        for part in (*memories, *self.groups, *self.blocks, self):
             vars(part).clear()
 
     def _set_numbers(self, numbers: Array) -> None:

@@ -78,16 +78,16 @@ def clamped(values: Array, clamp: str | None) -> Array:
 
 
 def _fused_f32(a: Array, b: Array, c: Array, rounding: str = "rn") -> Array:
-    product = np.multiply(a, b, dtype=np.float64)
-    total = product + c
+    total = np.multiply(a, b, dtype=np.float64)
+    total = np.add(total, c, out=total if total.size >= c.size else None)
     result = to_float32(total, rounding)
     # Rounding twice goes wrong only where the float64 sum fell on a float32 value, or halfway between two.
     is_doubtful = total.view(np.uint64).astype(np.uint32) << 4 == 0
-    if rounding == "rn" and is_doubtful.any():
+    if rounding == "rn" and np.count_nonzero(is_doubtful):
         is_doubtful &= result != total
-    if is_doubtful.any():
-        product, c = (np.broadcast_to(term, total.shape)[is_doubtful] for term in (product, c))
-        result[is_doubtful] = to_float32(sticky_sum(product, c.astype(np.float64), rounding), rounding)
+    if np.count_nonzero(is_doubtful):
+        a, b, c = (np.broadcast_to(term, total.shape)[is_doubtful].astype(np.float64) for term in (a, b, c))
+        result[is_doubtful] = to_float32(sticky_sum(a * b, c, rounding), rounding)
     return result
 
 
@@ -166,7 +166,18 @@ def _fast_divide(a: Array, b: Array) -> Array:
 @instruction(*_APPROXIMATE, floats=True)
 def _approximate(ins: Decoder) -> Step:
     ins.need("approx")
-    return _approximate_with(ins, ins.need(*FLOATS), _APPROXIMATE[ins.name])
+    kind = ins.need(*FLOATS)
+    if (ins.name, kind) == ("ex2", "f32"):
+        return ins.compute(partial(_power_of_two, ins.flag("ftz")), kind, kind)
+    return _approximate_with(ins, kind, _APPROXIMATE[ins.name])
+
+
+def _power_of_two(flushes: bool, a: Array) -> Array:
+    """Every softmax spends its time here, and nearly all results are normal numbers that need nothing more."""
+    result: Array = np.exp2(a, dtype=np.float64).astype(np.float32)
+    if result.min() >= F32.smallest_normal:
+        return result
+    return F32.encode(F32.flush(result) if flushes else result)
 
 
 def _approximate_with(ins: Decoder, kind: str, function: Callable[..., Array]) -> Step:

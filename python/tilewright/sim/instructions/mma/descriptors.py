@@ -90,17 +90,15 @@ class SharedOperand(Shared):
             return values.reshape(*batch, -1, self.rows).swapaxes(-1, -2)
         return values.reshape(*batch, self.rows, -1)
 
-    def reader(self, memory: Memory, order: Array | None = None) -> Callable[[], Array]:
-        """Gives the matrix as it is when called, with its rows in `order`."""
+    def reader(self, memory: Memory, order: Array | None = None) -> Callable[[slice], Array]:
+        """Gives the matrices of some clusters as they are when it is called, with their rows in `order`."""
         chunks = self.chunks()
-        if order is None:
-            return lambda: self.values(memory.read(chunks, 16))
-        if not self.is_mn_major:
-            chunks = chunks.reshape(self.rows, -1).take(order, axis=0).ravel()
-            return lambda: self.values(memory.read(chunks, 16))
+        if order is None or not self.is_mn_major:
+            chunks = chunks if order is None else chunks.reshape(self.rows, -1).take(order, axis=0).ravel()
+            return lambda members: self.values(memory.read(chunks, 16, members))
 
-        def reordered() -> Array:
-            raw = memory.read(chunks, 16).view(np.uint16)  # only 16-bit types are read in an order of their own
+        def reordered(members: slice) -> Array:
+            raw = memory.read(chunks, 16, members).view(np.uint16)  # wgmma transposes no other size
             return self.values(raw.reshape(*raw.shape[:-2], -1, self.rows).take(order, axis=-1).view(np.uint8))
 
         return reordered

@@ -23,16 +23,14 @@ def _elements(registers: Array, kind: str) -> Array:
     return decode_operand(raw, kind)
 
 
-def left_matrix(registers: Array, kind: str, halves: int = 2) -> Array:
-    """A as (warp, row, k). Registers alternate between rows g and g + 8, then step along K."""
+def factor_matrix(registers: Array, kind: str, halves: int = 2) -> Array:
+    """A as (warp, row, k), or with one half B as (warp, column, k).
+
+    Registers alternate between rows g and g + 8, then step along K.
+    """
     warps = registers.shape[1] // WARP
     ordered = _by_quads(registers).reshape(-1, halves, warps, 8).transpose(2, 1, 3, 0)
     return _elements(np.ascontiguousarray(ordered), kind).reshape(warps, 8 * halves, -1)
-
-
-def right_matrix(registers: Array, kind: str) -> Array:
-    """B as (warp, column, k). Lane (g, t) holds column g."""
-    return left_matrix(registers, kind, halves=1)
 
 
 def _by_quads(registers: Array) -> Array:

@@ -1,15 +1,18 @@
 """`mma.sync`. Products are summed in float64 and rounded once; hardware keeps fewer bits, in an unspecified order."""
 
+from collections.abc import Hashable
+from operator import is_not
+
 import numpy as np
 
-from tilewright.sim.batch import Array
+from tilewright.sim.batch import Array, Cache
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma import fragments
 from tilewright.sim.instructions.mma.products import accumulated
 from tilewright.sim.lanes import LANE, WIDTH
 from tilewright.sim.machine.state import Reader, Step, Warpgroup
 from tilewright.sim.ptx.formats import FORMATS
-from tilewright.sim.ptx.syntax import Operand
+from tilewright.sim.ptx.syntax import Name, Operand
 
 _INPUT_BITS = {
     "f64": 64,
@@ -21,6 +24,7 @@ _INPUT_BITS = {
     "e2m1x2": 4,
     **dict.fromkeys(("s8", "u8", "e4m3", "e5m2", "e2m3", "e3m2", "e2m1"), 8),
 }
+_MOST_DECODED = 48
 _ACCUMULATORS = ("f16", "f32", "f64", "s32")
 
 
@@ -41,8 +45,8 @@ def _multiply(ins: Decoder) -> Step:
     if not steps or bits != _INPUT_BITS[b_kind] or (m == 8 and bits == 16) or (c_kind == "f64") != (bits == 64):
         raise ins.unsupported("this shape is not supported for these types")
     operands = ins.expect(8 if is_scaled else 4)
-    read_a = ins.read_registers(operands[1], f"b{word}", steps * halves)
-    read_b = ins.read_registers(operands[2], f"b{word}", steps)
+    left = _factor(ins, operands[1], f"b{word}", steps * halves, a_kind, halves)
+    right = _factor(ins, operands[2], f"b{word}", steps, b_kind, 1)
     read_c = ins.read_registers(operands[3], f"b{word}", halves * (1 if c_kind == "f16" else 2))
     write = ins.write_registers(
         operands[0], "b64" if d_kind == "f64" else "b32", halves * (1 if d_kind == "f16" else 2)
@@ -54,7 +58,7 @@ def _multiply(ins: Decoder) -> Step:
     reordering = np.argsort(fragments.column_order(8, c_kind))[fragments.column_order(8, d_kind)]
 
     def step(group: Warpgroup) -> None:
-        a, b = fragments.left_matrix(read_a(group), a_kind, halves), fragments.right_matrix(read_b(group), b_kind)
+        a, b = left(group), right(group)
         if is_scaled:
             a = a * scale_a(group).repeat(k // count, axis=2)
             b = b * scale_b(group).repeat(k // count, axis=2)
@@ -64,6 +68,27 @@ def _multiply(ins: Decoder) -> Step:
         write(group, fragments.accumulator_registers(accumulated(total, d_kind, saturates), d_kind))
 
     return ins.aligned(step)
+
+
+def _decoded(group: Warpgroup) -> Cache[Hashable, tuple[list[Array], Array]]:
+    return Cache()
+
+
+def _factor(ins: Decoder, operand: Operand, word: str, count: int, kind: str, halves: int) -> Reader:
+    """Reads A or B. Each serves a row or a column of instructions, so it is decoded once while its registers last."""
+    read = ins.read_registers(operand, word, count)
+    slots = [ins.register(item).slot for item in ins.items(operand) if isinstance(item, Name)]
+    key = repr(operand), kind, halves
+
+    def matrix(group: Warpgroup) -> Array:
+        cache, registers = group.state(_decoded), [group.registers[slot] for slot in slots]
+        if key not in cache or any(map(is_not, cache[key][0], registers)):
+            if len(cache) == _MOST_DECODED:
+                cache.clear()
+            cache[key] = registers, fragments.factor_matrix(read(group), kind, halves)
+        return cache[key][1]
+
+    return matrix
 
 
 def _scales(ins: Decoder, data: Operand, selector: Operand, count: int, kind: str, is_left: bool) -> Reader:

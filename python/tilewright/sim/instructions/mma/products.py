@@ -2,42 +2,63 @@
 
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.sim.batch import Array
+from tilewright.sim.batch import EVERY, Array
 from tilewright.sim.ptx.scalars import DTYPES
 
 _LARGEST_PRODUCT = 1 << 18  # BLAS starts threads of its own past this, which stall for milliseconds on a busy machine
-_CACHED_ELEMENTS = 1 << 15  # a float64 result of this size stays in a core's cache
-_ELEMENTS_PER_THREAD = 1 << 18  # fewer do not repay waking one
+_PRODUCT_ELEMENTS = 1 << 15  # of the float64 products that are made at once
+_SHARE_ELEMENTS = 1 << 17  # of the accumulators that stay in a core's cache through a chain of products
 
 
-def multiply_add(total: Array, a: Array, b: Array, adds: bool = True, saturates: bool = False) -> None:
-    """Sets each matrix of `total` to `a @ b.T`, plus itself if `adds`. A large batch is shared among the cores."""
-    (rows, columns), depth = total.shape[-2:], a.shape[-1]
-    slab = math.gcd(rows, 1 << (_LARGEST_PRODUCT // (columns * depth)).bit_length() - 1)
-    total, a = (each.reshape(-1, rows // slab, slab, each.shape[-1]) for each in (total, a))
-    b, step = b.reshape(-1, 1, columns, depth).swapaxes(2, 3), max(_CACHED_ELEMENTS // (rows * columns), 1)
-    threads = max(min(total.size // _ELEMENTS_PER_THREAD, _core_count()), 1)
+class Term(NamedTuple):
+    """`a @ b.T`, added to an accumulator or replacing it. The factors are fetched for some clusters at a time."""
+
+    a: Callable[[slice], Array]
+    b: Callable[[slice], Array]
+    adds: bool
+    saturates: bool
+
+
+def accumulate(total: Array, terms: list[Term]) -> None:
+    """Applies terms in turn to a matrix, or to one for each cluster. A large batch is shared among the cores."""
+    count = len(total) if total.ndim > 2 else 1
+    step = max(_SHARE_ELEMENTS * count // total.size, 1)
+    shares = [slice(start, start + step) for start in range(0, count, step)] if count > step else [EVERY]
+    threads = min(len(shares), _core_count())
 
     def work(thread: int) -> None:
-        for start in range(thread * step, len(total), threads * step):
-            part = total[start : start + step]
-            products = a[start : start + step] @ b[start : start + step]
-            if total.dtype.kind == "i":
-                part[:] = accumulated(products + part if adds else products, "s32", saturates)
-            elif adds:
-                np.add(products, part, out=part, casting="same_kind")
-            else:
-                part[:] = products
+        for members in shares[thread::threads]:
+            for a, b, adds, saturates in terms:
+                multiply_add(total[members], a(members), b(members), adds, saturates)
 
     others = [_pool(os.getpid()).submit(work, thread) for thread in range(1, threads)]
     work(0)
     for other in others:
         other.result()
+
+
+def multiply_add(total: Array, a: Array, b: Array, adds: bool, saturates: bool = False) -> None:
+    """Sets each matrix of `total` to `a @ b.T`, plus itself if `adds`."""
+    (rows, columns), depth = total.shape[-2:], a.shape[-1]
+    slab = math.gcd(rows, 1 << (_LARGEST_PRODUCT // (columns * depth)).bit_length() - 1)
+    total, a = total.reshape(-1, rows // slab, slab, columns), a.reshape(-1, rows // slab, slab, depth)
+    b, step = b.reshape(-1, 1, columns, depth).swapaxes(2, 3), max(_PRODUCT_ELEMENTS // (rows * columns), 1)
+    for start in range(0, len(total), step):
+        part = total[start : start + step]
+        products = a[start : start + step] @ b[start : start + step]
+        if total.dtype.kind == "i":
+            part[:] = accumulated(products + part if adds else products, "s32", saturates)
+        elif adds:
+            np.add(products, part, out=part, casting="same_kind")
+        else:
+            part[:] = products
 
 
 def accumulated(total: Array, kind: str, saturates: bool = False) -> Array:

@@ -6,7 +6,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from tilewright.sim.batch import Array
+from tilewright.sim.batch import EVERY, Array
 from tilewright.sim.hazards.clocks import TMEM_MMA
 from tilewright.sim.hazards.footprints import LOAD, Access, Footprint
 from tilewright.sim.instructions.decoder import Decoder, instruction
@@ -56,7 +56,8 @@ class Issue:
 
     def matrix(self, block: Block, operand: SharedOperand) -> Callable[[], Array]:
         self.shared(block, operand.chunks())
-        return operand.reader(block.shared)
+        read = operand.reader(block.shared)
+        return lambda: read(EVERY)
 
     def cells(
         self, block: Block, address: int, rows: int, columns: int, mode: int, also_reads: bool = False

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from tilewright.sim.instructions.accessors import Reader, stacked
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.mma import fragments
 from tilewright.sim.instructions.mma.descriptors import K_BYTES, MatrixDescriptor, SharedOperand
-from tilewright.sim.instructions.mma.products import multiply_add
+from tilewright.sim.instructions.mma.products import Term, accumulate
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, groups_left
 from tilewright.sim.lanes import ALL, WARP, WIDTH
 from tilewright.sim.machine.addressing import Target, touch
@@ -60,9 +61,7 @@ class _Multiply(Shared):
 class _Issued(NamedTuple):
     time: int
     multiply: _Multiply
-    accumulates: bool
-    left: Callable[[], Array]
-    right: Callable[[], Array]
+    term: Term
 
 
 class _Pipeline:
@@ -105,10 +104,11 @@ class _Pipeline:
         self.queue.append(issued)
 
     def finish(self, until: int) -> None:
-        while self.queue and self.queue[0].time <= until:
-            _, multiply, accumulates, left, right = self.queue.pop(0)
-            total = self._accumulator(multiply, accumulates)
-            multiply_add(total, left(), right(), accumulates, multiply.saturates)
+        due = [issued for issued in self.queue if issued.time <= until]
+        del self.queue[: len(due)]
+        for _, chain in groupby(due, key=lambda issued: (issued.multiply.accumulator, issued.multiply.kind)):
+            _, multiplies, terms = zip(*chain, strict=True)
+            accumulate(self._accumulator(multiplies[0], is_read=terms[0].adds), list(terms))
 
     def _accumulator(self, multiply: _Multiply, is_read: bool) -> Array:
         if held := next((each for each in self.results if each.has_accumulator_of(multiply)), None):
@@ -236,10 +236,10 @@ def _multiply(ins: Decoder) -> Step:
         touch(group, Target(group.lanes, group.block.shared, operand.chunks()), 16, LOAD, access)
         return operand
 
-    def from_registers(group: Warpgroup, pipeline: _Pipeline) -> Callable[[], Array]:
+    def from_registers(group: Warpgroup, pipeline: _Pipeline) -> Callable[[slice], Array]:
         pipeline.unpack(input_slots)
-        matrix = PerCluster(fragments.left_matrix(read_a(group), a_kind).reshape(*group.cluster.shape, 64, k), 2)
-        return lambda: matrix.array
+        matrix = PerCluster(fragments.factor_matrix(read_a(group), a_kind).reshape(*group.cluster.shape, 64, k), 2)
+        return lambda members: matrix.array[members]
 
     def issue(group: Warpgroup, pipeline: _Pipeline) -> None:
         time, memory = group.cluster.tick(), group.block.shared
@@ -249,6 +249,7 @@ def _multiply(ins: Decoder) -> Step:
             left = from_shared(group, time, read_a, 64, a_kind, transposes_a).reader(memory)
         right = from_shared(group, time, read_b, n, b_kind, transposes_b).reader(memory, columns)
         accumulates = bool(_uniform(group, site, read_scale, "scale-d operand"))
-        pipeline.issue(_Issued(time, multiply, accumulates, left if sign > 0 else lambda: -left(), right))
+        term = Term(left if sign > 0 else lambda members: -left(members), right, accumulates, multiply.saturates)
+        pipeline.issue(_Issued(time, multiply, term))
 
     return _collective(ins, issue)
