@@ -9,6 +9,7 @@ from sim_snippets import HOLE, ON_BARRIER, init, intact
 
 from tilewright import sim
 from tilewright.sim.machine import configuration
+from tilewright.sim.machine.state import Wave
 
 COPIES = 2
 
@@ -64,6 +65,23 @@ def test_verdict_on_a_weakened_pipeline(name, both_ways):
     together, singly = both_ways(findings)
     assert together == singly
     assert hole[3] in together[bool(hole[4])]
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_pipeline_survives_a_fork_at_any_turn(name, monkeypatch):
+    body, launch = PIPELINES[name]
+
+    def results(fork_after):
+        monkeypatch.setattr(sim.launch, "Wave", lambda *args, **rest: Wave(*args[:-1], fork_after, **rest))
+        sources = np.arange(3 * 8192, dtype=np.uint32).reshape(3, -1) % 8191
+        outs = np.zeros_like(sources)
+        report = run_copies(intact(body), sources, outs, seed=3, **launch)
+        assert not report.hazards, report
+        return outs, report.steps // 3 // launch.get("grid", 1)
+
+    expected, steps = results(10**6)
+    for share in (0.3, 0.6):
+        np.testing.assert_array_equal(results(int(share * steps))[0], expected)
 
 
 def test_blocks_part_ways_with_copies_in_flight():

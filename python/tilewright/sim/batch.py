@@ -137,7 +137,8 @@ class _Copier:
         return result
 
     def _copy(self, original: Any) -> Any:
-        if _is_immutable(type(original)):
+        kind: type = type(original)
+        if _is_immutable(kind):
             return original
         if (key := id(original)) not in self._copies:
             self._copies[key] = self._begin(original)
@@ -158,7 +159,7 @@ class _Copier:
                 return original
             cells = tuple(map(each, original.__closure__))
             return FunctionType(original.__code__, original.__globals__, None, original.__defaults__, cells)
-        shell = kind.__new__(kind)
+        shell = kind() if kind in (list, set, dict, CellType) else object.__new__(kind)
         self._unfilled.append(lambda: self._fill(shell, original))
         return shell
 
@@ -174,7 +175,7 @@ class _Copier:
             with suppress(ValueError):  # it is empty: a variable that its function never came to assign
                 shell.cell_contents = each(original.cell_contents)
         else:
-            for name in getattr(original, "__dict__", None) or kind.__slots__:
+            for name in vars(original) if hasattr(original, "__dict__") else kind.__slots__:
                 object.__setattr__(shell, name, each(getattr(original, name)))
 
 

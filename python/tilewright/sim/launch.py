@@ -107,6 +107,7 @@ class _Grid:
                 if not is_repeat:
                     replay = partial(self._replay_with_filling, wave)
                     uninitialized.check(wave.unwritten_reads, wave.journal, self.findings, replay)
+        self.launch.histories.clear()  # they refer to the launch, and would wait for the collector
 
     def _dispatch_order(self) -> list[int]:
         """Roughly ascending, as on hardware, which look-back scans rely on."""

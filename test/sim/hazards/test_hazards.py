@@ -132,6 +132,32 @@ PROGRAMS = {
         grid=2,
         cluster=2,
     ),
+    "a flag between the blocks of a cluster": program(
+        """setp.eq.u32 %p0, %block, 0; @%p0 bra SPIN; st.global.b32 [%out], 5; fence.acq_rel<<.cluster~.cta|race>>;
+        st.relaxed<<.cluster~.cta|race>>.b32 [%in], 1; ret;
+        SPIN: ld.relaxed<<.cluster~.cta|race>>.b32 %r1, [%in]; setp.eq.u32 %p0, %r1, 0; @%p0 bra SPIN;
+        fence.acq_rel<<.cluster~.cta|race>>; st.global.b32 [%out], 6;""",
+        grid=2,
+        cluster=2,
+        block=1,
+    ),
+    "atomics of a block's scope": program(
+        "mad.wide.u32 %d0, %block, 4, %in; red.cta.add.u32 [<<%d0~%in|race>>], 1;",
+        grid=2,
+        cluster=2,
+        block=256,
+    ),
+    "lanes raise a flag each": program(
+        f"""mad.wide.u32 %d0, %t, 4, %out; @!%warp0 bra SPIN; st.release.gpu.b32 [%d0+512], 1; {PUT}
+        st.release.gpu.b32 [%d0], 1; ret; SPIN: ld.acquire.gpu.b32 %r1, [%out<<~+512|race>>];
+        setp.eq.u32 %p0, %r1, 0; @%p0 bra SPIN; {neighbour(32)}""",
+        block=64,
+    ),
+    "a local array": program(
+        """{ .local .align 4 .b32 frame[2]; st.local.b32 [frame], %t; <<st.local.b32 [frame+4], 1;|uninitialized>>
+        ld.local.b32 %r1, [frame+4]; st.global.b32 [%my_out], %r1; }""",
+        grid=2,
+    ),
     "blocks": program("st.global.b32 [<<%my_out~%out|race>>], %block;", grid=3, block=1),
     "last block sums": program(
         """st.global.b32 [%my_out], %t; <<bar.sync 0;|race>>

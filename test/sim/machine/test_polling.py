@@ -66,8 +66,8 @@ def test_a_loop_that_gives_up_is_no_deadlock(load):
 
 
 def test_rubbish_is_followed_through_blocks_that_wait():
-    poll = "ld.acquire.gpu.b32 %r1, [%in]; ld.shared.b32 %r2, [%tile]; mul.lo.u32 %r1, %r1, {};"
-    assert not any(vars(wait_for_last_block(poll.format(1), 1)[0])[name] for name in ("hazards", "warnings"))
+    report, _ = wait_for_last_block(POLLS["acquire"] + "ld.shared.b32 %r2, [%tile];", 1)
+    assert not (report.hazards or report.warnings)
     body = """setp.eq.u32 %p0, %block, 1; @%p0 st.release.gpu.b32 [%in], 1;
         SPIN: ld.acquire.gpu.b32 %r1, [%in]; setp.eq.u32 %p1, %r1, 0; @%p1 bra SPIN;
         ld.shared.b32 %r2, [%tile]; @!%p0 st.global.b32 [%out], %r2;"""

@@ -120,9 +120,6 @@ class Knowledge:
     def barrier_init_fence(self, lanes: Lanes, now: int) -> None:
         self._fence_times[BARRIER_INIT, lanes.index] = now
 
-    def has_fenced(self, lanes: Lanes) -> bool:
-        return bool(self._fence_times[WRITE, lanes.index].any())
-
     def _publish(self, views: Views, lanes: Lanes) -> Array:
         clocks = views.of(lanes.bits)
         clock = clocks[0].copy() if len(clocks) == 1 else join(clocks)

@@ -22,6 +22,8 @@ CONFLICTS = {
     ATOMIC_LOAD: (STORE,),
     ATOMIC: (LOAD, STORE),
 }
+AS_PLAIN = {ATOMIC: STORE, ATOMIC_LOAD: LOAD}  # what a strong access is to threads outside its scope
+BLOCK, CLUSTER, GRID = range(3)  # scopes
 _PAGE_BITS = 11
 _PAGE = 1 << _PAGE_BITS
 _FIRST_CAPACITY = 1 << 17
@@ -44,7 +46,7 @@ class Access:
     is_followed: bool = False  # by a tcgen05 operation that runs in order after it
     cleared_by: Array | None = None  # the last clock seen to cover it, and in which row
     cleared_row: int = -1
-    reaches_grid: bool = True  # a strong access of a narrower scope is a plain one to other clusters
+    scope: int | None = None  # of a strong access
     visit: Visit | None = None  # its record, if it is to global memory
 
     def complete(self, time: int) -> None:

@@ -8,10 +8,8 @@ import numpy as np
 from tilewright.sim.batch import Array, PerCluster
 from tilewright.sim.hazards.clocks import READ, WRITE
 from tilewright.sim.hazards.footprints import (
-    ATOMIC,
-    ATOMIC_LOAD,
-    LOAD,
-    STORE,
+    AS_PLAIN,
+    GRID,
     Access,
     AccessLog,
     Footprint,
@@ -21,8 +19,6 @@ from tilewright.sim.hazards.grid_races import History
 from tilewright.sim.hazards.releases import Acquisitions
 from tilewright.sim.hazards.visits import Visit
 from tilewright.sim.lanes import Lanes
-
-_AS_PLAIN = {ATOMIC: STORE, ATOMIC_LOAD: LOAD}
 
 
 @dataclass(slots=True)
@@ -56,7 +52,7 @@ class GlobalLog:
         column = -1 if access.agents is None else int(access.agents[0])
         key = (access.site, pattern, bases.tobytes(), size, mode, int(threads[0]), lanes.bits, access.row, column)
         if (entry := self._entries.get(key)) is None:
-            seen_as = mode if access.reaches_grid else _AS_PLAIN.get(mode, mode)
+            seen_as = mode if access.scope == GRID else AS_PLAIN.get(mode, mode)
             agents = threads if column < 0 else np.broadcast_to(column, len(threads))
             rank, row = access.group.rank, access.row
             visit = Visit(access.site, seen_as, size, pattern, bases, clusters, rank, threads, agents, row, 0)

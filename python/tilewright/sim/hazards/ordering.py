@@ -47,7 +47,7 @@ def record(memory: Storage, log: AccessLog, footprint: Footprint, access: Access
         for overlap in footprint.rivals:
             other = overlap.other
             old = latest.get(other)
-            if old is None:
+            if old is None or (access.scope is not None and old.scope is not None and old.group.rank == group.rank):
                 continue
             row = fenced_row(memory, old) if access.is_async else old.row
             if memory.space == "tensor":

@@ -5,7 +5,7 @@ Such loads race with an update in place. As for unwritten bytes, the clusters ar
 what the racing lanes read, and the race is only a warning if global memory ends up the same.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,12 +21,12 @@ class RacingReads(Shared):
     """The pieces of loads that have raced with a store of their own cluster."""
 
     def __init__(self) -> None:
-        self._pieces: dict[tuple[Site, Hashable], list[Array]] = {}
+        self._pieces: dict[tuple[Site, object], list[Array]] = {}
 
-    def add(self, site: Site, memory: Hashable, starts: Array, threads: Array) -> None:
+    def add(self, site: Site, memory: object, starts: Array, threads: Array) -> None:
         self._pieces.setdefault((site, memory), []).append(starts << _THREAD_BITS | threads)
 
-    def among(self, site: Site, memory: Hashable, starts: Array, threads: Array) -> Array | None:
+    def among(self, site: Site, memory: object, starts: Array, threads: Array) -> Array | None:
         """Which pieces of a load these are, if it has any."""
         if not (pieces := self._pieces.get((site, memory))):
             return None

@@ -40,7 +40,7 @@ class Shadow:
                 if found.any():
                     is_own = found == clusters[:, None] + 1
                     own = own or bool(is_own.any() or (found == _SEVERAL).any())
-                    foreign = foreign or np.count_nonzero(found) > np.count_nonzero(is_own)
+                    foreign = foreign or bool(np.count_nonzero(found) > np.count_nonzero(is_own))
         return Meeting(own, foreign)
 
     def mark(self, starts: Array, size: int, mode: int, clusters: Array) -> bool:

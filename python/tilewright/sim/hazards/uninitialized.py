@@ -1,4 +1,4 @@
-"""Finds never-written shared or tensor memory that reaches global memory.
+"""Finds never-written shared, local or tensor memory that reaches global memory.
 
 Reading such bytes is harmless as long as nothing comes of them: kernels do it for rows that they then mask off. So
 clusters that read some are run again with different rubbish in their place. If their results change, they depend on

@@ -7,12 +7,12 @@ import numpy as np
 
 from tilewright.sim.batch import Array, PerCluster, agreed
 from tilewright.sim.hazards.clocks import ORDER, READ, WRITE
-from tilewright.sim.hazards.footprints import ATOMIC, LOAD, STORE, Access, AccessLog, Footprint
+from tilewright.sim.hazards.footprints import AS_PLAIN, ATOMIC, BLOCK, LOAD, STORE, Access, AccessLog, Footprint
 from tilewright.sim.hazards.global_log import GlobalLog
 from tilewright.sim.hazards.ordering import record, retire_settled
 from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine.global_memory import Buffer
-from tilewright.sim.machine.memory import Memory, OnChipMemory, SharedMemory
+from tilewright.sim.machine.memory import LocalMemory, Memory, OnChipMemory, SharedMemory
 from tilewright.sim.machine.state import Block, Warpgroup
 from tilewright.sim.machine.windows import BUFFER_BITS, LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
 from tilewright.sim.report import Site, two_sided
@@ -42,7 +42,7 @@ def resolve(group: Warpgroup, site: Site, space: str | None, addresses: Array, l
         mine = agreed(mine)
     memory, origin = locate(group, site, space, first, lanes)
     starts = mine - origin
-    if memory is group.local:
+    if isinstance(memory, LocalMemory):
         frame = group.cluster.program.frame_size
         starts = np.where((starts >= 0) & (starts < frame), starts + lanes.index * frame, -1)
     return [Target(lanes, memory, starts)]
@@ -148,27 +148,32 @@ def touch(group: Warpgroup, target: Target, size: int, mode: int, access: Access
     lanes, memory, starts = target
     cluster, site = group.cluster, access.site
     pieces = 0 if starts.shape[-1] == lanes.count and not access.is_collective else starts.shape[-1]
+    logged = AS_PLAIN[mode] if access.scope == BLOCK and len(cluster.blocks) > 1 else mode
     footprint: Footprint | None
     if isinstance(memory, OnChipMemory):
-        key = (starts.tobytes(), size, group.base, lanes.bits, mode, access.row if access.agents is None else -1)
+        key = (starts.tobytes(), size, group.base, lanes.bits, logged, access.row if access.agents is None else -1)
         if (footprint := memory.log.footprints.get(key)) is None:
             validate(group, site, target, size, align or size, mode)
             is_plain = access.row in (READ, WRITE) and not align
-            footprint = Footprint(starts, size, _threads(group.base, lanes, pieces), mode, is_plain)
+            footprint = Footprint(starts, size, _threads(group.base, lanes, pieces), logged, is_plain)
             memory.log.footprints.add(key, footprint)
         if not cluster.wave.is_checked:
             return None
         _record(group, memory, memory.log, footprint, access, lanes)
-        memory.accessed(footprint, access)
+        memory.logged(footprint, access)
         if footprint.overlaps_itself:
             _check_lanes_agree(group, target, mode, access)
         return footprint
     validate(group, site, target, size, align or size, mode)
+    if isinstance(memory, LocalMemory) and cluster.wave.is_checked:
+        memory.accessed(Footprint(starts, size, _threads(group.base, lanes, pieces), mode), access)
     if not (isinstance(memory, Buffer) and memory.is_writable and cluster.wave.is_checked):
         return None
     if (own := cluster.global_logs.get(memory)) is None:
         own = cluster.global_logs[memory] = GlobalLog(cluster.launch.histories[memory], cluster.acquisitions)
-    visit, footprint = own.add(starts, size, mode, _threads(group.base, lanes, pieces), cluster.numbers, access, lanes)
+    visit, footprint = own.add(
+        starts, size, logged, _threads(group.base, lanes, pieces), cluster.numbers, access, lanes
+    )
     if own.log and footprint:
         cluster.launch.revisits_memory = True
         _record(group, memory, own.log, footprint, access, lanes)
@@ -224,12 +229,12 @@ def commit(group: Warpgroup, site: Site, memory: Memory, starts: Array, rows: Ar
 
 
 def load(
-    group: Warpgroup, site: Site, targets: list[Target], size: int, mode: int = LOAD, reaches_grid: bool = True
+    group: Warpgroup, site: Site, targets: list[Target], size: int, mode: int = LOAD, scope: int | None = None
 ) -> Array:
     """Reads `size` bytes for each lane, as full-width rows."""
     parts, rubbish = [], group.cluster.wave.racing_byte
     for target in targets:
-        touch(group, target, size, mode, Access(site, group, READ, group.cluster.tick(), reaches_grid=reaches_grid))
+        touch(group, target, size, mode, Access(site, group, READ, group.cluster.tick(), scope=scope))
         lanes, memory, starts = target
         rows = memory.read(starts, size)
         if rubbish is not None:
@@ -241,11 +246,11 @@ def load(
 
 
 def store(
-    group: Warpgroup, site: Site, targets: list[Target], rows: Array, mode: int = STORE, reaches_grid: bool = True
+    group: Warpgroup, site: Site, targets: list[Target], rows: Array, mode: int = STORE, scope: int | None = None
 ) -> None:
     for target in targets:
         part, now = target.lanes.pick_rows(rows), group.cluster.tick()
-        access = Access(site, group, WRITE, now, data=PerCluster(part, 2), reaches_grid=reaches_grid)
+        access = Access(site, group, WRITE, now, data=PerCluster(part, 2), scope=scope)
         touch(group, target, rows.shape[-1], mode, access)
         commit(group, site, target.memory, target.starts, part)
     group.cluster.made_progress()

@@ -20,7 +20,7 @@ _VECTOR = 16  # the widest access of a thread, in bytes
 class Memory:
     """Bytes that move as pieces of one size at many offsets. Each cluster of a batch may have its own."""
 
-    space = "local"
+    space = ""
     rank: int | None = None
 
     def __init__(self, data: Array) -> None:
@@ -65,7 +65,7 @@ class Memory:
 
 
 class Owner(Protocol):
-    """The block that an on-chip memory belongs to."""
+    """The block that a memory belongs to."""
 
     rank: int
 
@@ -78,25 +78,23 @@ class Owner(Protocol):
     def rubbish(self, space: str, size: int) -> Array: ...
 
 
-class OnChipMemory(Memory):
+class UnclearedMemory(Memory):
     """Memory that starts out holding rubbish. It notes which instructions read some, for `uninitialized` to follow."""
 
     rank: int
 
-    def __init__(self, owner: Owner, size: int, log: AccessLog) -> None:
+    def __init__(self, owner: Owner, size: int) -> None:
         super().__init__(owner.rubbish(self.space, size + -size % _VECTOR))
-        self.size, self.owner, self.rank, self.log = size, owner, owner.rank, log
+        self.size, self.owner, self.rank = size, owner, owner.rank
         self._is_written = Memory(np.zeros(size, np.uint8))
-        self._initialized: set[Footprint] = set()
 
-    def accessed(self, footprint: Footprint, access: Access) -> None:
-        if footprint in self._initialized or access.row in (ORDER, BARRIER_INIT):
-            return
+    def accessed(self, footprint: Footprint, access: Access) -> bool:
+        """Returns whether all of the footprint has now been written."""
         if footprint.mode != STORE and self.check_written(footprint, access):
-            self._initialized.add(footprint)
-        elif footprint.mode in (STORE, ATOMIC):
+            return True
+        if writes := footprint.mode in (STORE, ATOMIC):
             self._is_written.write(footprint.starts, np.ones((len(footprint.starts), footprint.size), np.uint8))
-            self._initialized.add(footprint)
+        return writes
 
     def check_written(self, footprint: Footprint, access: Access) -> bool:
         """Whether every byte that an access reads has been written. Those that have not are noted."""
@@ -115,6 +113,32 @@ class OnChipMemory(Memory):
         return False
 
 
+class LocalMemory(UnclearedMemory):
+    """The frames of a warpgroup's threads, end to end."""
+
+    space = "local"
+
+    def __init__(self, owner: Owner, frame_size: int) -> None:
+        super().__init__(owner, WIDTH * frame_size)
+
+    def place(self, offset: int) -> str:
+        return f"byte {offset % (self.size // WIDTH)} of a thread's local memory"
+
+
+class OnChipMemory(UnclearedMemory):
+    """What the threads of a block share, and so may race on."""
+
+    def __init__(self, owner: Owner, size: int, log: AccessLog) -> None:
+        super().__init__(owner, size)
+        self.log = log
+        self._initialized: set[Footprint] = set()
+
+    def logged(self, footprint: Footprint, access: Access) -> None:
+        is_data = access.row not in (ORDER, BARRIER_INIT)
+        if is_data and footprint not in self._initialized and self.accessed(footprint, access):
+            self._initialized.add(footprint)
+
+
 class SharedMemory(OnChipMemory):
     space = "shared"
 
@@ -126,8 +150,8 @@ class SharedMemory(OnChipMemory):
     def place(self, offset: int) -> str:
         return f"{self._layout.name_shared(offset)} in the shared memory of block {self.owner.index}"
 
-    def accessed(self, footprint: Footprint, access: Access) -> None:
-        super().accessed(footprint, access)
+    def logged(self, footprint: Footprint, access: Access) -> None:
+        super().logged(footprint, access)
         if footprint.mode == STORE and access.row != BARRIER_INIT:
             if self.allocation_words:
                 self.allocation_words = {word for word in self.allocation_words if not footprint.touches(word, 4)}

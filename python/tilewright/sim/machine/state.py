@@ -18,7 +18,7 @@ from tilewright.sim.hazards.uninitialized import Filling, UnwrittenRead, first_f
 from tilewright.sim.lanes import ALL, LANE, WARP, WIDTH, Lanes, lanes_of
 from tilewright.sim.machine.configuration import Launch
 from tilewright.sim.machine.global_memory import Buffer
-from tilewright.sim.machine.memory import Memory, SharedMemory, TensorMemory
+from tilewright.sim.machine.memory import LocalMemory, SharedMemory, TensorMemory
 from tilewright.sim.machine.windows import RANK_SHIFT
 from tilewright.sim.report import Findings, Halt, Site
 
@@ -142,7 +142,7 @@ class Warpgroup(Extensible):
         self.lanes = lanes_of(self.live)  # those running the current instruction
         self.registers = Registers(launch.program.initial_registers)
         self.knowledge = clocks.Knowledge(self.base, self.cluster.zero)
-        self.local = Memory(np.zeros((*self.cluster.shape, WIDTH * launch.program.frame_size), np.uint8))
+        self.local = LocalMemory(block, launch.program.frame_size)
         self.register_watch: Callable[[Segment], None] | None = None
         self.last_wgmma_time = 0
 

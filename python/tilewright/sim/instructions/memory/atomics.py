@@ -69,7 +69,7 @@ def _atomic(ins: Decoder) -> Step:
     def update(group: Warpgroup, target: Target) -> Array:
         """Applies the lanes' operations one after another at each address, and returns what each lane found."""
         cluster, (lanes, memory, _) = group.cluster, target
-        access = Access(site, group, WRITE, cluster.tick(), reaches_grid=semantics.reaches_grid)
+        access = Access(site, group, WRITE, cluster.tick(), scope=semantics.scope)
         touch(group, target, size, ATOMIC, access)
         shape = (*cluster.shape, lanes.count)
         values = [np.broadcast_to(lanes.pick_rows(read(group)), (*shape, size)).reshape(-1, size) for read in readers]

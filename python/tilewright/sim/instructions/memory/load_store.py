@@ -50,7 +50,7 @@ def _load(ins: Decoder) -> Step:
 
     def strong(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), group.lanes)
-        rows = load(group, site, targets, size, ATOMIC_LOAD, semantics.reaches_grid)
+        rows = load(group, site, targets, size, ATOMIC_LOAD, semantics.scope)
         for target in targets:
             semantics.after_read(group, target, size)
         write(group, rows)
@@ -78,7 +78,7 @@ def _store(ins: Decoder) -> Step:
 
     def step(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), group.lanes)
-        store(group, site, targets, read(group), ATOMIC if semantics.is_strong else STORE, semantics.reaches_grid)
+        store(group, site, targets, read(group), ATOMIC if semantics.is_strong else STORE, semantics.scope)
         if semantics.is_strong:
             for target in targets:
                 semantics.after_write(group, target, size, is_update=False)

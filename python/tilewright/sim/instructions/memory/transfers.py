@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.sim.batch import Array, PerCluster
 from tilewright.sim.hazards.clocks import BULK_READ, BULK_WRITE, NEVER
-from tilewright.sim.hazards.footprints import ATOMIC, LOAD, STORE, Access
+from tilewright.sim.hazards.footprints import ATOMIC, GRID, LOAD, STORE, Access
 from tilewright.sim.instructions.memory.atomics import apply
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, Deferred
 from tilewright.sim.instructions.sync.mbarriers import use
@@ -109,6 +109,7 @@ class Transfer:
 
     def _log(self, region: Region, mode: int, row: int, time: int, agents: Array | None = None) -> Access:
         access = Access(self.site, self.group, row, time, is_async=self.is_async, agents=agents)
+        access.scope = GRID if mode == ATOMIC else None
         touch(self.group, Target(self.lane, region.memory, region.starts), region.size, mode, access, region.align)
         return access
 

@@ -72,7 +72,7 @@ def accumulated(total: Array, kind: str, saturates: bool = False) -> Array:
 def _core_count() -> int:
     """As many as NumPy's own libraries would use."""
     cores, limit = os.cpu_count() or 1, os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(limit)) if limit.isdecimal() else cores
+    return max(min(cores, int(limit)), 1) if limit.isdecimal() else cores
 
 
 @cache

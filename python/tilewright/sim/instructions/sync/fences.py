@@ -6,7 +6,7 @@ from tilewright.sim.batch import Array
 from tilewright.sim.hazards import clocks
 from tilewright.sim.hazards.clocks import COPY, READ
 from tilewright.sim.instructions.decoder import SCOPES, Decoder, instruction
-from tilewright.sim.instructions.sync.semantics import acquire_at_fence, release_at_fence
+from tilewright.sim.instructions.sync.semantics import acquire_at_fence, release_at_fence, scope_named
 from tilewright.sim.machine.state import Step, Warpgroup
 
 
@@ -14,15 +14,15 @@ from tilewright.sim.machine.state import Step, Warpgroup
 def _memory_fence(ins: Decoder) -> Step:
     ins.expect(0)
     order = ins.take("sc", "acq_rel", "acquire", "release")
-    reaches_grid = ins.need(*SCOPES, "gl") not in ("cta", "cluster")
+    scope = scope_named(ins.need(*SCOPES, "gl"))
     is_sequential = order == "sc" or ins.name == "membar"
     ins.take("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
 
     def step(group: Warpgroup) -> None:
         if order != "release":
-            acquire_at_fence(group, is_sequential, reaches_grid)
+            acquire_at_fence(group, is_sequential, scope)
         if order != "acquire":
-            release_at_fence(group, is_sequential, reaches_grid)
+            release_at_fence(group, is_sequential, scope)
 
     return step
 
