@@ -10,10 +10,10 @@ from gemm import fp8
 from gemm_cases import OURS, checked_error
 from timing import median_seconds
 
-from tilewright.ops.gemm import walks
+from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
+from tilewright.ops.gemm import schedulers
 from tilewright.ops.gemm.candidates import candidates
 from tilewright.ops.gemm.launch import Form, make_plan
-from tilewright.ops.gemm.tiling import SCALE_BLOCK, Tiling
 from tilewright.runtime.devices import destination
 
 WEIGHTS = [(10240, 8192), (8192, 8192), (3584, 18944), (4608, 3584), (2048, 1024)]
@@ -31,7 +31,7 @@ def loss(shape: tuple[int, int, int], rounds: int) -> float:
     tensors, expected = (*a, *b, None, d, None), case.expected()
 
     def run_with(tiling: Tiling | None) -> Callable[[], None]:
-        plan = make_plan(Form(walks.dense, "MK", "NK", "MN", SCALE_BLOCK), tensors, overruled=tiling)
+        plan = make_plan(Form(schedulers.dense, "MK", "NK", "MN", SCALE_BLOCK), tensors, overruled=tiling)
         return partial(plan.launch, *plan.arguments(tensors))
 
     tilings = {label(each): each for each in candidates(SCALE_BLOCK, destination({}).target)}

@@ -25,6 +25,7 @@ from tilewright.runtime.arrays.dtypes import (
     uint32,
     uint64,
 )
+from tilewright.runtime.arrays.protocol import ArrayLike
 from tilewright.runtime.built import Built
 from tilewright.runtime.simulation import HazardError, simulate
 from tilewright.tuning.autotune import Config, autotune
@@ -65,9 +66,15 @@ if TYPE_CHECKING:
     from tilewright.language.builtins.reductions import all, any, argmax, argmin, cumsum, max, min, sum
     from tilewright.language.builtins.rings import ring, role
     from tilewright.language.builtins.target import shared_capacity
+    from tilewright.language.builtins.tensors import Tensor
     from tilewright.language.builtins.tiles import arange, concat, full, stack, zeros
+    from tilewright.language.values import Value as Scalar
+    from tilewright.language.values import Value as Tile
+else:
+    from tilewright.language.annotations import Scalar, Tensor, Tile
 
 __all__ = [
+    "ArrayLike",
     "Built",
     "CompileError",
     "Config",
@@ -75,6 +82,9 @@ __all__ = [
     "DType",
     "HazardError",
     "Kernel",
+    "Scalar",
+    "Tensor",
+    "Tile",
     "abs",
     "all",
     "any",

@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 
 import tilewright as tw
+from tilewright.ops.core.tiling import Tiling
 from tilewright.ops.gemm.kernel import gemm_kernel
-from tilewright.ops.gemm.tiling import Tiling
-from tilewright.ops.gemm.walks import dense
+from tilewright.ops.gemm.schedulers import dense
 from tilewright_dialect.targets import TARGETS, Feature
 
 DISTINCT_TARGETS = ("sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a")  # each of the rest has the features of one

@@ -1,4 +1,4 @@
-"""Random operands, float64 references, and outputs that are poisoned and lie inside a guard band."""
+"""Random operands, float64 references, and outputs that are poisoned and lie inside a guard subtile."""
 
 from dataclasses import dataclass
 

@@ -5,7 +5,7 @@ from gemm_problems import BF16, E4M3, E5M2, POISON, Output, Simulated, call, ope
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.ops.gemm.tiling import Tiling
+from tilewright.ops.core.tiling import Tiling
 
 SMALL = Tiling(64, 64, 3, warps=4)
 SHAPES = [(1, 8, 128), (64, 128, 256), (130, 200, 400), (67, 131, 144), (5, 16, 0), (0, 16, 128), (7, 0, 128)]
@@ -149,8 +149,8 @@ def test_arrays_on_the_cpu_are_refused_even_after_a_simulated_call(rng):
     ("setter", "value", "error", "message"),
     [
         (ops.set_num_sms, 1000, ValueError, "num_sms=1000 is more than the device has"),
-        (ops.set_num_sms, -1, ValueError, "num_sms=-1 is too small"),
-        (ops.set_num_sms, 1.5, TypeError, "num_sms=1.5 is not an integer"),
+        (ops.set_num_sms, -1, ValueError, "'num_sms' is -1; pass a number from 0"),
+        (ops.set_num_sms, 1.5, TypeError, "'num_sms' is a float; pass an integer"),
         (ops.set_mk_alignment_for_contiguous_layout, 100, ValueError, "alignment=100 is not supported"),
     ],
 )

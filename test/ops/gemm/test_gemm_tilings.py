@@ -7,7 +7,7 @@ from gemm_problems import Output, Simulated, call, operands
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.ops.gemm import launch, walks
+from tilewright.ops.gemm import launch, schedulers
 from tilewright.ops.gemm.candidates import candidates
 from tilewright.ops.gemm.cost_model import Workload, choose_tiling
 from tilewright.ops.gemm.kernel import gemm_kernel
@@ -54,7 +54,7 @@ def test_a_large_problem_assembles_without_spills(target, instructions):
     tiling = choose_tiling(Workload(m, n, k, 128), TARGETS[target], 132)
     a, b = (tw.spec((rows, k), tw.float8_e4m3fn) for rows in (m, n))
     scales = tw.spec((m, k // 128), tw.float32, (1, m)), tw.spec((n // 128, k // 128), tw.float32)
-    kernel = gemm_kernel(walks.dense, tiling, 128, False).options(target=target)
+    kernel = gemm_kernel(schedulers.dense, tiling, 128, False).options(target=target)
     built = kernel.compile(a, scales[0], b, scales[1], None, tw.spec((m, n), tw.bfloat16), None)
     assert built.spill_bytes == 0
     assert [each for each in instructions if each not in built.ptx] == []
@@ -76,7 +76,7 @@ def test_row_major_scales_are_repacked_only_for_a_long_run(monkeypatch, m, strid
     monkeypatch.setattr(launch, "destination", lambda arrays: Destination(0, HOPPER, 132))
     a, b = (torch.empty(rows, 1536, dtype=torch.float8_e4m3fn) for rows in (m, 24576))
     tensors = a, torch.rand(m, 12), b, torch.empty(192, 12), None, torch.empty(m, 24576, dtype=torch.bfloat16), None
-    given = launch.make_plan(launch.Form(walks.dense, "MK", "NK", "MN", 128), tensors).arguments(tensors)
+    given = launch.make_plan(launch.Form(schedulers.dense, "MK", "NK", "MN", 128), tensors).arguments(tensors)
     assert given[1].stride() == strides
     assert torch.equal(given[1], tensors[1])
 

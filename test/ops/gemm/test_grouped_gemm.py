@@ -6,7 +6,7 @@ from gemm_problems import POISON, Operand, Output, Simulated, call, operand, ope
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.ops.gemm.tiling import Tiling
+from tilewright.ops.core.tiling import Tiling
 
 N, K = 136, 144
 COUNTS = {"mixed": [130, 0, 1, 64], "none": [0, 0, 0, 0], "all to one": [0, 0, 150, 0]}
@@ -160,8 +160,8 @@ def test_flat_groups_along_k(backend, rng, use_tiling, in_place):
         ({"masked_m": indices([1, 2, 3])}, ValueError, r"'masked_m' has shape \(3,\), but with G = 2"),
         ({"masked_m": np.ones(2, np.float32)}, TypeError, "'masked_m' has dtype float32"),
         ({"masked_m": [1, 2]}, TypeError, "'masked_m' is a list"),
-        ({"expected_m": 1.5}, TypeError, "expected_m=1.5 is not an integer"),
-        ({"expected_m": indices([1, 2])}, TypeError, r"expected_m=array\(\[1, 2\].* is not an integer"),
+        ({"expected_m": 1.5}, TypeError, "'expected_m' is a float; pass an integer"),
+        ({"expected_m": indices([1, 2])}, TypeError, "'expected_m' is a ndarray; pass an integer"),
         ({"b": np.zeros((2, 8, 16), np.float16)}, TypeError, "'b' has dtype float16; convert it to bfloat16"),
     ],
 )
@@ -178,7 +178,7 @@ def test_wrong_masked_arguments_are_named(rng, change, error, message):
     [
         ({"ks_cpu": [128, 256]}, ValueError, r"'a' has shape \(1024,\), but with M \* K = 1536"),
         ({"ks_cpu": [256]}, ValueError, r"'d' has shape \(2, 4, 8\), but with G = 1"),
-        ({"ks_cpu": [384, -128]}, ValueError, r"ks_cpu\[1\]=-128 is too small"),
+        ({"ks_cpu": [384, -128]}, ValueError, r"'ks_cpu\[1\]' is -128; pass a number from 0"),
         ({"ks_cpu": None}, TypeError, "'ks_cpu' is a NoneType"),
         ({"recipe": (1, 128, 128)}, ValueError, r"recipe=\(1, 128, 128\) is not supported"),
         ({"use_psum_layout": True}, ValueError, "use_psum_layout is not supported"),

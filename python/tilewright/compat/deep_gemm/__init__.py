@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NoReturn
 
 from tilewright.compat.deep_gemm import utils
 from tilewright.compat.deep_gemm.utils import *  # noqa: F403
@@ -41,7 +41,7 @@ def _also_taking(function: Callable[..., None], **new_names: str) -> Callable[..
     """`function`, which then takes some keywords under their names of version 2.1 too."""
 
     @functools.wraps(function)
-    def renaming(*args: Any, **kwargs: Any) -> None:
+    def renaming(*args: object, **kwargs: object) -> None:
         for old, new in new_names.items():
             if old in kwargs:
                 if new in kwargs:
@@ -99,7 +99,7 @@ def set_block_size_multiple_of(multiple: int | tuple[int, int]) -> None:
         raise ValueError(f"set_block_size_multiple_of({multiple!r}) is not supported; pass 1, 2, 4 or 8")
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> NoReturn:
     """An AttributeError, so that code which asks `hasattr` takes its other path."""
     for what, marks in _LEFT_OUT.items():
         if any(mark in name for mark in marks):

@@ -1,15 +1,20 @@
 """What autograd makes of an op that has no derivative: it runs, and a backward pass that reaches it raises."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
+from tilewright.runtime.launch.no_gradient import NoGradient
 
-def is_differentiated(*args: Any, **kwargs: Any) -> bool:
+Result = TypeVar("Result")
+
+
+def is_differentiated(*args: object, **kwargs: object) -> bool:
     """Whether autograd, in either direction, may follow any of these values or of the tensors in these lists."""
     return (torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs)) or forward_ad._current_level >= 0
 
@@ -19,7 +24,7 @@ def is_transformed() -> bool:
     return not torch.compiler.is_dynamo_compiling() and torch._C._are_functorch_transforms_active()
 
 
-def without_gradient(name: str, run: Callable[[], Any], arguments: Any, written: Any) -> Any:
+def without_gradient(name: str, run: Callable[[], Result], arguments: object, written: object) -> Result:
     """What `run` gives. Its results and the tensors in `written` depend on `arguments`, and refuse any gradient."""
     sources, targets = _floats_in(arguments), _floats_in(written)
     for target in targets:
@@ -37,11 +42,13 @@ def without_gradient(name: str, run: Callable[[], Any], arguments: Any, written:
 
 def refuse_gradient(name: str, tensor: torch.Tensor, sources: Sequence[torch.Tensor]) -> torch.Tensor:
     """Gives `tensor` itself a history in which the op `name` has made it from `sources`."""
+    refusal, others = functools.partial(_refuse_now_or_in_the_graph, name), [s for s in sources if s is not tensor]
+    # Inside the dispatcher it must be applied at one level of `torch.func`, and `Function.apply` would enter them all.
     with enable_single_level_autograd_function():
-        return _NoGradient.apply(tensor, name, *(source for source in sources if source is not tensor))
+        return super(torch.autograd.Function, NoGradient).apply(tensor, name, refusal, *others)
 
 
-def check_not_captured(name: str, written: Any) -> None:
+def check_not_captured(name: str, written: object) -> None:
     """`torch.func` follows only its own tensors, and would lose what an op writes to any other."""
     if not all(map(torch._C._functorch.is_functorch_wrapped_tensor, _floats_in(written))):
         raise RuntimeError(
@@ -50,7 +57,7 @@ def check_not_captured(name: str, written: Any) -> None:
         )
 
 
-def _floats_in(value: Any) -> list[torch.Tensor]:
+def _floats_in(value: object) -> list[torch.Tensor]:
     return [each for each in pytree.tree_leaves(value) if isinstance(each, torch.Tensor) and each.is_floating_point()]
 
 
@@ -71,30 +78,11 @@ def _refuse(name: str) -> NoReturn:
     )
 
 
-class _NoGradient(torch.autograd.function._SingleLevelFunction):
-    """Unlike a `torch.autograd.Function`, it can be applied inside the dispatcher, at one level of `torch.func`."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, name: str, *sources: torch.Tensor) -> torch.Tensor:
-        ctx.mark_dirty(tensor)
-        ctx.set_materialize_grads(False)
-        ctx.op_name, ctx.kinds = name, [(each.shape, each.dtype) for each in (tensor, *sources)]
-        return tensor
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        if grad is None:
-            return (None,) * len(ctx.needs_input_grad)
-        # `torch.compile` traces this when it compiles the forward pass, so there the error is an op of the graph.
-        if not isinstance(grad, torch._subclasses.functional_tensor.FunctionalTensor | torch._subclasses.FakeTensor):
-            _refuse(ctx.op_name)
-        zero = _zero_or_refusal(grad, ctx.op_name)
-        own, *others = [zero.to(dtype).expand(shape) for shape, dtype in ctx.kinds]
-        return own, None, *others
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: torch.Tensor | None) -> NoReturn:
-        raise RuntimeError(f"{ctx.op_name} has no forward-mode gradient; pass it detached tensors")
+def _refuse_now_or_in_the_graph(name: str, grad: torch.Tensor) -> torch.Tensor:
+    """`torch.compile` traces the backward pass when it compiles the forward one, so there the error is an op."""
+    if not isinstance(grad, torch._subclasses.functional_tensor.FunctionalTensor | torch._subclasses.FakeTensor):
+        _refuse(name)
+    return _zero_or_refusal(grad, name)
 
 
 @torch.library.custom_op("tilewright::no_gradient", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilewright.integrations.torch.launches import LaunchOperator
-from tilewright.integrations.tracing import is_for_the_op, is_traced
 from tilewright.jit.kernel import Kernel
+from tilewright.ops.core.tracing import is_for_the_op, is_traced
 from tilewright.runtime.built import Built
 from tilewright.runtime.launch.grids import NO_GRID
 from tilewright.tuning.autotune import Tuned

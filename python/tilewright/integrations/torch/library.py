@@ -3,6 +3,7 @@
 A shape is a formula with no branch on a size, since each branch would be a reason to compile again.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,16 +13,16 @@ from tilewright.integrations.torch.operators import Operator
 from tilewright.integrations.torch.schemas import torch_dtype
 
 
-def _least(first: Any, second: Any) -> Any:
+def _least(first: int, second: int) -> int:
     """Dynamo makes `min` symbolic by itself, and in torch 2.11 it refuses `sym_min` of plain numbers."""
     return min(first, second) if torch.compiler.is_dynamo_compiling() else torch.sym_min(first, second)
 
 
-def _indices(like: Any, *shape: Any) -> Any:
+def _indices(like: torch.Tensor, *shape: int) -> torch.Tensor:
     return like.new_empty(shape, dtype=torch.int32)
 
 
-def _column_major(like: Any, shape: tuple[Any, ...], multiple: int, dtype: Any) -> Any:
+def _column_major(like: torch.Tensor, shape: tuple[int, ...], multiple: int, dtype: torch.dtype) -> torch.Tensor:
     *batch, rows, columns = shape
     strides = [1, cdiv(rows, multiple) * multiple]
     step = strides[-1] * columns
@@ -30,13 +31,18 @@ def _column_major(like: Any, shape: tuple[Any, ...], multiple: int, dtype: Any) 
     return like.new_empty_strided(shape, strides, dtype=dtype)
 
 
-def _like_tokens(hidden_states: Any, **_: Any) -> Any:
+def _like_tokens(hidden_states: torch.Tensor, **_: object) -> torch.Tensor:
     return hidden_states.new_empty(hidden_states.shape)
 
 
 def _aligned(
-    topk_ids: Any, block_size: int, num_experts: int, pad_sorted_ids: bool, return_scatter_idx: bool, **_: Any
-) -> Any:
+    topk_ids: torch.Tensor,
+    block_size: int,
+    num_experts: int,
+    pad_sorted_ids: bool,
+    return_scatter_idx: bool,
+    **_: object,
+) -> tuple[object, ...]:
     routes = topk_ids.numel()
     slots = routes + num_experts * (block_size - 1)
     slots = _least(cdiv(slots, block_size) * block_size if pad_sorted_ids else slots, routes * block_size)
@@ -45,8 +51,14 @@ def _aligned(
 
 
 def _quantised(
-    x: Any, group_size: int, dtype: Any, column_major_scales: bool, tma_aligned_scales: bool, out_q: Any, **_: Any
-) -> Any:
+    x: torch.Tensor,
+    group_size: int,
+    dtype: object,
+    column_major_scales: bool,
+    tma_aligned_scales: bool,
+    out_q: torch.Tensor | None,
+    **_: object,
+) -> tuple[object, ...]:
     q = x.new_empty(x.shape, dtype=torch_dtype(dtype) or torch.float8_e4m3fn) if out_q is None else out_q
     groups = cdiv(x.shape[-1], group_size)
     if column_major_scales and x.ndim > 1:
@@ -54,7 +66,7 @@ def _quantised(
     return q, x.new_empty((*x.shape[:-1], groups), dtype=torch.float32)
 
 
-def _handle(topk_idx: Any, experts: int, alignment: int) -> ops.PermuteHandle:
+def _handle(topk_idx: torch.Tensor, experts: int, alignment: int) -> ops.PermuteHandle:
     routes = topk_idx.numel()
     rows = (routes + _least(experts, routes) * (alignment - 1)) // alignment * alignment
     slots, ends, counts = _indices(topk_idx, *topk_idx.shape), _indices(topk_idx, experts), _indices(topk_idx, experts)
@@ -62,9 +74,15 @@ def _handle(topk_idx: Any, experts: int, alignment: int) -> ops.PermuteHandle:
 
 
 def _permuted(
-    x: Any, topk_idx: Any, topk_weights: Any, num_experts: int | None, expert_alignment: int | None, handle: Any,
-    use_tma_aligned_col_major_sf: bool, **_: Any,
-) -> Any:  # fmt: skip
+    x: torch.Tensor | Sequence[torch.Tensor],
+    topk_idx: torch.Tensor | None,
+    topk_weights: torch.Tensor | None,
+    num_experts: int | None,
+    expert_alignment: int | None,
+    handle: ops.PermuteHandle | None,
+    use_tma_aligned_col_major_sf: bool,
+    **_: object,
+) -> tuple[object, ...]:
     if handle is None:
         if topk_idx is None or num_experts is None:
             raise TypeError("permute is given no routing; pass topk_idx and num_experts, or an earlier handle")
@@ -78,7 +96,9 @@ def _permuted(
     return out, None if topk_weights is None else topk_weights.new_empty((rows,)), handle
 
 
-def _combined(x: Any, handle: Any, topk_weights: Any, **_: Any) -> Any:
+def _combined(
+    x: torch.Tensor, handle: ops.PermuteHandle, topk_weights: torch.Tensor | None, **_: object
+) -> tuple[object, ...]:
     weights = None if topk_weights is None else topk_weights.new_empty(handle.slots.shape)
     return x.new_empty((handle.slots.shape[0], x.shape[-1])), weights
 

@@ -1,24 +1,32 @@
-"""`FP8Linear`: a linear layer whose three products, forward and backward, are block-scaled FP8 GEMMs."""
-
-from typing import Any
+"""`FP8Linear`: a linear layer whose three GEMMs, forward and backward, are in block-scaled FP8."""
 
 import torch
+from torch.autograd.function import FunctionCtx
 
 from tilewright import ops
 from tilewright.integrations.torch.casting import BLOCK, cast
 from tilewright.integrations.torch.gradients import is_transformed, refuse_gradient
 
+Tensors = tuple[torch.Tensor | None, ...]
+
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
 
 
-class _Product(torch.autograd.Function):
-    """`x @ weight.T + bias` for a matrix `x`. What it saves is in FP8, and laid out for the product that needs it.
+class _Linear(torch.autograd.Function):
+    """`x @ weight.T + bias` for a matrix `x`. What it saves is in FP8, and laid out for the GEMM that needs it.
 
     The second result is empty. Being saved too, it ties a second derivative to the inputs, which are not.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Any, weight: Any, bias: Any, dtype: Any, records: bool) -> Any:
+    def forward(
+        ctx: FunctionCtx,
+        x: torch.Tensor,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        dtype: torch.dtype,
+        records: bool,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         x_rows, x_columns = cast(x, rows=True, columns=records and weight.requires_grad)
         weight_rows, weight_columns = cast(weight, rows=True, columns=records and x.requires_grad, squares=True)
         out = x.new_empty((x.shape[0], weight.shape[0]), dtype=dtype)
@@ -28,7 +36,7 @@ class _Product(torch.autograd.Function):
         return out, anchor
 
     @staticmethod
-    def backward(ctx: Any, grad: Any, _: Any) -> Any:
+    def backward(ctx: FunctionCtx, grad: torch.Tensor, _: torch.Tensor) -> Tensors:
         *operands, anchor = ctx.saved_tensors
         with torch.no_grad():
             gradients = _gradients(grad, operands, ctx.dtypes, ctx.needs_input_grad[2])
@@ -38,7 +46,9 @@ class _Product(torch.autograd.Function):
         return *gradients, None, None
 
 
-def _gradients(grad: Any, operands: list[Any], dtypes: tuple[Any, ...], needs_bias: bool) -> tuple[Any, Any, Any]:
+def _gradients(
+    grad: torch.Tensor, operands: list[torch.Tensor | None], dtypes: tuple[torch.dtype | None, ...], needs_bias: bool
+) -> Tensors:
     x_data, x_scales, weight_data, weight_scales = operands
     x_dtype, weight_dtype, bias_dtype = dtypes
     grad_x = grad_weight = grad_bias = None
@@ -56,13 +66,13 @@ def _gradients(grad: Any, operands: list[Any], dtypes: tuple[Any, ...], needs_bi
 
 
 class FP8Linear(torch.nn.Linear):
-    """`torch.nn.Linear`, with its arguments and its parameters, whose products take their operands in FP8.
+    """`torch.nn.Linear`, with its arguments and its parameters, whose GEMMs take their operands in FP8.
 
     The weight has a scale for each 128 x 128 block. Inputs and gradients have one for each 128 elements along the axis
-    that a product sums over. Scales come from the values at hand, so the layer has no state but its parameters.
+    that a GEMM sums over. Scales come from the values at hand, so the layer has no state but its parameters.
     """
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The result has autocast's dtype if that is on, and else the input's."""
         if input.ndim == 0 or input.shape[-1] != self.in_features:
             raise ValueError(f"the input has shape {tuple(input.shape)}; pass one of shape [..., {self.in_features}]")
@@ -75,5 +85,5 @@ class FP8Linear(torch.nn.Linear):
         is_cast = device != "meta" and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if is_cast else input.dtype
         rows = input.unsqueeze(0).flatten(0, -2)
-        out, _ = _Product.apply(rows, self.weight, self.bias, dtype, torch.is_grad_enabled())
+        out, _ = _Linear.apply(rows, self.weight, self.bias, dtype, torch.is_grad_enabled())
         return out.view(*input.shape[:-1], self.out_features)

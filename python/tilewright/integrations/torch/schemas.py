@@ -10,16 +10,16 @@ from torch import distributed
 
 import tilewright as tw
 from tilewright.ops import PermuteHandle
-from tilewright.ops.gemm.checks import Scaled
+from tilewright.ops.core.arguments import Scaled
 
 HANDLE_ARRAYS = ("slots", "psum_num_recv_tokens_per_expert", "num_unaligned_recv_tokens_per_expert")
 
 
-def _alone(value: Any) -> tuple[Any, ...]:
+def _alone(value: object) -> tuple[object, ...]:
     return (value,)
 
 
-def _itself(value: Any) -> Any:
+def _itself(value: object) -> object:
     return value
 
 
@@ -32,20 +32,20 @@ class Kind:
     unpack: Callable[..., Any] = _itself
 
 
-def _pack_tensors(value: Any) -> tuple[Any, ...]:
+def _pack_tensors(value: object) -> tuple[object, ...]:
     return ([each for each in value if each is not None] if isinstance(value, (tuple, list)) else [value],)
 
 
-def _pack_handle(handle: PermuteHandle) -> tuple[Any, ...]:
+def _pack_handle(handle: PermuteHandle) -> tuple[object, ...]:
     return [getattr(handle, name) for name in HANDLE_ARRAYS], [handle.expert_alignment, handle.num_rows]
 
 
-def _unpack_handle(arrays: list[Any], sizes: list[int]) -> PermuteHandle:
+def _unpack_handle(arrays: list[torch.Tensor], sizes: list[int]) -> PermuteHandle:
     (slots, ends, counts), (alignment, rows) = arrays, sizes
     return PermuteHandle(slots, ends, counts, None, alignment, rows)
 
 
-def torch_dtype(dtype: Any) -> Any:
+def torch_dtype(dtype: object) -> torch.dtype | None:
     return getattr(torch, dtype.name) if isinstance(dtype, tw.DType) else dtype
 
 
@@ -53,7 +53,7 @@ ONE_OR_TWO = Kind(("Tensor[]",), _pack_tensors, lambda tensors: tensors[0] if le
 
 _INTEGERS = Kind(("SymInt[]",))
 _BY_ANNOTATION: dict[object, Kind] = {
-    Any: Kind(("Tensor",)),
+    tw.ArrayLike: Kind(("Tensor",)),
     Scaled: Kind(("Tensor[]",)),
     bool: Kind(("bool",)),
     int: Kind(("SymInt",)),
@@ -66,9 +66,8 @@ _BY_ANNOTATION: dict[object, Kind] = {
     PermuteHandle: Kind(("Tensor[]", "SymInt[]"), _pack_handle, _unpack_handle),
 }
 _OPTIONAL = {annotation | None: annotation for annotation in _BY_ANNOTATION if annotation is not None}  # type: ignore[operator]
-_BY_NAME = {  # those that are annotated `Any`, and are no tensor
+_BY_NAME = {  # those whose annotations do not say enough
     "activation": Kind(("str",), lambda activation: (getattr(activation, "value", activation),)),
-    "block_shape": _INTEGERS,
     "dtype": Kind(("ScalarType",), lambda dtype: (torch_dtype(dtype),)),
     "group": Kind(
         ("str",),
@@ -80,7 +79,8 @@ _BY_NAME = {  # those that are annotated `Any`, and are no tensor
 
 
 def kind_of(parameter: inspect.Parameter) -> Kind:
-    return _BY_NAME.get(parameter.name) or _BY_ANNOTATION[_OPTIONAL.get(parameter.annotation, parameter.annotation)]
+    annotation = tw.ArrayLike if parameter.annotation == "torch.Tensor" else parameter.annotation
+    return _BY_NAME.get(parameter.name) or _BY_ANNOTATION[_OPTIONAL.get(annotation, annotation)]
 
 
 def declared(parameter: inspect.Parameter, kind: Kind, is_written: bool) -> dict[str, str]:

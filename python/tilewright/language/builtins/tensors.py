@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mlir import ir
 
@@ -38,6 +38,10 @@ class Tensor(Traced):
     def shape(self) -> tuple[Any, ...]:
         """The extents: Python ints where they are static, else int64 scalars."""
         return tuple(self.extent(axis) for axis in range(self.ndim))
+
+    if TYPE_CHECKING:  # the front end answers `len` itself, since Python's own must give an int
+
+        def __len__(self) -> int: ...
 
     def extent(self, axis: int) -> Any:
         known = self._extents[axis]

@@ -1,6 +1,6 @@
 """Dense and grouped GEMMs, in block-scaled FP8 and in 16 bits, under DeepGEMM's names and contracts."""
 
-from tilewright.integrations.tracing import traceable
+from tilewright.ops.core.tracing import traceable
 from tilewright.ops.gemm import dense, k_grouped, m_grouped
 from tilewright.ops.gemm.settings import (
     get_mk_alignment_for_contiguous_layout,

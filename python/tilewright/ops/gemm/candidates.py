@@ -3,16 +3,14 @@
 import functools
 from dataclasses import replace
 
-from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
-from tilewright_dialect.layouts.shared_layout import SharedLayout
-from tilewright_dialect.resources import most_stages
+from tilewright.ops.core.tiling import Tiling
 from tilewright_dialect.targets import Feature, Target
 
 _MAX_STAGES = 16
 
 
-def _tile(rows: int, columns: int, warps: int = 8, bands: tuple[int, int] = (1, 1), depth: int = 1) -> Tiling:
-    return Tiling(rows, columns, _MAX_STAGES, warps, bands, depth)
+def _tile(rows: int, columns: int, warps: int = 8, subtiles: tuple[int, int] = (1, 1), depth: int = 1) -> Tiling:
+    return Tiling(rows, columns, _MAX_STAGES, warps, subtiles, depth)
 
 
 def _swapped(rows: int, columns: int, depth: int, stages: int = _MAX_STAGES) -> Tiling:
@@ -34,7 +32,7 @@ def _for_wgmma(span: int) -> list[Tiling]:
 
 def _for_block_scales(common: list[Tiling]) -> list[Tiling]:
     # Three stages leave room to stage the whole result, so the epilogue need not wait for its stores.
-    tall, wide = Tiling(256, 128, 3, bands=(2, 1)), Tiling(128, 256, 3, bands=(1, 2))
+    tall, wide = Tiling(256, 128, 3, subtiles=(2, 1)), Tiling(128, 256, 3, subtiles=(1, 2))
     large = [tall, wide, replace(wide, cluster=(2, 1)), _tile(128, 192), _tile(128, 144)]
     swapped = [_swapped(32, 128, 2, 4), _swapped(32, 64, 4), _swapped(16, 128, 2, 4), _swapped(8, 64, 8)]
     return [*large, *common, _tile(64, 96, 4, depth=2), *swapped, _swapped(16, 64, 4), _swapped(16, 64, 4, 3)]
@@ -46,21 +44,11 @@ def _for_tensor_memory(span: int) -> list[Tiling]:
 
 
 def _for_mma_sync(span: int, target: Target) -> list[Tiling]:
-    """Operands pass through registers too, so a large scaled tile needs those that the loaders can give up."""
+    """Operands pass through registers too, so a large scaled tile needs those that the producer can give up."""
     shapes = [_tile(128, 64), _tile(64, 64, 4), _tile(16, 128, 4), _tile(16, 32, 4)]
     if span == 0:
         return [_tile(128, 128), *shapes]
-    return [_tile(128, 128, bands=(1, 2)), *shapes] if target.has(Feature.SETMAXNREG) else shapes
-
-
-def _fitted(tiling: Tiling, span: int, target: Target) -> Tiling:
-    """With no more stages than shared memory holds."""
-    slot = [SharedLayout.widest((rows, BLOCK_BYTES * tiling.depth), 1, 1) for rows in (tiling.rows, tiling.columns)]
-    slot += (
-        [SharedLayout((rows, tiling.depth), 4, 1) for rows in (tiling.rows, tiling.scales_of_b(span))] if span else []
-    )
-    is_staged = target.has(Feature.TMA) and not tiling.swapped
-    return replace(tiling, stages=most_stages(target, slot, tiling.stages, staging_warps=is_staged * tiling.warps))
+    return [_tile(128, 128, subtiles=(1, 2)), *shapes] if target.has(Feature.SETMAXNREG) else shapes
 
 
 @functools.cache
@@ -72,5 +60,7 @@ def candidates(span: int, target: Target) -> list[Tiling]:
     elif target.has(Feature.WGMMA):
         shapes = _for_wgmma(span)
     else:
-        shapes = [replace(each, loaders=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span, target)]
-    return [_fitted(each, span, target) for each in shapes]
+        shapes = [
+            replace(each, producer_warps=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span, target)
+        ]
+    return [each.fitted(span, target, stages_output=target.has(Feature.TMA) and not each.swapped) for each in shapes]

@@ -1,36 +1,11 @@
-"""What the GEMMs ask of their arguments. Nothing is written before all of it holds."""
+"""Checks DeepGEMM's recipes and hints."""
 
-import operator
-from typing import Any
+from tilewright.ops.core.tiling import SCALE_BLOCK
 
-from tilewright.ops.gemm.tiling import SCALE_BLOCK
-
-Scaled = tuple[Any, Any]  # FP8 data, and its float32 scales
-
-HALVES = ("bfloat16", "float16")
-OUTPUTS = (*HALVES, "float32")
-INDICES = ("int32", "int64")
+LAYOUT_TYPES = ("int32", "int64")
 
 
-def checked_integer(name: str, value: Any, least: int = 0) -> int:
-    try:
-        number = None if isinstance(value, bool) else operator.index(value)
-    except TypeError:
-        number = None
-    if number is None:
-        raise TypeError(f"{name}={value!r} is not an integer; pass one")
-    if number < least:
-        raise ValueError(f"{name}={number} is too small; pass at least {least}")
-    return number
-
-
-def pair(name: str, operand: Any) -> Any:
-    if not isinstance(operand, tuple | list) or len(operand) != 2:
-        raise TypeError(f"argument '{name}' is a {type(operand).__name__}; pass the pair ({name}, {name}_scales)")
-    return operand
-
-
-def span_of_b(recipe: Any, recipe_a: Any = None, recipe_b: Any = None) -> int:
+def span_of_b(recipe: object, recipe_a: object = None, recipe_b: object = None) -> int:
     """How many rows of B one of its scales serves."""
     if recipe_a is None and recipe_b is None:
         if recipe is None:
@@ -47,7 +22,7 @@ def span_of_b(recipe: Any, recipe_a: Any = None, recipe_b: Any = None) -> int:
     return int(recipe_b[0])
 
 
-def check_hints(compiled_dims: Any, alpha: Any = None, epilogue: Any = None) -> None:
+def check_hints(compiled_dims: object, alpha: object = None, epilogue: object = None) -> None:
     if not isinstance(compiled_dims, str) or compiled_dims.strip("mnk"):
         raise ValueError(f"compiled_dims={compiled_dims!r} does not name sizes; pass letters from 'mnk'")
     if alpha is not None:

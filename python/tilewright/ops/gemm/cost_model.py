@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.language.host import cdiv
+from tilewright.ops.core.tiling import BLOCK_BYTES, Tiling
 from tilewright.ops.gemm.candidates import candidates
-from tilewright.ops.gemm.tiling import BLOCK_BYTES, Tiling
 from tilewright_dialect.targets import WARPGROUP_WARPS, Target
 
 # Cycles at 1.75 GHz, fitted to cold-cache timings on an H100. Other GPUs use them too, for want of timings.
-_PRODUCT, _COLUMN = 43.3, 1.89  # a product of 64 rows and one block of K, and each of its columns
+_MMA, _COLUMN = 43.3, 1.89  # the MMAs of 64 rows and one block of K, and each of its columns
 _EXTRA_SCALE = 1.78  # for each further scale of B that its columns need
-_ALONE, _SCALED_COLUMNS = 0.494, 2.8  # a warpgroup's own work, as a share of its products' time
+_ALONE, _SCALED_COLUMNS = 0.494, 2.8  # a warpgroup's own work, as a share of its MMAs' time
 _SLOT, _SCALED_SLOT, _LATENCY = 72, 395, 871  # taking a slot and freeing it; and filling one
 _FETCHED_ROW, _MISSING_ROW = 0.844, 3.63  # TMA is slower to make up a row of zeros than to fetch one
-_BANDS_IN_STEP = 1.0367  # a cluster's blocks wait for each other, which costs where bands keep a slot for long
+_SUBTILES_IN_STEP = 1.0367  # a cluster's blocks wait for each other, which costs where a slot is held for long
 _TILE, _OUTPUT_BYTE, _NARROW_BYTE = 43, 0.161, 0.317  # an epilogue, and each byte that one warp writes in it
 _FIRST_ROW, _QUEUED_ROW, _CLUSTER_START = 4.4, 0.271, 2730  # the first slot competes with all that are asked for
 _MEMORY_BYTES_PER_CYCLE = 1750
@@ -30,7 +30,7 @@ _SPREAD = (0.7, 0.85, 1.0, 1.1)  # of ragged groups' rows, about the number that
 
 
 class Workload(NamedTuple):
-    """`groups` products of about `m` x `n`."""
+    """`groups` GEMMs of about `m` x `n`."""
 
     m: int
     n: int
@@ -89,13 +89,13 @@ def cycles(work: Workload, tiling: Tiling, sm_count: int) -> float:
 
 def _block_cycles(work: Workload, tiling: Tiling, fetching: float) -> float:
     """For one block of K."""
-    width = tiling.band[0 if tiling.swapped else 1]
-    products = tiling.rows * tiling.columns / (_UNIT_ROWS * width)
+    width = tiling.subtile[0 if tiling.swapped else 1]
+    mmas = tiling.rows * tiling.columns / (_UNIT_ROWS * width)
     extra_scales = width // math.gcd(width, work.span) - 1 if work.span > 1 and not tiling.swapped else 0
-    unit = products * (_PRODUCT + _COLUMN * max(width, _UNIT_ROWS // 2 + width / 2) + _EXTRA_SCALE * extra_scales)
+    unit = mmas * (_MMA + _COLUMN * max(width, _UNIT_ROWS // 2 + width / 2) + _EXTRA_SCALE * extra_scales)
     warpgroup = unit * WARPGROUP_WARPS / tiling.warps * (_SCALED_COLUMNS if work.span == 1 else _ALONE)
     warpgroup += (_SCALED_SLOT if work.span else _SLOT) / tiling.depth
-    in_step = _BANDS_IN_STEP if tiling.blocks > 1 and len(tiling.band_origins) > 1 else 1
+    in_step = _SUBTILES_IN_STEP if tiling.blocks > 1 and len(tiling.subtile_origins) > 1 else 1
     return in_step * math.hypot(unit, warpgroup, fetching, _LATENCY / (tiling.stages * tiling.depth))
 
 
@@ -114,7 +114,7 @@ def choose_tiling(work: Workload, target: Target, sm_count: int) -> Tiling:
 
 def adapted(tiling: Tiling, work: Workload) -> Tiling:
     """The tiles that share a part of a streamed B go to neighbouring SMs, which ask for it together."""
-    return replace(tiling, streams_b=True, sweep=1) if _streaming_pays(work, tiling) else tiling
+    return replace(tiling, streams_b=True, raster_group=1) if _streaming_pays(work, tiling) else tiling
 
 
 def _streaming_pays(work: Workload, tiling: Tiling) -> bool:

@@ -1,13 +1,13 @@
 """The dense GEMMs. Their last two letters say how A and B are given: n as in D = A B, t transposed."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tilewright as tw
-from tilewright.ops.gemm import walks
-from tilewright.ops.gemm.checks import Scaled, check_hints, pair, span_of_b
+from tilewright.ops.core.arguments import Scaled, pair
+from tilewright.ops.core.tiling import SCALE_BLOCK
+from tilewright.ops.gemm import schedulers
+from tilewright.ops.gemm.checks import check_hints, span_of_b
 from tilewright.ops.gemm.launch import Form, make_plan, run
-from tilewright.ops.gemm.tiling import SCALE_BLOCK
 
 _FP8_DOC = """Writes `d = c + A B` for A as [{a}] and B as [{b}], each given as a pair of FP8 data and float32 scales.
 
@@ -24,13 +24,13 @@ def _named(function: Callable[..., None], name: str, doc: str, a: str, b: str) -
 
 
 def _fp8(name: str, a_axes: str, b_axes: str, default_dims: str) -> Callable[..., None]:
-    forms = {span: Form(walks.dense, a_axes, b_axes, "MN", span) for span in (1, SCALE_BLOCK)}
+    forms = {span: Form(schedulers.dense, a_axes, b_axes, "MN", span) for span in (1, SCALE_BLOCK)}
 
     def gemm(
         a: Scaled,
         b: Scaled,
-        d: Any,
-        c: Any = None,
+        d: tw.ArrayLike,
+        c: tw.ArrayLike | None = None,
         recipe: tuple[int, int, int] | None = None,
         recipe_a: tuple[int, int] | None = None,
         recipe_b: tuple[int, int] | None = None,
@@ -46,13 +46,13 @@ def _fp8(name: str, a_axes: str, b_axes: str, default_dims: str) -> Callable[...
 
 
 def _bf16(name: str, a_axes: str, b_axes: str, default_dims: str) -> Callable[..., None]:
-    form = Form(walks.dense, a_axes, b_axes, "MN", 0)
+    form = Form(schedulers.dense, a_axes, b_axes, "MN", 0)
 
     def gemm(
-        a: Any,
-        b: Any,
-        d: Any,
-        c: Any = None,
+        a: tw.ArrayLike,
+        b: tw.ArrayLike,
+        d: tw.ArrayLike,
+        c: tw.ArrayLike | None = None,
         compiled_dims: str = default_dims,
         alpha: None = None,
         epilogue: None = None,
@@ -73,8 +73,8 @@ bf16_gemm_tn = _bf16("bf16_gemm_tn", "KM", "KN", "mn")
 bf16_gemm_tt = _bf16("bf16_gemm_tt", "KM", "NK", "mn")
 
 
-def compile_for(a: Scaled, b: Scaled, d: Any) -> tw.Built:
+def compile_for(a: Scaled, b: Scaled, d: tw.ArrayLike) -> tw.Built:
     """The kernel that `fp8_gemm_nt` runs for these arguments."""
     tensors = *pair("a", a), *pair("b", b), None, d, None
-    plan = make_plan(Form(walks.dense, "MK", "NK", "MN", SCALE_BLOCK), tensors)
+    plan = make_plan(Form(schedulers.dense, "MK", "NK", "MN", SCALE_BLOCK), tensors)
     return plan.kernel.compile(*plan.arguments(tensors))

@@ -1,51 +1,50 @@
 """GEMMs whose groups follow one another along K and each give a matrix of D, as the experts' weight gradients do."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from tilewright.language.host import cdiv
-from tilewright.ops._arrays import FP8, Shapes
-from tilewright.ops.gemm import checks, settings, walks
-from tilewright.ops.gemm.checks import Scaled, check_hints, checked_integer, pair
+import tilewright as tw
+from tilewright.ops.core.arguments import FLOATS, FP8, Arguments, Scaled, integer, pair
+from tilewright.ops.core.tiling import SCALE_BLOCK
+from tilewright.ops.gemm import checks, schedulers, settings
+from tilewright.ops.gemm.checks import check_hints
 from tilewright.ops.gemm.launch import Form, run
-from tilewright.ops.gemm.tiling import SCALE_BLOCK
-from tilewright.runtime.devices import destination
+from tilewright.runtime.arrays.arguments import MAX_EXTENT
 
 _RECIPE = (1, 1, SCALE_BLOCK)
-_ONE_GROUP = Form(walks.dense, "MK", "NK", "MN", 1)
+_ONE_GROUP = Form(schedulers.dense, "MK", "NK", "MN", 1)
 
 
-def _check_recipe(recipe: Any) -> None:
+def _check_recipe(recipe: object) -> None:
     if not isinstance(recipe, tuple | list) or tuple(recipe) != _RECIPE:
         raise ValueError(f"recipe={recipe!r} is not supported for groups along K; pass {_RECIPE}")
 
 
-def _sizes(ks_cpu: Any) -> list[int]:
+def _sizes(ks_cpu: object) -> list[int]:
     if not isinstance(ks_cpu, Sequence):
         raise TypeError(f"argument 'ks_cpu' is a {type(ks_cpu).__name__}; pass a list with each group's share of K")
-    return [checked_integer(f"ks_cpu[{g}]", k) for g, k in enumerate(ks_cpu)]
+    return [integer(f"ks_cpu[{g}]", k, 0, MAX_EXTENT) for g, k in enumerate(ks_cpu)]
 
 
 def _extents(sizes: list[int]) -> dict[str, int]:
-    return {"G": len(sizes), "K": sum(sizes), "S": sum(cdiv(k, SCALE_BLOCK) for k in sizes)}
+    return {"G": len(sizes), "K": sum(sizes), "S": sum(tw.cdiv(k, SCALE_BLOCK) for k in sizes)}
 
 
-def _tn(span: int, ks_cpu: Any, has_ends: bool) -> Form:
+def _tn(span: int, ks_cpu: object, has_ends: bool) -> Form:
     sizes = [] if has_ends and ks_cpu is None else _sizes(ks_cpu)
     extents = {} if has_ends and not sizes else _extents(sizes)
     if has_ends:
         extents.pop("S", None)  # the sizes are padded, and the scales are not
-    walk = walks.AlongK(settings.current.alignment if has_ends else None)
-    return Form(walk, "KM", "KN", "GMN", span, ("grouped_layout", "G"), None, tuple(extents.items()))
+    scheduler = schedulers.AlongK(settings.current.alignment if has_ends else None)
+    return Form(scheduler, "KM", "KN", "GMN", span, ("grouped_layout", "G"), None, tuple(extents.items()))
 
 
 def k_grouped_bf16_gemm_tn_contiguous(
-    a: Any,
-    b: Any,
-    d: Any,
+    a: tw.ArrayLike,
+    b: tw.ArrayLike,
+    d: tw.ArrayLike,
     ks_cpu: Sequence[int] | None,
-    grouped_layout: Any,
-    c: Any = None,
+    grouped_layout: tw.ArrayLike,
+    c: tw.ArrayLike | None = None,
     compiled_dims: str = "mn",
     use_psum_layout: bool = False,
     epilogue: None = None,
@@ -62,10 +61,10 @@ def k_grouped_bf16_gemm_tn_contiguous(
 def k_grouped_fp8_gemm_tn_contiguous(
     a: Scaled,
     b: Scaled,
-    d: Any,
+    d: tw.ArrayLike,
     ks_cpu: Sequence[int] | None,
-    grouped_layout: Any,
-    c: Any = None,
+    grouped_layout: tw.ArrayLike,
+    c: tw.ArrayLike | None = None,
     recipe: tuple[int, int, int] = _RECIPE,
     compiled_dims: str = "mn",
     use_psum_layout: bool = False,
@@ -80,10 +79,10 @@ def k_grouped_fp8_gemm_tn_contiguous(
 def k_grouped_fp8_gemm_nt_contiguous(
     a: Scaled,
     b: Scaled,
-    d: Any,
+    d: tw.ArrayLike,
     ks_cpu: Sequence[int],
-    grouped_layout: Any,
-    c: Any = None,
+    grouped_layout: tw.ArrayLike,
+    c: tw.ArrayLike | None = None,
     recipe: tuple[int, int, int] = _RECIPE,
     compiled_dims: str = "mn",
     use_psum_layout: bool = False,
@@ -99,19 +98,19 @@ def k_grouped_fp8_gemm_nt_contiguous(
     if use_psum_layout:
         raise ValueError("use_psum_layout is not supported for flat operands; use k_grouped_fp8_gemm_tn_contiguous")
     (a_data, a_scales), (b_data, b_scales), sizes = pair("a", a), pair("b", b), _sizes(ks_cpu)
-    shapes = Shapes(_extents(sizes))
-    _, m, n = shapes.check("d", d, checks.OUTPUTS, "GMN").shape
+    call = Arguments(_extents(sizes))
+    _, m, n = call.check("d", d, FLOATS, "GMN").shape
     for name, data, scales, axis in (("a", a_data, a_scales, "M"), ("b", b_data, b_scales, "N")):
-        shapes.extents[f"{axis} * K"] = shapes.extents[axis] * sum(sizes)
-        shapes.check(name, data, FP8, [f"{axis} * K"])
-        shapes.check(f"{name}_scales", scales, ("float32",), f"{axis}S")
+        call.extents[f"{axis} * K"] = call.extents[axis] * sum(sizes)
+        call.check(name, data, FP8, [f"{axis} * K"])
+        call.check(f"{name}_scales", scales, ("float32",), f"{axis}S")
     if c is not None:
-        shapes.check("c", c, checks.OUTPUTS, "GMN")
-    shapes.check("grouped_layout", grouped_layout, checks.INDICES, "G")
-    destination(shapes.arrays)
+        call.check("c", c, FLOATS, "GMN")
+    call.check("grouped_layout", grouped_layout, checks.LAYOUT_TYPES, "G")
+    call.destination()
     start = first = 0
     for g, k in enumerate(sizes):
-        stop, last = start + k, first + cdiv(k, SCALE_BLOCK)
+        stop, last = start + k, first + tw.cdiv(k, SCALE_BLOCK)
         if k or c is not d:
             left = a_data[start * m : stop * m].reshape(m, k), a_scales[:, first:last]
             right = b_data[start * n : stop * n].reshape(n, k), b_scales[:, first:last]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arrays import FP8, Shapes, start_together
-from tilewright.ops.gemm import checks, settings, walks
+from tilewright.ops.core.arguments import FLOATS, FP8, HALVES, Arguments, start_together
+from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
+from tilewright.ops.gemm import checks, schedulers, settings
 from tilewright.ops.gemm.cost_model import Workload, adapted, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.kernel import gemm_kernel
 from tilewright.ops.gemm.repacking import in_columns, in_rows
-from tilewright.ops.gemm.tiling import SCALE_BLOCK, Tiling
 from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.devices import destination
@@ -20,13 +20,14 @@ from tilewright.runtime.simulation import active
 from tilewright_dialect.targets import Feature
 
 Tensors = Sequence[Any]  # the kernel's: a, a_scales, b, b_scales, c, d, layout
+Adapter = Callable[[tw.ArrayLike], tw.ArrayLike | None]
 _C, _D = 4, 5
 
 
 class Form(NamedTuple):
     """All of a call but its tensors. Their axes are named by letters: G counts the groups, and S scales along K."""
 
-    walk: walks.Walk
+    scheduler: schedulers.TileScheduler
     a: str
     b: str
     d: str
@@ -39,7 +40,7 @@ class Form(NamedTuple):
 class Plan(NamedTuple):
     kernel: tw.Kernel
     launch: Callable[..., None]  # the kernel on its grid
-    adapters: tuple[tuple[int, Callable[[Any], Any]], ...]  # positions, and what makes the kernel's argument of each
+    adapters: tuple[tuple[int, Adapter], ...]  # positions, and what makes the kernel's argument of each
 
     def arguments(self, tensors: Tensors) -> Tensors:
         given = list(tensors)
@@ -66,59 +67,59 @@ def run(form: Form, *tensors: Any) -> None:
 
 
 def make_plan(form: Form, tensors: Tensors, in_place: bool = False, overruled: Tiling | None = None) -> Plan:
-    shapes, now = _check(form, tensors), settings.current
-    _, target, sm_count = destination(shapes.arrays)
+    call, now = _check(form, tensors), settings.current
+    _, target, sm_count = destination(call.arrays)
     sm_count = min(now.sm_count or sm_count, sm_count)
-    work = _workload(form, shapes, now.alignment, in_place)
+    work = _workload(form, call, now.alignment, in_place)
     tiling = adapted(overruled, work) if overruled else choose_tiling(work, target, sm_count)
-    adapters: list[tuple[int, Callable[[Any], Any]]] = [(_C, _nothing)] if in_place else []
+    adapters: list[tuple[int, Adapter]] = [(_C, _nothing)] if in_place else []
     for position, name, axes, span in ((0, "a", form.a, min(form.span, 1)), (2, "b", form.b, form.span)):
         if axes[-1] != "K":
             adapters += [(position, _transposed), (position + 1, _transposed)][: 1 + bool(span)]
-        data = shapes[name]
-        # Only the products of tensor memory take FP8 whose neighbours in memory are not neighbours along K.
+        data = call[name]
+        # Only the MMAs on tensor memory take FP8 whose neighbours in memory are not neighbours along K.
         if not _lies_along(data, axes, "KMN" if not span or target.has(Feature.TENSOR_MEMORY) else "K"):
             adapters.append((position, in_rows))
-        is_scattered = span == 1 and not _lies_along(shapes[f"{name}_scales"], axes, "MN")
+        is_scattered = span == 1 and not _lies_along(call[f"{name}_scales"], axes, "MN")
         if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(data.shape) // SCALE_BLOCK):
             adapters.append((position + 1, in_columns))
-    walk, blocks = form.walk, sm_count // tiling.blocks * tiling.blocks
-    if walk is walks.dense and (needed := work.clusters(tiling) * tiling.blocks) <= blocks:
-        walk, blocks = walks.one_wave, needed
-    kernel = gemm_kernel(walk, tiling, form.span, in_place)
+    scheduler, blocks = form.scheduler, sm_count // tiling.blocks * tiling.blocks
+    if scheduler is schedulers.dense and (needed := work.clusters(tiling) * tiling.blocks) <= blocks:
+        scheduler, blocks = schedulers.one_wave, needed
+    kernel = gemm_kernel(scheduler, tiling, form.span, in_place)
     kernel = kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH))
-    return Plan(kernel, kernel[0 if shapes["d"].is_empty else blocks], tuple(adapters))
+    return Plan(kernel, kernel[0 if call["d"].is_empty else blocks], tuple(adapters))
 
 
-def _check(form: Form, tensors: Tensors) -> Shapes:
+def _check(form: Form, tensors: Tensors) -> Arguments:
     a, a_scales, b, b_scales, c, d, layout = tensors
-    shapes = Shapes(dict(form.extents))
-    first = shapes.check("a", a, FP8 if form.span else checks.HALVES, form.a)
-    shapes.check("b", b, FP8 if form.span else (first.dtype_name,), form.b)
+    call = Arguments(dict(form.extents))
+    first = call.check("a", a, FP8 if form.span else HALVES, form.a)
+    call.check("b", b, FP8 if form.span else (first.dtype_name,), form.b)
     if form.span:
-        along_k = "S" if isinstance(form.walk, walks.AlongK) else "K"  # each such group rounds up for itself
-        shapes.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
-        shapes.check("b_scales", b_scales, ("float32",), form.b.replace("K", along_k), K=SCALE_BLOCK, N=form.span)
-    result = shapes.check("d", d, checks.OUTPUTS, form.d)
+        along_k = "S" if isinstance(form.scheduler, schedulers.AlongK) else "K"  # each such group rounds up for itself
+        call.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
+        call.check("b_scales", b_scales, ("float32",), form.b.replace("K", along_k), K=SCALE_BLOCK, N=form.span)
+    result = call.check("d", d, FLOATS, form.d)
     for name in ("a", "b"):
-        if start_together(result, shapes[name]):
+        if start_together(result, call[name]):
             raise ValueError(f"argument 'd' is also argument '{name}'; pass another array, as only 'c' may be 'd'")
     if c is not None:
-        shapes.check("c", c, checks.OUTPUTS, form.d)
+        call.check("c", c, FLOATS, form.d)
     if form.layout:
-        shapes.check(form.layout[0], layout, checks.INDICES, form.layout[1])
-    return shapes
+        call.check(form.layout[0], layout, checks.LAYOUT_TYPES, form.layout[1])
+    return call
 
 
-def _workload(form: Form, shapes: Shapes, alignment: int, in_place: bool) -> Workload:
-    m, n, k = (shapes.extents[axis] for axis in "MNK")
-    groups = max(shapes.extents.get("G", 1), 1)
-    if isinstance(form.walk, walks.AlongK):
+def _workload(form: Form, call: Arguments, alignment: int, in_place: bool) -> Workload:
+    m, n, k = (call.extents[axis] for axis in "MNK")
+    groups = max(call.extents.get("G", 1), 1)
+    if isinstance(form.scheduler, schedulers.AlongK):
         k = tw.cdiv(k, groups)
     elif "G" in form.b:
         most = m if "G" in form.a else tw.cdiv(m, groups)
         m = min(form.expected_m or most, m)
-    a, d = shapes["a"], shapes["d"]
+    a, d = call["a"], call["d"]
     return Workload(
         m,
         n,
@@ -126,8 +127,8 @@ def _workload(form: Form, shapes: Shapes, alignment: int, in_place: bool) -> Wor
         form.span,
         d.dtype.itemsize * (2 if in_place else 1),
         groups,
-        alignment if form.walk is walks.contiguous else 0,
-        is_ragged="G" in form.b and form.walk is not walks.contiguous,
+        alignment if form.scheduler is schedulers.contiguous else 0,
+        is_ragged="G" in form.b and form.scheduler is not schedulers.contiguous,
     )
 
 
@@ -137,9 +138,9 @@ def _lies_along(array: Array, axes: str, wanted: str) -> bool:
     return array.is_empty or (unit is not None and axes[unit] in wanted and array._replace(address=0).is_aligned(unit))
 
 
-def _nothing(tensor: Any) -> None:
+def _nothing(tensor: tw.ArrayLike) -> None:
     return None
 
 
-def _transposed(tensor: Any) -> Any:
+def _transposed(tensor: tw.ArrayLike) -> tw.ArrayLike:
     return tensor.mT

@@ -1,9 +1,9 @@
 """GEMMs in which each group of A's rows has a B of its own, as the experts of a layer do."""
 
-from typing import Any
-
-from tilewright.ops.gemm import settings, walks
-from tilewright.ops.gemm.checks import Scaled, check_hints, checked_integer, pair, span_of_b
+import tilewright as tw
+from tilewright.ops.core.arguments import Scaled, integer, pair
+from tilewright.ops.gemm import schedulers, settings
+from tilewright.ops.gemm.checks import check_hints, span_of_b
 from tilewright.ops.gemm.launch import Form, run
 
 
@@ -11,23 +11,23 @@ def _contiguous(b_axes: str, span: int, has_ends: bool, zeroes_gaps: bool, expec
     if not has_ends:
         if expected_m is not None:
             raise ValueError("expected_m_for_psum_layout is given without use_psum_layout=True; pass both or neither")
-        return Form(walks.contiguous, "MK", b_axes, "MN", span, ("grouped_layout", "M"))
+        return Form(schedulers.contiguous, "MK", b_axes, "MN", span, ("grouped_layout", "M"))
     if expected_m is not None:
-        expected_m = checked_integer("expected_m_for_psum_layout", expected_m)
-    walk = walks.RowEnds(settings.current.alignment, bool(zeroes_gaps))
-    return Form(walk, "MK", b_axes, "MN", span, ("grouped_layout", "G"), expected_m)
+        expected_m = integer("expected_m_for_psum_layout", expected_m, 0)
+    scheduler = schedulers.RowEnds(settings.current.alignment, bool(zeroes_gaps))
+    return Form(scheduler, "MK", b_axes, "MN", span, ("grouped_layout", "G"), expected_m)
 
 
 def _masked(span: int, expected_m: int) -> Form:
-    rows = max(checked_integer("expected_m", expected_m), 1)
-    return Form(walks.masked, "GMK", "GNK", "GMN", span, ("masked_m", "G"), rows)
+    rows = max(integer("expected_m", expected_m, 0), 1)
+    return Form(schedulers.masked, "GMK", "GNK", "GMN", span, ("masked_m", "G"), rows)
 
 
 def m_grouped_fp8_gemm_nt_contiguous(
     a: Scaled,
     b: Scaled,
-    d: Any,
-    grouped_layout: Any,
+    d: tw.ArrayLike,
+    grouped_layout: tw.ArrayLike,
     recipe: tuple[int, int, int] | None = None,
     recipe_a: tuple[int, int] | None = None,
     recipe_b: tuple[int, int] | None = None,
@@ -53,8 +53,8 @@ def m_grouped_fp8_gemm_nt_contiguous(
 def m_grouped_fp8_gemm_nn_contiguous(
     a: Scaled,
     b: Scaled,
-    d: Any,
-    grouped_layout: Any,
+    d: tw.ArrayLike,
+    grouped_layout: tw.ArrayLike,
     recipe: tuple[int, int, int] | None = None,
     recipe_a: tuple[int, int] | None = None,
     recipe_b: tuple[int, int] | None = None,
@@ -73,8 +73,8 @@ def m_grouped_fp8_gemm_nn_contiguous(
 def m_grouped_fp8_gemm_nt_masked(
     a: Scaled,
     b: Scaled,
-    d: Any,
-    masked_m: Any,
+    d: tw.ArrayLike,
+    masked_m: tw.ArrayLike,
     expected_m: int,
     recipe: tuple[int, int, int] | None = None,
     recipe_a: tuple[int, int] | None = None,
@@ -92,10 +92,10 @@ def m_grouped_fp8_gemm_nt_masked(
 
 
 def m_grouped_bf16_gemm_nt_contiguous(
-    a: Any,
-    b: Any,
-    d: Any,
-    grouped_layout: Any,
+    a: tw.ArrayLike,
+    b: tw.ArrayLike,
+    d: tw.ArrayLike,
+    grouped_layout: tw.ArrayLike,
     compiled_dims: str = "nk",
     use_psum_layout: bool = False,
     ensure_zero_padding: bool = True,
@@ -109,10 +109,10 @@ def m_grouped_bf16_gemm_nt_contiguous(
 
 
 def m_grouped_bf16_gemm_nn_contiguous(
-    a: Any,
-    b: Any,
-    d: Any,
-    grouped_layout: Any,
+    a: tw.ArrayLike,
+    b: tw.ArrayLike,
+    d: tw.ArrayLike,
+    grouped_layout: tw.ArrayLike,
     compiled_dims: str = "nk",
     use_psum_layout: bool = False,
     ensure_zero_padding: bool = True,
@@ -124,7 +124,13 @@ def m_grouped_bf16_gemm_nn_contiguous(
 
 
 def m_grouped_bf16_gemm_nt_masked(
-    a: Any, b: Any, d: Any, masked_m: Any, expected_m: int, compiled_dims: str = "nk", epilogue: None = None
+    a: tw.ArrayLike,
+    b: tw.ArrayLike,
+    d: tw.ArrayLike,
+    masked_m: tw.ArrayLike,
+    expected_m: int,
+    compiled_dims: str = "nk",
+    epilogue: None = None,
 ) -> None:
     """As `m_grouped_fp8_gemm_nt_masked`, for bfloat16 or float16 operands without scales."""
     check_hints(compiled_dims, None, epilogue)

@@ -1,7 +1,6 @@
 """Copies of operands and scales that TMA can load. They come from torch's allocator."""
 
 import sys
-from typing import Any
 
 import tilewright as tw
 from tilewright.runtime.arrays.arguments import ALIGNMENT
@@ -12,14 +11,14 @@ _MOST_BLOCKS = 65535  # along the grid's second and third axes
 
 
 @tw.kernel
-def copy_matrices(source: Any, target: Any) -> None:
+def copy_matrices(source: tw.Tensor, target: tw.Tensor) -> None:
     """One tile for each block: scales are so few that the divisions of `tw.tiles` would be felt."""
     side = _SIDES[source.dtype.itemsize]
     coords = (tw.block_id(2), tw.block_id(1) * side, tw.block_id(0) * side)[-source.ndim :]
     tw.store(target, coords, tw.load(source, coords, (side, side)))
 
 
-def in_rows(tensor: Any) -> Any:
+def in_rows(tensor: tw.ArrayLike) -> tw.ArrayLike:
     """A copy of a matrix, or of a batch of them, whose rows start on 16-byte boundaries."""
     torch = sys.modules.get("torch")
     if not (torch and isinstance(tensor, torch.Tensor)):
@@ -35,5 +34,5 @@ def in_rows(tensor: Any) -> Any:
     return copy
 
 
-def in_columns(tensor: Any) -> Any:
+def in_columns(tensor: tw.ArrayLike) -> tw.ArrayLike:
     return in_rows(tensor.mT).mT

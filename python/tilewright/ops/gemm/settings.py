@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tilewright.ops.gemm.checks import checked_integer
+from tilewright.ops.core.arguments import integer
 from tilewright.runtime.devices import destination
 
 DEFAULT_ALIGNMENT = 128
@@ -25,7 +25,7 @@ def _change(**changes: Any) -> None:
 
 def set_num_sms(num_sms: int) -> None:
     """Lets the GEMMs use only so many SMs, to leave the others to communication. 0 means all."""
-    if (count := checked_integer("num_sms", num_sms)) and count > (most := destination({}).sm_count):
+    if (count := integer("num_sms", num_sms, 0)) and count > (most := destination({}).sm_count):
         raise ValueError(f"num_sms={count} is more than the device has; choose from 1 to {most}, or 0 for all")
     _change(sm_count=count)
 
@@ -47,7 +47,7 @@ def get_pdl() -> bool:
 
 def set_mk_alignment_for_contiguous_layout(alignment: int) -> None:
     """Each group of a contiguous layout starts on a multiple of this."""
-    if (count := checked_integer("alignment", alignment, _ALIGNMENT_STEP)) % _ALIGNMENT_STEP:
+    if (count := integer("alignment", alignment, _ALIGNMENT_STEP)) % _ALIGNMENT_STEP:
         raise ValueError(f"alignment={count} is not supported; pass a multiple of {_ALIGNMENT_STEP}")
     _change(alignment=count)
 

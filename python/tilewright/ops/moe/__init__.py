@@ -1,6 +1,6 @@
 """A mixture-of-experts layer and its parts, under the contracts of vLLM and DeepEP."""
 
-from tilewright.integrations.tracing import traceable
+from tilewright.ops.core.tracing import traceable
 from tilewright.ops.moe import activations, alignment, gemm, layer, parallel, permutation, quantisation
 from tilewright.ops.moe.permutation import PermuteHandle
 

@@ -1,9 +1,9 @@
 """vLLM's `moe_align_block_size`."""
 
-from typing import Any
-
 import tilewright as tw
-from tilewright.ops.moe.arguments import INDICES, SIGNED, Arguments, empty, integer
+from tilewright.ops.core.arguments import INDICES, SIGNED, Arguments, integer
+from tilewright.ops.core.arrays import empty
+from tilewright.ops.core.mainloop import Index
 from tilewright.ops.moe.routing import (
     MAX_EXPERTS,
     WARPS,
@@ -17,18 +17,28 @@ from tilewright.ops.moe.routing import (
 _FILLED = 2048  # elements at a time
 
 
-def _fill(tensor: Any, value: Any) -> None:
+def _fill(tensor: tw.Tensor, value: Index) -> None:
     for piece in shared_out(tw.cdiv(len(tensor), _FILLED)):
         tw.store(tensor, (piece * _FILLED,), tw.full((_FILLED,), value, tensor.dtype))
 
 
 @tw.kernel(warps=WARPS)
 def align_routes(
-    ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const,
-    labels: Any, order: Any, block_experts: Any, length: Any, kept: Any, block_size: tw.Const,
-) -> None:  # fmt: skip
+    ids: tw.Tensor,
+    expert_map: tw.Tensor | None,
+    experts: tw.Scalar,
+    share: tw.Scalar,
+    tallies: tw.Tensor | None,
+    bins: tw.Const,
+    labels: tw.Tensor | None,
+    order: tw.Tensor,
+    block_experts: tw.Tensor,
+    length: tw.Tensor,
+    kept: tw.Tensor | None,
+    block_size: tw.Const,
+) -> None:
     sort, filler = Sort(ids, expert_map, experts, share, bins), ids.shape[0].to(tw.int32)
-    earlier, counts = sort.totals(tallies)
+    earlier, counts = sort.counts(tallies)
     blocks = tw.cdiv(counts, block_size)
     first_blocks, used = starts_of(blocks), tw.sum(blocks, dtype=tw.int32)
     starts = first_blocks * block_size
@@ -49,14 +59,14 @@ def align_routes(
 
 
 def moe_align_block_size(
-    topk_ids: Any,
+    topk_ids: tw.ArrayLike,
     block_size: int,
     num_experts: int,
-    expert_map: Any = None,
+    expert_map: tw.ArrayLike | None = None,
     pad_sorted_ids: bool = False,
     ignore_invalid_experts: bool = False,
     return_scatter_idx: bool = False,
-) -> tuple[Any, ...]:
+) -> tuple[tw.ArrayLike, ...]:
     """Sorts the routes by expert, and pads each expert's to whole blocks with the number of routes as filler.
 
     Gives int32 `sorted_token_ids`, `expert_ids` (one for each block, -1 for unused ones) and `num_tokens_post_padded`.

@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import FP8
+from tilewright.ops.core.arguments import FLOAT32, FLOATS, FP8, Arguments, Scaled
+from tilewright.ops.core.arrays import empty
+from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.core.tiling import Tiling
 from tilewright.ops.moe.activations import Activation, activation_named
-from tilewright.ops.moe.arguments import FLOAT32, FLOATS, Arguments, empty, with_early_start
 from tilewright.ops.moe.layer_kernels import down_projection, up_projection
 from tilewright.ops.moe.quantisation import EPSILON, launch_quantise
 from tilewright.ops.moe.routing import MAX_EXPERTS
 from tilewright.ops.moe.row_kernels import launch_sum
-from tilewright.ops.moe.schedule import Quantising, make_plan
-from tilewright.ops.moe.tiling import PANEL, Tiling, choose_panels, choose_rows, tiling_of
+from tilewright.ops.moe.scheduler import Quantising, make_plan
+from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, slot_alignment, tiling_of
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
 
@@ -24,12 +26,12 @@ _UNSUPPORTED = (
 
 @dataclass(frozen=True, eq=False)
 class Experts:
-    w1: Any
-    w2: Any
-    w1_scale: Any
-    w2_scale: Any
-    w1_bias: Any
-    w2_bias: Any
+    w1: tw.ArrayLike
+    w2: tw.ArrayLike
+    w1_scale: tw.ArrayLike | None
+    w2_scale: tw.ArrayLike | None
+    w1_bias: tw.ArrayLike | None
+    w2_bias: tw.ArrayLike | None
     dtype: str  # of the tokens
     activation: Activation
     weights_on_input: bool
@@ -39,15 +41,24 @@ class Experts:
     def is_fp8(self) -> bool:
         return self.w1_scale is not None
 
-    def prepare(self, where: Destination, tokens: Any) -> tuple[Any, Any]:
-        """The tokens as the first product takes them, and their scales or None."""
+    def prepare(self, where: Destination, tokens: tw.ArrayLike) -> tuple[tw.ArrayLike, tw.ArrayLike | None]:
+        """The tokens as the first GEMM takes them, and their scales or None."""
         if not self.is_fp8:
             return tokens, None
         x, scales = _room_to_quantise(tokens)
         launch_quantise(where, tokens, x, scales, PANEL, EPSILON, self.use_ue8m0)
         return x, scales
 
-    def run(self, where: Destination, x: Any, scales: Any, weights: Any, ids: Any, expert_map: Any, total: int) -> Any:
+    def run(
+        self,
+        where: Destination,
+        x: tw.ArrayLike,
+        scales: tw.ArrayLike | None,
+        weights: tw.ArrayLike,
+        ids: tw.ArrayLike,
+        expert_map: tw.ArrayLike | None,
+        total: int,
+    ) -> tw.ArrayLike:
         """Each token's weighted sum over the experts that are here. The routes are spread over `total` experts.
 
         Tokens that have not been through `prepare` come with no `scales`.
@@ -82,25 +93,33 @@ class Experts:
         launch_sum(where, results, slots.reshape(tokens, top_k), None if self.weights_on_input else weights, out)
         return out
 
-    def _room_for_activations(self, like: Any, slots: int, tiling: Tiling) -> tuple[Any, Any]:
+    def _room_for_activations(
+        self, like: tw.ArrayLike, slots: int, tiling: Tiling
+    ) -> tuple[tw.ArrayLike, tw.ArrayLike | None]:
         """Where slots are aligned, a tile's scales can come by TMA if they lie in columns."""
         width = self.w2.shape[2]
         if not self.is_fp8:
             return empty(like, (slots, width), self.dtype), None
         shape = slots, tw.cdiv(width, PANEL)
-        scales = empty(like, shape[::-1], "float32").T if tiling.alignment > 1 else empty(like, shape, "float32")
+        scales = empty(like, shape[::-1], "float32").mT if slot_alignment(tiling) > 1 else empty(like, shape, "float32")
         return empty(like, (slots, width), FP8[0]), scales
 
 
-def _room_to_quantise(tokens: Any) -> tuple[Any, Any]:
+def _room_to_quantise(tokens: tw.ArrayLike) -> Scaled:
     rows, columns = tokens.shape
     return empty(tokens, (rows, columns), FP8[0]), empty(tokens, (rows, tw.cdiv(columns, PANEL)), "float32")
 
 
 def checked_experts(
-    call: Arguments, w1: Any, w2: Any, activation: object, weights_on_input: bool, use_ue8m0: bool,
-    quant_config: object, **keywords: Any,
-) -> Experts:  # fmt: skip
+    call: Arguments,
+    w1: tw.ArrayLike,
+    w2: tw.ArrayLike,
+    activation: object,
+    weights_on_input: bool,
+    use_ue8m0: bool,
+    quant_config: object,
+    **keywords: object,
+) -> Experts:
     """`call` has checked `hidden_states`. The `keywords` stand in for the attributes of `quant_config`."""
     settings, function = quant_settings(quant_config, keywords), activation_named(activation)
     dtype, block_shape = call["hidden_states"].dtype_name, settings.pop("block_shape")

@@ -1,65 +1,77 @@
 """The gathering GEMM of vLLM's `fused_moe_kernel`, for use on its own."""
 
 import math
-from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import FP8, start_together
-from tilewright.ops.moe.arguments import (
+from tilewright.ops.core.arguments import (
     FLOAT32,
     FLOATS,
+    FP8,
     INT32,
     Arguments,
-    as_output_rows,
+    Scaled,
     integer,
-    with_early_start,
+    start_together,
     with_scales,
 )
-from tilewright.ops.moe.main_loop import MainLoop, with_bias
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, PRODUCT_WARPS, choose_panels, rows_for_blocks, tiling_of
+from tilewright.ops.core.arrays import as_output_rows
+from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.moe.expert_gemm import ExpertGemm
+from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, choose_panels, panel_columns, rows_for_blocks, tiling_of
 
-_BAND = 16  # blocks of rows that sweep the weights together, so that L2 serves all but the first
+_RASTER_GROUP = 16  # blocks of rows that go through the weights together, so that L2 serves all but the first
 
 
 @tw.kernel
 def gathering_gemm(
-    a: Any, a_scales: Any, b: Any, b_scales: Any, bias: Any, weights: Any, out: Any,
-    order: Any, experts: Any, length: Any, top_k: tw.Const, block_size: tw.Const, tiling: tw.Const,
-) -> None:  # fmt: skip
-    loop = MainLoop(a, a_scales, b, b_scales, tiling)
-    parts, width = tw.cdiv(block_size, tiling.rows), tiling.panels * PANEL
-    stored = PANEL // 2 if tiling.is_largest else PANEL  # columns at a time, through what shared memory is left
+    a: tw.Tensor,
+    a_scales: tw.Tensor | None,
+    b: tw.Tensor,
+    b_scales: tw.Tensor | None,
+    bias: tw.Tensor | None,
+    weights: tw.Tensor | None,
+    out: tw.Tensor,
+    order: tw.Tensor,
+    experts: tw.Tensor,
+    length: tw.Tensor,
+    top_k: tw.Const,
+    block_size: tw.Const,
+    tiling: tw.Const,
+) -> None:
+    gemm = ExpertGemm(a, a_scales, b, b_scales, tiling)
+    parts, width = tw.cdiv(block_size, tiling.rows), tiling.columns
+    stored = PANEL // 2 if (tiling.rows, width) == (128, 256) else PANEL  # columns, in what shared memory is left
     blocks = min(tw.cdiv(tw.load(length, (0,)), block_size), len(experts))
-    for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=_BAND):
+    for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=_RASTER_GROUP):
         expert = tw.load(experts, (i // parts,))
         block, first = order[: (i // parts + 1) * block_size], i // parts * block_size + i % parts * tiling.rows
-        columns = tiling.columns(j)
+        columns = panel_columns(tiling, j)
         is_here = 0 <= expert < len(b)
-        steps = loop.steps if is_here else 0
+        steps = gemm.steps if is_here else 0
         with tw.role(warps=GATHER_WARPS):
-            loop.feed(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, expert, columns, steps)
-        with tw.role(warps=PRODUCT_WARPS):
-            totals = with_bias(loop.multiply(steps), bias, expert, columns)
+            gemm.produce(tw.load(block, (first,), (tiling.rows,), fill=-1) // top_k, expert, columns, steps)
+        with tw.role(warps=tiling.warps):
+            accumulators = gemm.consume(bias, expert, columns, steps)
             routes = tw.load(block, (first,), (tiling.rows,), fill=-1)
-            for total, column in zip(totals, columns, strict=True):
+            for acc, column in zip(accumulators, columns, strict=True):
                 if weights is not None:
-                    total *= tw.where(is_here, tw.load(weights, (routes,)), 0)[:, None]
+                    acc *= tw.where(is_here, tw.load(weights, (routes,)), 0)[:, None]
                 for at in tw.static_range(0, PANEL, stored):
-                    tw.store(out, (routes, column + at), total[:, at : at + stored].to(out.dtype))
+                    tw.store(out, (routes, column + at), acc[:, at : at + stored].to(out.dtype))
 
 
 def moe_gemm(
-    a: Any,
-    b: Any,
-    out: Any,
-    sorted_token_ids: Any,
-    expert_ids: Any,
-    num_tokens_post_padded: Any,
+    a: tw.ArrayLike | Scaled,
+    b: tw.ArrayLike | Scaled,
+    out: tw.ArrayLike,
+    sorted_token_ids: tw.ArrayLike,
+    expert_ids: tw.ArrayLike,
+    num_tokens_post_padded: tw.ArrayLike,
     *,
     top_k: int,
     block_size: int,
-    topk_weights: Any = None,
-    bias: Any = None,
+    topk_weights: tw.ArrayLike | None = None,
+    bias: tw.ArrayLike | None = None,
 ) -> None:
     """Writes `out[r] = (A[r // top_k] @ B[e].T + bias[e]) * topk_weights[r]` for each route r of each expert e.
 

@@ -1,31 +1,32 @@
 """vLLM's `fused_experts`."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from tilewright.ops.moe.arguments import FLOATS, SIGNED, Arguments, integer
+import tilewright as tw
+from tilewright.ops.core.arguments import FLOATS, SIGNED, Arguments, integer
 from tilewright.ops.moe.experts import checked_experts
 from tilewright.ops.moe.routing import check_routes
 
 
 def fused_experts(
-    hidden_states: Any,
-    w1: Any,
-    w2: Any,
-    topk_weights: Any,
-    topk_ids: Any,
-    activation: Any = "silu",
+    hidden_states: tw.ArrayLike,
+    w1: tw.ArrayLike,
+    w2: tw.ArrayLike,
+    topk_weights: tw.ArrayLike,
+    topk_ids: tw.ArrayLike,
+    activation: object = "silu",
     apply_router_weight_on_input: bool = False,
     global_num_experts: int = -1,
-    expert_map: Any = None,
-    quant_config: Any = None,
+    expert_map: tw.ArrayLike | None = None,
+    quant_config: object = None,
     *,
-    w1_scale: Any = None,
-    w2_scale: Any = None,
-    block_shape: Any = None,
-    w1_bias: Any = None,
-    w2_bias: Any = None,
+    w1_scale: tw.ArrayLike | None = None,
+    w2_scale: tw.ArrayLike | None = None,
+    block_shape: Sequence[int] | None = None,
+    w1_bias: tw.ArrayLike | None = None,
+    w2_bias: tw.ArrayLike | None = None,
     use_ue8m0: bool = False,
-) -> Any:
+) -> tw.ArrayLike:
     """Gives `out[t] = sum over j of topk_weights[t, j] * W2[e] @ (silu(gate) * up)`, where `e = topk_ids[t, j]`.
 
     `gate` and `up` are the halves of `W1[e] @ hidden_states[t]`. `hidden_states` is `[T, H]`, `w1` is `[E, 2 * I, H]`

@@ -1,72 +1,95 @@
-"""The two products of `fused_experts`. Their results lie in expert order, and each expert's start is aligned."""
-
-from typing import Any
+"""The two GEMMs of `fused_experts`. Their results lie in expert order, and each expert's start is aligned."""
 
 import tilewright as tw
-from tilewright.ops.moe.main_loop import MainLoop, with_bias
+from tilewright.ops.core.mainloop import Index
+from tilewright.ops.core.tiling import Tiling
+from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.quantisation import EPSILON, quantised
-from tilewright.ops.moe.schedule import DOWN, UP, Dealer, Tile
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, PRODUCT_WARPS, Tiling
+from tilewright.ops.moe.scheduler import DOWN, UP, DynamicScheduler, WorkTile
+from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, panel_columns, slot_alignment
 
 
 @tw.kernel
 def up_projection(
-    x: Any, x_scales: Any, w: Any, w_scales: Any, bias: Any, weights: Any, out: Any, out_scales: Any,
-    order: Any, table: Any, counts: Any,
-    top_k: tw.Const, activation: tw.Const, dtype: tw.Const, ue8m0: tw.Const, straddles: tw.Const, tiling: tw.Const,
-) -> None:  # fmt: skip
+    x: tw.Tensor,
+    x_scales: tw.Tensor | None,
+    w: tw.Tensor,
+    w_scales: tw.Tensor | None,
+    bias: tw.Tensor | None,
+    weights: tw.Tensor | None,
+    out: tw.Tensor,
+    out_scales: tw.Tensor | None,
+    order: tw.Tensor,
+    table: tw.Tensor,
+    counts: tw.Tensor,
+    top_k: tw.Const,
+    activation: tw.Const,
+    dtype: tw.Const,
+    ue8m0: tw.Const,
+    straddles: tw.Const,
+    tiling: tw.Const,
+) -> None:
     """Gathers tokens, multiplies, activates and, for FP8, quantises. A tile has gate columns and their up columns."""
-    loop = MainLoop(x, x_scales, w, w_scales, tiling, straddles)
-    dealer = Dealer(table, counts, UP, tw.cdiv(out.shape[1], PANEL), tiling)
+    gemm = ExpertGemm(x, x_scales, w, w_scales, tiling, straddles)
+    scheduler = DynamicScheduler(table, counts, UP, tw.cdiv(out.shape[1], PANEL), tiling)
 
-    def columns(tile: Tile) -> list[Any]:
-        return [tile.column * PANEL + half * out.shape[1] for half in tw.static_range(tiling.panels)]
+    def columns(tile: WorkTile) -> list[Index]:
+        return [tile.column * PANEL + half * out.shape[1] for half in tw.static_range(tiling.subtiles[1])]
 
-    def routes(tile: Tile) -> Any:
+    def routes(tile: WorkTile) -> tw.Tile:
         return tw.load(order[: tile.end], (tile.first,), (tiling.rows,), fill=-1)
 
-    def feed(tile: Tile) -> None:
-        loop.feed(routes(tile) // top_k, tile.expert, columns(tile), loop.steps)
+    def produce(tile: WorkTile) -> None:
+        gemm.produce(routes(tile) // top_k, tile.expert, columns(tile), gemm.steps)
 
-    def compute(tile: Tile) -> None:
-        totals = with_bias(loop.multiply(loop.steps), bias, tile.expert, columns(tile))
+    def consume(tile: WorkTile) -> None:
+        accumulators = gemm.consume(bias, tile.expert, columns(tile), gemm.steps)
         if weights is not None:
             factors = tw.load(weights, (routes(tile),))[:, None]
-            totals = [total * factors for total in totals]
-        values = activation.apply(*[total.to(dtype) for total in totals])
+            accumulators = [acc * factors for acc in accumulators]
+        values = activation.apply(*[acc.to(dtype) for acc in accumulators])
         if out_scales is not None:
             values, scales = quantised(values, out.dtype, EPSILON, ue8m0)
             tw.store(_writable(out_scales, tile, tiling), (tile.first, tile.column), scales)
         tw.store(_writable(out, tile, tiling), (tile.first, tile.column * PANEL), values)
 
     with tw.role(warps=GATHER_WARPS):
-        dealer.lead(feed)
-    with tw.role(warps=PRODUCT_WARPS):
-        dealer.follow(compute)
+        scheduler.lead(produce)
+    with tw.role(warps=tiling.warps):
+        scheduler.follow(consume)
 
 
 @tw.kernel
 def down_projection(
-    x: Any, x_scales: Any, w: Any, w_scales: Any, bias: Any, out: Any, table: Any, counts: Any, tiling: tw.Const
+    x: tw.Tensor,
+    x_scales: tw.Tensor | None,
+    w: tw.Tensor,
+    w_scales: tw.Tensor | None,
+    bias: tw.Tensor | None,
+    out: tw.Tensor,
+    table: tw.Tensor,
+    counts: tw.Tensor,
+    tiling: tw.Const,
 ) -> None:
-    loop = MainLoop(x, x_scales, w, w_scales, tiling)
-    dealer = Dealer(table, counts, DOWN, tw.cdiv(out.shape[1], tiling.panels * PANEL), tiling)
+    gemm = ExpertGemm(x, x_scales, w, w_scales, tiling)
+    scheduler = DynamicScheduler(table, counts, DOWN, tw.cdiv(out.shape[1], tiling.columns), tiling)
 
-    def feed(tile: Tile) -> None:
-        loop.feed(tile.first, tile.expert, tiling.columns(tile.column), loop.steps)
+    def produce(tile: WorkTile) -> None:
+        gemm.produce(tile.first, tile.expert, panel_columns(tiling, tile.column), gemm.steps)
 
-    def compute(tile: Tile) -> None:
-        columns = tiling.columns(tile.column)
-        totals = with_bias(loop.multiply(loop.steps), bias, tile.expert, columns)
-        for total, column in zip(totals, columns, strict=True):
-            tw.store(_writable(out, tile, tiling), (tile.first, column), total.to(out.dtype))
+    def consume(tile: WorkTile) -> None:
+        columns = panel_columns(tiling, tile.column)
+        accumulators = gemm.consume(bias, tile.expert, columns, gemm.steps)
+        for acc, column in zip(accumulators, columns, strict=True):
+            tw.store(_writable(out, tile, tiling), (tile.first, column), acc.to(out.dtype))
 
     with tw.role(warps=1):
-        dealer.lead(feed)
-    with tw.role(warps=PRODUCT_WARPS):
-        dealer.follow(compute)
+        scheduler.lead(produce)
+    with tw.role(warps=tiling.warps):
+        scheduler.follow(consume)
 
 
-def _writable(out: Any, tile: Tile, tiling: Tiling) -> Any:
+def _writable(out: tw.Tensor, tile: WorkTile, tiling: Tiling) -> tw.Tensor:
     """The gap after an expert's rows is written too, so that a warp's rows go by TMA or not at all."""
-    return out[: tw.cdiv(tile.end, tiling.alignment) * tiling.alignment]
+    alignment = slot_alignment(tiling)
+    return out[: tw.cdiv(tile.end, alignment) * alignment]

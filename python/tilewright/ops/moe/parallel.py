@@ -1,35 +1,41 @@
 """A layer whose experts are divided among the processes of a `torch.distributed` group."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from tilewright.ops.moe.arguments import Arguments, integer
+import tilewright as tw
+from tilewright.ops.core.arguments import Arguments, integer
 from tilewright.ops.moe.experts import checked_experts
 from tilewright.ops.moe.layer import check_tokens
 from tilewright.ops.moe.routing import check_slot_count
 from tilewright.ops.moe.row_kernels import launch_scatter, launch_sum
 from tilewright.runtime.devices import Destination
 
+if TYPE_CHECKING:
+    import torch
+    from torch.distributed import ProcessGroup
+
 
 def expert_parallel_experts(
-    hidden_states: Any,
-    w1: Any,
-    w2: Any,
-    topk_weights: Any,
-    topk_ids: Any,
-    activation: Any = "silu",
+    hidden_states: "torch.Tensor",
+    w1: tw.ArrayLike,
+    w2: tw.ArrayLike,
+    topk_weights: "torch.Tensor",
+    topk_ids: "torch.Tensor",
+    activation: object = "silu",
     apply_router_weight_on_input: bool = False,
-    quant_config: Any = None,
+    quant_config: object = None,
     *,
-    group: Any = None,
+    group: "ProcessGroup | None" = None,
     num_max_tokens_per_rank: int | None = None,
     do_cpu_sync: bool = False,
-    w1_scale: Any = None,
-    w2_scale: Any = None,
-    block_shape: Any = None,
-    w1_bias: Any = None,
-    w2_bias: Any = None,
+    w1_scale: tw.ArrayLike | None = None,
+    w2_scale: tw.ArrayLike | None = None,
+    block_shape: Sequence[int] | None = None,
+    w1_bias: tw.ArrayLike | None = None,
+    w2_bias: tw.ArrayLike | None = None,
     use_ue8m0: bool = False,
-) -> Any:
+) -> "torch.Tensor":
     """`fused_experts` for this process's tokens, where rank r holds the E experts from `r * E`. All ranks call it.
 
     A token goes once to each rank that has one of its experts, in FP8 if the weights are. Either give every rank the
@@ -71,7 +77,9 @@ def expert_parallel_experts(
 class _Exchange:
     """The rows of one all-to-all, by rank and then by token. `slots[t]` has the rows that carry token t, or -1."""
 
-    def __init__(self, where: Destination, group: Any, owners: Any, ranks: int, capacity: int | None) -> None:
+    def __init__(
+        self, where: Destination, group: "ProcessGroup | None", owners: "torch.Tensor", ranks: int, capacity: int | None
+    ) -> None:
         import torch
         from torch import distributed
 
@@ -90,21 +98,21 @@ class _Exchange:
         rows = torch.where(is_wanted, starts + is_wanted.cumsum(0) - 1, -1).int()
         self.slots = rows.topk(min(ranks, owners.shape[1])).values
 
-    def send(self, rows: Any, fill: int | None = None) -> Any:
+    def send(self, rows: "torch.Tensor", fill: int | None = None) -> "torch.Tensor":
         """Gives the rows that the other ranks send here. Those that carry no token hold `fill`, or anything."""
         shape = sum(self.sent), rows.shape[1]
         message = rows.new_empty(shape) if fill is None else rows.new_full(shape, fill)
         launch_scatter(self.where, (rows, None, None), (message, None, None), self.slots)
         return self._swap(message, self.sent, self.received)
 
-    def sum_back(self, results: Any) -> Any:
+    def sum_back(self, results: "torch.Tensor") -> "torch.Tensor":
         """Returns each row to the rank of its token, and adds up those of each token here."""
         rows = self._swap(results, self.received, self.sent)
         out = rows.new_empty((len(self.slots), rows.shape[1]))
         launch_sum(self.where, rows, self.slots, None, out)
         return out
 
-    def _swap(self, message: Any, sent: list[int], received: list[int]) -> Any:
+    def _swap(self, message: "torch.Tensor", sent: list[int], received: list[int]) -> "torch.Tensor":
         import torch
         from torch import distributed
 

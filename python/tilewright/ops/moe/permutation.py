@@ -1,20 +1,12 @@
 """What DeepEP's expanding `dispatch` and its `combine` do on one GPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import tilewright as tw
-from tilewright.ops._arrays import FP8
-from tilewright.ops.moe.arguments import (
-    FLOAT32,
-    FLOATS,
-    INT32,
-    Arguments,
-    column_major,
-    empty,
-    integer,
-    with_scales,
-)
+from tilewright.ops.core.arguments import FLOAT32, FLOATS, FP8, INT32, Arguments, Scaled, integer, with_scales
+from tilewright.ops.core.arrays import column_major, empty
 from tilewright.ops.moe.routing import (
     MAX_EXPERTS,
     WARPS,
@@ -32,9 +24,9 @@ from tilewright.runtime.devices import Destination
 class PermuteHandle:
     """Where `permute` put each route. The arrays are int32, and stay on the device."""
 
-    slots: Any  # [T, k]: the row of each route, or -1
-    psum_num_recv_tokens_per_expert: Any  # [E]: where each expert's rows end
-    num_unaligned_recv_tokens_per_expert: Any  # [E]: how many they are
+    slots: tw.ArrayLike  # [T, k]: the row of each route, or -1
+    psum_num_recv_tokens_per_expert: tw.ArrayLike  # [E]: where each expert's rows end
+    num_unaligned_recv_tokens_per_expert: tw.ArrayLike  # [E]: how many they are
     num_recv_tokens_per_expert_list: list[int] | None  # those counts aligned, after `do_cpu_sync`
     expert_alignment: int
     num_rows: int
@@ -42,11 +34,19 @@ class PermuteHandle:
 
 @tw.kernel(warps=WARPS)
 def assign_slots(
-    ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const,
-    slots: Any, out_ends: Any, out_counts: Any, alignment: tw.Const,
-) -> None:  # fmt: skip
+    ids: tw.Tensor,
+    expert_map: tw.Tensor | None,
+    experts: tw.Scalar,
+    share: tw.Scalar,
+    tallies: tw.Tensor | None,
+    bins: tw.Const,
+    slots: tw.Tensor,
+    out_ends: tw.Tensor,
+    out_counts: tw.Tensor,
+    alignment: tw.Const,
+) -> None:
     sort = Sort(ids, expert_map, experts, share, bins)
-    earlier, counts = sort.totals(tallies)
+    earlier, counts = sort.counts(tallies)
     starts = starts_of(tw.cdiv(counts, alignment) * alignment)
     sort.place(starts + earlier, None, slots)
     if tw.block_id(0) == 0:
@@ -55,9 +55,9 @@ def assign_slots(
 
 
 def permute(
-    x: Any,
-    topk_idx: Any = None,
-    topk_weights: Any = None,
+    x: tw.ArrayLike | Scaled,
+    topk_idx: tw.ArrayLike | None = None,
+    topk_weights: tw.ArrayLike | None = None,
     *,
     num_experts: int | None = None,
     expert_alignment: int | None = None,
@@ -65,7 +65,7 @@ def permute(
     do_cpu_sync: bool = False,
     do_zero_padding: bool = True,
     use_tma_aligned_col_major_sf: bool = False,
-) -> tuple[Any, Any, PermuteHandle]:
+) -> tuple[tw.ArrayLike | Scaled, tw.ArrayLike | None, PermuteHandle]:
     """Copies each token once for each expert that it chose, in order of expert and then of token.
 
     `x` is `[T, H]` or a pair (FP8 data, scales). Each expert's rows start on a multiple of `expert_alignment`, and
@@ -93,23 +93,25 @@ def permute(
                 raise ValueError(f"argument '{name}' is {given}, and the handle's is {own}; leave it out")
     call.optional("topk_weights", topk_weights, FLOATS, "Tk")
     where = call.destination(needs_fp8=call["x"].dtype_name in FP8)
-    handle = handle or _route(where, topk_idx, experts, alignment, do_cpu_sync)
+    handle = handle or _route(where, cast(tw.ArrayLike, topk_idx), experts, alignment, do_cpu_sync)
 
-    def rows_like(name: str, source: Any, *shape: int) -> Any:
-        return None if source is None else empty(x, (handle.num_rows, *shape), call[name].dtype_name)
+    def rows_like(name: str, *shape: int) -> tw.ArrayLike:
+        return empty(x, (handle.num_rows, *shape), call[name].dtype_name)
 
-    out, out_weights = rows_like("x", x, x.shape[1]), rows_like("topk_weights", topk_weights)
-    if scales is not None and use_tma_aligned_col_major_sf:
+    out, out_weights = rows_like("x", x.shape[1]), None if topk_weights is None else rows_like("topk_weights")
+    if scales is None:
+        out_scales = None
+    elif use_tma_aligned_col_major_sf:
         out_scales = column_major(x, (handle.num_rows, scales.shape[1]), 4, call["x_scales"].dtype_name)
     else:
-        out_scales = rows_like("x_scales", scales, call.extents.get("groups", 0))
+        out_scales = rows_like("x_scales", scales.shape[1])
     ends = handle.psum_num_recv_tokens_per_expert if do_zero_padding and handle.expert_alignment > 1 else None
     outs = out, out_scales, out_weights
     launch_scatter(where, (x, scales, topk_weights), outs, handle.slots, ends, handle.expert_alignment)
-    return out if scales is None else (out, out_scales), out_weights, handle
+    return out if out_scales is None else (out, out_scales), out_weights, handle
 
 
-def _route(where: Destination, ids: Any, experts: int, alignment: int, do_cpu_sync: bool) -> PermuteHandle:
+def _route(where: Destination, ids: tw.ArrayLike, experts: int, alignment: int, do_cpu_sync: bool) -> PermuteHandle:
     routes = ids.shape[0] * ids.shape[1]
     rows = (routes + min(experts, routes) * (alignment - 1)) // alignment * alignment
     check_slot_count("topk_idx", rows)
@@ -127,14 +129,14 @@ def _check_handle(call: Arguments, handle: object) -> None:
 
 
 def combine(
-    x: Any,
+    x: tw.ArrayLike,
     handle: PermuteHandle,
-    topk_weights: Any = None,
-    bias: Any = None,
+    topk_weights: tw.ArrayLike | None = None,
+    bias: tw.ArrayLike | Sequence[tw.ArrayLike | None] | None = None,
     *,
-    route_weights: Any = None,
+    route_weights: tw.ArrayLike | None = None,
     allow_multiple_reduction: bool = True,
-) -> tuple[Any, Any]:
+) -> tuple[tw.ArrayLike, tw.ArrayLike | None]:
     """Adds up each token's rows of `x` in float32, in the order of its choices. Gives `[T, H]`, and weights or None.
 
     As in DeepEP, `topk_weights` has one for each row and is only carried back to `[T, k]`; `route_weights`, which is
@@ -146,7 +148,7 @@ def combine(
     dtype = call.check("x", x, FLOATS, [handle.num_rows, "H"]).dtype_name
     call.optional("topk_weights", topk_weights, FLOATS, [handle.num_rows])
     call.optional("route_weights", route_weights, FLOATS, "Tk")
-    biases = list(bias) if isinstance(bias, tuple | list) else [bias]
+    biases = list(bias) if isinstance(bias, Sequence) else [bias]
     if len(biases) > 2:
         raise ValueError(f"argument 'bias' has {len(biases)} items; pass an array, or a pair of them")
     for each in biases:
@@ -154,7 +156,7 @@ def combine(
     where, (tokens, top_k) = call.destination(), handle.slots.shape
     out = empty(x, (tokens, x.shape[1]), dtype)
     out_weights = None if topk_weights is None else empty(x, (tokens, top_k), call["topk_weights"].dtype_name)
-    first, second, *_ = *biases, None, None
+    first, second = (*biases, None, None)[:2]
     carried = topk_weights, out_weights
     launch_sum(where, x, handle.slots, route_weights, out, (first, second), carried, not allow_multiple_reduction)
     return out, out_weights

@@ -2,20 +2,11 @@
 
 import math
 import numbers
-from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import FP8
-from tilewright.ops.moe.arguments import (
-    FLOATS,
-    Arguments,
-    as_output_rows,
-    as_rows,
-    column_major,
-    empty,
-    integer,
-    with_early_start,
-)
+from tilewright.ops.core.arguments import FLOATS, FP8, Arguments, Scaled, integer
+from tilewright.ops.core.arrays import as_output_rows, as_rows, column_major, empty
+from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.moe.row_tiles import tile_count, tile_origin, tile_shape
 from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.devices import Destination
@@ -28,7 +19,7 @@ _TILE_ELEMENTS, _LARGEST_GROUP = 4096, 16384
 _MANTISSA, _EXPONENT = 0x007FFFFF, 0x7F800000
 
 
-def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, Any]:
+def quantised(x: tw.Tile, dtype: tw.DType, eps: tw.Scalar | float, power_of_two: bool) -> tuple[tw.Tile, tw.Tile]:
     """A tile in the FP8 `dtype`, and one scale for each run along its last axis."""
     x = x.to(tw.float32)
     scales = tw.maximum(tw.max(tw.abs(x), -1, keepdims=True), eps) / _LARGEST[dtype.name]
@@ -39,7 +30,7 @@ def quantised(x: Any, dtype: Any, eps: Any, power_of_two: bool) -> tuple[Any, An
     return (x * (1 / scales)).to(dtype), scales
 
 
-def _divided(x: Any, scales: Any) -> Any:
+def _divided(x: tw.Tile, scales: tw.Tile) -> tw.Tile:
     """`x / scales` with one division for each scale: a step of Newton's method corrects the product's last bit."""
     reciprocals = 1 / scales
     estimate = x * reciprocals
@@ -48,7 +39,14 @@ def _divided(x: Any, scales: Any) -> Any:
 
 
 def quantise_tile(
-    x: Any, out: Any, out_scales: Any, number: Any, shape: tuple[int, int], group: int, eps: Any, power_of_two: bool
+    x: tw.Tensor,
+    out: tw.Tensor,
+    out_scales: tw.Tensor,
+    number: tw.Scalar,
+    shape: tuple[int, int],
+    group: int,
+    eps: tw.Scalar | float,
+    power_of_two: bool,
 ) -> None:
     (rows, columns), (row, column) = shape, tile_origin(x, shape, number)
     groups = tw.load(x, (row, column), shape).reshape(rows, columns // group, group)
@@ -58,7 +56,9 @@ def quantise_tile(
 
 
 @tw.kernel(warps=4)
-def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const, power_of_two: tw.Const) -> None:
+def quantise_groups(
+    x: tw.Tensor, out: tw.Tensor, out_scales: tw.Tensor, eps: tw.Scalar | float, group: tw.Const, power_of_two: tw.Const
+) -> None:
     """Takes matrices, or batches of them."""
     shape, number = tile_shape(_TILE_ELEMENTS, group), tw.block_id(0)
     if x.ndim == 3:
@@ -67,21 +67,23 @@ def quantise_groups(x: Any, out: Any, out_scales: Any, eps: Any, group: tw.Const
     quantise_tile(x, out, out_scales, number, shape, group, eps, power_of_two)
 
 
-def launch_quantise(where: Destination, x: Any, out: Any, scales: Any, group: int, eps: float, ue8m0: bool) -> None:
+def launch_quantise(
+    where: Destination, x: tw.ArrayLike, out: tw.ArrayLike, scales: tw.ArrayLike, group: int, eps: float, ue8m0: bool
+) -> None:
     grid = math.prod(x.shape[:-2]) * tile_count(x, tile_shape(_TILE_ELEMENTS, group))
     with_early_start(quantise_groups, where)[grid](x, out, scales, eps, group, ue8m0)
 
 
 def per_token_group_quant_fp8(
-    x: Any,
+    x: tw.ArrayLike,
     group_size: int,
     eps: float = EPSILON,
-    dtype: Any = None,
+    dtype: object = None,
     column_major_scales: bool = False,
     tma_aligned_scales: bool = False,
-    out_q: Any = None,
+    out_q: tw.ArrayLike | None = None,
     use_ue8m0: bool | None = None,
-) -> tuple[Any, Any]:
+) -> Scaled:
     """Gives `q = x / s` in FP8 and float32 `s = max(amax, eps) / 448`, for each group along the last axis.
 
     The last group may be short. `use_ue8m0` rounds the scales up to powers of two, and None leaves it off.

@@ -3,10 +3,13 @@
 A route is one token's choice of one expert, numbered `token * top_k + choice`. Its slot is its place in expert order.
 """
 
-from typing import Any
+from collections.abc import Iterable
 
 import tilewright as tw
-from tilewright.ops.moe.arguments import INDICES, MAX_INT32, Arguments, empty, with_early_start
+from tilewright.ops.core.arguments import INDICES, MAX_INT32, Arguments
+from tilewright.ops.core.arrays import empty
+from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.core.mainloop import Index
 from tilewright.runtime.devices import Destination
 
 MAX_EXPERTS, MAX_TOP_K = 4096, 32
@@ -22,12 +25,14 @@ _MOST_RECOUNTED = 32768  # up to here, it is quicker for every block to count al
 class Sort:
     """Each block places its `share` of the routes, behind those of the same experts in earlier shares."""
 
-    def __init__(self, ids: Any, expert_map: Any, experts: Any, share: Any, bins: int) -> None:
+    def __init__(
+        self, ids: tw.Tensor, expert_map: tw.Tensor | None, experts: tw.Scalar, share: tw.Scalar, bins: int
+    ) -> None:
         self.ids, self.expert_map, self.bins = ids, expert_map, bins
         self.experts = tw.minimum(experts.to(tw.uint32), bins)  # with the bound known, tables need no test of theirs
-        self.first, self.end = tw.block_id(0) * share, min((tw.block_id(0) + 1) * share, len(ids))
+        self.first, self.end = tw.block_id(0) * share, tw.minimum((tw.block_id(0) + 1) * share, len(ids))
 
-    def experts_of(self, first: Any, end: Any, count: int) -> Any:
+    def experts_of(self, first: Index, end: Index, count: int) -> tw.Tile:
         """The experts of `count` routes. Those that are dropped or lie past `end` get `self.experts`."""
         if self.ids.dtype.kind == "int":
             ids = tw.load(self.ids[:end], (first,), (count,), fill=-1)
@@ -37,7 +42,7 @@ class Sort:
             ids = tw.load(self.expert_map, (ids,), fill=-1)
         return tw.minimum(ids.to(tw.uint64 if ids.dtype == tw.int64 else tw.uint32), self.experts).to(tw.int32)
 
-    def totals(self, tallies: Any) -> tuple[Any, Any]:
+    def counts(self, tallies: tw.Tensor | None) -> tuple[tw.Tile, tw.Tile]:
         """Each expert's routes in earlier shares, and in all. `tallies` is None, or what `tally_routes` wrote."""
         table, later = tw.shared((4 * self.bins,), tw.int32), 2 * self.bins  # earlier shares, then the others
         position = tw.arange(_COUNTED, dtype=tw.int32)
@@ -62,7 +67,7 @@ class Sort:
         earlier, others = [tw.load(table[at : at + self.experts], (0,), (self.bins,)) for at in (0, later)]
         return earlier, earlier + others
 
-    def place(self, starts: Any, order: Any, slots: Any) -> None:
+    def place(self, starts: tw.Tile, order: tw.Tensor | None, slots: tw.Tensor | None) -> None:
         """Writes the route of each slot, and the slot of each route. `starts` has this share's first of each expert."""
         words = min(_PLACED // _WORD, _MOST_WORDS // self.bins)
         cursors, masks = tw.shared((self.bins,), tw.int32), tw.shared((self.bins, words), tw.uint32)
@@ -84,7 +89,7 @@ class Sort:
                 tw.store(slots[: self.end], (at,), found)
 
 
-def _set_bits(words: Any) -> Any:
+def _set_bits(words: tw.Tile) -> tw.Tile:
     """How many each row has, which must be fewer than 256."""
     pairs = words - ((words >> 1) & 0x55555555)
     nibbles = (pairs & 0x33333333) + ((pairs >> 2) & 0x33333333)
@@ -92,17 +97,24 @@ def _set_bits(words: Any) -> Any:
     return ((octets * 0x01010101) >> 24).to(tw.int32)
 
 
-def starts_of(counts: Any) -> Any:
+def starts_of(counts: tw.Tile) -> tw.Tile:
     return tw.cumsum(counts, 0, dtype=tw.int32) - counts
 
 
-def shared_out(stop: Any) -> Any:
+def shared_out(stop: Index) -> Iterable[Index]:
     """The numbers below `stop` that are this block's to handle."""
     return tw.range(tw.block_id(0), stop, tw.num_blocks(0))
 
 
 @tw.kernel(warps=WARPS)
-def tally_routes(ids: Any, expert_map: Any, experts: Any, share: Any, tallies: Any, bins: tw.Const) -> None:
+def tally_routes(
+    ids: tw.Tensor,
+    expert_map: tw.Tensor | None,
+    experts: tw.Scalar,
+    share: tw.Scalar,
+    tallies: tw.Tensor,
+    bins: tw.Const,
+) -> None:
     sort = Sort(ids, expert_map, experts, share, bins)
     counts = tw.shared((bins,), tw.int32)
     tw.clear(counts)
@@ -112,7 +124,13 @@ def tally_routes(ids: Any, expert_map: Any, experts: Any, share: Any, tallies: A
 
 
 def launch_sort(
-    kernel: tw.Kernel, where: Destination, ids: Any, expert_map: Any, experts: int, *rest: Any, more: int = 0
+    kernel: tw.Kernel,
+    where: Destination,
+    ids: tw.ArrayLike,
+    expert_map: tw.ArrayLike | None,
+    experts: int,
+    *rest: object,
+    more: int = 0,
 ) -> None:
     """Runs a kernel whose parameters are `ids, expert_map, experts, share, tallies, bins` and then the `rest`.
 

@@ -1,10 +1,7 @@
 """The kernels that carry rows into expert order and back."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import tilewright as tw
-from tilewright.ops.moe.arguments import with_early_start
+from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.moe.row_tiles import row_and_piece
 from tilewright.runtime.devices import Destination
 
@@ -17,9 +14,18 @@ _SUMMED_ROWS, _SUMMED_VECTORS = 8, 8  # that each thread has in flight
 
 @tw.kernel(warps=1)
 def scatter_rows(
-    x: Any, scales: Any, weights: Any, out: Any, out_scales: Any, out_weights: Any,
-    slots: Any, ends: Any, alignment: Any, top_k: tw.Const, piece: tw.Const,
-) -> None:  # fmt: skip
+    x: tw.Tensor,
+    scales: tw.Tensor | None,
+    weights: tw.Tensor | None,
+    out: tw.Tensor,
+    out_scales: tw.Tensor | None,
+    out_weights: tw.Tensor | None,
+    slots: tw.Tensor,
+    ends: tw.Tensor | None,
+    alignment: tw.Scalar,
+    top_k: tw.Const,
+    piece: tw.Const,
+) -> None:
     """A block copies a piece of one token to all its slots. With `ends`, the first blocks zero the gaps instead."""
     buffer = tw.shared((piece,), x.dtype)
     job, part = row_and_piece(x, piece, tw.block_id(0))
@@ -48,7 +54,12 @@ def scatter_rows(
 
 
 def launch_scatter(
-    where: Destination, sources: Sequence[Any], outs: Sequence[Any], slots: Any, ends: Any = None, alignment: int = 1
+    where: Destination,
+    sources: tuple[tw.ArrayLike, tw.ArrayLike | None, tw.ArrayLike | None],
+    outs: tuple[tw.ArrayLike, tw.ArrayLike | None, tw.ArrayLike | None],
+    slots: tw.ArrayLike,
+    ends: tw.ArrayLike | None = None,
+    alignment: int = 1,
 ) -> None:
     """`sources` and `outs` are data, scales and weights; the last two may be None."""
     (tokens, width), itemsize = sources[0].shape, sources[0].itemsize
@@ -62,13 +73,22 @@ def launch_scatter(
 
 @tw.kernel(warps=1)
 def sum_rows(
-    rows: Any, slots: Any, weights: Any, bias0: Any, bias1: Any, out: Any, carried: Any, out_carried: Any,
-    top_k: tw.Const, piece: tw.Const, biases_first: tw.Const,
-) -> None:  # fmt: skip
+    rows: tw.Tensor,
+    slots: tw.Tensor,
+    weights: tw.Tensor | None,
+    bias0: tw.Tensor | None,
+    bias1: tw.Tensor | None,
+    out: tw.Tensor,
+    carried: tw.Tensor | None,
+    out_carried: tw.Tensor | None,
+    top_k: tw.Const,
+    piece: tw.Const,
+    biases_first: tw.Const,
+) -> None:
     """A block adds up a piece of one token's rows, in the order of its choices."""
     token, part = row_and_piece(out, piece, tw.block_id(0))
     biases = [tw.load(bias, (token, part * piece), (piece,)) for bias in (bias0, bias1) if bias is not None]
-    total = sum(biases, tw.zeros((piece,))) if biases_first else tw.zeros((piece,))
+    acc = sum(biases, tw.zeros((piece,))) if biases_first else tw.zeros((piece,))
     for first in tw.static_range(0, top_k, _SUMMED_ROWS):
         count = min(top_k - first, _SUMMED_ROWS)
         sources = tw.load(slots, (token, first), (count,))
@@ -76,22 +96,22 @@ def sum_rows(
         if weights is not None:
             terms *= tw.where(sources >= 0, tw.load(weights, (token, first), (count,)), 0)[:, None]
         for choice in tw.static_range(count):
-            total += terms[choice]
+            acc += terms[choice]
     if not biases_first:
-        total = sum(biases, total.to(out.dtype).to(tw.float32))
-    tw.store(out, (token, part * piece), total.to(out.dtype))
+        acc = sum(biases, acc.to(out.dtype).to(tw.float32))
+    tw.store(out, (token, part * piece), acc.to(out.dtype))
     if carried is not None and part == 0:
         tw.store(out_carried, (token, 0), tw.load(carried, (tw.load(slots, (token, 0), (top_k,)),)))
 
 
 def launch_sum(
     where: Destination,
-    rows: Any,
-    slots: Any,
-    weights: Any,
-    out: Any,
-    biases: tuple[Any, Any] = (None, None),
-    carried: tuple[Any, Any] = (None, None),
+    rows: tw.ArrayLike,
+    slots: tw.ArrayLike,
+    weights: tw.ArrayLike | None,
+    out: tw.ArrayLike,
+    biases: tuple[tw.ArrayLike | None, tw.ArrayLike | None] = (None, None),
+    carried: tuple[tw.ArrayLike | None, tw.ArrayLike | None] = (None, None),
     biases_first: bool = True,
 ) -> None:
     tokens, top_k = slots.shape

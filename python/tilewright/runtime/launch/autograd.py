@@ -1,12 +1,11 @@
 """What a launch owes to torch, whose dispatcher never sees it: autograd's rules for in-place ops, and tracers' refusal.
 
-Nothing here imports torch. A caller that holds a tensor has already done so.
+Importing this does not load torch. A caller that holds a tensor has already done so.
 """
 
-import functools
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from tilewright.runtime.arrays.descriptions import is_plain_tensor
 from tilewright.runtime.launch.calls import label
@@ -14,7 +13,6 @@ from tilewright.runtime.launch.torch_internals import has_modes
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.autograd.function import Function, FunctionCtx
 
 _GIVE_A_GRADIENT = "launch it in a torch.autograd.Function to give it one"
 
@@ -69,34 +67,16 @@ def record_writes(kernel: str, tensors: "Mapping[str, Tensor]", written: Collect
 
 
 def _cut_gradient(kernel: str, name: str, tensor: "Tensor", sources: "Mapping[str, Tensor]") -> None:
+    from tilewright.runtime.launch.no_gradient import NoGradient  # it needs torch
+
     cause = f"{label(name if name in sources else next(iter(sources)))} requires grad"
     remedy = "if none is wanted, launch inside torch.no_grad() or pass a detached tensor"
     message = f"{kernel} wrote {label(name)} while {cause}, and has no gradient; {_GIVE_A_GRADIENT}, or {remedy}"
+
+    def refuse(gradient: "Tensor") -> NoReturn:
+        raise RuntimeError(message)
+
     try:
-        _not_differentiable().apply(tensor, message, *(each for each in sources.values() if each is not tensor))
+        NoGradient.apply(tensor, kernel, refuse, *(each for each in sources.values() if each is not tensor))
     except RuntimeError as refusal:  # a view of a leaf, or one of several that an op returned
         raise RuntimeError(f"{kernel} cannot write {label(name)} while {cause}; {remedy}. {refusal}") from None
-
-
-@functools.cache
-def _not_differentiable() -> "type[Function]":
-    class KernelWrite(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
-        """Makes a written tensor depend on the launch's inputs, through a node that no gradient can pass."""
-
-        @staticmethod
-        def forward(written: "Tensor", message: str, *sources: "Tensor") -> "Tensor":
-            return written
-
-        @staticmethod
-        def setup_context(context: "FunctionCtx", inputs: tuple[object, ...], output: "Tensor") -> None:
-            context.mark_dirty(output)
-            context.set_materialize_grads(False)
-            context.message = inputs[1]
-
-        @staticmethod
-        def backward(context: "FunctionCtx", gradient: "Tensor | None") -> tuple[None, ...]:
-            if gradient is not None:
-                raise RuntimeError(context.message)
-            return (None,) * len(context.needs_input_grad)
-
-    return KernelWrite

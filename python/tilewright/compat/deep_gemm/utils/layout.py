@@ -1,19 +1,17 @@
 """The layouts of scales and of groups. The GEMMs take float32 scales with any strides, and are fastest with these."""
 
-from typing import Any
-
 import torch
 
 from tilewright.compat.deep_gemm.utils.math import align, pack_ue8m0_to_int
-from tilewright.integrations.tracing import is_traced
-from tilewright.ops._arrays import Shapes
+from tilewright.ops.core.arguments import Arguments
+from tilewright.ops.core.tiling import SCALE_BLOCK
+from tilewright.ops.core.tracing import is_traced
 from tilewright.ops.gemm.repacking import in_columns
 from tilewright.ops.gemm.settings import (
     DEFAULT_ALIGNMENT,
     get_mk_alignment_for_contiguous_layout,
     set_mk_alignment_for_contiguous_layout,
 )
-from tilewright.ops.gemm.tiling import SCALE_BLOCK
 from tilewright.runtime.arrays.arguments import ALIGNMENT
 
 __all__ = [
@@ -38,7 +36,7 @@ def get_tma_aligned_size(x: int, element_size: int) -> int:
     return align(x, ALIGNMENT // element_size)
 
 
-def _check_scales(sf: Any) -> None:
+def _check_scales(sf: object) -> None:
     if not isinstance(sf, torch.Tensor) or sf.dtype != torch.float32:
         raise TypeError(f"argument 'sf' is a {getattr(sf, 'dtype', type(sf).__name__)}; pass a float32 torch tensor")
     if sf.ndim not in (2, 3):
@@ -93,6 +91,6 @@ def transform_sf_into_required_layout(
         raise ValueError(f"recipe={recipe!r} is not supported; use one scale for 1 or 128 rows and 128 of K")
     # A traced or a meta tensor has no memory to describe, and the GEMM checks it again when it runs.
     if not (is_traced() or getattr(sf, "is_meta", False)):
-        shapes = Shapes({"G": num_groups or 0, "N": mn, "K": k})
+        shapes = Arguments({"G": num_groups or 0, "N": mn, "K": k})
         shapes.check("sf", sf, ("float32",), "NK" if num_groups is None else "GNK", N=own[0], K=SCALE_BLOCK)
     return get_mn_major_tma_aligned_tensor(sf) if own[0] == 1 else sf

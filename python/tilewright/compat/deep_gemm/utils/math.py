@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from tilewright.language.host import cdiv
-from tilewright.ops.gemm.checks import checked_integer
+from tilewright.ops.core.arguments import integer
 
 __all__ = [
     "align", "ceil_div", "ceil_to_ue8m0", "pack_ue8m0_to_int", "per_block_cast_to_fp8", "per_channel_cast_to_fp8",
@@ -74,18 +74,18 @@ def per_token_cast_to_fp8(
     """One scale for each `gran_k` elements of a row. `use_ue8m0` rounds scales up to powers of two."""
     if use_packed_ue8m0 and not use_ue8m0:
         raise ValueError("use_packed_ue8m0 keeps only the scales' exponents; pass use_ue8m0=True with it")
-    data, scales = _cast_blocks(x, 1, checked_integer("gran_k", gran_k, 1), use_ue8m0)
+    data, scales = _cast_blocks(x, 1, integer("gran_k", gran_k, 1), use_ue8m0)
     return data, pack_ue8m0_to_int(scales) if use_packed_ue8m0 else scales
 
 
 def per_channel_cast_to_fp8(x: torch.Tensor, use_ue8m0: bool, gran_k: int = 128) -> Scaled:
     """One scale for each `gran_k` elements of a column."""
-    return _cast_blocks(x, checked_integer("gran_k", gran_k, 1), 1, use_ue8m0)
+    return _cast_blocks(x, integer("gran_k", gran_k, 1), 1, use_ue8m0)
 
 
 def per_block_cast_to_fp8(x: torch.Tensor, use_ue8m0: bool, gran_k: int = 128) -> Scaled:
     """One scale for each square of side `gran_k`."""
-    side = checked_integer("gran_k", gran_k, 1)
+    side = integer("gran_k", gran_k, 1)
     return _cast_blocks(x, side, side, use_ue8m0)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from tilewright.runtime.launch.autograd import active_tracer
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def is_traced() -> bool:
@@ -20,7 +20,7 @@ def is_traced() -> bool:
     )
 
 
-def is_for_the_op(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+def is_for_the_op(args: tuple[object, ...], kwargs: Mapping[str, object]) -> bool:
     """Whether the op takes a call that a launch has refused: one on meta tensors, or under a rarer tracer.
 
     It is asked only then, so that other calls do not pay for it.
@@ -37,7 +37,7 @@ def traceable(function: Function) -> Function:
     """A function of the library as users get it. `integrations.torch.library` declares its op."""
     name = function.__name__
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         if is_traced():
             return _operator(name).call(args, kwargs)
         torch = sys.modules.get("torch")
@@ -57,6 +57,7 @@ def traceable(function: Function) -> Function:
 
 
 def _operator(name: str) -> Any:
-    from tilewright.integrations.torch.library import OPERATORS  # it needs torch; Dynamo really runs an import
+    """The one import from above the library. It needs torch, so it waits for a tensor; Dynamo really runs it."""
+    from tilewright.integrations.torch.library import OPERATORS
 
     return OPERATORS[name]
