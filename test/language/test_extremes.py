@@ -78,12 +78,18 @@ def test_operators_on_the_edges_of_one_type(backend, name):
 
 @pytest.mark.parametrize(
     ("tile", "scalar"),
-    [("int32", "int64"), ("uint32", "int64"), ("uint8", "int32"), ("int8", "uint8"), ("int16", "uint64")],
+    [("int32", "int64"), ("uint32", "int64"), ("uint8", "int32"), ("int8", "uint8")],
 )
 def test_a_narrow_tile_divides_and_shifts_by_a_scalar_s_value(backend, tile, scalar):
-    check(
-        backend, DIVISIONS | SHIFTS if scalar != "uint64" else SHIFTS, edges(tile), edges(scalar), wrapped, tile, scalar
-    )
+    check(backend, DIVISIONS | SHIFTS, edges(tile), edges(scalar), wrapped, tile, scalar)
+
+
+@pytest.mark.parametrize(
+    ("tile", "scalar"), [("int16", "uint64"), ("int64", "uint64"), ("uint64", "int8"), ("uint64", "int64")]
+)
+def test_uint64_and_a_signed_integer_divide_and_shift_by_value(backend, tile, scalar):
+    mirrored = {(lambda a, b, f=f: f(b, a)): (lambda a, b, g=g: g(b, a)) for f, g in (DIVISIONS | SHIFTS).items()}
+    check(backend, DIVISIONS | SHIFTS | mirrored, edges(tile), edges(scalar), wrapped, tile, scalar)
 
 
 def test_a_shift_that_the_author_guards(backend):
@@ -115,6 +121,7 @@ CHOICES = {
         ("uint8", "int16", "uint8"),
         ("uint64", "int64", "uint64"),
         ("int64", "uint64", "int64"),
+        ("int8", "uint64", "int64"),
     ],
 )
 def test_choices_and_comparisons_of_mixed_types(backend, tile, scalar, out):

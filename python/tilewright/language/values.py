@@ -391,6 +391,12 @@ def _holding(dtype: DType, *operands: Operand) -> DType:
     return dtype
 
 
+def _lack_a_common_type(*operands: Operand) -> bool:
+    """Whether these are a uint64 and a signed integer."""
+    dtypes = [given.dtype for given in operands if isinstance(given, Value)]
+    return UINT64 in dtypes and any(dtype.kind == "int" for dtype in dtypes)
+
+
 def _choose(build: Callable[[DType, Operand, Operand], Value], dtype: DType, *choices: Operand) -> Value:
     """For a result that is one of the `choices`: an integer scalar that `dtype` cannot hold saturates."""
 
@@ -400,7 +406,8 @@ def _choose(build: Callable[[DType, Operand, Operand], Value], dtype: DType, *ch
 
     if not dtype.is_integer:
         return build(dtype, *choices)
-    result, wide = chosen(dtype), _holding(dtype, *choices)
+    result = chosen(dtype)
+    wide = INT64 if dtype.kind == "int" and _lack_a_common_type(*choices) else _holding(dtype, *choices)
     result.wide = None if wide == dtype else chosen(wide)
     return result
 
@@ -421,6 +428,19 @@ def _narrowed(value: Value, dtype: DType) -> Value:
     return result
 
 
+def _divide_magnitudes(op: type[ops.Binary], dividend: Value, divisor: Value) -> Value:
+    """The low 64 bits of the result, for a uint64 and a signed integer in either order."""
+    is_negative = (divisor if dividend.dtype == UINT64 else dividend) < 0
+    a, b = (each if each.dtype == UINT64 else abs(each.to(INT64)).to(UINT64) for each in (dividend, divisor))
+    remainder = a % b
+    if op is ops.Mod:
+        size = select(is_negative & (remainder != 0), b - remainder, remainder)
+        return select(divisor < 0, -size, size)
+    rounds_away = is_negative if op is ops.FloorDiv else ~is_negative
+    size = a // b + (rounds_away & (remainder != 0)).to(UINT64)
+    return select(is_negative, -size, size)
+
+
 def _divide(op: type[ops.Binary], dtype: DType, dividend: Operand, divisor: Operand) -> Value:
     """Integers are divided by value, and only the result takes the narrower type."""
     if not isinstance(divisor, Value):
@@ -428,17 +448,21 @@ def _divide(op: type[ops.Binary], dtype: DType, dividend: Operand, divisor: Oper
             raise error("integer division by zero", cause="the divisor is the constant 0", remedy="use another divisor")
         if divisor > dtype.int_range[1] and (op is not ops.Mod or dtype.kind == "uint"):  # the result still fits
             divisor = as_value(divisor)
-    elif divisor.dtype == UINT64 and dtype.kind == "int":
-        divisor = _saturated(divisor, INT64)
+    if _lack_a_common_type(dividend, divisor):
+        bits = _divide_magnitudes(op, as_value(dividend), as_value(divisor))
+        return _narrowed(bits.to(INT64 if dtype.kind == "int" else UINT64), dtype)
     is_unsigned = isinstance(dividend, Value) and dividend.dtype == UINT64
     return _narrowed(apply(op, UINT64 if is_unsigned else _holding(dtype, dividend, divisor), dividend, divisor), dtype)
 
 
 def _shift(op: type[ops.Binary], shifted: Operand, count: Operand) -> Value:
     """A count that the type cannot hold becomes the type's width, which shifts every bit out just the same."""
-    typed = [given.dtype for given in (shifted, count) if isinstance(given, Value)]
-    dtype = typed[0] if UINT64 in typed else common_dtype(shifted, count)  # no type holds uint64 and a signed one
-    wide = _holding(dtype, shifted)
+    if not isinstance(shifted, Value) or not _lack_a_common_type(shifted, count):
+        wide = _holding(dtype := common_dtype(shifted, count), shifted)
+    elif shape_of(count) and not shifted.shape:
+        dtype, wide = common_dtype(shifted, count), UINT64 if shifted.dtype == UINT64 else INT64
+    else:
+        dtype = wide = shifted.dtype
     if not isinstance(count, Value):
         count = count if 0 <= count < wide.bits else wide.bits
     elif promotion.holding_both(wide, count.dtype) != wide:
