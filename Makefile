@@ -7,19 +7,19 @@ BENCH ?= gemm grouped_gemm examples launch
 
 ifeq ($(VENV),)
   PY := $(PYTHON)
-  INSTALLED :=
   export PYTHONPATH := $(CURDIR)/python:$(CURDIR)/dialect:$(CURDIR)/lowering$(if $(PYTHONPATH),:$(PYTHONPATH))
 else
   PY := $(VENV)/bin/python
-  INSTALLED := $(VENV)/.installed
 endif
+installed = $(if $(VENV),$(VENV)/.installed-$(1))
+INSTALLED := $(call installed,dev)
 
 # A handle to an erased MLIR op may read another op without a sign. Poisoning freed memory makes that a crash.
 POISON := GLIBC_TUNABLES=glibc.malloc.tcache_count=0 MALLOC_PERTURB_=165
 LIT := $(POISON) $(PY) -c 'import lit.main; lit.main.main()' --verbose --succinct --no-progress-bar
 PYTEST := $(POISON) $(PY) -m pytest -q
 
-.PHONY: test lint lit pytest test-gpu sanitize demo bench on-gpu docs format
+.PHONY: test quick lint lit pytest test-gpu sanitize demo bench on-gpu docs site format hooks lock
 .NOTPARALLEL:
 
 test: lint lit pytest
@@ -64,11 +64,27 @@ docs: $(INSTALLED)
 	$(PY) -m tilewright_dialect.reference > docs/dialect.md
 	$(PY) -m tilewright_lowering.reference > docs/passes.md
 
+site: $(call installed,site)
+	$(PY) -m mkdocs build --strict $(ARGS)
+
 format: $(INSTALLED)
 	$(PY) -m ruff check --fix-only .
 	$(PY) -m ruff format .
 
-$(INSTALLED): pyproject.toml
-	test -x $(PY) || $(PYTHON) -m venv $(VENV)
-	$(PY) -m pip install --quiet --editable '.[dev]'
+hooks: $(INSTALLED) $(call installed,hooks)
+	$(PY) -m pre_commit install
+
+# Keeps each pin that pyproject.toml still allows. ARGS=--upgrade moves them all to the newest release.
+# uv is not installed through the lock, which may be out of date here.
+lock: $(if $(VENV),$(PY))
+	$(if $(VENV),$(PY) -m pip install --quiet uv)
+	$(PY) -m uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-annotate --quiet \
+	  --custom-compile-command 'make lock' --output-file constraints.txt $(ARGS)
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(VENV)/bin/python
+	$(PY) -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@
