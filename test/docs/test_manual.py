@@ -1,4 +1,4 @@
-"""The manual's Python runs, prints what the manual says it does, and its links lead somewhere."""
+"""The manual's Python runs, prints what the manual says it does, and its links and paths lead somewhere."""
 
 import ast
 import contextlib
@@ -21,6 +21,9 @@ from tilewright.cli import main
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = ["README.md", "CONTRIBUTING.md", "examples/README.md"]
+PAGES += sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))
+SOURCE_FOLDERS = (".ci", "benchmarks", "dialect", "docs", "examples", "lowering", "python", "test")
 
 
 def blocks(page, language):
@@ -59,9 +62,10 @@ def is_triton(code):
     return code.startswith("import triton")
 
 
-def test_the_tutorial_runs_and_prints_what_it_quotes(tmp_path):
-    _, output = run("docs/tutorial.md", tmp_path)
-    quotations = blocks("docs/tutorial.md", "text")
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/pipelining.md", "docs/warp-specialisation.md"])
+def test_a_worked_page_runs_and_prints_what_it_quotes(page, tmp_path):
+    _, output = run(page, tmp_path)
+    quotations = blocks(page, "text")
     assert quotations
     for _, quotation in quotations:
         assert is_quoted_from(quotation, output), f"{quotation}\nis not in\n{output}"
@@ -200,7 +204,42 @@ def test_the_compiler_can_be_extended_as_told(tmp_path):
     assert (ended.stderr, ended.stdout) == ("", blocks("docs/extending.md", "text")[0][1])
 
 
-@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
+@functools.cache
+def source_paths():
+    found = [*ROOT.iterdir(), *(path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*"))]
+    return [f"/{path.relative_to(ROOT)}" for path in found if "__pycache__" not in path.parts]
+
+
+def missing_paths(text):
+    """A page may leave out a path's first folders. A word in capitals, as in `ops/FAMILY.py`, stands for any name."""
+    quoted = re.findall(r"`([\w./-]+)`", BLOCK.sub("", text))
+    named = [word for word in quoted if re.search(r"\w/|\w\.(py|toml|yml)$", word)]
+    named += re.findall(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, SOURCE_FOLDERS))})/[\w./-]*\w", text)
+
+    def exists(path):
+        pattern = re.compile(re.sub(r"\b[A-Z]{2,}\b", ".+", re.escape(f"/{path.rstrip('/')}")) + "$")
+        return any(map(pattern.search, source_paths()))
+
+    return sorted({path for path in named if not path.startswith("build/") and not exists(path)})
+
+
+def test_a_path_that_does_not_exist_is_noticed():
+    text = "`sync/infer/`, `ops/FAMILY.py`, `sync/moved/`, `moved.py` and\n```sh\npython test/moved.py\n```\n"
+    assert missing_paths(text) == ["moved.py", "sync/moved/", "test/moved.py"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_paths_exist(page):
+    assert missing_paths((ROOT / page).read_text()) == []
+
+
+@pytest.mark.parametrize("index", ["README.md", "mkdocs.yml"])
+def test_every_page_is_listed(index):
+    listed = (ROOT / index).read_text()
+    assert [page for page in PAGES if page not in listed and page != index] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_names_and_links_exist(page):
     text = (ROOT / page).read_text()
     assert [name for name in re.findall(r"\btw\.(\w+)", text) if name not in dir(tw)] == []
