@@ -1,8 +1,8 @@
 """How an op is declared, once. Its IRDL, its builder, its checks and its reference entry derive from the class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 from mlir import ir
 
@@ -105,6 +105,7 @@ class MemoryUse:
     coords: list[ir.Value] | None  # None: the whole view
 
 
+Given: TypeAlias = "ir.Value | Sequence[ir.Value] | None"  # for a single, a variadic or an absent operand
 OPS: dict[str, type["Op"]] = {}
 
 
@@ -140,7 +141,7 @@ class Op:
         self.operation = operation
 
     @classmethod
-    def create(cls, *operands: Any, type: ir.Type | None = None, **attributes: Any) -> Self:
+    def create(cls, *operands: Given, type: ir.Type | None = None, **attributes: object) -> Self:
         """Builds and checks the op at the current insertion point and location.
 
         Operands come in declaration order, a variadic one as a sequence. `type` is the result's, where the op
@@ -148,7 +149,8 @@ class Op:
         """
         flat: list[ir.Value] = []
         for field, given in zip(cls.operand_fields, operands, strict=False):
-            flat += given if field.count == "variadic" else [] if given is None else [given]
+            if given is not None:
+                flat += given if field.count == "variadic" else [given]
         encoded = {
             field.name: field.codec.encode(value)
             for field in cls.attribute_fields
@@ -165,7 +167,7 @@ class Op:
         return op
 
     @classmethod
-    def build(cls, *operands: Any, type: ir.Type | None = None, **attributes: Any) -> ir.Value:
+    def build(cls, *operands: Given, type: ir.Type | None = None, **attributes: object) -> ir.Value:
         """As `create`, but gives the result."""
         return cls.create(*operands, type=type, **attributes).operation.result
 

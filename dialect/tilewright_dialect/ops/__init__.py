@@ -65,7 +65,6 @@ from tilewright_dialect.ops.memory import (
     AtomicExtreme,
     AtomicMax,
     AtomicMin,
-    BoxAccess,
     Buffer,
     Clear,
     Copy,
@@ -75,6 +74,7 @@ from tilewright_dialect.ops.memory import (
     Shared,
     Store,
     StoreBuffer,
+    TileAccess,
     Transfer,
 )
 from tilewright_dialect.ops.reduction import AlongAxis, Cumsum, Reduce, WarpReduce
@@ -154,7 +154,6 @@ __all__ = [
     "Binary",
     "Bitcast",
     "BlockId",
-    "BoxAccess",
     "Broadcast",
     "Buffer",
     "BulkLoad",
@@ -260,6 +259,7 @@ __all__ = [
     "TensorBuffer",
     "TensorMma",
     "TensorPool",
+    "TileAccess",
     "TmaLoad",
     "TmaStore",
     "TmaUsable",

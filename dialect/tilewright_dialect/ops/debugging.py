@@ -2,13 +2,12 @@
 
 import re
 import string
-from typing import Any
 
 from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, TEXT
-from tilewright_dialect.definition import Attribute, Op, Result, defining_op, operand, variadic
+from tilewright_dialect.definition import Attribute, Op, Operand, Result, defining_op, operand, variadic
 from tilewright_dialect.dtypes import BOOL
 from tilewright_dialect.kinds import FIELD, SCALAR, VALUE
 from tilewright_dialect.layouts.register_layout import Shape
@@ -50,7 +49,7 @@ class Report(Op):
 
     ordered = True
     message = Attribute(TEXT, "")
-    fields: Any
+    fields: Operand[list[ir.Value]]
 
     @property
     def shown(self) -> list[Field]:

@@ -1,12 +1,10 @@
 """Dots, and the MMA instructions that they become."""
 
-from typing import Any
-
 from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import MARK
-from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
+from tilewright_dialect.definition import Attribute, Op, Operand, Result, operand, optional
 from tilewright_dialect.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tilewright_dialect.effects import Completion, Proxy, reads
 from tilewright_dialect.kinds import MATRIX, SHARED, TILE
@@ -51,9 +49,9 @@ class MatrixMultiply(Op):
     """`lhs @ rhs + acc`, for an M x K `lhs` and a K x N `rhs`."""
 
     noun = "an MMA"
-    lhs: Any
-    rhs: Any
-    acc: Any
+    lhs: Operand[ir.Value]
+    rhs: Operand[ir.Value]
+    acc: Operand[ir.Value | None]
     result = Result(TILE)
 
     @property

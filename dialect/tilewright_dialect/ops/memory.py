@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, MARK, TEXT, one_of
-from tilewright_dialect.definition import Attribute, MemoryUse, Op, Result, defining_op, operand, variadic
+from tilewright_dialect.definition import Attribute, MemoryUse, Op, Operand, Result, defining_op, operand, variadic
 from tilewright_dialect.effects import Scope, reads, updates, writes
 from tilewright_dialect.kinds import GLOBAL, INDEX, MEMORY, SCALAR, SHARED, VALUE
 from tilewright_dialect.layouts.register_layout import Shape
@@ -78,10 +77,10 @@ def gathers_of(view: ir.Value) -> tuple[ir.Value, dict[int, Gather]]:
     return view, found
 
 
-class BoxAccess(Op):
+class TileAccess(Op):
     """Accesses a tile of one view, whose first element is at `coords`."""
 
-    coords: Any
+    coords: Operand[list[ir.Value]]
 
     @property
     def tensor(self) -> ir.Value:
@@ -108,7 +107,7 @@ class BoxAccess(Op):
                 )
 
 
-class RegisterAccess(BoxAccess):
+class RegisterAccess(TileAccess):
     """Moves a scalar or a tile between registers and memory.
 
     With the `scope` of the device it is to a flag in global memory, and is never removed, merged or moved: a read
@@ -223,7 +222,7 @@ class AtomicMin(AtomicExtreme, name="atomic_min"):
     noun = "an atomic minimum"
 
 
-class Transfer(BoxAccess):
+class Transfer(TileAccess):
     """Moves a whole view of a shared buffer to or from a tile of a global tensor."""
 
     noun = "a copy"

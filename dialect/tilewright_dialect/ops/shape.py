@@ -1,7 +1,7 @@
 """Ops that make tiles and rearrange their elements."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from mlir import ir
@@ -69,7 +69,7 @@ class Rearrangement(Op):
         return self.error(f"cannot {verb} this tile", cause="shape {} does not give {}".format(*shapes), remedy=remedy)
 
 
-def _per_axis(values: Any) -> Table:
+def _per_axis(values: Sequence[int]) -> Table:
     return np.array(values, dtype=np.int64).reshape(-1, 1, 1)
 
 

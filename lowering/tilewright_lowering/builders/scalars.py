@@ -1,7 +1,6 @@
 """Builds `tile` arithmetic on int64 and bool scalars with Python's operators. `tile-canonicalize` tidies up."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from mlir import ir
 
@@ -10,7 +9,7 @@ from tilewright_dialect.dtypes import BOOL, INT64, UINT64
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 
 
-def _binary(op: type[ops.Binary], **attributes: Any) -> Callable[["Scalar", "Scalar | int"], "Scalar"]:
+def _binary(op: type[ops.Binary], **attributes: str) -> Callable[["Scalar", "Scalar | int"], "Scalar"]:
     return lambda lhs, rhs: Scalar(op.build(lhs.value, Scalar(rhs).value, **attributes))
 
 

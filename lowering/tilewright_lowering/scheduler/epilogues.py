@@ -107,8 +107,8 @@ class EpiloguePlanner:
         if any(each.conflicts_with(node) for each in ahead):
             return Obstacle("the next tile may use the same memory before then", "store to a tensor of its own")
         if node.transfers:
-            cause = "its stores are staged a piece at a time, as shared memory has no room for a whole tile of results"
-            return Obstacle(cause, "use fewer stages or a smaller tile")
+            cause = "it stages its stores a piece at a time, since they have no store warp"
+            return Obstacle(cause, "see why the stores were not given to one")
         return None
 
     def _best_cut(self, movable: list[Node]) -> Plan:

@@ -9,25 +9,37 @@ from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.memory.views import kernel_of, warps_at
 from tilewright_lowering.economies import Economy
+from tilewright_lowering.remarks import Obstacle
 
 
 def suits_tensor_memory(dot: ops.MatrixMultiply, target: Target) -> bool:
-    """It takes whole warpgroups to read every lane."""
+    return target.has(Feature.TENSOR_MEMORY) and obstacle_to_tensor_memory(dot) is None
+
+
+def obstacle_to_tensor_memory(dot: ops.MatrixMultiply) -> Obstacle | None:
     m, n, k = dot.sizes
-    if not target.has(Feature.TENSOR_MEMORY) or warps_at(dot.operation) % WARPGROUP_WARPS:
-        return False
-    if types.dtype_of(dot.result.type) != FLOAT32 or not AccumulatorCells.covers(m, n):
-        return False
-    if m * n <= TENSOR_LANES * TENSOR_COLUMNS and AccumulatorCells((m, n)).columns > TENSOR_COLUMNS:
-        return False  # only the unused lanes of 64-row blocks keep it out, and the registers may still hold it
+    if (warps := warps_at(dot.operation)) % WARPGROUP_WARPS:
+        return Obstacle("only whole warpgroups can read it", f"use a multiple of {WARPGROUP_WARPS} warps, not {warps}")
+    if (dtype := types.dtype_of(dot.result.type)) != FLOAT32:
+        return Obstacle(f"it accumulates in {dtype}", "multiply floats, which accumulate in float32")
+    if not AccumulatorCells.covers(m, n):
+        return Obstacle(f"its result is {m} x {n}", "use a multiple of 64 rows and of 8 columns")
+    whole_lanes = f"use a multiple of {TENSOR_LANES} rows and of 16 columns"
+    if m * n <= TENSOR_LANES * TENSOR_COLUMNS and (columns := AccumulatorCells((m, n)).columns) > TENSOR_COLUMNS:
+        # Only the unused lanes keep it out, and the registers may still hold it.
+        return Obstacle(f"in blocks of 64 rows it needs {columns} of the {TENSOR_COLUMNS} columns", whole_lanes)
     is_wasteful = m % TENSOR_LANES or isinstance(dot, ops.DotScaled)  # half the lanes idle, or scales beside it
     if is_wasteful and Economy.FULL_TENSOR_COLUMNS.is_made_in(kernel_of(dot.operation)):
-        return False
+        return Obstacle("the kernel's accumulators do not all fit there", "use fewer or smaller ones")
     if not isinstance(dot, ops.DotScaled):
-        return True
-    piece = AccumulatorCells((m, n)).block_columns
-    has_whole_words = k % (CELL_BYTES * SCALED_DEPTH) == 0 and n % WARP_SIZE == 0
-    return has_whole_words and m % TENSOR_LANES == 0 and (piece == n or piece % TENSOR_LANES == 0)
+        return None
+    piece, depth = AccumulatorCells((m, n)).block_columns, CELL_BYTES * SCALED_DEPTH
+    if k % depth or n % WARP_SIZE or m % TENSOR_LANES or (piece != n and piece % TENSOR_LANES):
+        return Obstacle(
+            f"the block scales of a {m} x {n} x {k} dot do not fill whole cells",
+            f"make M a multiple of {TENSOR_LANES}, K of {depth}, and N of {WARP_SIZE} up to 256",
+        )
+    return None
 
 
 def copy_columns(buffer: ops.TensorBuffer) -> int:

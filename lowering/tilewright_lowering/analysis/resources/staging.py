@@ -10,11 +10,16 @@ from tilewright_lowering.analysis.resources.budget import spare_bytes
 Write = ops.Store | ops.AtomicAdd
 
 
-def is_worth_staging(op: Write) -> bool:
+def writes_an_accumulator(op: Write) -> bool:
+    """Whether it sends MMA fragments to global memory, and wants nothing back."""
     layout = types.layout_of(op.value.type)
     if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
         return False
-    if not types.is_global(op.target.type) or (isinstance(op, ops.AtomicAdd) and list(op.result.uses)):
+    return types.is_global(op.target.type) and not (isinstance(op, ops.AtomicAdd) and list(op.result.uses))
+
+
+def is_worth_staging(op: Write) -> bool:
+    if not writes_an_accumulator(op):
         return False
     place = ViewInfo.of(op.target)
     return place.is_aligned and place.inner == 1 and not place.gathers and not place.is_regrouped

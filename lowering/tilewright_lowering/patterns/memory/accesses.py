@@ -134,14 +134,14 @@ def whole_vectors(memory: Memory, axis: int, start: Number, extent: Number, widt
 class Elements:
     """The coordinates in the view of each register of an access."""
 
-    def __init__(self, op: ops.BoxAccess, layout: Layout, team: Threads, ctx: Context) -> None:
+    def __init__(self, op: ops.TileAccess, layout: Layout, team: Threads, ctx: Context) -> None:
         self.e, self.layout, self.shape = ctx.e, layout, op.access_shape()
         self.origin = layout.thread_origin(team.lane, team.warp)
         self.start = [ctx.integer(coord) for coord in op.coords]
         self.first = [start + origin for start, origin in zip(self.start, self.origin, strict=True)]
         self.indices = {axis: self._indices(op, gather, ctx) for axis, gather in ViewInfo.of(op.tensor).gathers.items()}
 
-    def _indices(self, op: ops.BoxAccess, gather: ops.Gather, ctx: Context) -> dict[Shape, Number]:
+    def _indices(self, op: ops.TileAccess, gather: ops.Gather, ctx: Context) -> dict[Shape, Number]:
         layout, dtype = ctx.layout(gather.indices), types.dtype_of(gather.indices.type)
         if layout != self.layout.with_axes([gather.axis]):
             raise op.error("the indices are not in the layout of the access", remedy="run --tile-assign-layouts first")

@@ -52,9 +52,7 @@ def _hand_over_slot(use: RingUse, side: Side, acquire: ops.Acquire, by_commit: b
             reason = _reason(use, other, acquire)
             ops.MbarrierWait.create(slot, tensor=tensor, reason=reason)
             if side.is_pair and not is_put:
-                filled = Event.at("the second block's slot is filled", other.operation.location)
-                read = Event.at("the first block's MMA reads it", acquire.operation.location)
-                ops.Relay.create(slot, reason=str(Reason(filled, read)))
+                ops.Relay.create(slot, reason=reason)
     if any(isinstance(op, ops.Arrive | ops.Keep) for op in present):
         return
     reason = _reason(use, acquire, other)

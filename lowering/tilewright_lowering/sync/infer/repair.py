@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 from mlir import ir
 
@@ -124,10 +123,10 @@ def _settle_slow_path(hazards: list[Hazard], body: Body) -> None:
 
 def _steps(hazards: list[Hazard], slot: ir.Value | None = None, barriers: bool = True) -> Body:
     """Waits, then fences, then one barrier."""
-    waits: dict[Any, tuple[int, Hazard]] = {}
+    waits: dict[ir.Value | Completion, tuple[int, Hazard]] = {}
     steps: Body = []
 
-    def add(kind: type[ops.Sync], hazard: Hazard, operand: ir.Value | None = None, **attributes: Any) -> None:
+    def add(kind: type[ops.Sync], hazard: Hazard, operand: ir.Value | None = None, **attributes: object) -> None:
         steps.append(Step(kind, hazard.node.location, attributes, operand, reason=hazard.reason))
 
     for hazard in (hazard for hazard in hazards if hazard.wait):

@@ -53,7 +53,7 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
     roles = {role.operation for op in scatters if (role := Role.around(op.operation))}
     spare = spare_bytes(kernel, options.target) // len(roles) if roles and is_settled else 0
     for op in tile_ops:
-        if isinstance(op, ops.BoxAccess):
+        if isinstance(op, ops.TileAccess):
             _honour_access(op, recomputer, spare)
     remove_dead_code(kernel.operation)
 
@@ -129,7 +129,7 @@ def _honour(link: Link, recomputer: "_Recomputer") -> None:
         link.user.operands[link.index] = recomputer.obtain(link.operand, wanted)
 
 
-def _honour_access(op: ops.BoxAccess, recomputer: "_Recomputer", spare: int) -> None:
+def _honour_access(op: ops.TileAccess, recomputer: "_Recomputer", spare: int) -> None:
     if isinstance(op, ops.Store) and (current := types.layout_of(op.value.type)):
         op.value = recomputer.obtain(op.value, rules.store_layout(op, current, spare))
     for axis, gather in ViewInfo.of(op.tensor).gathers.items():

@@ -8,8 +8,11 @@ from mlir import ir
 
 from tilewright_dialect import ops, resources, types
 from tilewright_dialect.definition import Op
+from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
+from tilewright_lowering import remarks
+from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.layouts import all_in_registers, assigned_layout, one_per_warp
 from tilewright_lowering.analysis.memory.scratch import needs_scratch
 from tilewright_lowering.analysis.memory.views import tile_ops
@@ -34,8 +37,27 @@ def insert_scratch_buffers(kernel: Kernel, options: Options) -> None:
         for op in crossing:
             uses = Uses(op.operation.result)
             with (after if isinstance(op, ops.RegisterAccess) else before)(op.operation):
-                uses.replace_with(_expanded(op, scratch))
+                expanded = _expanded(op, scratch)
+            _report(op)
+            uses.replace_with(expanded)
     remove_dead_code(kernel.operation)
+
+
+def _report(op: Op) -> None:
+    """Reductions and atomics have no other way, so they pass without remark."""
+    where = op.operation.location
+    if isinstance(op, ops.ConvertLayout):  # it stands where the tile is made, but a use asked for it
+        uses = [user.operation.location for user in users(op.result) if user]
+        where = min(uses, key=source_lines, default=where)
+        what, cause = "layout conversion", "is made in one layout and used in another"
+        remedy = "unless the aim is to transpose it, load and store it along the same contiguous axis"
+    elif isinstance(op, ops.Rearrangement):
+        what, cause = "rearrangement", "takes elements that other threads hold"
+        remedy = "slice or reshape the view, and load each part in the shape that is needed"
+    else:
+        return
+    summary, cause = f"{what} through shared memory", f"{types.describe(op.result.type)} {cause}"
+    remarks.missed(where, summary, cause=cause, remedy=remedy)
 
 
 def _largest_piece(kernel: Kernel, target: Target) -> int:

@@ -13,8 +13,17 @@ from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.structure import Kernel, ancestors
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import statements, with_nested
-from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, root_of, same, slot_of, tile_ops
+from tilewright_lowering.analysis.memory.views import (
+    ViewInfo,
+    label_for,
+    name_of,
+    root_of,
+    same,
+    slot_of,
+    tile_ops,
+)
 from tilewright_lowering.analysis.resources.budget import spare_bytes
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import before, erase, remove_dead_code
@@ -22,6 +31,7 @@ from tilewright_lowering.builders.subviews import SubviewBuilder, fills_with_zer
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 
 _SMALLEST_BULK_TILE = 1024
 
@@ -43,19 +53,24 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
         may_buffer = not any(isinstance(user, ops.Dot) and index in unbuffered for user, index, _ in takers)
         if not takers or not (has_dot or len(takers) == len(uses)):
             continue
+        if has_dot and not may_buffer and types.is_global(load.source.type):
+            continue
         with before(load.operation):
             if types.is_shared(load.source.type):
                 if not all(ViewInfo.of(load.source).covers(ranges, shape, load.coords)):
                     continue
                 takers = [use for use in takers if _is_unchanged(load, use[0].operation)]
                 view = SubviewBuilder.of(load.source).part(load.coords, shape).build(shape)
-            elif len(takers) == len(uses) and fills_with_zero(load) and (may_buffer if has_dot else size <= spare):
+            else:
+                where, what = load.operation.location, f"tile of {name_of(root_of(load.source))}"
+                if obstacle := _obstacle(load, len(takers) < len(uses), 0 if has_dot else size - spare):
+                    obstacle.remark(where, f"{what} passes through registers")
+                    continue
+                remarks.applied(where, f"{what} copied straight to shared memory, bypassing registers")
                 spare -= size
                 type_ = types.shared_type(shape, types.dtype_of(load.result.type))
                 view = ops.Shared.build(type=type_, label=label_for(load.source))
                 ops.Copy.create(load.source, view, load.coords)
-            else:
-                continue
         for user, index, is_transposed in takers:
             with before(user.operation):
                 if isinstance(user, ops.Store):
@@ -66,6 +81,16 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
                     user.operation.operands[index] = turned
     erase(replaced)
     remove_dead_code(kernel.operation)
+
+
+def _obstacle(load: ops.Load, has_other_uses: bool, missing_bytes: int) -> Obstacle | None:
+    if has_other_uses:
+        return Obstacle("more than dots and stores use it", "give the dot a tile that nothing computes on")
+    if not fills_with_zero(load):
+        return Obstacle("a copy can only fill with zeros", "leave the fill at zero")
+    if missing_bytes > 0:
+        return Obstacle(f"shared memory is {missing_bytes} bytes short", "move a smaller tile at a time")
+    return None
 
 
 def _unbuffered_operands(kernel: Kernel) -> tuple[int, ...]:

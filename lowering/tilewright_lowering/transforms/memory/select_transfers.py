@@ -10,6 +10,7 @@ from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks_of
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder
 from tilewright_lowering.analysis.memory.regions import Region
@@ -50,6 +51,8 @@ def select_transfers(kernel: Kernel, options: Options) -> None:
                     router = Router(op, ranges)
                     routes = _routes(router, slot, _shares(kernel, op, slot, options.target), options.target)
                     _emit(routes, router)
+                if isinstance(op, ops.Copy) and op.multicast and kernel.cluster_size > 1:
+                    _report_multicast(router, slot, options.target)
                 replaced.append(op.operation)
     erase(replaced)
     remove_dead_code(kernel.operation)
@@ -101,6 +104,22 @@ def _shares(kernel: Kernel, op: ops.Transfer, slot: ir.Value | None, target: Tar
             "and keep tw.cluster_rank() out of it",
         )
     return kernel.cluster_size if slot is not None and target.has(Feature.MULTICAST) else 1
+
+
+def _report_multicast(router: Router, slot: ir.Value | None, target: Target) -> None:
+    where, what = router.op.operation.location, f"copy of {router.name}"
+    if router.multicasts and not router.obstacle:
+        remarks.applied(where, f"{what} multicast to the cluster")
+        return
+    if not target.has(Feature.MULTICAST):
+        cause, remedy = f"{target.name} has no fast multicast", "drop the cluster on this target"
+    elif slot is None:
+        cause, remedy = "this role has to wait for it", "copy into a slot of a ring, and leave that part to the takers"
+    elif router.obstacle or router.tensor.gathers:
+        cause, remedy = router.obstacle or "its rows are gathered", "copy from a view that TMA can address"
+    else:
+        cause, remedy = "its tile does not split into aligned TMA boxes", "give each block a multiple of 8 rows"
+    remarks.missed(where, f"{what} not multicast", cause=cause, remedy=remedy)
 
 
 def _routes(router: Router, slot: ir.Value | None, shares: int, target: Target) -> list[Route]:

@@ -15,17 +15,26 @@ from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
-from tilewright_lowering.analysis.memory.views import tile_ops
-from tilewright_lowering.analysis.resources.staging import Write, is_worth_staging, spare_for_stores
+from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
+from tilewright_lowering.analysis.resources.staging import (
+    Write,
+    is_worth_staging,
+    spare_for_stores,
+    writes_an_accumulator,
+)
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.rewriting import before, erase
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.builders.subviews import new_buffer, store_whole
+from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 
+_MISSED = "store not staged through shared memory"
 _MAX_BUFFERS = 4
 _WIDEST_ROW = 512
 _ONE_WARP = WarpGrid(1, 1, 1)
@@ -37,12 +46,17 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
 
     Warps then wait for no one else, and the buffers take what shared memory is left over.
     """
-    if not options.target.has(Feature.TMA):
+    if not options.target.has(Feature.TMA) or Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel):
         return
     spare, replaced = spare_for_stores(kernel, options.target), []
     for role in kernel.roles:
         pools: dict[tuple[int, DType], deque[ir.Value]] = {}
-        writes = [op for op in tile_ops(role.body) if isinstance(op, Write) and is_worth_staging(op)]
+        results = [op for op in tile_ops(role.body) if isinstance(op, Write) and writes_an_accumulator(op)]
+        writes = [op for op in results if is_worth_staging(op)]
+        for op in results:
+            if not is_worth_staging(op) and ViewInfo.of(op.target).is_aligned:  # else it is listed as a slow path
+                cause = "its view is transposed, strided, gathered or reshaped"
+                remarks.missed(op.operation.location, _MISSED, cause=cause, remedy="store to contiguous rows")
         keys = [(_warp_width(op), types.dtype_of(op.value.type)) for op in writes]
         for op, key in zip(writes, keys, strict=True):
             if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
@@ -55,7 +69,19 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
                 with before(op.operation):
                     _stage(op, pools[key])
                 replaced.append(op.operation)
+                remarks.applied(op.operation.location, "store staged through shared memory, a warp at a time")
+            else:
+                _obstacle(*key, spare, options.target).remark(op.operation.location, _MISSED)
     erase(replaced)
+
+
+def _obstacle(width: int, dtype: DType, spare: int, target: Target) -> Obstacle:
+    if _buffer_layout(width, dtype, target.shared_bytes, target):
+        return Obstacle(f"only {max(spare, 0)} bytes of shared memory are free", "use fewer stages or a smaller tile")
+    return Obstacle(
+        f"no buffer takes a warp's {width} columns of {dtype} without bank conflicts",
+        "store wider tiles, or a wider type",
+    )
 
 
 def _warp_width(op: Write) -> int:

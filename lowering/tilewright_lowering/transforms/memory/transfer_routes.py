@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from mlir import ir
 
@@ -42,6 +41,7 @@ class Router:
         self.subview = SubviewBuilder.of(self.tensor.subview.result if self.tensor.subview else self.tensor.base)
         self.is_whole = all(self.buffer.covers(ranges, self.shape))
         self.obstacle = self._obstacle_to_vectors()
+        self.multicasts = False  # whether the TMA route shares its fetching among the cluster
 
     def _obstacle_to_vectors(self) -> str:
         inner = self.tensor.inner
@@ -115,7 +115,8 @@ class Router:
             within &= (origin.equals(0) | above) & (reaches_end | below)
         conditions["the tile crosses the view's edge"] = within
         if isinstance(op, ops.Copy):
-            form: dict[str, Any] = {"box": box, "multicast": multicast, "evict": op.evict}
+            form = {"box": box, "multicast": multicast, "evict": op.evict}
+            self.multicasts = multicast
             return Route(lambda: ops.TmaLoad.create(op.tensor, op.buffer, signal(), op.coords, **form), conditions)
         positive = Scalar(True)
         for along, origin in enumerate(self.subview.origin):

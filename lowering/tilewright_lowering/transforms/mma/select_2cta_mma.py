@@ -8,6 +8,7 @@ from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import TENSOR_LANES
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.views import ViewInfo, root_of, slot_of, tile_ops
 from tilewright_lowering.analysis.uniformity import differs_between_blocks
@@ -15,8 +16,10 @@ from tilewright_lowering.builders.rewriting import before, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 
 _PAIR = (2, 1, 1)
+_SAME_IN_BOTH = "loop with tw.tiles(..., per_cluster=True), and keep tw.cluster_rank() to the left operand"
 _COLUMN_STEP = 32  # of an instruction on two blocks, for every type and either major
 
 
@@ -28,15 +31,23 @@ def select_2cta_mma(kernel: Kernel, options: Options) -> None:
     """
     operations = tile_ops(kernel.body)
     mmas = [op for op in operations if isinstance(op, ops.AnyTensorMma)]
-    if kernel.cluster != _PAIR or not mmas or not _run_in_step(kernel, mmas):
-        return
-    if any(isinstance(op, ops.Ring) and op.closable for op in operations):  # only one block of a pair could drain it
+    if not mmas or kernel.cluster_size == 1:
         return
     buffers = {root_of(mma.rhs): ViewInfo.of(mma.rhs).axes[1] for mma in mmas}
     accesses = [(op, use.view) for op in operations for use in op.memory_uses() if root_of(use.view) in buffers]
     copies = [op for op, _ in accesses if isinstance(op, ops.Copy)]
-    is_halvable = all(_is_halvable(op, view, buffers[root_of(view)]) for op, view in accesses)
-    if not is_halvable or differs_between_blocks(kernel, [copy.operation for copy in copies]):
+    try:
+        _check_cluster(kernel)
+        _check_in_step(kernel, mmas)
+        if not all(_is_halvable(op, view, buffers[root_of(view)]) for op, view in accesses):
+            raise Obstacle(
+                "a right operand cannot be split between the blocks",
+                f"fill it by one multicast copy of a multiple of {_COLUMN_STEP} columns, and use it for nothing else",
+            )
+        if differs_between_blocks(kernel, [copy.operation for copy in copies]):
+            raise Obstacle("the two blocks may load different right operands", _SAME_IN_BOTH)
+    except Obstacle as obstacle:
+        obstacle.remark(mmas[0].operation.location, "MMA not shared by two blocks (2-CTA)")
         return
     for buffer, axis in buffers.items():
         _halve(ops.RingBuffer(buffer.owner.operation), axis)
@@ -48,23 +59,36 @@ def select_2cta_mma(kernel: Kernel, options: Options) -> None:
         copy.multicast = False
     for mma in mmas:
         mma.pair = True
+        remarks.applied(mma.operation.location, "MMA shared by two blocks (2-CTA), each with half of the right operand")
     remove_dead_code(kernel.operation)
 
 
-def _run_in_step(kernel: Kernel, mmas: list[ops.AnyTensorMma]) -> bool:
-    """Whether one warp makes them all, between slots, and does the same in both blocks."""
+def _check_cluster(kernel: Kernel) -> None:
+    if kernel.cluster != _PAIR:
+        raise Obstacle(f"the cluster is {kernel.cluster}", f"make it {_PAIR}")
+    if any(isinstance(op, ops.Ring) and op.closable for op in tile_ops(kernel.body)):
+        # Only one block of a pair could drain it.
+        raise Obstacle("a ring's puts and takes are not proved equal in number", "give both sides the same loops")
+
+
+def _check_in_step(kernel: Kernel, mmas: list[ops.AnyTensorMma]) -> None:
+    """That one warp makes them all, between slots, and does the same in both blocks."""
     role = Role.around(mmas[0].operation)
-    if role is None or role.warps != 1:
-        return False
-    own = [op for op in tile_ops(role.body) if not op.is_removable]
+    own = [op for op in tile_ops(role.body) if not op.is_removable] if role and role.warps == 1 else []
+    is_between_slots = all(slot_of(use.view) is not None for mma in mmas for use in mma.memory_uses())
+    if not all(isinstance(mma, ops.TensorMma) for mma in mmas):
+        raise Obstacle("the kernel has a block-scaled dot", "move that to a kernel of its own")
+    if sum(isinstance(op, ops.AnyTensorMma) for op in own) != len(mmas) or not is_between_slots:
+        raise Obstacle("no one MMA warp makes all the kernel's dots", "make them in one role, straight from a ring")
     for mma in mmas:
         cells = AccumulatorCells(types.shape_of(mma.target.type))
-        has_shape = cells.block_rows == TENSOR_LANES and cells.block_columns == cells.shape[1]
-        is_between_slots = all(slot_of(use.view) is not None for use in mma.memory_uses())
-        if not (isinstance(mma, ops.TensorMma) and has_shape and is_between_slots):
-            return False
-    is_alone = sum(isinstance(op, ops.AnyTensorMma) for op in own) == len(mmas)
-    return is_alone and not differs_between_blocks(kernel, [op.operation for op in own])
+        if cells.block_rows != TENSOR_LANES or cells.block_columns != cells.shape[1]:
+            raise Obstacle(
+                "a dot's result is {} x {}".format(*cells.shape),
+                f"use a multiple of {TENSOR_LANES} rows, and of {_COLUMN_STEP} columns up to 256",
+            )
+    if differs_between_blocks(kernel, [op.operation for op in own]):
+        raise Obstacle("the two blocks may not make the same MMAs", _SAME_IN_BOTH)
 
 
 def _is_halvable(op: Op, view: ir.Value, axis: int) -> bool:

@@ -9,8 +9,9 @@ from tilewright_dialect.layouts.register_layout import Layout
 from tilewright_dialect.resources import tile_registers
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.layouts import assigned_layout, holds_all_of
-from tilewright_lowering.analysis.memory.views import tile_ops
+from tilewright_lowering.analysis.memory.views import tile_ops, warps_at
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import after, before, remove_dead_code
 from tilewright_lowering.builders.subviews import load_at
@@ -18,6 +19,7 @@ from tilewright_lowering.builders.tiles import is_zero
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.mma.matrix_operands import described, in_new_buffer
 
 _MOST_LHS_REGISTERS = 64
@@ -27,6 +29,7 @@ _MOST_LHS_REGISTERS = 64
 def select_mma(kernel: Kernel, options: Options) -> None:
     """Replace each `dot` by `wgmma` where the target and the shape allow, else by `mma_sync` steps along K."""
     ranges, target = IntegerRanges(), options.target
+    has_wgmma = target.has(Feature.WGMMA) and not Economy.NO_WGMMA.is_made_in(kernel)
     for dot in tile_ops(kernel.body):
         if isinstance(dot, ops.Dot):
             layout = assigned_layout(dot.result)
@@ -35,17 +38,36 @@ def select_mma(kernel: Kernel, options: Options) -> None:
             grid = WarpGrid.of(layout)
             if Economy.LHS_IN_REGISTERS.is_made_in(kernel):
                 _convert_lhs(dot, grid)
-            uses_wgmma = _suits_wgmma(dot, grid, target) and not Economy.NO_WGMMA.is_made_in(kernel)
+            uses_wgmma = has_wgmma and _chooses_wgmma(dot, grid)
             with before(dot.operation):
                 result = _wgmma(dot, grid, ranges, target) if uses_wgmma else _mma_sync(dot, grid)
             dot.result.replace_all_uses_with(result)
     remove_dead_code(kernel.operation)
 
 
-def _suits_wgmma(dot: ops.Dot, grid: WarpGrid, target: Target) -> bool:
-    columns = wgmma_columns(dot.sizes[1] // grid.columns)
-    has_shape = types.dtype_of(dot.lhs.type) != INT8 or columns <= 32 or columns % 16 == 0
-    return target.has(Feature.WGMMA) and grid.rows % WARPGROUP_WARPS == 0 and has_shape
+def _chooses_wgmma(dot: ops.Dot, grid: WarpGrid) -> bool:
+    if obstacle := _obstacle_to_wgmma(dot, grid):
+        obstacle.remark(dot.operation.location, "dot uses mma.sync, not wgmma")
+    else:
+        remarks.applied(dot.operation.location, "dot uses wgmma")
+    return obstacle is None
+
+
+def _obstacle_to_wgmma(dot: ops.Dot, grid: WarpGrid) -> Obstacle | None:
+    (m, n, _), warps = dot.sizes, warps_at(dot.operation)
+    if grid.rows % WARPGROUP_WARPS:
+        if m % WGMMA_ROWS:
+            return Obstacle(f"it has {m} rows", f"use a multiple of {WGMMA_ROWS}; swapping the operands may give one")
+        if warps % WARPGROUP_WARPS:
+            return Obstacle("its warps are not whole warpgroups", f"use a multiple of {WARPGROUP_WARPS}, not {warps}")
+        return Obstacle(
+            "its result takes its layout from a tile that wgmma cannot give",
+            f"combine it only with dots of a multiple of {WGMMA_ROWS} rows",
+        )
+    columns = wgmma_columns(n // grid.columns)
+    if types.dtype_of(dot.lhs.type) == INT8 and columns > 32 and columns % 16:
+        return Obstacle(f"no int8 wgmma has {columns} columns", "give each warpgroup a multiple of 16 columns")
+    return None
 
 
 def _in_registers(value: ir.Value, layout: Layout) -> ir.Value | None:

@@ -15,10 +15,11 @@ from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.structure import Kernel, Loop, Role, blocks_of
 from tilewright_dialect.targets import Feature, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.accumulation import Chain, chain_ending_in
 from tilewright_lowering.analysis.dependence import statements, terminator
-from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
-from tilewright_lowering.analysis.memory.views import warps_at
+from tilewright_lowering.analysis.memory.tensor_memory import obstacle_to_tensor_memory, suits_tensor_memory
+from tilewright_lowering.analysis.memory.views import tile_ops, warps_at
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import Uses, after, before, either, remove_dead_code
 from tilewright_lowering.builders.scalars import Scalar
@@ -36,6 +37,9 @@ def select_tensor_mma(kernel: Kernel, options: Options) -> None:
     """
     if not options.target.has(Feature.TENSOR_MEMORY):
         return
+    for dot in tile_ops(kernel.body):
+        if isinstance(dot, ops.AnyDot) and (obstacle := obstacle_to_tensor_memory(dot)):
+            obstacle.remark(dot.operation.location, "dot uses mma.sync, not tcgen05.mma and tensor memory")
     for role in kernel.roles:
         selector = _Selector(role, options.target)
         selector.find(role.body)
@@ -114,6 +118,7 @@ class _Selector:
         for value in chain.carried:
             value.set_type(written.type)
         for dot in chain.dots:
+            remarks.applied(dot.operation.location, "dot uses tcgen05.mma, and accumulates in tensor memory")
             with before(dot.operation):
                 self._start(dot, buffer, written if has_start else initial if dot.acc is None else dot.acc)
             dot.result.replace_all_uses_with(written)

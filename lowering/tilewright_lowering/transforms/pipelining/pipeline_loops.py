@@ -3,19 +3,22 @@
 `prefetchable` finds the loads. `producer_warp` gives them to other warps, or `multi_buffering` keeps them in the loop.
 """
 
+from mlir import ir
+
 from tilewright_dialect import types
 from tilewright_dialect.structure import Kernel, Loop, ancestors, loops_around, walk
 from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.memory.global_order import may_change_during
-from tilewright_lowering.builders.rewriting import (
-    remove_dead_code,
-)
+from tilewright_lowering.analysis.memory.views import name_of, root_of
+from tilewright_lowering.builders.rewriting import remove_dead_code
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.pipelining.multi_buffering import multi_buffer
-from tilewright_lowering.transforms.pipelining.prefetchable import prefetchable
+from tilewright_lowering.transforms.pipelining.prefetchable import Prefetchable, prefetchable
 from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop, add_producer
 
 
@@ -33,19 +36,53 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
                 Loop(outer).stages = 1
         loops = [loop for loop in loops if loop.stages > 1]
     produced: list[PipelinedLoop] = []
-    has_room = not kernel.roles and kernel.warps <= MAX_WARPS - WARPGROUP_WARPS
-    can_add_producer = has_room and options.target.has(Feature.TMA) and not Economy.NO_PRODUCER.is_made_in(kernel)
+    wants_producer = options.target.has(Feature.TMA) and not kernel.roles and not Economy.NO_PRODUCER.is_made_in(kernel)
     written = may_change_during(kernel.operation)
     for loop in reversed(loops):  # inner loops first
         inner = [load.operation for s in produced if loop.operation in ancestors(s.loop.operation) for load in s.loads]
-        loads = prefetchable(loop, loop.operation, may_change_during(loop.operation))
-        early = prefetchable(loop, kernel.operation, written) if can_add_producer and not inner else []
-        if early and len(early) >= len(loads):
-            produced.append(PipelinedLoop(loop, early))
-            continue
-        producers = backward_slice(inner, kernel.operation).values
-        if loads := [load for load in loads if load.result not in producers and len(load.coords) < types.MAX_RANK]:
-            multi_buffer(loop, loads)
+        found = prefetchable(loop, loop.operation, may_change_during(loop.operation))
+        if wants_producer and not inner:
+            early = prefetchable(loop, kernel.operation, written)
+            if obstacle := _obstacle_to_a_producer(kernel, found, early):
+                obstacle.remark(loop.operation.location, "loads not given to a producer warp")
+            elif early.loads:
+                _report(loop, early, "a producer warp")
+                produced.append(PipelinedLoop(loop, early.loads))
+                continue
+        found = _bufferable(found, backward_slice(inner, kernel.operation).values)
+        _report(loop, found, "multi-buffering")
+        if found.loads:
+            multi_buffer(loop, found.loads)
     if produced:
         add_producer(kernel, produced)
     remove_dead_code(kernel.operation)
+
+
+def _obstacle_to_a_producer(kernel: Kernel, in_loop: Prefetchable, early: Prefetchable) -> Obstacle | None:
+    """`early` is what a producer could load, and `in_loop` what the loop itself could prefetch."""
+    if kernel.warps > (most := MAX_WARPS - WARPGROUP_WARPS) and early.loads:
+        return Obstacle(f"the kernel's {kernel.warps} warps leave no room for one", f"use at most {most} warps")
+    if len(early.loads) < len(in_loop.loads):
+        prefetched = {load.operation for load in in_loop.loads}
+        lost = (obstacle for load, obstacle in early.refused if load.operation in prefetched)
+        return next(lost, Obstacle("it could prefetch fewer of the loads", "give each load a loop of its own"))
+    return None
+
+
+def _bufferable(found: Prefetchable, producer_needs: set[ir.Value]) -> Prefetchable:
+    """Leaves out what the producer of an inner loop must load for itself, and tiles with no axis left for the stage."""
+    kept = Prefetchable(refused=list(found.refused))
+    for load in (load for load in found.loads if load.result not in producer_needs):
+        if len(load.coords) < types.MAX_RANK:
+            kept.loads.append(load)
+        else:
+            cause = f"its tile has {types.MAX_RANK} axes, and the stages need one more"
+            kept.refused.append((load, Obstacle(cause, "index an axis away")))
+    return kept
+
+
+def _report(loop: Loop, found: Prefetchable, means: str) -> None:
+    if names := ", ".join(dict.fromkeys(name_of(root_of(load.source)) for load in found.loads)):
+        remarks.applied(loop.operation.location, f"loads of {names} pipelined over {loop.stages} stages, by {means}")
+    for load, obstacle in found.refused:
+        obstacle.remark(load.operation.location, f"load of {name_of(root_of(load.source))} not prefetched")

@@ -21,7 +21,7 @@ def flatten_views(kernel: Kernel, options: Options) -> None:
         with before(op.operation):
             if (replacement := _flattened(op)) is not None:
                 op.operation.result.replace_all_uses_with(replacement)
-            elif isinstance(op, ops.BoxAccess):
+            elif isinstance(op, ops.TileAccess):
                 op.operation.replace_uses_of_with(op.tensor, fresh_gathers(op.tensor))
     remove_dead_code(kernel.operation)
 

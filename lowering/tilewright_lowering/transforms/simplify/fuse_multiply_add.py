@@ -13,6 +13,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.structure import Kernel, Loop, walk
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import carried_groups, terminator, users
 from tilewright_lowering.analysis.memory.views import root_of, tile_ops
 from tilewright_lowering.builders.rewriting import before, remove_dead_code
@@ -33,7 +34,13 @@ def fuse_multiply_add(kernel: Kernel, options: Options) -> None:
     """
     sums = [op for op in tile_ops(kernel.body) if isinstance(op, ops.Add | ops.Sub) and _is_float32(op.result)]
     sensitive = _sensitive_values(kernel) - _accumulations(kernel) if sums else set()
-    for op in [op for op in sums if op.result not in sensitive and not _may_cancel(op)]:
+    causes = [_cause_to_stay_apart(op, sensitive) for op in sums]
+    for op, cause in zip(sums, causes, strict=True):
+        if cause:
+            if _lone_product(op.lhs) or _lone_product(op.rhs):
+                remedy = "write tw.fma if the terms need not cancel exactly"
+                remarks.missed(op.operation.location, "multiply and add not fused", cause=cause, remedy=remedy)
+            continue
         subtracts = isinstance(op, ops.Sub)
         with before(op.operation):
             if product := _lone_product(op.lhs):
@@ -44,6 +51,12 @@ def fuse_multiply_add(kernel: Kernel, options: Options) -> None:
                 continue
         op.result.replace_all_uses_with(fused)
     remove_dead_code(kernel.operation)
+
+
+def _cause_to_stay_apart(op: ops.Add | ops.Sub, sensitive: set[ir.Value]) -> str | None:
+    if op.result in sensitive:
+        return "the result feeds an exponential, or meets a maximum or minimum"
+    return "the two products have a factor in common" if _may_cancel(op) else None
 
 
 def _is_float32(value: ir.Value) -> bool:

@@ -5,6 +5,7 @@ from mlir import ir
 from tilewright_dialect import ops
 from tilewright_dialect.definition import as_tile_op, defining_op
 from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.memory.views import same
 from tilewright_lowering.builders.rewriting import before, erase
@@ -52,4 +53,4 @@ def _merge(earlier: ir.Operation, later: ir.Operation) -> None:
             operation.move_before(first)
     with before(later):
         later.operands[0] = ops.And.build(earlier.operands[0], later.operands[0])
-    Branch(later).slow_else = f"{Branch(earlier).slow_else}; {Branch(later).slow_else}"
+    remarks.fallback(earlier.location, f"for {Branch(earlier).slow_else}")  # now, while it has a line of its own

@@ -5,6 +5,7 @@ from tilewright_dialect.locations import error_at
 from tilewright_dialect.resources import ADDRESSABLE_REGISTERS, REGISTERS_BESIDE_ACCUMULATOR, round_up, split_registers
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, WARPGROUP_WARPS, Feature, launch_registers
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.resources.registers import register_groups
@@ -34,6 +35,10 @@ def assign_warps(kernel: Kernel, options: Options) -> None:
                 )
         total = round_up(total, WARPGROUP_WARPS) if registers else total
     kernel.warps = total or 1
+    if registers:
+        richest, start = max(roles, key=lambda role: role.registers), launch_registers(kernel.warps)
+        summary = f"registers moved between roles: {richest.registers} a thread here, in place of {start}"
+        remarks.applied(richest.operation.location, summary)
     for role in roles:
         _check_accumulators(role, role.registers or min(launch_registers(kernel.warps), ADDRESSABLE_REGISTERS))
 

@@ -12,8 +12,9 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.resources import Budget, Request, tensor_columns
-from tilewright_dialect.structure import Kernel, Role, ancestors
+from tilewright_dialect.structure import Kernel, Role, ancestors, loops_around
 from tilewright_dialect.targets import MAX_ROLES, MAX_WARPS, Feature
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice, users
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder, may_change_during
 from tilewright_lowering.analysis.memory.tensor_memory import column_count
@@ -21,6 +22,7 @@ from tilewright_lowering.analysis.memory.views import kernel_of, root_of, slot_o
 from tilewright_lowering.builders.rewriting import after, before, keep_only, remove_dead_code
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.warp_specialization.roles import clone_role, effects_of
 
 
@@ -32,16 +34,50 @@ def specialize_mma_warp(kernel: Kernel, options: Options) -> None:
     overlaps the work on the last, be that a tile's epilogue or the scaling of one step along K.
     """
     for role in kernel.roles if options.target.has(Feature.TENSOR_MEMORY) else ():
-        roles, written = kernel.roles, may_change_during(kernel.operation)
-        own = [op for op in tile_ops(role.body) if isinstance(op, ops.TensorBuffer)]
-        movable = [buffer for buffer in own if _is_plain(buffer) and _needs(role, _mmas(buffer), written)]
+        written, movable = may_change_during(kernel.operation), []
         # A ring has no end, so no buffer is counted on to share its columns.
         budget = Budget.of_tensor_memory(_requests(tile_ops(kernel.body)))
-        has_room = len(roles) < MAX_ROLES and sum(each.warps for each in roles) < MAX_WARPS
-        if movable and has_room and budget.fits:
-            stages = 2 if budget.plus(_requests(movable)).fits else 1
-            _specialize(role, movable, stages, written)
+        for buffer in tile_ops(role.body):
+            if not isinstance(buffer, ops.TensorBuffer) or not (mmas := _mmas(buffer)):
+                continue
+            mma = mmas[0].operation
+            if not (obstacle := _obstacle(buffer, role, written) or _shortage(kernel, budget)):
+                remarks.applied(mma.location, "MMAs given to a warp of their own")
+                movable.append(buffer)
+            elif loops_around(mma):  # a lone MMA has nothing to run ahead of
+                obstacle.remark(mma.location, "MMAs not given to a warp of their own")
+        if movable:
+            _specialize(role, movable, _stages(movable, budget), written)
     remove_dead_code(kernel.operation)
+
+
+def _obstacle(buffer: ops.TensorBuffer, role: Role, written: set[ir.Value]) -> Obstacle | None:
+    if not _is_plain(buffer):
+        return Obstacle("the accumulator does not start from zero", "start from zeros, and add the rest afterwards")
+    if not _needs(role, _mmas(buffer), written):
+        return Obstacle(
+            "an operand does not come straight from a ring, or whether the MMA runs depends on a tile",
+            "load both operands in a loop with stages, and multiply them as they are",
+        )
+    return None
+
+
+def _shortage(kernel: Kernel, budget: Budget) -> Obstacle | None:
+    roles = kernel.roles
+    if len(roles) >= MAX_ROLES or sum(each.warps for each in roles) >= MAX_WARPS:
+        return Obstacle("the block has no room for another role", "use fewer or narrower roles")
+    if not budget.fits:
+        return Obstacle("the accumulators do not fit in tensor memory all at once", "use fewer or smaller ones")
+    return None
+
+
+def _stages(buffers: list[ops.TensorBuffer], budget: Budget) -> int:
+    if budget.plus(_requests(buffers)).fits:
+        return 2
+    for buffer in (buffer for buffer in buffers if loops_around(buffer.operation)):
+        cause, remedy = "tensor memory has no room for a second copy", "use a tile of fewer columns"
+        remarks.missed(buffer.operation.location, "accumulator not double-buffered", cause=cause, remedy=remedy)
+    return 1
 
 
 def _requests(operations: Iterable[Op]) -> list[Request]:

@@ -12,16 +12,19 @@ from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layouts.shared_layout import MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role, loops_around
 from tilewright_dialect.targets import MAX_ROLES, WARPGROUP_WARPS, Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.global_order import uses_a_flag
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
-from tilewright_lowering.analysis.memory.views import label_for, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.memory.views import label_for, name_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.resources.staging import is_worth_staging, spare_for_stores
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.subviews import store_whole
+from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
+from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.warp_specialization.roles import clone_role, effects_of
 
 
@@ -32,19 +35,37 @@ def specialize_store_warp(kernel: Kernel, options: Options) -> None:
     That warp finds where they go and waits for TMA, while the MMAs go on. This takes room for whole results in
     shared memory, and a spare warp in a warpgroup of narrow roles.
     """
-    for role in kernel.roles:
-        operations, roles = tile_ops(role.body), kernel.roles
-        has_spare_warp = sum(each.warps for each in roles) % WARPGROUP_WARPS and len(roles) < MAX_ROLES
-        if not has_spare_warp or not any(isinstance(op, ops.Wgmma) for op in operations):
-            continue
+    for role in () if Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel) else kernel.roles:
+        operations = tile_ops(role.body)
         repeated = [op for op in operations if isinstance(op, ops.Store) and loops_around(op.operation)]
         stores = [store for store in repeated if is_worth_staging(store)]
-        layouts = [layout for store in stores if (layout := _buffer_layout(store, options.target))]
-        if not stores or len(layouts) < len(stores):
+        if not stores or not any(isinstance(op, ops.Wgmma) for op in operations):
             continue
-        fits = sum(each.size for each in layouts) <= spare_for_stores(kernel, options.target)
-        if fits and _can_move(stores, role, kernel):
-            _specialize(role, dict(zip(stores, layouts, strict=True)))
+        where = stores[-1].operation.location
+        try:
+            _check_movable(stores, role, kernel)
+            layouts = _buffer_layouts(stores, kernel, options.target)
+        except Obstacle as obstacle:
+            obstacle.remark(where, "stores not given to a store warp")
+        else:
+            remarks.applied(where, "stores given to a store warp")
+            _specialize(role, layouts)
+
+
+def _buffer_layouts(stores: list[ops.Store], kernel: Kernel, target: Target) -> dict[ops.Store, SharedLayout]:
+    layouts = {store: layout for store in stores if (layout := _buffer_layout(store, target))}
+    if len(layouts) < len(stores):
+        least = MAX_PANEL_BYTES // 2
+        raise Obstacle(
+            "no wide swizzle lets the result into shared memory without bank conflicts",
+            f"store tiles whose rows are a multiple of {least} bytes",
+        )
+    if (needed := sum(each.size for each in layouts.values())) > (spare := spare_for_stores(kernel, target)):
+        raise Obstacle(
+            f"whole results need {needed} bytes of shared memory, and {max(spare, 0)} are free",
+            "use fewer stages, a smaller tile or a narrower type of result",
+        )
+    return layouts
 
 
 def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
@@ -55,14 +76,25 @@ def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
     return layout if plan and not plan.conflicts and 2 * layout.panel >= MAX_PANEL_BYTES else None
 
 
-def _can_move(stores: list[ops.Store], role: Role, kernel: Kernel) -> bool:
-    """Whether nothing else touches their tensors, and another warp can work out when and where they store."""
+def _check_movable(stores: list[ops.Store], role: Role, kernel: Kernel) -> None:
+    """That there is a warp to spare, nothing else touches the tensors, and it can work out when and where to store."""
+    roles = kernel.roles
+    if len(roles) >= MAX_ROLES:
+        raise Obstacle(f"the kernel already has {MAX_ROLES} roles", "merge two of them")
+    if not sum(each.warps for each in roles) % WARPGROUP_WARPS:
+        raise Obstacle(
+            "the kernel's warps fill whole warpgroups, so none is spare",
+            "leave the loads to a producer of one warp: give their loop stages, and aligned tensors",
+        )
     roots, written = {root_of(store.target) for store in stores}, written_roots(kernel.body)
     accesses = [op for op in tile_ops(kernel.body) if any(root_of(use.view) in roots for use in op.memory_uses())]
-    if len(accesses) > len(stores) or any(isinstance(op, ops.Rendezvous) for op in tile_ops(role.body)):
-        return False
-    if any(map(uses_a_flag, tile_ops(kernel.body))):  # another block may be waiting for these stores
-        return False
+    if len(accesses) > len(stores):
+        names = " or ".join(sorted(map(name_of, roots)))
+        raise Obstacle(f"the kernel also accesses {names} elsewhere", "store to a tensor that nothing else touches")
+    if any(isinstance(op, ops.Rendezvous) for op in tile_ops(role.body)):
+        raise Obstacle("the role waits for all the others at some point", "hand data over through a ring instead")
+    if any(map(uses_a_flag, tile_ops(kernel.body))):
+        raise Obstacle("another block may be waiting for these stores", "move what waits to a later kernel")
     places = [value for store in stores for value in (store.target, *store.coords)]
     needs = backward_slice([store.operation.parent for store in stores], role.operation, results=places)
 
@@ -72,7 +104,11 @@ def _can_move(stores: list[ops.Store], role: Role, kernel: Kernel) -> bool:
         )
         return reads_steadily and not op.ordered and not any(types.is_tile(each.type) for each in op.operation.results)
 
-    return all(is_repeatable(op) for operation in needs.operations if (op := as_tile_op(operation)))
+    if not all(is_repeatable(op) for operation in needs.operations if (op := as_tile_op(operation))):
+        raise Obstacle(
+            "where or whether it stores depends on a tile, or on memory that changes",
+            "compute that from counters, and from scalars that the kernel only reads",
+        )
 
 
 def _specialize(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:

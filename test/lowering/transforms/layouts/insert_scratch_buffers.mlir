@@ -1,4 +1,5 @@
-// RUN: tilewright-opt %s --tile-insert-scratch-buffers --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: tilewright-opt %s --tile-insert-scratch-buffers --split-input-file --verify-diagnostics --remarks 2>%t | FileCheck %s
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 !out = memref<?xi32, strided<[1]>, 1>
 !strided = tensor<128xi32, "reg[4x32@0] lane[32x1@0] warp[]">
 !reordered = tensor<128xi32, "reg[2x64@0, 2x32@0] lane[32x1@0] warp[]">
@@ -89,3 +90,7 @@ func.func @a_transpose_with_the_wrong_layout(%x: f32) attributes {tile.warps = 1
   %turned = "tile.transpose"(%tile) {order = array<i64: 1, 0>} : (!tile) -> tensor<8x4xf32, "reg[] lane[4x1@1, 8x1@0] warp[]">
   return
 }
+
+// REMARK: remark: missed: layout conversion through shared memory
+// REMARK-NEXT: cause: a {{.*}} tile is made in one layout and used in another
+// REMARK-NOT: remark

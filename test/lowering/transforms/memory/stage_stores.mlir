@@ -1,5 +1,6 @@
 // DEFINE: %{stage} = tilewright-opt %s --tile-assign-layouts --tile-split-roles --tile-stage-stores
-// RUN: %{stage} | FileCheck %s
+// RUN: %{stage} --remarks 2>%t | FileCheck %s
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 // RUN: %{stage} --target sm_80 | FileCheck %s --check-prefix=AMPERE --implicit-check-not=tile.store_buffer
 // AMPERE: "tile.store"
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
@@ -57,3 +58,7 @@ func.func @not_when_shared_memory_is_full(%out: !out {tile.aligned}, %x: f32, %i
   "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
   return
 }
+
+// REMARK: remark: applied: store staged through shared memory
+// REMARK: remark: missed: store not staged through shared memory
+// REMARK-NEXT: cause: only {{[0-9]+}} bytes of shared memory are free

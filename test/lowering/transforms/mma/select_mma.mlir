@@ -1,5 +1,6 @@
 // DEFINE: %{select} = tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --split-input-file --verify-diagnostics
-// RUN: %{select} | FileCheck %s --check-prefixes=CHECK,HOPPER --implicit-check-not=tile.dot
+// RUN: %{select} --remarks 2>%t | FileCheck %s --check-prefixes=CHECK,HOPPER --implicit-check-not=tile.dot
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 // RUN: %{select} --target sm_80 | FileCheck %s --check-prefixes=CHECK,AMPERE --implicit-check-not=tile.wgmma
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 !lhs = memref<64x32xf16, 3>
@@ -64,3 +65,8 @@ func.func @a_layout_of_no_instruction(%out: !out, %i: i64) attributes {tile.warp
   "tile.store"(%accumulator, %out, %i, %i) : (!accumulator, !out, i64, i64) -> ()
   return
 }
+
+// REMARK: remark: applied: dot uses wgmma
+// REMARK: remark: missed: dot uses mma.sync, not wgmma
+// REMARK-NEXT: cause: it has 32 rows
+// REMARK-NEXT: remedy: use a multiple of 64

@@ -1,4 +1,5 @@
-// RUN: tilewright-opt %s --tile-assign-layouts --tile-pipeline-loops | FileCheck %s --check-prefixes=CHECK,RING
+// RUN: tilewright-opt %s --tile-assign-layouts --tile-pipeline-loops --remarks 2>%t | FileCheck %s --check-prefixes=CHECK,RING
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 // RUN: tilewright-opt %s --tile-assign-layouts --tile-pipeline-loops --target sm_80 | FileCheck %s --check-prefixes=CHECK,AHEAD
 !tensor = memref<?x?xf32, strided<[?, 1]>, 1>
 !tile = tensor<32x32xf32>
@@ -64,3 +65,7 @@ func.func @another_fill(%x: !tensor {tile.aligned}, %out: !tensor, %i: i64, %n: 
   } {tile.stages = 3}
   return
 }
+
+// REMARK: remark: applied: loads of '{{.*}}' pipelined over 3 stages, by a producer warp
+// REMARK: remark: missed: load of '{{.*}}' not prefetched
+// REMARK-NEXT: cause: '{{.*}}' may be written in the meantime

@@ -1,4 +1,5 @@
-// RUN: tilewright-opt %s --tile-fuse-multiply-add | FileCheck %s
+// RUN: tilewright-opt %s --tile-fuse-multiply-add --remarks 2>%t | FileCheck %s
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 !out = memref<?xf32, strided<[1]>, 1>
 
 // CHECK-LABEL: @the_left_of_two_products
@@ -108,3 +109,8 @@ func.func @not_in_float16(%a: f16, %out: memref<?xf16, strided<[1]>, 1>, %i: i64
   "tile.store"(%sum, %out, %i) : (f16, memref<?xf16, strided<[1]>, 1>, i64) -> ()
   return
 }
+
+// REMARK: remark: missed: multiply and add not fused
+// REMARK-NEXT: cause: the result feeds an exponential
+// REMARK-NEXT: remedy: write tw.fma
+// REMARK: cause: the two products have a factor in common

@@ -1,4 +1,5 @@
-// RUN: tilewright-opt %s --tile-assign-swizzles --tile-select-transfers --tile-canonicalize --tile-merge-guards | FileCheck %s
+// RUN: tilewright-opt %s --tile-assign-swizzles --tile-select-transfers --tile-canonicalize --tile-merge-guards --remarks 2>%t | FileCheck %s
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 !in = memref<?x?xf16, strided<[?, 1]>, 1>
 !tile = memref<64x64xf16, 3>
 
@@ -11,7 +12,7 @@
 // CHECK-NEXT: } else {
 // CHECK-NEXT:   "tile.copy"(%arg0,
 // CHECK-NEXT:   "tile.copy"(%arg1,
-// CHECK-NEXT: } {tile.slow_else = "'arg0': {{.*}}; 'arg1': {{.*}}"}
+// CHECK-NEXT: } {tile.slow_else = "'arg1': {{.*}}"}
 // CHECK:      scf.if
 // CHECK-NEXT:   "tile.tma_load"(%arg1,
 func.func @loads_of_one_slot(%a: !in {tile.aligned}, %b: !in {tile.aligned}, %i: i64) {
@@ -33,3 +34,5 @@ func.func @loads_of_one_slot(%a: !in {tile.aligned}, %b: !in {tile.aligned}, %i:
   } {tile.warps = 1}
   return
 }
+
+// REMARK: remark: fallback: for 'arg0'

@@ -1,4 +1,5 @@
-// RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-specialize-store-warp | FileCheck %s
+// RUN: tilewright-opt %s --tile-assign-layouts --tile-assign-swizzles --tile-select-mma --tile-specialize-store-warp --remarks 2>%t | FileCheck %s
+// RUN: FileCheck %s --check-prefix=REMARK < %t
 !out = memref<?x?xf16, strided<[?, 1]>, 1>
 !square = memref<64x64xf16, 3>
 !accumulator = tensor<64x64xf32>
@@ -63,3 +64,7 @@ func.func @the_tensor_is_also_cleared(%out: !out {tile.aligned}, %i: i64, %n: i6
   } {tile.warps = 4}
   return
 }
+
+// REMARK: remark: applied: stores given to a store warp
+// REMARK: remark: missed: stores not given to a store warp
+// REMARK-NEXT: cause: the kernel also accesses '{{.*}}' elsewhere
