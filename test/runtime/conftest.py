@@ -133,7 +133,7 @@ class FakeDriver:
 @pytest.fixture
 def fake(monkeypatch):
     monkeypatch.setattr(driver, "cu", fake := FakeDriver())
-    cached = [(driver, name) for name in ("start_failure", "device_count", "device", "map_encoder", "_bare_launch")]
+    cached = [(driver, name) for name in ("_start", "device_count", "device", "map_encoder", "_bare_launch")]
     for module, name in *cached, (devices, "_gpu"):
         monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
     monkeypatch.setattr(devices, "stream_source", lambda: lambda device: 0x100 + device)

@@ -1,11 +1,13 @@
 """Each GPU gets its target, and code goes only to the GPUs that can run it."""
 
+import os
 import warnings
 
 import pytest
+import torch
 
 import tilewright as tw
-from tilewright.runtime import assembler, devices
+from tilewright.runtime import assembler, devices, driver
 from tilewright.runtime.arrays.arguments import Array
 from tilewright_dialect.targets import TARGETS
 
@@ -111,3 +113,16 @@ def test_code_that_the_gpu_cannot_run_is_refused_by_name(fake, card, target, cap
 def test_a_gpus_own_name_leads_to_its_target():
     with pytest.raises(ValueError, match="target='sm_103a' is not a known target; for that GPU choose 'sm_100f'"):
         tw.kernel(clear, target="sm_103a")
+
+
+@pytest.mark.parametrize("starter", ["tilewright", "torch"])
+def test_a_forked_child_never_calls_the_driver_that_its_parent_started(fake, monkeypatch, starter):
+    if starter == "torch":
+        monkeypatch.setattr(torch._C, "_cuda_isInBadFork", lambda: True, raising=False)
+    else:
+        assert driver.start_failure() is None
+        monkeypatch.setattr(os, "getpid", lambda parent=os.getpid(): parent + 1)  # noqa: B008
+    monkeypatch.setattr(driver, "cu", None)
+    assert devices.default_target({}).name == "sm_90a"
+    with pytest.raises(RuntimeError, match=r"no GPU 0: this process was forked .* 'spawn'"):
+        devices.destination({"x": VECTOR})

@@ -6,13 +6,14 @@ import ctypes
 import functools
 import itertools
 import operator
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from cuda.bindings import driver as cu
 
-from tilewright.runtime.driver_errors import NO_DRIVER, Failure, remedy_for
+from tilewright.runtime.driver_errors import FORKED, NO_DRIVER, Failure, remedy_for
 from tilewright.runtime.launch.abi import (
     LARGE_TENSOR_BIT,
     LARGE_TENSOR_BYTES,
@@ -22,6 +23,7 @@ from tilewright.runtime.launch.abi import (
     map_swizzle,
 )
 from tilewright.runtime.launch.grids import ResidentGrid
+from tilewright.runtime.launch.torch_internals import started_cuda_before_fork
 from tilewright.runtime.options import Triple
 from tilewright_dialect.dtypes import DType
 from tilewright_lowering.interface import Compiled
@@ -56,13 +58,24 @@ def _failure(call: str, status: cu.CUresult) -> RuntimeError:
 
 
 @functools.cache
-def start_failure() -> Failure | None:
-    """Why this process can use no GPU; None if the driver has started."""
+def _start() -> tuple[int, Failure | None]:
+    """The process that started the driver, and why that failed."""
     try:
         (status,) = cu.cuInit(0)
     except RuntimeError:  # the bindings could not load libcuda
-        return NO_DRIVER
-    return None if status == _SUCCESS else _explained("cuInit", status)
+        return os.getpid(), NO_DRIVER
+    return os.getpid(), None if status == _SUCCESS else _explained("cuInit", status)
+
+
+def start_failure() -> Failure | None:
+    """Why this process can use no GPU; None if the driver has started.
+
+    A driver that was started before a fork may crash in the child, even in `cuInit`, so there it is not asked.
+    """
+    if started_cuda_before_fork():
+        return FORKED
+    process, failure = _start()
+    return failure or (None if process == os.getpid() else FORKED)
 
 
 @functools.cache
@@ -104,8 +117,8 @@ class Device:
     """One GPU. Work goes to its primary context, as torch's does, unless its stream is in a green one."""
 
     def __init__(self, ordinal: int) -> None:
-        if ordinal >= device_count():
-            cause = start_failure() or f"the driver sees {device_count()}. Check CUDA_VISIBLE_DEVICES"
+        if (failure := start_failure()) or ordinal >= device_count():
+            cause = failure or f"the driver sees {device_count()}. Check CUDA_VISIBLE_DEVICES"
             raise RuntimeError(f"there is no GPU {ordinal}: {cause}")
         self.ordinal = ordinal
         self.handle = _checked(cu.cuDeviceGet, ordinal)

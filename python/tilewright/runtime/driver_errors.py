@@ -51,6 +51,7 @@ class Failure(NamedTuple):
 
 
 NO_DRIVER = Failure("no CUDA driver was found", "Install version 580 or later, or use tw.simulate() to run on the CPU")
+FORKED = Failure("this process was forked after its parent had started CUDA", _REMEDIES["NOT_INITIALIZED",])
 
 
 def is_fault(status: str) -> bool:

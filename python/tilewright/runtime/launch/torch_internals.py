@@ -1,4 +1,4 @@
-"""The private parts of torch that make a launch quicker. Where one is missing, public API does its work."""
+"""The private parts of torch that a launch uses. Where one is missing, it does without, or with public API."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -42,6 +42,12 @@ def has_modes() -> bool:
     torch = sys.modules["torch"]
     dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", None)
     return not dispatch_modes or dispatch_modes() > 0 or torch.overrides.has_torch_function_unary(None)
+
+
+def started_cuda_before_fork() -> bool:
+    """Whether torch had called the driver in the process that this one was forked from."""
+    torch = sys.modules.get("torch")
+    return bool(torch and getattr(torch._C, "_cuda_isInBadFork", bool)())
 
 
 def version_bumper() -> "Callable[[tuple[Tensor, ...]], None]":
