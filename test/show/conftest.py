@@ -1,4 +1,4 @@
-"""Pages for two kernels, each made once: a plain one, and one whose every piece of text looks like markup."""
+"""Pages that are each made once: a plain matmul, a kernel with roles, and one whose every text looks like markup."""
 
 import contextlib
 import sys
@@ -12,20 +12,36 @@ from click.testing import CliRunner
 
 from tilewright.cli import main
 
-PRODUCT = """\
+MATMUL = """\
 import tilewright as tw
 
 SECRET = "host code"
 
 
 @tw.kernel
-def product(a, b, c):
+def matmul(a, b, c):
     acc = tw.zeros((128, 32), tw.float32)
     for k in tw.range(0, a.shape[1], 64, stages=2):
         x = tw.load(a, (0, k), (128, 64))
         y = tw.load(b, (0, k), (32, 64))
         acc = tw.dot(x, y.T, acc)
     tw.store(c, (0, 0), acc.to(c.dtype))
+"""
+ROLES = """\
+import tilewright as tw
+
+
+@tw.kernel
+def roles(x, w, out):
+    ring = tw.ring(2, dict(x=((16, 16), x.dtype)))
+    with tw.role(warps=2), ring.put() as slot:
+        tw.store(slot["x"], (0, 0), tw.load(x, (0, 0), (16, 16)))
+    with tw.role(warps=2), ring.take() as slot:
+        counts = tw.shared((16, 16), tw.float32)
+        tw.clear(counts)
+        for _ in tw.range(w.shape[0], stages=2):
+            tw.atomic_add(counts, (0, 0), tw.dot(slot["x"], slot["x"]))
+        tw.store(out, (0, 0), tw.load(counts, (0, 0), (16, 16)))
 """
 MARKUP = """</code></script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'> &amp; {{ 7 * 7 }} é"""
 ODD_FILE = """<img src=x onerror=ran=1> "é\\ &lt;.py"""
@@ -102,10 +118,17 @@ def page_of():
 
 
 @pytest.fixture(scope="session")
-def product(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("product")
-    (folder / "product.py").write_text(PRODUCT)
-    return _page(folder, "product.py", "--target=sm_90a", *(f"--arg={name}=f16[128,128]" for name in "abc"))
+def matmul(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("matmul")
+    (folder / "matmul.py").write_text(MATMUL)
+    return _page(folder, "matmul.py", "--target=sm_90a", *(f"--arg={name}=f16[128,128]" for name in "abc"))
+
+
+@pytest.fixture(scope="session")
+def roles(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("roles")
+    (folder / "roles.py").write_text(ROLES)
+    return _page(folder, "roles.py", "--target=sm_80", "--arg=x=f16[16,16]", "--arg=w=f16[8]", "--arg=out=f32[16,16]")
 
 
 @pytest.fixture(scope="session")

@@ -39,8 +39,8 @@ def visit(chromium):
     assert len(chromium.seen("Network.requestWillBeSent")) == 1
 
 
-def test_a_line_is_followed_through_the_tabs_and_back(visit, product):
-    page = visit(product)
+def test_a_line_is_followed_through_the_tabs_and_back(visit, matmul):
+    page = visit(matmul)
     assert page.each("section", "it.id") == ["overview"]
     page.click('#source [data-number="12"]')
     page.click("[aria-controls=ptx]")
@@ -64,16 +64,16 @@ def test_a_line_is_followed_through_the_tabs_and_back(visit, product):
     page.press("n")
     assert page.each(".current", NUMBER) > first and page.each(".current", in_view) == [True]
     page.press("[")
-    page = visit(product, page.value("location.hash"))
+    page = visit(matmul, page.value("location.hash"))
     assert (page.each("section", "it.id"), page.each("#source .chosen", NUMBER)) == (["nvvm"], [10])
 
 
-def test_the_pictures_answer_the_mouse(visit, product):
-    page = visit(product, "#/registers")
+def test_the_pictures_answer_the_mouse(visit, matmul):
+    page = visit(matmul, "#/registers")
     assert page.each(".tiles h2")[0].startswith("128 × 32")  # noqa: RUF001
     page.point(".tiles canvas", across=11.5 / 32, down=25.5 / 128)
     # In a wgmma accumulator, a warp has 16 rows; a lane has rows l // 4 and 8 more, and 2 columns of each 8.
-    assert page.each(".tiles output")[0] == "[25, 11] is in warp 1, lane 5, register 7"
+    assert page.each(".tiles output")[0] == "[25, 11] is in thread 37 (warp 1, lane 5), register 7"
     assert page.each(".tiles:first-child .held") == ["5"] * 8
     picture = page.each("canvas", "it.toDataURL()")[0]
     page.click("[data-by=register]")
@@ -84,6 +84,52 @@ def test_the_pictures_answer_the_mouse(visit, product):
     page.point(".logical [data-column='2']")
     picked = page.each(".banks:has(.dimmed) .physical .chunk:not(.dimmed)", "it.cellIndex - 1")
     assert picked == [2 ^ row for row in range(8)]
+
+
+def test_stepping_reaches_every_instruction_of_a_line(visit, matmul):
+    page = visit(matmul, "#/ptx")
+    page.click('#source [data-number="12"]')
+    chosen, in_view = page.each("#ptx .chosen", NUMBER), "it.getBoundingClientRect().bottom < innerHeight"
+    for key, expected in (("n", chosen[1:] + chosen[:1]), ("p", chosen[::-1])):
+        for number in expected:
+            page.press(key)
+            assert page.each(".current", f"[{NUMBER}, {in_view}]") == [[number, True]]
+
+    mmas = page.each('#ptx [data-kind="wgmma.mma_async"]', NUMBER)
+    position = page.each("#mix button").index(f"wgmma.mma_async {len(mmas)}")
+    for number in mmas[:2]:
+        page.click(f"#mix button:nth-child({position + 1})")
+        assert page.each(".current", NUMBER) == [number]
+
+
+def test_a_wait_of_the_compilers_ring_names_the_accesses_on_both_sides(visit, matmul):
+    page = visit(matmul, "#/sync")
+    clauses = "[...it.querySelectorAll('p')].map(p => [...p.children].map(part => part.textContent).join(' '))"
+    steps = dict(zip(page.each(".step > b"), page.each(".step", clauses), strict=True))
+    assert steps["mbarrier wait"] == ["after a copy writes 'b' line 11", "before an MMA reads 'b' line 12"]
+    assert ["after an MMA reads 'b' line 12", "before a copy writes 'b' line 11"] in page.each(".step", clauses)
+
+
+def test_threads_and_warps_are_the_blocks(visit, roles):
+    page = visit(roles)
+    assert page.each("#roles td:nth-child(-n+2)") == ["warps 0 to 1", "0 to 63", "warps 2 to 3", "64 to 127"]
+    page.click("[aria-controls=registers]")
+    page.click('#source [data-number="13"]')
+    assert "In warps 2 to 3," in page.each(".tiles.chosen p")[0]
+    page.point(".tiles.chosen canvas", across=0.5 / 16, down=1.5 / 16)
+    assert page.each(".tiles.chosen output")[0].startswith("[1, 0] is in thread 68 (warp 2, lane 4), register 0")
+
+
+def test_atomics_on_shared_memory_are_listed(visit, roles):
+    page = visit(roles, "#/memory")
+    page.click('#source [data-number="13"]')
+    assert any(each.startswith("line 13: 4 x shared atomic add of 4 bytes, ") for each in page.each(".access.chosen"))
+
+
+def test_the_overview_names_an_mma_that_works_on_registers(visit, roles):
+    page = visit(roles)
+    assert {"mma.sync", "shared atomic add"} < set(page.each("#roles td:nth-child(3)")[1].split(", "))
+    assert page.each("#mmas td") == ["mma.sync", "16 × 16 × 16", "float16 in registers", "line 13"]  # noqa: RUF001
 
 
 def test_text_stays_text_once_it_is_coloured(visit, odd):

@@ -37,9 +37,9 @@ def code_from(page, source, stage):
 
 
 @pytest.mark.parametrize("stage", ["nvvm", "ptx"])
-def test_a_listing_is_what_compile_emits(product, run, stage):
-    emitted = run(product.path.parent, "compile", *product.inputs, "--emit", stage).stdout
-    assert list(map(text_of, code_lines(product, stage))) == emitted.rstrip("\n").split("\n")
+def test_a_listing_is_what_compile_emits(matmul, run, stage):
+    emitted = run(matmul.path.parent, "compile", *matmul.inputs, "--emit", stage).stdout
+    assert list(map(text_of, code_lines(matmul, stage))) == emitted.rstrip("\n").split("\n")
 
 
 @pytest.mark.parametrize(
@@ -52,15 +52,15 @@ def test_a_listing_is_what_compile_emits(product, run, stage):
         ("ptx", "bra", "cp.async.bulk.tensor", "wgmma.mma_async"),
     ],
 )
-def test_code_is_linked_to_its_own_line(product, stage, loop, load, dot):
-    assert loop in code_from(product, "for k in", stage)
-    of_load, of_dot = code_from(product, "y = tw.load", stage), code_from(product, "tw.dot", stage)
+def test_code_is_linked_to_its_own_line(matmul, stage, loop, load, dot):
+    assert loop in code_from(matmul, "for k in", stage)
+    of_load, of_dot = code_from(matmul, "y = tw.load", stage), code_from(matmul, "tw.dot", stage)
     assert load in of_load and dot not in of_load
     assert dot in of_dot and load not in of_dot
 
 
-def test_every_link_has_a_line_and_every_op_a_link(product, odd):
-    for page in (product, odd):
+def test_every_link_has_a_line_and_every_op_a_link(matmul, odd):
+    for page in (matmul, odd):
         places = {line.get("data-place") for line in code_lines(page, "source")}
         links = [each.get(name, "") for each in page.root.iter() for name in ("data-at", "data-go")]
         assert set(" ".join(links).split()) == places - {None}
@@ -74,9 +74,9 @@ def test_a_call_has_its_helpers_code_and_never_another_calls(odd, stage):
     assert len(re.findall(r"\bmul", code_from(odd, "tile = halved(", stage))) == (stage in STAGES[:3])
 
 
-def test_only_the_kernels_functions_are_shown(product):
-    assert [line.get("data-number") for line in code_lines(product, "source")] == list(map(str, range(6, 14)))
-    assert "host code" not in product.path.read_text()
+def test_only_the_kernels_functions_are_shown(matmul):
+    assert [line.get("data-number") for line in code_lines(matmul, "source")] == list(map(str, range(6, 14)))
+    assert "host code" not in matmul.path.read_text()
 
 
 def test_text_stays_text(odd):
@@ -86,24 +86,24 @@ def test_text_stays_text(odd):
     assert len(list(odd.root.iter("script"))) == 1 and not list(odd.root.iter("img"))
 
 
-def test_the_steps_are_those_of_explain(product):
-    explanation = text_of(product.root.find(".//pre")).replace("product.py:", "line ")
+def test_the_steps_are_those_of_explain(matmul):
+    explanation = text_of(matmul.root.find(".//pre")).replace("matmul.py:", "line ")
     outline = explanation.partition("no hazard:")[2].partition("slow paths:")[0]
     assert "wgmma wait" in outline and "proxy fence" in outline
-    assert "".join(text_of(by_id(product, "sync")).split()) == "".join(outline.replace(":", "").split())
+    assert "".join(text_of(by_id(matmul, "sync")).split()) == "".join(outline.replace(":", "").split())
 
 
-def test_the_map_is_to_scale(product):
-    used = int(re.search(r"shared memory, (\d+)", text_of(product.root.find(".//pre")))[1])
-    a, b, *_ = (each.get("style") for each in by_id(product, "shared-map").findall(".//*[@class='region']"))
+def test_the_map_is_to_scale(matmul):
+    used = int(re.search(r"shared memory, (\d+)", text_of(matmul.root.find(".//pre")))[1])
+    a, b, *_ = (each.get("style") for each in by_id(matmul, "shared-map").findall(".//*[@class='region']"))
     assert f"left: 0.0%; width: {100 * 2 * 128 * 128 / used}%" in a and "--copies: 2;" in a
     assert f"left: {100 * 2 * 128 * 128 / used}%; width: {100 * 2 * 32 * 128 / used}%" in b
 
 
-def test_blackwell_has_a_map_of_tensor_memory(product, page_of, tmp_path):
-    page = page_of(tmp_path, str(product.path.with_suffix(".py")), *product.inputs[2:], "--target=sm_100a")
+def test_blackwell_has_a_map_of_tensor_memory(matmul, page_of, tmp_path):
+    page = page_of(tmp_path, str(matmul.path.with_suffix(".py")), *matmul.inputs[2:], "--target=sm_100a")
     assert re.search(r"\d+ of 512 columns .* accumulator 0 \d+ 128 x 32 float32", words(by_id(page, "tensor-map")))
-    assert by_id(product, "tensor-map") is None
+    assert by_id(matmul, "tensor-map") is None
 
 
 SCRATCH = """\
@@ -193,14 +193,14 @@ def test_tile_ir_is_its_own_source_and_brings_in_no_other_kind_of_file(run, page
     assert run(tmp_path, "show", *page.inputs, "-o", "-").stdout_bytes == page.path.read_bytes()
 
 
-def test_a_fault_is_one_message_and_writes_nothing(product, run, tmp_path):
-    source = product.path.with_suffix(".py").read_text().replace(".to(c.dtype)", "")
-    (tmp_path / "product.py").write_text(source)
-    result = run(tmp_path, "show", *product.inputs)
-    assert result.exit_code == 1 and result.stderr.startswith("product.py:13:") and not result.stdout
-    result = run(tmp_path, "show", *product.inputs, "-o", "./product.py")
+def test_a_fault_is_one_message_and_writes_nothing(matmul, run, tmp_path):
+    source = matmul.path.with_suffix(".py").read_text().replace(".to(c.dtype)", "")
+    (tmp_path / "matmul.py").write_text(source)
+    result = run(tmp_path, "show", *matmul.inputs)
+    assert result.exit_code == 1 and result.stderr.startswith("matmul.py:13:") and not result.stdout
+    result = run(tmp_path, "show", *matmul.inputs, "-o", "./matmul.py")
     assert result.exit_code == 2 and "is the kernel's own file" in result.stderr
-    assert list(tmp_path.iterdir()) == [tmp_path / "product.py"] and (tmp_path / "product.py").read_text() == source
+    assert list(tmp_path.iterdir()) == [tmp_path / "matmul.py"] and (tmp_path / "matmul.py").read_text() == source
 
 
 def test_other_commands_do_not_import_the_templating_library():

@@ -15,12 +15,15 @@ from tilewright_dialect.errors import SourceLine
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*)"$', re.MULTILINE)
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+)")
-_INSTRUCTION = re.compile(r"\s*[@a-z{]")
+# An opcode has a second word where its first names a whole family. Inline PTX may open a scope on the same line.
+_FAMILIES = "wgmma|tcgen05|mbarrier|fence|ld|st|atom|red|cp"
+_INSTRUCTION = re.compile(rf"[\s{{]*(?:\.reg[^;]*;\s*)*(?:@\S+\s+)?((?:{_FAMILIES})\.\w+|[a-z]\w*+(?!:))")
 
 
 class CodeLine(NamedTuple):
     text: str
     at: At = ()
+    kind: str = ""  # of a PTX instruction
 
 
 def ir_listing(module: ir.Module, places: Places) -> list[CodeLine]:
@@ -56,16 +59,17 @@ def ptx_listing(ptx: str, places: Places) -> list[CodeLine]:
     for text in ptx.rstrip("\n").split("\n"):
         if found := _LOC.match(text):
             at = places.of([SourceLine(files[found[1]], int(found[2]))])
-        lines.append(CodeLine(text, at if _INSTRUCTION.match(text) else ()))
+        instruction = _INSTRUCTION.match(text)
+        lines.append(CodeLine(text, at, instruction[1]) if instruction else CodeLine(text))
     return lines
 
 
 def with_callers(lines: list[CodeLine], front_end: list[CodeLine]) -> list[CodeLine]:
     """Lowering keeps only a helper's own line. This gives it back the calls that every use of it went through."""
     chains: dict[At, At] = {}
-    for _, at in front_end:
+    for _, at, _ in front_end:
         chains[at[:1]] = tuple(place for place in chains.get(at[:1], at) if place in at)
-    return [CodeLine(text, chains.get(at, at)) for text, at in lines]
+    return [line._replace(at=chains.get(line.at, line.at)) for line in lines]
 
 
 def _known_file(escaped: str, places: Places) -> str:

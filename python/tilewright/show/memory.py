@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.show.places import At, Places, Span
+from tilewright.show.work import is_fallback, name_of
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import Op
 from tilewright_dialect.layouts.shared_layout import (
     BANK_BYTES,
     BANKS,
@@ -17,10 +19,11 @@ from tilewright_dialect.layouts.shared_layout import (
     SharedLayout,
     bank_conflicts,
 )
-from tilewright_dialect.locations import line_of
+from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
-from tilewright_lowering.analysis.memory.shared_access import plan_of
+from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.analysis.memory.shared_access import SharedAccess, plan_access, plan_of
 from tilewright_lowering.analysis.memory.tensor_memory import columns_of, copy_columns
 from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
 from tilewright_lowering.analysis.resources.footprint import Allocation, copy_stride, size_of
@@ -52,9 +55,9 @@ class Chunk(NamedTuple):
 
 
 class Access(NamedTuple):
-    """A load or store between registers and a buffer."""
+    """A load, store, atomic, copy or MMA that touches a buffer."""
 
-    where: tuple[Span, ...]
+    where: Span
     at: At
     how: str
     conflicts: int | None  # extra passes, over all the role's warps; None if the compiler has no plan to count on
@@ -135,21 +138,39 @@ def arrangements_of(kernel: Kernel, target: Target, places: Places) -> list[Arra
             each = found.setdefault(op.layout, Arrangement(op.layout))
             each.names = list(dict.fromkeys([*each.names, op.label or "buffer"]))
             each.at = tuple(dict.fromkeys(each.at + at))
-        elif isinstance(op, ops.Load | ops.Store) and types.is_shared(op.tensor.type) and types.is_tile(op.data.type):
-            where = tuple(places.spans(line_of(op.operation.location)))
-            each = found[ViewInfo.of(op.tensor).buffer.layout]
-            each.accesses = list(dict.fromkeys([*each.accesses, Access(where, at, *_cost(op, ranges, target))]))
+        for use in op.memory_uses():
+            if types.is_shared(use.view.type):
+                how, conflicts = _cost(op, ranges, target)
+                where = places.link(source_lines(op.operation.location)[0])
+                access = Access(where, at, how + ", as a fallback" * is_fallback(op), conflicts)
+                each = found[ViewInfo.of(use.view).buffer.layout]
+                each.accesses = list(dict.fromkeys([*each.accesses, access]))
     return sorted(found.values(), key=lambda each: -each.layout.size)
 
 
-def _cost(op: ops.Load | ops.Store, ranges: IntegerRanges, target: Target) -> tuple[str, int | None]:
-    verb, prefix = ("load", "ld") if isinstance(op, ops.Load) else ("store", "st")
-    plan = plan_of(op, ranges, target)
+def _cost(op: Op, ranges: IntegerRanges, target: Target) -> tuple[str, int | None]:
+    """The instructions of an access to shared memory, and their bank conflicts."""
+    if not isinstance(op, ops.RegisterAccess):
+        return name_of(op), None
+    if not types.is_tile(op.data.type):
+        return f"{name_of(op)} of one element", None
+    plan = _atomic_plan(op, ranges) if isinstance(op, ops.Atomic) else plan_of(op, ranges, target)
     if plan is None:
-        return f"{verb}s whose addresses are worked out or checked at run time", None
+        return f"{name_of(op)}, at addresses that are worked out or checked at run time", None
+    prefix = "ld" if isinstance(op, ops.Load) else "st"
+    scalar = name_of(op) if isinstance(op, ops.Atomic) else f"{prefix}.shared"
     instruction = {
-        "vector": f"{prefix}.shared of {len(plan.groups[0]) * plan.shared.itemsize} bytes",
+        "vector": f"{scalar} of {len(plan.groups[0]) * plan.shared.itemsize} bytes",
         "matrix": f"{prefix}matrix",
         "transposed matrix": f"{prefix}matrix.trans",
     }[plan.instruction]
     return f"{len(plan.groups)} x {instruction}", plan.conflicts
+
+
+def _atomic_plan(op: ops.Atomic, ranges: IntegerRanges) -> SharedAccess | None:
+    """An atomic takes one element at a time."""
+    view, shape = ViewInfo.of(op.tensor), op.access_shape()
+    if view.gathers or not all(view.covers(ranges, shape, op.coords)):
+        return None
+    shared, start = view.buffer.layout, view.start(ranges, op.coords)
+    return plan_access(assigned_layout(op.data), shape, shared, False, view.axes, start, widest=shared.itemsize)

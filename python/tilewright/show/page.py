@@ -4,7 +4,6 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from importlib import resources
-from typing import Any
 
 import jinja2
 from mlir import ir
@@ -12,14 +11,15 @@ from mlir import ir
 from tilewright.runtime.built import Built
 from tilewright.show.listings import ir_listing, ptx_listing, with_callers
 from tilewright.show.memory import arrangements_of, shared_regions, tensor_regions
+from tilewright.show.notes import notes_of
 from tilewright.show.places import Places
 from tilewright.show.registers import tiles_of
 from tilewright.show.steps import steps_of
-from tilewright_dialect.locations import line_of, source_lines
-from tilewright_dialect.structure import Branch, Kernel, blocks_of, walk
+from tilewright.show.work import mmas_of, roles_of
+from tilewright_dialect.locations import source_lines
+from tilewright_dialect.structure import Kernel, blocks_of, walk
 from tilewright_dialect.targets import TENSOR_COLUMNS, Target
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
 
@@ -45,7 +45,7 @@ def page_for(built: Built) -> str:
         built=built,
         program=program,
         listings=listings,
-        remarks={kind.value: [places.spans(str(each)) for each in found if each.kind is kind] for kind in remarks.Kind},
+        notes=notes_of(found, places),
         excerpts=places.excerpts(),
         tensor_columns=TENSOR_COLUMNS,
         **pictures,
@@ -73,20 +73,11 @@ def _parsed(text: str) -> ir.Module:
     return module
 
 
-def _pictures(kernel: Kernel, target: Target, places: Places) -> dict[str, Any]:
+def _pictures(kernel: Kernel, target: Target, places: Places) -> dict[str, object]:
     """Plain data, since the kernel is about to be lowered further."""
-    roles = [
-        {
-            "warps": range(role.first_warp, role.first_warp + role.warps),
-            "registers": role.registers,
-            "where": places.spans(line_of(role.operation.location)),
-            "at": places.at(role.operation.location),
-            "work": _work(role.body),
-        }
-        for role in kernel.roles
-    ]
     return {
-        "roles": sorted(roles, key=lambda role: role["warps"][0]),
+        "roles": roles_of(kernel, places),
+        "mmas": mmas_of(kernel, places),
         "steps": steps_of(kernel, places),
         "tiles": tiles_of(kernel, places),
         "shared": shared_regions(kernel, places),
@@ -95,13 +86,7 @@ def _pictures(kernel: Kernel, target: Target, places: Places) -> dict[str, Any]:
     }
 
 
-def _work(body: ir.Block) -> list[str]:
-    """The kinds of op that touch memory, less those that only a slow path has."""
-    found = (op for op in tile_ops(body) if any(op.memory_uses()) and not Branch.is_slow_side(op.operation))
-    return list(dict.fromkeys(op.name.removeprefix("tile.") for op in found))
-
-
-def _render(**content: Any) -> str:
+def _render(**content: object) -> str:
     assets = resources.files(__package__) / "assets"
     template, style, *scripts = ((assets / name).read_text("utf-8") for name in ("page.html", "page.css", *_SCRIPTS))
     script = "\n".join(scripts)

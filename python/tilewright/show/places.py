@@ -49,6 +49,10 @@ class Places:
     def files(self) -> list[str]:
         return list(dict.fromkeys(file for file, _ in self._numbers))
 
+    def link(self, where: SourceLine) -> Span:
+        at = self.of([where])
+        return Span(f"line {where.line}" if len(self.files) == 1 else f"{Path(where.file).name}:{where.line}", at)
+
     def spans(self, sentence: str) -> list[Span]:
         """Finds each `file:line` in a sentence of the compiler's, which names files without their folders."""
         files = self.files

@@ -20,13 +20,20 @@
   const countedOf = (where, id) => itemsOf(where, id).filter((item) => !item.matches(".region")); // its row counts
   const placesOf = (item) => (item?.dataset.at ?? item?.dataset.place)?.split(" ") ?? [];
 
-  // Lines of code are one stop until another place's code parts them.
-  function stops() {
-    return countedOf(place).filter((item) => {
-      let above = item.previousElementSibling;
-      while (above && !above.dataset.at) above = above.previousElementSibling;
-      return !item.matches(".code > *") || !placesOf(above).includes(place);
-    });
+  const stops = () => countedOf(place);
+
+  // The line's instructions by kind, each a button that steps through those of its kind.
+  function showMix() {
+    const kinds = new Map(stops().filter((item) => item.dataset.kind).map((item) => [item.dataset.kind, []]));
+    for (const item of stops()) kinds.get(item.dataset.kind)?.push(item);
+    byId("mix").replaceChildren(...[...kinds].sort(([, a], [, b]) => b.length - a.length).map(([kind, items]) => {
+      const button = Object.assign(document.createElement("button"), { textContent: `${kind} ${items.length}` });
+      button.addEventListener("click", () => {
+        const all = stops(), later = new Set(all.slice(current + 1));
+        stopAt(all.indexOf(items.find((item) => later.has(item)) ?? items[0]));
+      });
+      return button;
+    }));
   }
 
   function mark(name, elements) {
@@ -49,6 +56,7 @@
       line.dataset.count = count || "";
       line.style.setProperty("--share", `${(100 * count) / most}%`);
     }
+    showMix();
     mark("pointed", []);
     mark("chosen", [lines.get(place), ...itemsOf(place)]);
     lines.get(place)?.scrollIntoView({ block: "nearest" });

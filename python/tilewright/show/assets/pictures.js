@@ -1,6 +1,7 @@
 // Draws the register layouts, and picks out a column in the pictures of the banks.
 {
   const PICTURE = 340; // pixels along a picture's longer side, unless it has more elements than that
+  const WARP = 32;
   const LENS = 16; // elements along a side of the magnified part
   const VECTOR_ROW = 32; // a tile with one long axis is folded into rows of at least this many
 
@@ -16,6 +17,7 @@
       this.card = card;
       this.shape = JSON.parse(card.dataset.shape);
       this.holders = JSON.parse(card.dataset.holders);
+      this.firstWarp = Number(card.dataset.firstWarp);
       this.size = this.shape.reduce((a, b) => a * b);
       const long = this.shape.filter((extent) => extent > 1);
       const folded = Math.max(VECTOR_ROW, 2 ** Math.ceil(Math.log2(this.size) / 2));
@@ -28,7 +30,7 @@
       this.canvas.height = this.rows * this.cell;
       this.held = Array.from({ length: this.size }, (_, index) => this.holderOf(index));
       this.index = 0;
-      this.colourBy(this.held.some((holder) => holder.warp) ? "warp" : "lane");
+      this.colourBy(this.held.some((holder) => holder.warp > this.firstWarp) ? "warp" : "lane");
 
       this.canvas.addEventListener("pointermove", ({ offsetX, offsetY }) => {
         const row = clamp(Math.floor(offsetY / this.cell), 0, this.rows - 1);
@@ -53,7 +55,8 @@
     holderOf(index) {
       const at = this.coordinatesOf(index);
       const sum = (shares) => at.reduce((total, coordinate, axis) => total + shares[axis][coordinate], 0);
-      return { warp: sum(this.holders.warp), lane: sum(this.holders.lane), register: sum(this.holders.register) };
+      const { warp, lane, register } = this.holders;
+      return { warp: this.firstWarp + sum(warp), lane: sum(lane), register: sum(register) };
     }
 
     isWithPointed(index) {
@@ -96,7 +99,8 @@
 
       const { warp, lane, register } = this.held[this.index], others = this.card.dataset.copies - 1;
       this.card.querySelector("output").textContent =
-        `[${this.coordinatesOf(this.index).join(", ")}] is in warp ${warp}, lane ${lane}, register ${register}` +
+        `[${this.coordinatesOf(this.index).join(", ")}] is in thread ${warp * WARP + lane} ` +
+        `(warp ${warp}, lane ${lane}), register ${register}` +
         (others ? `, and in ${others} more thread${others > 1 ? "s" : ""}` : "");
     }
 
