@@ -16,7 +16,7 @@ from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.layouts import assigned_layout
 
-_MMA_BYTES_PER_CYCLE = 8192  # multiply-adds, times the bytes of an operand's element
+_MMA_BYTES_PER_CYCLE = 4096  # multiply-adds, times the bytes of an operand's element
 _MMA_START = 64
 _SHARED_BYTES_PER_CYCLE, _GLOBAL_BYTES_PER_CYCLE = 128, 32
 _SHARED_LATENCY, _GLOBAL_LATENCY = 32, 600
