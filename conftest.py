@@ -1,5 +1,6 @@
 """Settings for every test: reproducible property tests, no disk cache, and GPU tests that skip without a GPU."""
 
+import gc
 import os
 import tempfile
 
@@ -32,6 +33,10 @@ def pytest_collection_modifyitems(items):
     if gpu_tests and not _has_gpu():
         for item in gpu_tests:
             item.add_marker(pytest.mark.skip(reason=NO_GPU))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would scan all of torch and of the tests again
 
 
 def _has_gpu():

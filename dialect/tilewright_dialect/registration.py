@@ -39,9 +39,9 @@ def irdl_module() -> ir.Module:
     return module
 
 
-def new_context() -> ir.Context:
-    """A context that knows the `tile` dialect. A dialect can be loaded into a context only once."""
-    context = ir.Context()
+def new_context(*dialects: str) -> ir.Context:
+    """A context that knows the `tile` dialect, and can build ops of `dialects` too. The parser loads any other."""
+    context = ir.Context(load_on_create_dialects=["irdl", "func", "scf", *dialects])
     context.enable_multithreading(False)  # Python passes hold the GIL, and a fork must not inherit a pool
     with context, ir.Location.unknown():
         irdl.load_dialects(irdl_module())

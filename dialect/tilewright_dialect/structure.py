@@ -16,6 +16,7 @@ from tilewright_dialect.definition import Attribute, T
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "tile.version"
 MAX_STAGES = 16
+_ADVANCE = ir.WalkResult.ADVANCE
 
 
 class _Prefixed(Attribute[T]):
@@ -103,7 +104,7 @@ class Kernel(Carrier):
 
     @property
     def roles(self) -> list["Role"]:
-        return [Role(op) for op in walk(self.body) if op.name == Role.OP_NAME]
+        return [Role(op) for op in nested_in(self.body) if op.name == Role.OP_NAME]
 
     def argument_attributes(self, index: int) -> ir.DictAttr:
         if "arg_attrs" not in self.operation.attributes:
@@ -166,7 +167,10 @@ class Branch(Carrier):
 
 
 def blocks_of(operation: ir.Operation) -> list[ir.Block]:
-    return [block for region in operation.regions for block in region]
+    # By index: the bindings end an iteration with a C++ exception, which costs more than all the rest.
+    regions = operation.regions
+    lists = [regions[index].blocks for index in range(len(regions))]
+    return [blocks[index] for blocks in lists for index in range(len(blocks))]
 
 
 def walk(block: ir.Block) -> Iterator[ir.Operation]:
@@ -174,8 +178,30 @@ def walk(block: ir.Block) -> Iterator[ir.Operation]:
     for view in list(block):
         operation = view.operation
         yield operation
-        for nested in blocks_of(operation):
+        for nested in blocks_of(operation) if len(operation.regions) else ():
             yield from walk(nested)
+
+
+def with_nested(operation: ir.Operation) -> list[ir.Operation]:
+    """`operation` and all that it now holds, in the order of `walk` but several times faster."""
+    if not len(operation.regions):
+        return [operation]
+    found = []
+
+    def visit(nested: ir.Operation) -> ir.WalkResult:
+        found.append(nested)
+        return _ADVANCE
+
+    operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def nested_in(block: ir.Block) -> list[ir.Operation]:
+    """Every op that `block` now holds, at any depth."""
+    owner = block.owner.operation
+    if len(blocks_of(owner)) == 1:
+        return with_nested(owner)[1:]
+    return [nested for view in block for nested in with_nested(view.operation)]
 
 
 def ancestors(operation: ir.Operation) -> Iterator[ir.Operation]:

@@ -6,7 +6,7 @@ is a `memref` in space 3, and one in tensor memory in space 6.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from mlir import ir
 
@@ -22,6 +22,7 @@ Extents = tuple[int | None, ...]  # None: known only at run time
 
 _ELEMENTS = [dtype.mlir for dtype in DTYPES.values()]
 _BY_SPELLING = {dtype.mlir: dtype for dtype in (*DTYPES.values(), FLOAT64)}
+_BY_KEY: dict[Hashable, DType | None] = {}
 
 
 def scalar_type(dtype: DType) -> ir.Type:
@@ -66,11 +67,24 @@ def handle_type(name: str) -> ir.Type:
 
 
 def is_handle(type_: ir.Type, name: str) -> bool:
-    return str(type_) == f"!tile.{name}"
+    return not isinstance(type_, ir.ShapedType | ir.IntegerType | ir.FloatType) and str(type_) == f"!tile.{name}"
+
+
+def _element_type(type_: ir.Type) -> DType | None:
+    """Printing a type is slow, and this is asked of every operand by every pass."""
+    if isinstance(type_, ir.IntegerType):
+        key: Hashable = type_.width, type_.is_unsigned, type_.is_signed
+    elif isinstance(type_, ir.FloatType):
+        key = type_.typeid
+    else:
+        return None
+    if key not in _BY_KEY:
+        _BY_KEY[key] = _BY_SPELLING.get(str(type_))
+    return _BY_KEY[key]
 
 
 def is_scalar(type_: ir.Type) -> bool:
-    return not isinstance(type_, ir.ShapedType) and str(type_) in _BY_SPELLING
+    return _element_type(type_) is not None
 
 
 def is_tile(type_: ir.Type) -> bool:
@@ -100,7 +114,10 @@ def is_tensor_memory(type_: ir.Type) -> bool:
 
 
 def dtype_of(type_: ir.Type) -> DType:
-    return _BY_SPELLING[str(type_.element_type if isinstance(type_, ir.ShapedType) else type_)]
+    dtype = _element_type(type_.element_type if isinstance(type_, ir.ShapedType) else type_)
+    if dtype is None:
+        raise KeyError(str(type_))
+    return dtype
 
 
 def extents_of(type_: ir.Type) -> Extents:

@@ -11,7 +11,7 @@ from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.errors import CompileError
-from tilewright_dialect.structure import Kernel, Loop, loops_around, walk
+from tilewright_dialect.structure import Kernel, Loop, loops_around, nested_in
 from tilewright_lowering import remarks
 
 
@@ -120,7 +120,7 @@ def _start_again(module: ir.Module, originals: list[Kernel], economies: list[Eco
 
 def _may_help(economy: Economy, kernel: Kernel) -> bool:
     """Spares a kernel that is simply too large the attempts that would change nothing."""
-    operations = list(walk(kernel.body))
+    operations = nested_in(kernel.body)
     pipelined = [each for each in operations if each.name == Loop.OP_NAME and Loop(each).stages > 1]
     match economy:
         case Economy.NO_LOAD_MBARRIERS:

@@ -24,7 +24,7 @@ def parse(text: str, name: str = "<ir>") -> ir.Module:
     """Parses and verifies a module in a fresh context. Its locations are lines of the file `name`."""
     name, text = location_name(name), text.removeprefix("\N{BYTE ORDER MARK}")
     _check_parsable(text, name)
-    with new_context():
+    with new_context("arith", "gpu", "llvm", "memref", "nvgpu", "nvvm"):
         try:
             module = ir.Module.parse(as_utf8(text))
         except ir.MLIRError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import blocks_of, definer, walk
+from tilewright_dialect.structure import blocks_of, definer
 
 
 def terminator(block: ir.Block) -> ir.Operation:
@@ -91,7 +91,3 @@ def users(value: ir.Value) -> list[Op | None]:
 def statements(block: ir.Block) -> list[ir.Operation]:
     """The ops of `block` but its terminator."""
     return [view.operation for view in block][:-1]
-
-
-def with_nested(operation: ir.Operation) -> list[ir.Operation]:
-    return [operation, *(nested for block in blocks_of(operation) for nested in walk(block))]

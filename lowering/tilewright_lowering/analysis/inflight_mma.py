@@ -18,8 +18,8 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
-from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of, is_within, walk
-from tilewright_lowering.analysis.dependence import statements, terminator, users, with_nested
+from tilewright_dialect.structure import Branch, Loop, ancestors, blocks_of, is_within, nested_in, with_nested
+from tilewright_lowering.analysis.dependence import statements, terminator, users
 from tilewright_lowering.analysis.memory.views import same
 from tilewright_lowering.remarks import Obstacle
 
@@ -151,7 +151,7 @@ class InFlight:
     """For the MMAs in `block`, at any depth."""
 
     def __init__(self, block: ir.Block) -> None:
-        operations = list(walk(block))
+        operations = nested_in(block)
         self.mmas = [ops.Wgmma(operation) for operation in operations if operation.name == ops.Wgmma.name]
         self.obstacles: dict[ir.Operation, Obstacle] = {}  # for an MMA that adds to what its loop carries
         self.seeds: dict[ir.Operation, set[ir.Value]] = defaultdict(set)  # what a loop's accumulators start from

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import attributes_of, blocks_of
-from tilewright_lowering.analysis.dependence import Slice, backward_slice, statements, terminator, with_nested
+from tilewright_dialect.structure import attributes_of, blocks_of, with_nested
+from tilewright_lowering.analysis.dependence import Slice, backward_slice, statements, terminator
 from tilewright_lowering.internal_errors import working_on
 
 

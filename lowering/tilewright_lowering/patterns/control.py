@@ -7,9 +7,9 @@ from tilewright_dialect import ops
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.resources import round_up
-from tilewright_dialect.structure import Branch, Loop, Role, blocks_of
+from tilewright_dialect.structure import Branch, Loop, Role, blocks_of, with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
-from tilewright_lowering.analysis.dependence import statements, terminator, with_nested
+from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.patterns.barriers.closing import close_rings
 from tilewright_lowering.patterns.carried import Carried

@@ -8,8 +8,8 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
-from tilewright_dialect.structure import Kernel, Role, values_defined_by
-from tilewright_lowering.analysis.dependence import statements, terminator, with_nested
+from tilewright_dialect.structure import Kernel, Role, values_defined_by, with_nested
+from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.inflight_mma import InFlight
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder, uses_a_flag
 from tilewright_lowering.analysis.memory.views import root_of, slot_of, tile_ops, written_roots

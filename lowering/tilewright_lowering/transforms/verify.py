@@ -24,6 +24,7 @@ from tilewright_dialect.structure import (
     blocks_of,
     definer,
     loops_around,
+    nested_in,
     values_defined_by,
     walk,
 )
@@ -48,7 +49,7 @@ def verify(module: ir.Operation, options: Options) -> None:
             raise _refuse(view.operation, f"{view.operation.name} stands outside a kernel", "put it in a func.func")
     for kernel in Kernel.all_in(module):
         _check_kernel(kernel, options.target)
-        operations = list(walk(kernel.body))
+        operations = nested_in(kernel.body)
         for operation in operations:
             if op := as_tile_op(operation):
                 op.check()

@@ -8,7 +8,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.ops.memory import gathers_of
-from tilewright_dialect.structure import Kernel, Role, ancestors, walk
+from tilewright_dialect.structure import Kernel, Role, ancestors, nested_in
 from tilewright_lowering.analysis.scalars.linear import Linear
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 
@@ -37,7 +37,7 @@ def slot_of(view: ir.Value) -> ir.Value | None:
 
 
 def tile_ops(block: ir.Block) -> list[Op]:
-    return [op for operation in walk(block) if (op := as_tile_op(operation))]
+    return [op for operation in nested_in(block) if (op := as_tile_op(operation))]
 
 
 def written_roots(block: ir.Block) -> set[ir.Value]:

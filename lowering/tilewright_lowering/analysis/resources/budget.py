@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright_dialect import ops, resources
 from tilewright_dialect.definition import Op
 from tilewright_dialect.resources import Budget, Lifetime, Request
-from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, walk
+from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, nested_in
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.memory.scratch import scratch_bytes
 from tilewright_lowering.analysis.memory.tensor_memory import column_count
@@ -23,7 +23,7 @@ class Usage:
         self._operations = tile_ops(kernel.body)
         self.allocations = [op for op in self._operations if isinstance(op, Allocation)]
         self.tensor_buffers = [op for op in self._operations if isinstance(op, ops.TensorBuffer)]
-        self._starts = {operation: position for position, operation in enumerate(walk(kernel.body))}
+        self._starts = {operation: position for position, operation in enumerate(nested_in(kernel.body))}
         self._ends = dict(self._starts)
         for operation, position in self._starts.items():
             self._ends |= dict.fromkeys(ancestors(operation), position)

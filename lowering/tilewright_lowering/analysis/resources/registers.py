@@ -8,7 +8,7 @@ from mlir import ir
 from tilewright_dialect import ops, resources, types
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.resources import RegisterDemand, round_up
-from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks_of, walk
+from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks_of, nested_in
 from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target, launch_registers
 
 _FOR_SCALARS, _FOR_SMALL_TILES = 40, 72
@@ -45,7 +45,7 @@ def registers_of(value: ir.Value) -> int:
 
 def peak_registers(role: Role, within: ir.Operation | None = None) -> int:
     """The most that are in use between two ops of the role, or of the loop or branch `within` it."""
-    operations = list(walk(role.body))
+    operations = nested_in(role.body)
     positions = {operation: position for position, operation in enumerate(operations)}
     ends = dict(positions)
     for operation, position in positions.items():
@@ -79,7 +79,7 @@ def register_room(role: Role, kernel: Kernel, target: Target) -> int:
 
 def _modest_need(role: Role) -> int | None:
     """The registers that suffice for a role that only moves data."""
-    operations = list(walk(role.body))
+    operations = nested_in(role.body)
     layouts = [layout for op in operations for result in op.results if (layout := types.layout_of(result.type))]
     if any(op.name in (ops.Wgmma.name, ops.MmaSync.name, ops.TmemLoad.name) for op in operations):
         return None

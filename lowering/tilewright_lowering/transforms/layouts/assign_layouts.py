@@ -11,7 +11,7 @@ from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.layouts.register_layout import Layout
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
-from tilewright_dialect.structure import Kernel, Role, walk
+from tilewright_dialect.structure import Kernel, Role, nested_in
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.layouts import assigned_layout, holds_all_of, renaming, with_warps_outermost
@@ -35,7 +35,7 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
 
     Tiles that already have a layout keep it.
     """
-    operations = list(walk(kernel.body))
+    operations = nested_in(kernel.body)
     tile_ops = [op for operation in operations if (op := as_tile_op(operation))]
     kernel.warps = max((role.warps for role in kernel.roles), default=kernel.warps or rules.default_warps(tile_ops))
     owners = {value: operation for operation in operations for value in tiles_defined_by(operation)}

@@ -11,10 +11,10 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
-from tilewright_dialect.structure import Kernel, ancestors
+from tilewright_dialect.structure import Kernel, ancestors, with_nested
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.dependence import statements, with_nested
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.memory.views import (
     ViewInfo,
     label_for,

@@ -11,9 +11,9 @@ from tilewright_dialect.definition import as_tile_op, defining_op
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, WarpGrid, is_accumulator
 from tilewright_dialect.layouts.register_layout import Layout, Shape
 from tilewright_dialect.resources import MOST_TILE_REGISTERS
-from tilewright_dialect.structure import Kernel, Loop
+from tilewright_dialect.structure import Kernel, Loop, with_nested
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.dependence import statements, users, with_nested
+from tilewright_lowering.analysis.dependence import statements, users
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
 from tilewright_lowering.builders import scalars

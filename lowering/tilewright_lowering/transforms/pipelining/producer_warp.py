@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.structure import Kernel, Loop, walk
+from tilewright_dialect.structure import Kernel, Loop, walk, with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS
-from tilewright_lowering.analysis.dependence import statements, terminator, with_nested
+from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.memory.views import ViewInfo, label_for
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.tiles import tiles_defined_by

@@ -7,8 +7,8 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import Branch, Kernel, Role, attributes_of, blocks_of
-from tilewright_lowering.analysis.dependence import statements, with_nested
+from tilewright_dialect.structure import Branch, Kernel, Role, attributes_of, blocks_of, with_nested
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges, is_integer_scalar
 from tilewright_lowering.builders.rewriting import before, inline, remove_dead_code
 from tilewright_lowering.interface import Options
