@@ -24,6 +24,15 @@ PYTEST := $(POISON) $(PY) -m pytest -q
 
 test: lint lit pytest
 
+# Under a minute on two cores. The examples go through every stage and the simulator, on each kind of MMA.
+QUICK_LIT := pipeline_loops|split_roles|assign_layouts|select_mma|in_flight|(infer|verify)/hazards|lowering/pipeline
+QUICK_PYTEST := test/language/test_translation.py test/language/test_errors.py \
+  test/sim/hazards/test_hazards.py test/test_reference_pages.py \
+  test/test_examples.py -k 'not test_examples or (small_tiles and (sm_80 or sm_90a or moe_gemm))'
+quick: $(INSTALLED)
+	$(LIT) test --filter '$(QUICK_LIT)'
+	$(PYTEST) -n 2 $(QUICK_PYTEST)
+
 lint: $(INSTALLED)
 	$(PY) -m ruff format --check .
 	$(PY) -m ruff check .

@@ -31,8 +31,9 @@ plugins:
         python:
           paths: [python, dialect, lowering]
           options:
-            extensions: [docs/site/traceable.py]
-            filters: public
+            extensions: [docs/site/exports.py]
+            filters: ["!^_", "^__(call|getitem)__$"]
+            preload_modules: [tilewright_dialect]
             heading_level: 1
             merge_init_into_class: true
             inherited_members: true

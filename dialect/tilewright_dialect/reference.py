@@ -24,7 +24,7 @@ def _paragraphs() -> Iterator[str]:
         f"Front-end IR is a stored format: its module carries `{structure.VERSION_ATTRIBUTE} = "
         f"{structure.FORMAT_VERSION}`, and it holds only the ops marked *stored*. Passes make the *internal* ops, "
         "which may change in any release. Ops are written in MLIR's generic syntax; "
-        "[test/dialect/ops](../test/dialect/ops) has an example of each."
+        "`test/dialect/ops` has an example of each."
     )
     yield from _heading("Types", types)
     yield f"The element types are {', '.join(f'`{dtype.mlir}`' for dtype in DTYPES.values())}."
