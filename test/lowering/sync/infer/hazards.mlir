@@ -9,7 +9,7 @@ func.func @a_write_then_reads(%fill: f32) {
   scf.execute_region no_inline {
     %b = "tile.shared"() : () -> !buffer
     "tile.clear"(%b) : (!buffer) -> ()
-    // CHECK: "tile.barrier"() {reason = "after tw.clear writes a shared buffer (infer_hazards.mlir:[[#@LINE-1]]), before a load reads a shared buffer (infer_hazards.mlir:[[#@LINE+2]])", scope = "role"}
+    // CHECK: "tile.barrier"() {reason = "after tw.clear writes a shared buffer (hazards.mlir:[[#@LINE-1]]), before a load reads a shared buffer (hazards.mlir:[[#@LINE+2]])", scope = "role"}
     // CHECK-NEXT: "tile.load"
     %first = "tile.load"(%b, %fill, %zero) : (!buffer, f32, i64) -> f32
     %second = "tile.load"(%b, %fill, %zero) : (!buffer, f32, i64) -> f32
