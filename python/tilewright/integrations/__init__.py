@@ -1,1 +1,1 @@
-"""Tilewright inside other frameworks. Only a subpackage imports the framework that it is named after."""
+"""Tilewright inside other frameworks. Each is imported only by the modules that adapt it."""

@@ -3,11 +3,13 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from contextvars import ContextVar, Token
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 from tilewright.runtime.arrays.arguments import Array, Scalar
 from tilewright.runtime.arrays.dtypes import numpy_dtype
+from tilewright.runtime.imports import when_imported
 from tilewright.runtime.launch import abi
 from tilewright.runtime.options import Triple, checked_target
 from tilewright_dialect.targets import TARGETS
@@ -50,15 +52,19 @@ class Simulation:
             raise TypeError(f"seed={seed!r} is not an integer; pass one")
         self.seed = operator.index(seed)
         self.reports: list[Report] = []
-        self._tokens: list[Token[Simulation | None]] = []
+        self._entries: list[ExitStack] = []
 
     def __enter__(self) -> Self:
         ever_entered[:] = [True]
-        self._tokens.append(_active.set(self))
+        with ExitStack() as entry:
+            entry.callback(_active.reset, _active.set(self))
+            adapters = entry.enter_context(ExitStack())
+            entry.enter_context(when_imported("triton", lambda: adapters.enter_context(_triton_adapter())))
+            self._entries.append(entry.pop_all())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _active.reset(self._tokens.pop())
+        self._entries.pop().close()
 
     def launch(
         self, name: str, compiled: Compiled, grid: Triple, arguments: Sequence[Array | Scalar], is_persistent: bool
@@ -74,7 +80,8 @@ class Simulation:
             array = request.array._replace(address=address)
             return sim.TensorMap(array.as_numpy().view(numpy_dtype(array.dtype_name)), request.box, request.swizzle)
 
-        report = sim.run(
+        self.run(
+            name,
             compiled.ptx,
             grid=grid,
             block=compiled.threads,
@@ -82,14 +89,24 @@ class Simulation:
             shared=compiled.shared_bytes,
             cluster=compiled.cluster,
             kernel=compiled.entry,
-            seed=self.seed,
             names=abi.entry_names(compiled),
             persistent=is_persistent,
-            **self._run_options,
         )
+
+    def run(self, name: str, ptx: str, **launch: Any) -> None:
+        """Runs any compiler's PTX. `launch` has the keywords of `sim.run`."""
+        from tilewright import sim
+
+        report = sim.run(ptx, seed=self.seed, **launch, **self._run_options)
         self.reports.append(report)
         if report.hazards:
             raise HazardError(name, report)
+
+
+def _triton_adapter() -> AbstractContextManager[None]:
+    from tilewright.integrations import triton
+
+    return triton.simulated()
 
 
 _active: ContextVar[Simulation | None] = ContextVar("tilewright.simulation", default=None)
@@ -101,6 +118,6 @@ def simulate(target: str | None = None, seed: int = 0) -> Simulation:
     """`with tw.simulate():` runs the PTX of each launch on the CPU, and raises `HazardError` on any hazard.
 
     Arguments are NumPy arrays or CPU tensors. `target`, by default sm_90a, serves the kernels that name none of their
-    own. `seed` picks the schedule.
+    own, and Triton's. `seed` picks the schedule.
     """
     return Simulation(target, seed)

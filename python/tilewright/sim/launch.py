@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.sim.batch import Array
 from tilewright.sim.hazards import racing_reads, uninitialized
 from tilewright.sim.hazards.journal import Journal
 from tilewright.sim.instructions.program import Program, load, rare_collections
@@ -39,6 +40,7 @@ def run(
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
     persistent: bool = False,
+    reachable: Mapping[str, Array] | None = None,
 ) -> Report:
     """Executes a kernel on the CPU and reports its hazards.
 
@@ -57,6 +59,8 @@ def run(
         names: What findings call each of `args`, in place of its position.
         persistent: The kernel shares its tiles among however many clusters it gets along x. Tiles that fall to one
             cluster of this grid are then checked for the races that they would have on a larger one.
+        reachable: Further arrays, by name, that the kernel may reach through pointers in its arguments or in memory.
+            If this is given, even empty, every array has the address that it has on the host.
 
     Raises:
         SimulationError: The PTX is malformed or unsupported, or the launch does not fit the kernel.
@@ -65,14 +69,14 @@ def run(
         raise SimulationError(f"ptx is a {type(ptx).__name__}; pass the text of the module as a str")
     program = load(ptx, kernel)
     launch = Launch(program, grid, block, cluster, shared, seed)
-    launch.bind(args, names)
+    launch.bind(args, names, reachable)
     first = _Grid(program, launch, max_steps, progress, keeps_journal=persistent or program.cancels_clusters)
     first.run()
     if first.journal and launch.revisits_memory and not first.findings.hazards:
         # Accesses that one cluster ordered may belong to tiles that a GPU would give to two.
         spread = Launch(program, grid, block, cluster, shared, seed)
         spread.spread_over(_SPREAD_CLUSTERS if persistent else spread.cluster_counts[0])
-        spread.bind(args, names)
+        spread.bind(args, names, reachable)
         _check_spread(first, _Grid(program, spread, max_steps, None, keeps_journal=True))
     return first.findings.report(first.dispatcher.steps)
 

@@ -13,6 +13,10 @@ class SimulationError(ValueError):
     """The PTX or the launch cannot be run. The message gives the line or argument, the cause and a remedy."""
 
 
+class TooLargeError(SimulationError):
+    """The launch is right as far as is known, but larger than the simulator takes."""
+
+
 def refusal(line: int, cause: str, remedy: str) -> SimulationError:
     if len(cause) > _LONGEST_CAUSE:
         cause = f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"

@@ -14,7 +14,7 @@ from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.memory import LocalMemory, Memory, OnChipMemory, SharedMemory
 from tilewright.sim.machine.state import Block, Warpgroup
-from tilewright.sim.machine.windows import BUFFER_BITS, LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
+from tilewright.sim.machine.windows import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW, is_global
 from tilewright.sim.report import Site, two_sided
 
 
@@ -32,13 +32,15 @@ def resolve(group: Warpgroup, site: Site, space: str | None, addresses: Array, l
         addresses, space = addresses + group.cluster.launch.global_offset(space), "global"
     mine = lanes.pick(addresses)
     first = int(mine.flat[0])
-    is_global = space == "global" or (space is None and first >> BUFFER_BITS != 0)
-    shift = BUFFER_BITS if is_global else RANK_SHIFT
-    if mine.size > 1 and int(mine.min()) >> shift != int(mine.max()) >> shift:
-        keys = np.where(addresses >> BUFFER_BITS, addresses >> BUFFER_BITS << BUFFER_BITS, addresses >> shift)
+    buffers = group.cluster.launch.memory
+    is_off_chip = space == "global" or (space is None and is_global(first))
+    low, high = (int(mine.min()), int(mine.max())) if mine.size > 1 else (first, first)
+    if not (buffers.is_one_window(low, high) if is_off_chip else low >> RANK_SHIFT == high >> RANK_SHIFT):
+        off_chip = is_global(addresses) if space is None else is_off_chip
+        keys = np.where(off_chip, buffers.windows_of(addresses) << 40, addresses >> RANK_SHIFT)
         parts = lanes.by_value(lanes.spread(agreed(lanes.pick(keys))))
         return [target for part, _ in parts for target in resolve(group, site, space, addresses, part)]
-    if not (is_global and group.cluster.launch.memory.buffer_at(first)):
+    if not (is_off_chip and buffers.buffer_at(first)):
         mine = agreed(mine)
     memory, origin = locate(group, site, space, first, lanes)
     starts = mine - origin

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from tilewright.sim.machine.global_memory import Buffer, GlobalMemory
 from tilewright.sim.machine.tensor_map import MAP_BYTES, TensorMap
 from tilewright.sim.machine.windows import LOCAL_WINDOW, SHARED_WINDOW
 from tilewright.sim.ptx.layout import RESERVED_SHARED, Symbol
-from tilewright.sim.report import SimulationError
+from tilewright.sim.report import SimulationError, TooLargeError
 
 Extents: TypeAlias = int | Sequence[int]
 Triple: TypeAlias = tuple[int, int, int]
@@ -84,7 +84,9 @@ class Launch(Shared):
         """What turns an address in `space` into a global one. Parameters and constants lie in global memory."""
         return self.windows[space] if space in ("param", "const") else 0
 
-    def bind(self, args: Sequence[Any], names: Sequence[str] | None = None) -> None:
+    def bind(
+        self, args: Sequence[Any], names: Sequence[str] | None = None, reachable: Mapping[str, Array] | None = None
+    ) -> None:
         """Maps the arrays into global memory and fills the parameter space."""
         parameters = self.program.parameters
         if not isinstance(args, list | tuple):
@@ -101,13 +103,19 @@ class Launch(Shared):
             raise SimulationError(f"names is {names!r}; pass a different one for each of the {len(args)} arguments")
         given = zip(labels, (arg.array if isinstance(arg, TensorMap) else arg for arg in args), strict=True)
         arrays = [(name, array) for name, array in given if isinstance(array, np.ndarray)]
+        arrays += (reachable or {}).items()
+        if len(dict(arrays)) < len(arrays):
+            raise SimulationError("an array in reachable has the name of an argument; give it another")
         for name, array in arrays:
             if array.dtype.hasobject or not array.dtype.isnative:
                 raise SimulationError(f"{name} has dtype {array.dtype}; pass numbers in the machine's byte order")
         images = {space: self.program.layout.image(space) for space in _SPACE_NAMES}
         fixed = {space: image.view() for space, image in images.items()}
         fixed["param"].flags.writeable = fixed["const"].flags.writeable = False
-        self.memory = GlobalMemory([*arrays, *((_SPACE_NAMES[space], image) for space, image in fixed.items())])
+        staying = () if reachable is None else {name for name, array in arrays if array.size}
+        self.memory = GlobalMemory(
+            [*arrays, *((_SPACE_NAMES[space], image) for space, image in fixed.items())], staying
+        )
         self.histories = {buffer: History(buffer, self) for buffer in self.memory.buffers.values()}
         self.windows = {space: self.memory.addresses[name] for space, name in _SPACE_NAMES.items()}
         self.windows |= {"shared": SHARED_WINDOW, "local": LOCAL_WINDOW}
@@ -155,7 +163,7 @@ class Launch(Shared):
             raise SimulationError(f"block {self.block} has {self.threads} threads; use at most {limit}")
         blocks = math.prod(self.grid)
         if blocks > _MAX_BLOCKS or blocks * self.threads > MAX_THREADS:
-            raise SimulationError(
+            raise TooLargeError(
                 f"grid {self.grid} has {blocks} blocks of {self.threads} threads, over the simulator's limit of "
                 f"{_MAX_BLOCKS} blocks and {MAX_THREADS} threads; shrink the problem: a few tiles show the same hazards"
             )

@@ -1,5 +1,7 @@
 """Global memory: the caller's arrays, in place, at addresses far enough apart to tell whose bounds were crossed."""
 
+from bisect import bisect_right
+from collections.abc import Collection
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -8,10 +10,12 @@ from numpy.lib.array_utils import byte_bounds
 
 from tilewright.sim.batch import Array, Shared
 from tilewright.sim.machine.memory import Memory
-from tilewright.sim.machine.windows import BUFFER_BITS
+from tilewright.sim.machine.windows import BUFFER_BITS, FIRST_BUFFER
 from tilewright.sim.report import SimulationError
 
 _MAX_SPAN = 1 << 40
+_HOST_MARGIN = 1 << 32  # how far outside a buffer at a host address an access is still blamed on it
+_NULL_PAGE = 1 << 16
 
 
 def host_address(array: Array) -> int:
@@ -60,7 +64,8 @@ class Buffer(Memory, Shared):
 
     space = "global"
 
-    def __init__(self, number: int, arrays: list[tuple[str, Array]]) -> None:
+    def __init__(self, number: int, arrays: list[tuple[str, Array]], stays: bool) -> None:
+        """One that `stays` has the address that it has on the host."""
         self.start = min(_bounds(array)[0] for _, array in arrays)
         size = max(_bounds(array)[1] for _, array in arrays) - self.start
         if size > _MAX_SPAN:
@@ -68,8 +73,12 @@ class Buffer(Memory, Shared):
         interface = {"data": (self.start, False), "shape": (size,), "typestr": "|u1", "version": 3}
         owner = SimpleNamespace(__array_interface__=interface, keeps_alive=arrays)
         super().__init__(np.asarray(owner) if size else np.zeros(0, np.uint8))
-        # Mid-window, so that a negative offset still points at its owner; aligned as on the host.
-        self.address = (number << BUFFER_BITS) + (1 << BUFFER_BITS - 1) + self.start % 16
+        if stays:
+            self.address = self.start
+            self.window = max(self.start - _HOST_MARGIN, _NULL_PAGE), self.start + size + _HOST_MARGIN
+        else:  # mid-window, so that a negative offset still points at its owner; aligned as on the host
+            self.address = (number << BUFFER_BITS) + (1 << BUFFER_BITS - 1) + self.start % 16
+            self.window = number << BUFFER_BITS, number + 1 << BUFFER_BITS
         self.extents = [Extent.of(name, array, self.start) for name, array in arrays]
         self.is_writable = any(extent.is_writable for extent in self.extents)
         self._is_dense = any(not e.axes and e.high - e.low == size and e.is_writable for e in self.extents)
@@ -103,9 +112,9 @@ class Buffer(Memory, Shared):
 
 
 class GlobalMemory:
-    """Gives every array of a launch a device address."""
+    """Gives every array of a launch a device address. Those named in `staying` keep their host addresses."""
 
-    def __init__(self, arrays: list[tuple[str, Array]]) -> None:
+    def __init__(self, arrays: list[tuple[str, Array]], staying: Collection[str] = ()) -> None:
         overlapping: list[list[tuple[str, Array]]] = []
         reach = -1
         for name, array in sorted((entry for entry in arrays if entry[1].size), key=lambda entry: _bounds(entry[1])):
@@ -117,11 +126,36 @@ class GlobalMemory:
         overlapping += [[entry] for entry in arrays if not entry[1].size]
         order = {name: position for position, (name, _) in enumerate(arrays)}
         overlapping.sort(key=lambda entries: min(order[name] for name, _ in entries))
-        self.buffers = {number: Buffer(number, entries) for number, entries in enumerate(overlapping, 1)}
+        self.buffers = {
+            number: Buffer(number, entries, entries[0][0] in staying)
+            for number, entries in enumerate(overlapping, FIRST_BUFFER)
+        }
         self.addresses = {e.name: buffer.address + e.origin for buffer in self.buffers.values() for e in buffer.extents}
+        self._divide_addresses()
 
     def buffer_at(self, address: int) -> Buffer | None:
-        return self.buffers.get(address >> BUFFER_BITS)
+        return self._owners[bisect_right(self._edges, address)]
+
+    def is_one_window(self, low: int, high: int) -> bool:
+        return bisect_right(self._edges, low) == bisect_right(self._edges, high)
+
+    def windows_of(self, addresses: Array) -> Array:
+        """Numbers that are equal where addresses point at the same buffer."""
+        return np.searchsorted(self._edge_array, addresses, side="right")
+
+    def _divide_addresses(self) -> None:
+        """Cuts the addresses into windows, each with one buffer or none. Close neighbours halve the gap."""
+        self._edges: list[int] = []
+        self._owners: list[Buffer | None] = [None]
+        end = 0
+        for buffer in sorted(self.buffers.values(), key=lambda each: each.address):
+            low, high = buffer.window
+            if self._edges and low < self._edges[-1]:
+                self._edges[-1] = low = (end + buffer.address + 1) // 2
+            self._edges += low, high
+            self._owners += buffer, None
+            end = buffer.address + buffer.size
+        self._edge_array = np.array(self._edges, np.int64)
 
 
 def _bounds(array: Array) -> tuple[int, int]:

@@ -26,6 +26,7 @@ ENCODING = np.dtype(
     }
 )
 ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "f32", "f32", "u8", "u8")
+TF32 = 11
 PACKED_NIBBLES, PADDED_NIBBLES = 13, 14  # counted in 4-bit elements; the second spreads each 8 bytes over 16
 _CODES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
 _CODES_BY_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}
@@ -67,15 +68,11 @@ class TensorMap:
         return [16 if n == 1 and (s <= 0 or s % 16) else s for n, s in zip(shape, strides, strict=True)]
 
     def encode(self, address: int) -> bytes:
-        array, rank = self.array, self.array.ndim
-        fields = np.zeros((), ENCODING)
-        fields["global_address"], fields["rank"] = address, rank - 1
-        fields["global_stride"][: rank - 1] = self.byte_strides[::-1]
-        fields["global_dim"][:rank], fields["box_dim"][:rank] = array.shape[::-1], self.box[::-1]
-        fields["element_stride"][:rank] = (self.element_strides or [1])[::-1]
-        fields["elemtype"] = _CODES.get(array.dtype.name, _CODES_BY_SIZE[array.itemsize])
-        fields["swizzle_mode"], fields["fill_mode"] = SWIZZLES.index(self.swizzle), self.fill_nan
-        return fields.tobytes()
+        array, mode = self.array, SWIZZLES.index(self.swizzle)
+        elemtype = _CODES.get(array.dtype.name, _CODES_BY_SIZE[array.itemsize])
+        return encode_map(
+            address, elemtype, array.shape, self.byte_strides, self.box, mode, self.fill_nan, self.element_strides
+        )
 
     def _problem(self) -> str | None:
         array, steps = self.array, self.element_strides or (1,) * self.array.ndim
@@ -89,6 +86,26 @@ class TensorMap:
             return f"{array.dtype} cannot be filled with NaN; leave fill_nan out"
         shape, box = array.shape, self.box
         return limit_broken(host_address(array), array.itemsize, shape, self.byte_strides, box, steps, self.swizzle)
+
+
+def encode_map(
+    address: int,
+    elemtype: int,
+    shape: Sequence[int],
+    byte_strides: Sequence[int],
+    box: Sequence[int],
+    swizzle_mode: int,
+    fill_nan: bool,
+    element_strides: Sequence[int] | None = None,
+) -> bytes:
+    """Axes run outermost first, and the codes are `tensormap.replace`'s. The limits are checked when it is used."""
+    fields, rank = np.zeros((), ENCODING), len(shape)
+    fields["global_address"], fields["rank"], fields["elemtype"] = address, rank - 1, elemtype
+    fields["global_stride"][: rank - 1] = byte_strides[::-1]
+    fields["global_dim"][:rank], fields["box_dim"][:rank] = shape[::-1], box[::-1]
+    fields["element_stride"][:rank] = (element_strides or [1])[::-1]
+    fields["swizzle_mode"], fields["fill_mode"] = swizzle_mode, fill_nan
+    return fields.tobytes()
 
 
 def limit_broken(

@@ -49,10 +49,18 @@ _LABEL = _pattern(rf"({IDENTIFIER})\s*:(?!:)(?:\s*\.(branchtargets|calltargets|c
 _INSTRUCTION = _pattern(rf"(?:@\s*(!?)\s*({IDENTIFIER})\s+)?([a-z]\w*+(?:\.[\w:]++)*+)([^;]*+);")
 
 
+def _without_inline_locations(text: str) -> str:
+    """LLVM gives line n of an inline assembly statement the source line n below the statement's, which misleads."""
+    before, *statements = text.split("// begin inline asm\n")
+    parts = (statement.partition("// end inline asm") for statement in statements)
+    return "\n".join([before, *((_LOC.sub("", body) if end else body) + end + rest for body, end, rest in parts)])
+
+
 def parse(text: str) -> Module:
     if len(text) > MAX_TEXT:
         raise SimulationError(f"the PTX is larger than {MAX_TEXT >> 20} MiB; pass a file with only the kernel to check")
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
+    text = _without_inline_locations(text)
     parser = _Parser(_STRING_OR_COMMENT.sub(_blank_comment, text))
     try:
         return parser.module()

@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
 from tilewright.sim.machine.state import Step, Warpgroup
-from tilewright.sim.machine.windows import BUFFER_BITS, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
+from tilewright.sim.machine.windows import OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, is_global
 from tilewright.sim.ptx.scalars import DTYPES
 from tilewright.sim.ptx.syntax import Vector
 
@@ -55,7 +55,7 @@ def _is_in_space(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         address, window = read(group), group.cluster.launch.windows[space]
         if space == "global":
-            write(group, address >> BUFFER_BITS != 0)
+            write(group, is_global(address) & (address != 0))
         elif space == "shared" and not is_any_block:
             write(group, address >> RANK_SHIFT == (window + group.block.window) >> RANK_SHIFT)
         else:

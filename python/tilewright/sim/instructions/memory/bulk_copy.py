@@ -11,7 +11,6 @@ from tilewright.sim.instructions.sync.mbarriers import place_of
 from tilewright.sim.lanes import Lanes
 from tilewright.sim.machine.addressing import receivers, resolve
 from tilewright.sim.machine.state import Step, Warpgroup
-from tilewright.sim.machine.windows import BUFFER_BITS
 from tilewright.sim.ptx.scalars import FLOATS
 
 
@@ -41,7 +40,7 @@ def _copy(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         destinations, sources, *columns = (read(group) for read in readers)
         for addresses in (destinations, sources):
-            agreed(group.lanes.pick(addresses) >> BUFFER_BITS)
+            agreed(group.cluster.launch.memory.windows_of(group.lanes.pick(addresses)))
         for lane in group.lanes.singles():
             size, *rest = (int(column[lane.first]) for column in columns)
             if size % 16:

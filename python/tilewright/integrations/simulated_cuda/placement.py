@@ -1,0 +1,130 @@
+"""Which CPU tensors count as being on the GPU. Moving one copies it, so aliasing is what it would be on a GPU."""
+
+import math
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+
+_GPU = torch.device("cuda", 0)
+_KINDS = {Tensor.is_cuda.__get__: True, Tensor.is_cpu.__get__: False, Tensor.get_device: 0}
+_QUERIES = {Tensor.device.__get__: _GPU, **_KINDS}
+_FROM_SHAPE = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint}
+_MAKES_NO_TENSOR = {torch.device, torch._C._nn._parse_to}
+
+# Autograd makes tensors out of our sight, and in a GPU program they are the GPU's. So it is the host's that are listed.
+_host_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+def _storage(tensor: Tensor) -> torch.UntypedStorage | None:
+    return tensor.untyped_storage() if tensor.is_cpu and torch._C._has_storage(tensor) else None
+
+
+def _is_on_gpu(tensor: Tensor) -> bool:
+    storage = _storage(tensor)  # one that cannot be resized is borrowed, as from NumPy
+    return storage is not None and storage.resizable() and storage not in _host_storages
+
+
+def _tensors(value: object) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def device_type(device: str | int | torch.device) -> str:
+    return "cuda" if isinstance(device, int) else torch.device(device).type
+
+
+def _as_move(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+    """The arguments that `Tensor.to` would take beside `kwargs` for this call, if it is one of the ways to spell it."""
+    if func in (Tensor.cuda, Tensor.cpu):
+        kwargs["device"] = "cuda" if func is Tensor.cuda else "cpu"
+        return args[:1]
+    if func not in (Tensor.to, Tensor.type_as) or len(args) < 2 or isinstance(args[1], torch.dtype):
+        return None
+    tensor, where, *rest = args
+    if isinstance(where, Tensor):
+        where, rest = _GPU if _is_on_gpu(where) else where.device, [where.dtype, *rest]
+    kwargs.update(zip(("device", "dtype", "non_blocking", "copy"), (where, *rest), strict=False))
+    return (tensor,)
+
+
+class _Placement(TorchFunctionMode):
+    def __init__(self, on_allocation: Callable[[int], object]) -> None:
+        super().__init__()
+        self._on_allocation = on_allocation
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if func in _QUERIES and _is_on_gpu(args[0]):
+            # Tilewright's own launches need to know where the bytes really are.
+            asker = sys._getframe(1).f_globals.get("__name__", "")
+            return func(*args) if func in _KINDS and asker.startswith("tilewright.") else _QUERIES[func]
+        if func in _MAKES_NO_TENSOR:
+            return func(*args, **kwargs)
+        if func is Tensor.record_stream:
+            return None
+        if func is Tensor.pin_memory or (func in (Tensor.numpy, Tensor.__array__) and _is_on_gpu(args[0])):
+            args = (args[0].clone(), *args[1:])
+            return _on_host(args[0]) if func is Tensor.pin_memory else func(*args, **kwargs)
+        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and _is_custom(func):
+            with self:  # a mode is off while it handles a call, and this one runs the program's own Python
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
+        if moved := _as_move(func, args, kwargs):
+            func, args = Tensor.to, moved
+        if func in _FROM_SHAPE:
+            shape = kwargs.get("size") or next((each for each in args if isinstance(each, list | tuple)), args)
+            self._on_allocation(math.prod(extent for extent in shape if isinstance(extent, int)))
+        return _placed(func, args, kwargs)
+
+
+def _is_custom(op: object) -> bool:
+    """Before torch had `redispatch_function`, a custom op sees its tensors as the CPU tensors that they are."""
+    return not str(op).startswith("aten.") and hasattr(torch.overrides, "redispatch_function")
+
+
+def _placed(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    inputs, device = _tensors([*args, *kwargs.values()]), kwargs.get("device")
+    if device is None and func in _device._device_constructors():
+        device = _device.CURRENT_DEVICE  # of `torch.set_default_device`
+    if "pin_memory" in kwargs:
+        kwargs["pin_memory"] = False
+    if device is None:
+        is_for_gpu = any(map(_is_on_gpu, inputs))
+        result = func(*args, **kwargs)
+        return result if is_for_gpu else _on_host(result)
+    if (kind := device_type(device)) not in ("cuda", "cpu"):
+        return func(*args, **kwargs)
+    result = func(*args, **kwargs | {"device": "cpu"})
+    if not isinstance(result, Tensor):
+        return result
+    if kind == "cuda":
+        return result if _is_on_gpu(result) else result.clone()
+    is_shared = any(_is_on_gpu(each) and _storage(each) is _storage(result) for each in inputs)
+    return _on_host(result.clone() if is_shared else result)
+
+
+def _on_host(result: Any) -> Any:
+    _host_storages.update(storage for storage in map(_storage, _tensors(result)) if storage is not None)
+    return result
+
+
+@contextmanager
+def tracked(on_allocation: Callable[[int], object]) -> Iterator[None]:
+    mode, run_backward = _Placement(on_allocation), torch.autograd._engine_run_backward
+
+    def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
+        with mode:  # it is off while it handles `Tensor.backward`
+            return run_backward(*args, **kwargs)
+
+    with mode, mock.patch.object(torch.autograd, "_engine_run_backward", run_backward_in_mode):
+        yield
