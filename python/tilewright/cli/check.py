@@ -1,4 +1,4 @@
-"""`tilewright check`: runs a kernel or a PTX file on the CPU and reports its hazards."""
+"""`tilewright check`: runs a kernel, a Python program, CUDA C++ or PTX on the CPU and reports its hazards."""
 
 import dataclasses
 import json
@@ -18,8 +18,15 @@ if TYPE_CHECKING:
 
 _Outcome = tuple["Report", dict[str, Any], str]  # also the buffers by name, and what to say if nothing was found
 
-_FOR_KERNELS = ("const", "target")
-_FOR_PTX = ("block", "cluster", "shared", "gpu", "repeat", "against")
+_KERNEL, _PROGRAM, _CUDA, _PTX = "a Tilewright kernel", "a Python program", "CUDA C++", "PTX"
+_CUDA_SUFFIXES = (".cu", ".cuh")
+_SUITS = {  # the options that only some inputs take
+    "const": (_KERNEL,),
+    "target": (_KERNEL, _PROGRAM, _CUDA),
+    "save": (_KERNEL, _CUDA, _PTX),
+    **dict.fromkeys(("block", "cluster", "shared", "gpu", "repeat", "against"), (_PTX, _CUDA)),
+    **dict.fromkeys(("include", "define", "nvcc"), (_CUDA,)),
+}
 _FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
@@ -38,6 +45,7 @@ def _extents(context: click.Context, option: click.Parameter, text: str | None) 
 
 @click.command()
 @click.argument("file", type=_FILE)
+@click.argument("argv", nargs=-1, metavar="[-- ARGS]")
 @click.option("--grid", callback=_extents, metavar="X[,Y[,Z]]", help="Blocks in the grid.")
 @click.option("--arg", "specs", multiple=True, metavar="SPEC", help="NAME=SPEC; for PTX, one for each .param in order.")
 @click.option("--kernel", metavar="NAME", help="The kernel or the entry to run, if there are several.")
@@ -46,17 +54,22 @@ def _extents(context: click.Context, option: click.Parameter, text: str | None) 
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="Write each buffer there as a .npy.")
 @click.option("--const", multiple=True, metavar="NAME=VALUE", help="For a .py file: a constant.")
-@click.option("--target", type=click.Choice(list(TARGETS)), help="For a kernel: by default its own, or sm_90a.")
+@click.option("--target", type=click.Choice(list(TARGETS)), help="By default the kernel's own, or sm_90a.")
 @click.option("--block", callback=_extents, metavar="X[,Y[,Z]]", help="For PTX: threads in a block.")
 @click.option("--cluster", callback=_extents, metavar="X[,Y[,Z]]", help="For PTX: blocks in a cluster.")
 @click.option("--shared", type=int, metavar="BYTES", help="For PTX: dynamic shared memory.")
+@click.option("--include", "-I", multiple=True, metavar="DIR", help="For CUDA C++: a folder of headers.")
+@click.option("--define", "-D", multiple=True, metavar="NAME[=VALUE]", help="For CUDA C++: a macro.")
+@click.option("--nvcc", is_flag=True, help="For CUDA C++ with host code: compile with nvcc and g++, not NVRTC.")
 @click.option("--gpu", is_flag=True, help="For PTX: run on the GPU instead, and compare the runs bit for bit.")
 @click.option("--repeat", type=click.IntRange(1), help="With --gpu: how many runs.  [default: 10]")
 @click.option("--against", type=_FILE, help="With --gpu: a second PTX file that should give the same bits.")
-def check(file: Path, specs: tuple[str, ...], as_json: bool, save: Path | None, **options: Any) -> None:
-    """Runs a kernel, or any PTX, on the CPU and reports hazards. Exits 0 if clean, 1 on hazards, 2 if it could not run.
+def check(file: Path, specs: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Runs GPU code on the CPU and reports hazards. Exits 0 if clean, 1 on hazards, 2 if it could not run.
 
     A .py, .mlir or .twk file takes its arguments by name, as in --arg x=f16[64,64] --arg n=3.
+    With no --arg, --const, --kernel or --grid, a .py file is run as a program, and every Triton or Tilewright
+    launch in it is checked. A .cu file is compiled, and then launched as PTX is.
 
     \b
     For PTX, a SPEC is one of:
@@ -69,12 +82,14 @@ def check(file: Path, specs: tuple[str, ...], as_json: bool, save: Path | None, 
     """
     from tilewright.cli import check_arguments
 
-    is_kernel = file.suffix.lower() in SUFFIXES
-    _check_options(options, is_kernel)
+    kind, save = _kind_of(file, specs, options), options["save"]
+    _check_options(options, kind)
     with _refusing():
         if save:
             save.mkdir(parents=True, exist_ok=True)
-        report, buffers, clean = (_run_kernel if is_kernel else _run_ptx)(file, specs, options)
+        report, buffers, clean = {_KERNEL: _run_kernel, _PROGRAM: _run_program}.get(kind, _run_ptx)(
+            file, specs, options
+        )
         if save:
             check_arguments.save(buffers, save)
 
@@ -89,13 +104,22 @@ def check(file: Path, specs: tuple[str, ...], as_json: bool, save: Path | None, 
     sys.exit(1 if report.hazards else 0)
 
 
-def _check_options(options: dict[str, Any], is_kernel: bool) -> None:
-    for name in _FOR_PTX if is_kernel else _FOR_KERNELS:
-        if options[name]:
-            raise click.UsageError(f"--{name} is for {'PTX' if is_kernel else 'a Tilewright kernel'}; leave it out")
-    for name in () if is_kernel else ("grid", "block"):
+def _kind_of(file: Path, specs: tuple[str, ...], options: dict[str, Any]) -> str:
+    suffix = file.suffix.lower()
+    if suffix == ".py" and not (specs or options["const"] or options["kernel"] or options["grid"]):
+        return _PROGRAM
+    return _KERNEL if suffix in SUFFIXES else _CUDA if suffix in _CUDA_SUFFIXES else _PTX
+
+
+def _check_options(options: dict[str, Any], kind: str) -> None:
+    for name, kinds in _SUITS.items():
+        if options[name] and kind not in kinds:
+            raise click.UsageError(f"--{name} is for {' or '.join(kinds)}, and this is {kind}; leave it out")
+    if options["argv"] and kind != _PROGRAM:
+        raise click.UsageError(f"{options['argv'][0]} is one argument too many; only {_PROGRAM} takes its own")
+    for name in ("grid", "block") if kind in (_PTX, _CUDA) else ():
         if options[name] is None:
-            raise click.UsageError(f"PTX does not say how it is launched; give --{name}")
+            raise click.UsageError(f"{kind} does not say how it is launched; give --{name}")
     if not options["gpu"] and (options["repeat"] or options["against"]):
         raise click.UsageError("--repeat and --against compare runs on the card; add --gpu")
 
@@ -114,21 +138,44 @@ def _run_kernel(file: Path, specs: tuple[str, ...], options: dict[str, Any]) -> 
     return report, {name: each for name, each in given.items() if hasattr(each, "shape")}, "no hazards"
 
 
+def _run_program(file: Path, specs: tuple[str, ...], options: dict[str, Any]) -> _Outcome:
+    from tilewright.cli import check_script
+
+    with _progress_bar() as progress:
+        settings = {"progress": progress, **_of_simulator(options)}
+        report, launches = check_script.run(file, options["argv"], options["target"], **settings)
+    return report, {}, f"no hazards in {launches} launch{'es' * (launches > 1)}"
+
+
+def _ptx_of(file: Path, options: dict[str, Any]) -> tuple[str, str | None]:
+    """Also gives the entry's name in it."""
+    if file.suffix.lower() not in _CUDA_SUFFIXES:
+        return _read(file), options["kernel"]
+    from tilewright.integrations import cuda
+
+    settings = {name: options[name] for name in ("kernel", "target", "include", "define", "nvcc")}
+    compiled = cuda.compile_file(file, **settings)
+    return compiled.ptx, compiled.entry
+
+
 def _run_ptx(file: Path, specs: tuple[str, ...], options: dict[str, Any]) -> _Outcome:
     from tilewright import sim
     from tilewright.cli import check_arguments
 
     args = check_arguments.parse(specs)
     buffers = {f"arg{position}": array for position, array in check_arguments.buffers(args).items()}
-    launch = {name: options[name] for name in ("grid", "block", "kernel")}
+    ptx, entry = _ptx_of(file, options)
+    launch = {"grid": options["grid"], "block": options["block"], "kernel": entry}
     launch |= {"cluster": options["cluster"] or (1,), "shared": options["shared"] or 0}
     if not options["gpu"]:
         with _progress_bar() as progress:
-            report = sim.run(_read(file), args=args, progress=progress, **launch, **_of_simulator(options))
+            report = sim.run(ptx, args=args, progress=progress, **launch, **_of_simulator(options))
         return report, buffers, "no hazards"
     from tilewright.cli.check_gpu import compare_runs
 
-    sources, repeat = [(str(path), _read(path)) for path in (file, options["against"]) if path], options["repeat"] or 10
+    sources, repeat = [(str(file), ptx)], options["repeat"] or 10
+    if other := options["against"]:
+        sources.append((str(other), _ptx_of(other, options)[0]))
     clean = f"{repeat} runs of {' and '.join(name for name, _ in sources)} agree bit for bit"
     return sim.Report(compare_runs(sources, repeat, args, launch)), buffers, clean
 

@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from tilewright.integrations.simulated_gpu import NeedsGpuError
-from tilewright.runtime.imports import when_imported
+from tilewright.integrations.simulated_gpu import NeedsGpuError, as_cuda
 from tilewright.runtime.simulation import HazardError, Simulation
 from tilewright.sim import SimulationError, TooLargeError
 from tilewright_dialect.targets import TARGETS
@@ -70,15 +69,10 @@ class SimulatedTests:
         self._simulation = _TestSimulation(
             self._target, options.simulate_seed, options.simulate_seconds, options.simulate_elements
         )
-        self._entered = ExitStack()
-        config.add_cleanup(self._entered.close)
-        self._entered.enter_context(self._simulation)
-        self._entered.enter_context(when_imported("torch", self._replace_cuda))
-
-    def _replace_cuda(self) -> None:
-        from tilewright.integrations.simulated_cuda import cuda_on_cpu
-
-        self._entered.enter_context(cuda_on_cpu(self._simulation.check_size))
+        entered = ExitStack()
+        config.add_cleanup(entered.close)
+        entered.enter_context(self._simulation)
+        entered.enter_context(as_cuda(self._simulation.check_size))
 
     def pytest_runtest_logstart(self) -> None:
         self._simulation.reset()

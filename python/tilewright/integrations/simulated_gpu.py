@@ -1,7 +1,10 @@
 """The GPU that a simulation presents to other frameworks."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from tilewright.runtime.imports import when_imported
 from tilewright.runtime.simulation import DEFAULT_TARGET, active
 from tilewright.sim.machine.configuration import SM_COUNT
 
@@ -44,3 +47,19 @@ def current() -> Properties:
     target = simulation.target if (simulation := active()) else DEFAULT_TARGET
     shared = target.shared_bytes
     return Properties(f"NVIDIA {target.name} (simulated)", *target.capability, shared, shared + 1024)
+
+
+@contextmanager
+def as_cuda(on_allocation: Callable[[int], object] = lambda elements: None) -> Iterator[None]:
+    """Makes it torch's "cuda" device, if torch is ever imported.
+
+    `on_allocation` hears the size of each tensor that is about to be made from a shape, and may raise.
+    """
+
+    def replace_cuda() -> None:
+        from tilewright.integrations.simulated_cuda import cuda_on_cpu
+
+        replacements.enter_context(cuda_on_cpu(on_allocation))
+
+    with ExitStack() as replacements, when_imported("torch", replace_cuda):
+        yield

@@ -80,10 +80,6 @@ def _asked_of_cpu(query: Callable[[str], Any]) -> Callable[..., Any]:
     return lambda device="cuda": query("cpu" if device_type(device) == "cuda" else device)
 
 
-def _seed(seed: int) -> None:
-    torch.default_generator.manual_seed(seed)
-
-
 _NO_EFFECT = (
     "init",
     "set_device",
@@ -98,16 +94,18 @@ _MEMORY_USED = ("memory_allocated", "max_memory_allocated", "memory_reserved", "
 
 @contextmanager
 def replaced() -> Iterator[None]:
-    total = simulated_gpu.current().total_memory
+    """Each name gets an object of its own, since Dynamo keeps a rule for each."""
+    total, stream = simulated_gpu.current().total_memory, _Stream()
     cuda = {
-        **dict.fromkeys(_NO_EFFECT, _constant(None)),
-        **dict.fromkeys(_MEMORY_USED, _constant(0)),
-        **dict.fromkeys(("is_available", "is_bf16_supported", "is_tf32_supported"), _constant(True)),
-        **dict.fromkeys(("current_stream", "default_stream"), _constant(_Stream())),
-        **dict.fromkeys(("device", "device_of", "stream"), _Scope),
-        **dict.fromkeys(("Stream", "ExternalStream"), _Stream),
-        **dict.fromkeys(("CUDAGraph", "graph"), _Graph),
-        **dict.fromkeys(("manual_seed", "manual_seed_all"), _seed),
+        **{name: _constant(None) for name in _NO_EFFECT},
+        **{name: _constant(0) for name in _MEMORY_USED},
+        **{name: _constant(True) for name in ("is_available", "is_bf16_supported", "is_tf32_supported")},
+        **{name: _constant(stream) for name in ("current_stream", "default_stream")},
+        **{name: type(name, (_Scope,), {}) for name in ("device", "device_of", "stream")},
+        **{name: type(name, (_Graph,), {}) for name in ("CUDAGraph", "graph")},
+        **{name: lambda seed: torch.default_generator.manual_seed(seed) for name in ("manual_seed", "manual_seed_all")},
+        "Stream": _Stream,
+        "ExternalStream": type("ExternalStream", (_Stream,), {}),
         "Event": _Event,
         "device_count": _constant(1),
         "current_device": _constant(0),

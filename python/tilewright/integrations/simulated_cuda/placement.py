@@ -38,6 +38,11 @@ def _tensors(value: object) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
+def any_on_gpu(values: list[Any]) -> bool:
+    with torch._C.DisableTorchFunction():
+        return any(map(_is_on_gpu, _tensors(values)))
+
+
 def device_type(device: str | int | torch.device) -> str:
     return "cuda" if isinstance(device, int) else torch.device(device).type
 
