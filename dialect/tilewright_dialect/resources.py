@@ -18,6 +18,7 @@ from tilewright_dialect.targets import MAX_WARPS, TENSOR_COLUMNS, Target, launch
 MBARRIER_BYTES = 8
 HEADROOM_BYTES = 2048  # an optional buffer leaves this for the mbarriers and padding that later passes add
 WARP_STAGING_BYTES = MMA_ROWS * MAX_PANEL_BYTES  # one panel of a warp's rows: enough to store at full speed
+_DRIVER_BYTES = 1024  # of shared memory, kept for each block
 LEAST_TENSOR_COLUMNS = 32
 _COLUMN_ALIGNMENT = 8
 
@@ -153,6 +154,11 @@ def most_stages(target: Target, slot: Sequence[SharedLayout], limit: int, stagin
     staging = [Request(staging_warps * WARP_STAGING_BYTES + HEADROOM_BYTES, CHUNK_BYTES)]
     beside = Budget.of_shared_memory(target, staging)
     return next((stages for stages in range(limit, 0, -1) if beside.plus(ring(stages, slot)).fits), 0)
+
+
+def blocks_that_fit(target: Target, used: int) -> int:
+    """On one SM, as far as shared memory goes."""
+    return (target.shared_bytes + _DRIVER_BYTES) // (used + _DRIVER_BYTES)
 
 
 class RegisterDemand(NamedTuple):

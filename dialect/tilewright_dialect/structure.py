@@ -148,7 +148,7 @@ class Loop(Carrier):
     """An `scf.for` over int64 with a positive step."""
 
     OP_NAME = "scf.for"
-    stages = _Prefixed(INT, 1)  # how many iterations' loads may be in flight
+    stages = _Prefixed(INT, 0)  # how many iterations' loads are in flight; 0 lets the compiler choose
     independent = _Prefixed(MARK, False)  # iterations may fall to different blocks, which are unordered
 
 

@@ -14,10 +14,13 @@ from tilewright_dialect.errors import CompileError
 from tilewright_dialect.structure import Kernel, Loop, loops_around, nested_in
 from tilewright_lowering import remarks
 
+_DOTS = ops.Dot.name, ops.DotScaled.name
+
 
 class Economy(StrEnum):
     """`_LOSSES` says what each gives up."""
 
+    ONLY_HINTED_PIPELINING = auto()
     SHARED_RINGS = auto()
     NO_OPTIONAL_BUFFERS = auto()
     NO_PRODUCER = auto()
@@ -33,6 +36,7 @@ class Economy(StrEnum):
 
 
 _LOSSES = {
+    Economy.ONLY_HINTED_PIPELINING: "a loop with no `stages` is not pipelined",
     Economy.SHARED_RINGS: "pipelined loops with like loads take turns at one ring",
     Economy.NO_OPTIONAL_BUFFERS: "stores go straight from registers, without staging",
     Economy.NO_PRODUCER: "no producer warp: each pipelined loop fills its own buffers, and frees them when it ends",
@@ -45,6 +49,7 @@ _LOSSES = {
 }
 # Those that may make up for each shortage, the cheapest first.
 FOR_SHARED_MEMORY = (
+    Economy.ONLY_HINTED_PIPELINING,
     Economy.SHARED_RINGS,
     Economy.NO_OPTIONAL_BUFFERS,
     Economy.NO_PRODUCER,
@@ -54,7 +59,7 @@ FOR_SHARED_MEMORY = (
     Economy.NO_LOAD_MBARRIERS,
 )
 FOR_TENSOR_MEMORY = (Economy.FULL_TENSOR_COLUMNS,)
-FOR_REGISTERS = (Economy.NO_PRODUCER, Economy.NO_WGMMA)
+FOR_REGISTERS = (Economy.ONLY_HINTED_PIPELINING, Economy.NO_PRODUCER, Economy.NO_WGMMA)
 
 
 class Shortage(CompileError):
@@ -123,6 +128,9 @@ def _may_help(economy: Economy, kernel: Kernel) -> bool:
     operations = nested_in(kernel.body)
     pipelined = [each for each in operations if each.name == Loop.OP_NAME and Loop(each).stages > 1]
     match economy:
+        case Economy.ONLY_HINTED_PIPELINING:
+            loops = (loop for each in operations if each.name in _DOTS for loop in loops_around(each)[:1])
+            return not kernel.roles and any(loop.name == Loop.OP_NAME and not Loop(loop).stages for loop in loops)
         case Economy.NO_LOAD_MBARRIERS:
             return len(pipelined) > 1
         case Economy.SHARED_RINGS:

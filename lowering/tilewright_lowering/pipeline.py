@@ -36,7 +36,7 @@ from tilewright_lowering.transforms.mma import (  # noqa: F401
     slice_dots,
     subtile_dots,
 )
-from tilewright_lowering.transforms.pipelining import pipeline_loops  # noqa: F401
+from tilewright_lowering.transforms.pipelining import deepen_rings, pipeline_loops  # noqa: F401
 from tilewright_lowering.transforms.simplify import (  # noqa: F401
     canonicalize,
     check_promises,
@@ -89,6 +89,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-insert-scratch-buffers",
         "tile-canonicalize",
         "tile-merge-guards",
+        "tile-deepen-rings",
         "tile-schedule-mma",
         "tile-allocate",
         "tile-assign-warps",

@@ -186,3 +186,34 @@ def test_a_loop_with_nothing_to_prefetch(launch, target):
     x = np.arange(3 * 64, dtype=np.int32).reshape(3, 2, 2, 2, 8)
     launch(target, fifth_rank, 1, x, out := np.zeros_like(x))
     np.testing.assert_array_equal(out, x + 1)
+
+
+@tw.kernel
+def with_any_hint(a, b, c, STAGES: tw.Const):
+    acc = tw.zeros((64, 32), tw.float32)
+    for k in tw.range(0, a.shape[1], 32, stages=STAGES):
+        acc = tw.dot(tw.load(a, (0, k), (64, 32)), tw.load(b, (0, k), (32, 32)).T, acc)
+    tw.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_a_mainloop_is_pipelined_unless_told_not_to_be(backend, rng, target):
+    a, b = (rng.integers(-2, 3, (rows, 200)).astype(np.float16) for rows in (64, 32))
+    c, kernel = np.zeros((64, 32), np.float32), with_any_hint.options(target=target)
+    backend.launch(kernel[1], a, b, c, None)
+    np.testing.assert_array_equal(c, a.astype(float) @ b.T)
+    assert "pipelined over 4 stages" in kernel.compile(a, b, c, None).explain()
+    assert "pipelined" not in kernel.compile(a, b, c, 1).explain()
+
+
+def test_a_hint_leaves_alone_a_load_that_it_could_only_slow():
+    @tw.kernel(target="sm_90a")
+    def column_sums(x, out):
+        sums = tw.zeros((64,), tw.float32)
+        for row in tw.range(0, len(x), 16, stages=3):
+            sums += tw.sum(tw.load(x, (row, 0), (16, 64)).to(tw.float32), 0)
+        tw.store(out, (0,), sums)
+
+    explanation = column_sums.compile(np.zeros((64, 61), np.float16), np.zeros(61, np.float32)).explain()
+    assert "load of 'x' not prefetched" in explanation and "pad its rows" in explanation
+    assert "rings:" not in explanation

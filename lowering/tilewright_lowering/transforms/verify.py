@@ -174,7 +174,7 @@ def _check_control(operation: ir.Operation) -> None:
         is_backward = isinstance(step, ops.Constant) and step.number <= 0
         if str(loop.body.arguments[0].type) != INT64.mlir or is_backward or "unsignedCmp" in operation.attributes:
             raise _refuse(operation, "a loop counts upwards in i64", "give it signed i64 bounds and a positive step")
-        if not 1 <= loop.stages <= MAX_STAGES:
+        if not 0 <= loop.stages <= MAX_STAGES:
             raise _refuse(operation, f"a loop cannot have {loop.stages} stages", f"use 1 to {MAX_STAGES}")
     if operation.name == Role.OP_NAME:
         if len(blocks_of(operation)) != 1 or len(operation.results) or Role.around(operation):

@@ -74,7 +74,7 @@ def multi_buffer(loop: Loop, loads: list[ops.Load]) -> None:
     for load, buffer in zip(loads, buffers, strict=True):
         with before(load.operation):
             read_from(load, stage(buffer, Scalar(variable)))
-    loop.stages = 1
+    loop.stages = 0
     if initial:
         carry_more(operation, initial, state)
         erase([operation])

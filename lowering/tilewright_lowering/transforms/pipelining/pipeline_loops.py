@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright_dialect import types
 from tilewright_dialect.structure import Kernel, Loop, ancestors, loops_around, walk
-from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature
+from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.memory.global_order import may_change_during
@@ -17,6 +17,12 @@ from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.remarks import Obstacle
+from tilewright_lowering.transforms.pipelining.depth import (
+    mainloops_without_a_hint,
+    obstacle_to_a_gain,
+    operand_loads,
+    stages_for,
+)
 from tilewright_lowering.transforms.pipelining.multi_buffering import multi_buffer
 from tilewright_lowering.transforms.pipelining.prefetchable import Prefetchable, prefetchable
 from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop, add_producer
@@ -26,23 +32,25 @@ from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoo
 def pipeline_loops(kernel: Kernel, options: Options) -> None:
     """Prefetch the global loads of each loop with `stages`, unless their tensor may change while it runs.
 
+    A loop with no hint is pipelined if it multiplies what it loads. A load that could only get slower is left alone.
     With TMA, and no roles of the author's, a new producer role fills a ring. Otherwise the loop itself copies
     ahead into a buffer of several stages. Either way the loaded tiles keep their layouts, so results do not change.
     """
+    written = may_change_during(kernel.operation)
+    chosen = set() if Economy.ONLY_HINTED_PIPELINING.is_made_in(kernel) else _choose_stages(kernel, options.target)
     loops = [Loop(op) for op in walk(kernel.body) if op.name == Loop.OP_NAME and Loop(op).stages > 1]
     if Economy.INNERMOST_PIPELINING.is_made_in(kernel):
         for outer in {around for loop in loops for around in loops_around(loop.operation)}:
             if outer.name == Loop.OP_NAME:
-                Loop(outer).stages = 1
+                Loop(outer).stages = 0
         loops = [loop for loop in loops if loop.stages > 1]
     produced: list[PipelinedLoop] = []
     wants_producer = options.target.has(Feature.TMA) and not kernel.roles and not Economy.NO_PRODUCER.is_made_in(kernel)
-    written = may_change_during(kernel.operation)
     for loop in reversed(loops):  # inner loops first
         inner = [load.operation for s in produced if loop.operation in ancestors(s.loop.operation) for load in s.loads]
-        found = prefetchable(loop, loop.operation, may_change_during(loop.operation))
+        found = _gaining(prefetchable(loop, loop.operation, may_change_during(loop.operation)), loop)
         if wants_producer and not inner:
-            early = prefetchable(loop, kernel.operation, written)
+            early = _gaining(prefetchable(loop, kernel.operation, written), loop)
             if obstacle := _obstacle_to_a_producer(kernel, found, early):
                 obstacle.remark(loop.operation.location, "loads not given to a producer warp")
             elif early.loads:
@@ -53,9 +61,36 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
         _report(loop, found, "multi-buffering")
         if found.loads:
             multi_buffer(loop, found.loads)
+        elif loop.operation in chosen:
+            loop.stages = 0
     if produced:
         add_producer(kernel, produced)
     remove_dead_code(kernel.operation)
+
+
+def _choose_stages(kernel: Kernel, target: Target) -> set[ir.Operation]:
+    """Gives the loops whose `stages` are now the compiler's."""
+    chosen = set()
+    for loop in mainloops_without_a_hint(kernel):
+        loads, operands = (
+            prefetchable(loop, loop.operation, may_change_during(loop.operation)).loads,
+            operand_loads(loop),
+        )
+        if any(load.operation in operands for load in loads) and (stages := stages_for(loads, target)) > 1:
+            loop.stages = stages
+            chosen.add(loop.operation)
+    return chosen
+
+
+def _gaining(found: Prefetchable, loop: Loop) -> Prefetchable:
+    """The operands of dots pass through shared memory in any case."""
+    kept, operands = Prefetchable(refused=list(found.refused)), operand_loads(loop)
+    for load in found.loads:
+        if load.operation not in operands and (obstacle := obstacle_to_a_gain(load)):
+            kept.refused.append((load, obstacle))
+        else:
+            kept.loads.append(load)
+    return kept
 
 
 def _obstacle_to_a_producer(kernel: Kernel, in_loop: Prefetchable, early: Prefetchable) -> Obstacle | None:

@@ -14,7 +14,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Kernel, Loop, walk, with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.dependence import statements, terminator
-from tilewright_lowering.analysis.memory.views import ViewInfo, label_for
+from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, tile_ops
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.tiles import tiles_defined_by
 from tilewright_lowering.economies import Economy
@@ -47,7 +47,7 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
             with before(producer.operation, pipelined.loop.operation.location):
                 rings[key] = _new_ring(pipelined)
         ring, buffers = rings[key]
-        pipelined.loop.stages = cloned.stages = 1
+        pipelined.loop.stages = cloned.stages = 0
         first = next(op for op in statements(pipelined.loop.body) if pipelined.loads[0].operation in with_nested(op))
         taken, _ = _hold_slot(ops.Take, ring, first)
         put, release = _hold_slot(ops.Put, ring, copies[first])
@@ -64,7 +64,8 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
 
 
 def _new_ring(pipelined: PipelinedLoop) -> tuple[ir.Value, list[ir.Value]]:
-    ring = ops.Ring.build(stages=pipelined.loop.stages, label="stages")
+    feeds_mmas = any(isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body))
+    ring = ops.Ring.build(stages=pipelined.loop.stages, label="stages", elastic=feeds_mmas)
     return ring, [
         ops.RingBuffer.build(ring, type=buffer_type(load), label=label_for(load.source)) for load in pipelined.loads
     ]

@@ -31,7 +31,7 @@ class Counter:
     stop: Any
     step: Any
     item: Callable[[Value], object] = lambda count: count
-    stages: int = 1
+    stages: int = 0
     independent: bool = False
 
     @property
@@ -65,7 +65,7 @@ class Range(Iterations):
     start: Any
     stop: Any
     step: Any
-    stages: int = 1
+    stages: int = 0
 
     def counter(self) -> Counter:
         start, stop, step = bounds = self.start, self.stop, self.step
@@ -125,10 +125,14 @@ def _bounds(start: object, stop: object, step: object, check: Callable[[object, 
 
 
 @builtin
-def range(start: Any, stop: Any = None, step: Any = 1, *, stages: Any = 1) -> Range:
-    """Python's `range`, as a loop at run time in which the loads of up to `stages` iterations may be in flight."""
+def range(start: Any, stop: Any = None, step: Any = 1, *, stages: Any = None) -> Range:
+    """Python's `range`, as a loop at run time in which the loads of `stages` iterations are in flight.
+
+    By default, the compiler pipelines a loop that multiplies what it loads. `stages=1` turns that off.
+    """
     first, last, stride = _bounds(start, stop, step, _range_bound)
-    return Range(first, last, stride, static.integer(stages, "the number of stages", 1, MAX_STAGES))
+    depth = 0 if stages is None else static.integer(stages, "the number of stages", 1, MAX_STAGES)
+    return Range(first, last, stride, depth)
 
 
 def too_long_to_unroll() -> Exception:

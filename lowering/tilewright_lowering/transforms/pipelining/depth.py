@@ -1,0 +1,65 @@
+"""Which loops are pipelined though their author gave no `stages`, how deeply, and which loads gain by it."""
+
+import math
+
+from mlir import ir
+
+from tilewright_dialect import ops, resources, types
+from tilewright_dialect.definition import defining_op
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
+from tilewright_dialect.structure import Kernel, Loop, loops_around
+from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of, tile_ops
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.remarks import Obstacle
+
+_USUAL_STAGES, _LEAST_TRIPS = 4, 3
+_SMALLEST_COPY, _MOST_SINGLE_COPIES = 4, 256  # `cp.async` takes elements of so many bytes, one by one
+
+
+def mainloops_without_a_hint(kernel: Kernel) -> list[Loop]:
+    """The innermost loops around dots of loaded tiles. An author who has written roles has placed the loads too."""
+    dots = [] if kernel.roles else [op for op in tile_ops(kernel.body) if isinstance(op, ops.AnyDot)]
+    nests = [nest for dot in dots if (nest := loops_around(dot.operation))]
+    outer, ranges = {loop for nest in nests for loop in nest[1:]}, IntegerRanges()
+    loops = [Loop(each) for each in dict.fromkeys(nest[0] for nest in nests) if each.name == Loop.OP_NAME]
+    return [loop for loop in loops if not loop.stages and loop.operation not in outer and _may_be_long(loop, ranges)]
+
+
+def _may_be_long(loop: Loop, ranges: IntegerRanges) -> bool:
+    start, stop, step = list(loop.operation.operands)[:3]
+    return ranges.difference(stop, start)[1] > (_LEAST_TRIPS - 1) * ranges.bounds(step)[0]
+
+
+def operand_loads(loop: Loop) -> set[ir.Operation]:
+    """The loads that the loop's dots multiply, as they are or after element-wise steps."""
+    pending = [each for op in tile_ops(loop.body) if isinstance(op, ops.AnyDot) for each in (op.lhs, op.rhs)]
+    found, seen = set[ir.Operation](), set[ir.Value]()
+    while pending:
+        seen.add(value := pending.pop())
+        if isinstance(op := defining_op(value), ops.Load):
+            found.add(op.operation)
+        elif isinstance(op, ops.Elementwise | ops.Rearrangement):
+            pending += [each for each in op.operation.operands if each not in seen]
+    return found
+
+
+def stages_for(loads: list[ops.Load], target: Target) -> int:
+    """`tile-deepen-rings` may add more, once it is known what else the block holds."""
+    size = sum(math.prod(load.access_shape()) * types.dtype_of(load.result.type).itemsize for load in loads)
+    return min(_USUAL_STAGES, (target.shared_bytes - resources.HEADROOM_BYTES) // size)
+
+
+def obstacle_to_a_gain(load: ops.Load) -> Obstacle | None:
+    """For a load that would not pass through shared memory otherwise. It gains only by an asynchronous copy."""
+    view, name = ViewInfo.of(load.source), name_of(root_of(load.source))
+    shape, itemsize = load.access_shape() or (1,), types.dtype_of(load.result.type).itemsize
+    if itemsize >= _SMALLEST_COPY and math.prod(shape) == max(shape) <= _MOST_SINGLE_COPIES:
+        return None
+    if not view.is_aligned:
+        return Obstacle(f"the address or a stride of {name} is not a multiple of 16 bytes", "pad its rows")
+    if view.inner is None or view.inner in view.gathers or view.is_regrouped:
+        return Obstacle(f"no axis of the tile runs along neighbouring elements of {name}", "transpose the tensor")
+    if shape[view.inner] * itemsize % VECTOR_BYTES:
+        return Obstacle("the tile's rows are no multiple of 16 bytes", "load a wider tile")
+    return None
