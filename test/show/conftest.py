@@ -41,7 +41,7 @@ def roles(x, w, out):
         tw.clear(counts)
         for _ in tw.range(w.shape[0], stages=2):
             tw.atomic_add(counts, (0, 0), tw.dot(slot["x"], slot["x"]))
-        tw.store(out, (0, 0), tw.load(counts, (0, 0), (16, 16)))
+        tw.store(out, (0, 0), tw.exp(tw.load(counts, (0, 0), (16, 16)) * 3.0 + 1.0))
 """
 MARKUP = """</code></script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'> &amp; {{ 7 * 7 }} é"""
 ODD_FILE = """<img src=x onerror=ran=1> "é\\ &lt;.py"""

@@ -120,6 +120,27 @@ def test_threads_and_warps_are_the_blocks(visit, roles):
     assert page.each(".tiles.chosen output")[0].startswith("[1, 0] is in thread 68 (warp 2, lane 4), register 0")
 
 
+def test_each_fallback_is_marked_on_its_own_line(visit, matmul):
+    page = visit(matmul)
+    marks = page.each("#source .flag.fallback", "[Number(it.parentElement.dataset.number), it.title.slice(0, 17)]")
+    assert marks == [[10, "Fallback: for 'a'"], [11, "Fallback: for 'b'"], [13, "Fallback: for 'c'"]]
+    page.click(".remark.fallback a")
+    assert page.each("#source .chosen", NUMBER) == [10]
+
+
+def test_a_missed_optimisation_has_its_cause_and_remedy_on_lines_of_their_own(visit, roles):
+    page = visit(roles)
+    page.click(".remark.missed a")
+    [line], [flag] = page.each("#source .chosen"), page.each("#source .chosen .flag.missed", "it.title")
+    [summary], (cause, remedy) = page.each(".missed.chosen p > :first-child"), page.each(".missed.chosen dd")
+    assert "tw.exp" in line and flag == f"Missed: {summary}"
+    assert f"{summary}\n    cause:  {cause}\n    remedy: {remedy}" in page.value(
+        "document.querySelector('pre').textContent"
+    )
+    tops = page.each(".missed.chosen :is(p, dd)", "it.getBoundingClientRect().top")
+    assert tops[0] < tops[1] < tops[2]
+
+
 def test_atomics_on_shared_memory_are_listed(visit, roles):
     page = visit(roles, "#/memory")
     page.click('#source [data-number="13"]')
