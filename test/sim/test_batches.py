@@ -5,7 +5,7 @@ import pytest
 from sim_families import CASES
 from sim_kernels import SHARED, kernel, kinds, run, wait
 from sim_pipelines import PIPELINES
-from sim_snippets import HOLE, ON_BARRIER, init, intact
+from sim_snippets import HOLE, ON_BARRIER, init, intact, write_map
 
 from tilewright import sim
 from tilewright.sim.machine import configuration
@@ -99,6 +99,19 @@ def test_blocks_part_ways_with_copies_in_flight():
     assert not run(body, out=out, grid=5).hazards
     block, word = np.arange(5)[:, None], 4 * np.arange(5 * 128).reshape(5, 128)
     np.testing.assert_array_equal(out[..., 0], 1000 * block + (block + 1) * (2 * word + 1))
+
+
+def test_each_block_makes_its_own_tensor_map():
+    """Block b's map lies in its part of the output, and covers 64 bytes from byte 256 * b of the input."""
+    body = f"""{init(1)} mad.wide.u32 %d1, %block, 256, %out; mad.wide.u32 %in, %block, 256, %in; {write_map("[%d1]")}
+        fence.proxy.tensormap::generic.release.gpu; <<fence.proxy.tensormap::generic.acquire.gpu [%d1], 128;|proxy>>
+        mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 64;
+        cp.async.bulk.tensor.1d.shared::cta.global.{ON_BARRIER} [%tile], [%d1, {{16}}], [%bar]; {wait(0)}
+        ld.shared.b32 %r1, [%tile]; ld.shared.b32 %r2, [%tile+48]; st.global.v2.b32 [%d1+128], {{%r1, %r2}};"""
+    out = np.zeros((3, 64), np.uint32)
+    assert not run(intact(body), out=out, grid=3, block=1).hazards
+    assert out[:, 32:34].tolist() == [[4, 0], [68, 0], [132, 0]]
+    assert kinds(run(HOLE.sub("", body), out=out, grid=3, block=1).hazards) == {"proxy"}
 
 
 def test_a_finding_names_the_block_that_made_it():

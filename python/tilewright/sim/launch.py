@@ -133,7 +133,7 @@ class _Grid:
 
         # Rubbish may become a loop's bound, and a replay that runs far longer has shown enough.
         dispatcher = Dispatcher(self._max_steps, tell, expected_steps=self.dispatcher.longest)
-        with suppress(Halt):
+        with suppress(Halt, SimulationError):
             while wave.unstarted:
                 dispatcher.run(wave)
         return wave.journal

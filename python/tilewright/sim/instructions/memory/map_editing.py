@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from tilewright.sim.batch import Array
+from tilewright.sim.batch import Array, Shared, agreed
 from tilewright.sim.hazards.clocks import ORDER, READ, WRITE
 from tilewright.sim.hazards.footprints import LOAD, STORE, Access
 from tilewright.sim.hazards.ordering import describe
 from tilewright.sim.instructions.decoder import SCOPES, Decoder, instruction
 from tilewright.sim.lanes import Lanes
-from tilewright.sim.machine.addressing import Target, commit, locate, touch, validate
+from tilewright.sim.machine.addressing import Target, commit, resolve, touch, validate
 from tilewright.sim.machine.global_memory import Buffer
+from tilewright.sim.machine.memory import Memory
 from tilewright.sim.machine.state import Block, Cluster, Step, Warpgroup
 from tilewright.sim.machine.tensor_map import ENCODING, MAP_BYTES
 from tilewright.sim.report import Site, two_sided
@@ -20,30 +21,48 @@ def _release_times(cluster: Cluster) -> Array:
     return cluster.zero[ORDER].copy()
 
 
-def _acquired(block: Block) -> dict[int, bytes]:
-    """The maps, by address, as they were when this block last acquired them."""
-    return {}
+class _Acquired(Shared):
+    """The maps as they were when a block last acquired them, by its cluster and their address."""
+
+    def __init__(self, block: Block) -> None:
+        self.maps: dict[tuple[int, Memory, int], bytes] = {}
 
 
-def _map_bytes(group: Warpgroup, site: Site, lane: Lanes, space: str | None, address: int, mode: int) -> Target:
-    memory, origin = locate(group, site, space, address, lane)
-    target = Target(lane, memory, np.array([address - origin]))
+def _current_maps(group: Warpgroup, target: Target, rows: Array) -> dict[tuple[int, Memory, int], bytes]:
+    clusters = group.cluster.numbers.tolist()
+    starts, rows = (
+        np.broadcast_to(target.starts, (len(clusters), 1)),
+        np.broadcast_to(rows, (len(clusters), 1, MAP_BYTES)),
+    )
+    each = zip(clusters, starts[:, 0].tolist(), rows, strict=True)
+    return {(cluster, target.memory, start): row.tobytes() for cluster, start, row in each}
+
+
+def _map_bytes(group: Warpgroup, site: Site, lane: Lanes, space: str | None, addresses: Array, mode: int) -> Target:
+    (target,) = resolve(group, site, space, addresses, lane)
     validate(group, site, target, MAP_BYTES, 64, mode)
     return target
 
 
-def read_map(group: Warpgroup, site: Site, lane: Lanes, address: int) -> bytes:
-    """A copy's map. One that lies in writable memory must not have changed since the block acquired it."""
-    _, memory, starts = _map_bytes(group, site, lane, None, address, LOAD)
-    raw = memory.read(starts, MAP_BYTES).tobytes()
+def _leaders(lanes: Lanes, *columns: Array) -> list[Lanes]:
+    """The first of each set of lanes that agree on every column, which must be the same sets in all clusters."""
+    offsets = (lanes.spread(agreed(lanes.pick(column - column[..., lanes.first, None]))) for column in columns)
+    return [next(part.singles()) for part, _ in lanes.by_value(*offsets)]
+
+
+def read_map(group: Warpgroup, site: Site, lane: Lanes, addresses: Array) -> Array:
+    """A copy's map, or each cluster's. One in writable memory must not have changed since the block acquired it."""
+    _, memory, starts = target = _map_bytes(group, site, lane, None, addresses, LOAD)
     if not isinstance(memory, Buffer):
         problem = "its tensor map is not in parameter, constant or global memory"
         group.fault("invalid", site, problem, "put the map in one of those", lane.first)
-    if memory.is_writable and group.block.state(_acquired).get(address) != raw:
-        problem = f"the block has not acquired the tensor map at {memory.place(int(starts[0]))} since it was written"
-        remedy = "put fence.proxy.tensormap::generic.acquire before the copy"
-        group.hazard("proxy", site, problem, remedy, lane.first)
-    return raw
+    rows, acquired = memory.read(starts, MAP_BYTES), group.block.state(_Acquired).maps
+    for member, (key, raw) in enumerate(_current_maps(group, target, rows).items() if memory.is_writable else ()):
+        if acquired.get(key) != raw:
+            problem = f"the block has not acquired the tensor map at {memory.place(key[2])} since it was written"
+            remedy = "put fence.proxy.tensormap::generic.acquire before the copy"
+            group.hazard("proxy", site, problem, remedy, lane.first, member)
+    return rows[..., 0, :]
 
 
 def _release(group: Warpgroup) -> None:
@@ -56,34 +75,34 @@ def _release(group: Warpgroup) -> None:
 def _fence(ins: Decoder) -> Step:
     ins.need_target(90)
     ins.need(*SCOPES)
-    ins.is_batchable = False
     if ins.need("acquire", "release") == "release":
         ins.expect(0)
         return _release
     where, size = ins.expect(2)
     ins.literal(size, (MAP_BYTES,))
-    (address, space), site = ins.address(where, None), ins.site
+    (address, space), site = ins.address(where, None, may_vary=True), ins.site
 
-    def acquire(group: Warpgroup, lane: Lanes, at: int) -> None:
-        target, cluster = _map_bytes(group, site, lane, None, at, LOAD), group.cluster
+    def acquire(group: Warpgroup, target: Target) -> None:
+        lane, cluster = target.lanes, group.cluster
         footprint = touch(group, target, MAP_BYTES, LOAD, Access(site, group, READ, cluster.tick()), align=64)
         log = cluster.global_logs[target.memory].log if footprint and isinstance(target.memory, Buffer) else None
         for written in (overlap.other for overlap in (footprint.rivals if footprint else ())):
             writer = log.latest.get(written) if log else None
             if writer and cluster.state(_release_times)[written.threads].min() < writer.time:
-                place, acquirer = target.memory.place(int(target.starts[0])), f"{site}, {group.who(lane.first)}"
+                place, acquirer = target.memory.place(int(target.starts.flat[0])), f"{site}, {group.who(lane.first)}"
                 headline = f"a tensor map is acquired but was not released, at {place}"
                 missing = "fence.proxy.tensormap::generic.release in the first thread, before it synchronises"
                 message = two_sided(
                     headline, describe(writer, written.mode, int(written.threads[0])), acquirer, missing
                 )
                 cluster.findings.hazard("proxy", message, writer.site, site)
-        group.block.state(_acquired)[at] = target.memory.read(target.starts, MAP_BYTES).tobytes()
+        rows = target.memory.read(target.starts, MAP_BYTES)
+        group.block.state(_Acquired).maps.update(_current_maps(group, target, rows))
 
     def step(group: Warpgroup) -> None:
-        window = group.cluster.launch.global_offset(space)
-        for lanes, (at,) in group.lanes.by_value(address(group)):
-            acquire(group, next(lanes.singles()), at + window)
+        at = address(group) + group.cluster.launch.global_offset(space)
+        for target in [_map_bytes(group, site, lane, None, at, LOAD) for lane in _leaders(group.lanes, at)]:
+            acquire(group, target)
 
     return step
 
@@ -91,24 +110,25 @@ def _fence(ins: Decoder) -> Step:
 @instruction("tensormap.replace.tile")
 def _replace_field(ins: Decoder) -> Step:
     ins.need("b1024")
-    ins.is_batchable = False
     name, kind, site = ins.need(*(ENCODING.names or ())), ins.need("b32", "b64"), ins.site
     has_axis = ENCODING[name].shape != ()
     operands = ins.expect(2 + has_axis)
-    index = ins.literal(operands[1], range(ENCODING[name].shape[0])) if has_axis else ()
-    (address, space), read = ins.address(operands[0], ins.take("global", "shared::cta")), ins.read(operands[-1], kind)
+    index = ins.literal(operands[1], range(ENCODING[name].shape[0])) if has_axis else 0
+    address, space = ins.address(operands[0], ins.take("global", "shared::cta"), may_vary=True)
+    read = ins.read_each(operands[-1], kind)
 
     def step(group: Warpgroup) -> None:
-        for lanes, (where, value) in group.lanes.by_value(address(group), read(group)):
-            target = _map_bytes(group, site, next(lanes.singles()), space, where, STORE)
+        at, values, batch = address(group), read(group), group.cluster.shape
+        for target in [_map_bytes(group, site, lane, space, at, STORE) for lane in _leaders(group.lanes, at, values)]:
+            lane, memory, starts = target
             touch(group, target, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
-            rows = target.memory.read(target.starts, MAP_BYTES)
-            field = rows.view(ENCODING)[name][0]
-            if value > np.iinfo(field.dtype).max:
-                problem = f"{value} is not a valid {name}"
-                group.fault("invalid", site, problem, "pass a value that the field can hold", lanes.first)
-            field[0 if not has_axis else (0, index)] = value
-            commit(group, site, target.memory, target.starts, rows)
+            rows = np.broadcast_to(memory.read(starts, MAP_BYTES), (*batch, 1, MAP_BYTES)).copy()
+            field, value = rows.view(ENCODING)[..., 0, 0][name], values[..., lane.first]
+            if int(value.max()) > np.iinfo(field.dtype).max:
+                problem, remedy = f"{value.max()} is not a valid {name}", "pass a value that the field can hold"
+                group.fault("invalid", site, problem, remedy, lane.first, int(value.argmax()))
+            field[(..., index) if has_axis else ...] = value
+            commit(group, site, memory, starts, rows)
 
     return step
 
@@ -118,16 +138,15 @@ def _publish_map(ins: Decoder) -> Step:
     ins.need("tensormap::generic")
     ins.need("release")
     ins.need(*SCOPES)
-    ins.is_batchable = False
     destination, source, size = ins.expect(3)
     ins.literal(size, (MAP_BYTES,))
-    to, origin, site = ins.address(destination, "global")[0], ins.address(source, "shared")[0], ins.site
+    to, origin = ins.address(destination, "global", may_vary=True)[0], ins.address(source, "shared")[0]
+    site = ins.site
 
     def step(group: Warpgroup) -> None:
-        for warp in group.lanes.warps():
-            lane = next(warp.singles())
-            read = _map_bytes(group, site, lane, "shared", int(origin(group)[warp.first]), LOAD)
-            written = _map_bytes(group, site, lane, "global", int(to(group)[warp.first]), STORE)
+        leaders = [next(warp.singles()) for warp in group.lanes.warps()]
+        for written in [_map_bytes(group, site, lane, "global", to(group), STORE) for lane in leaders]:
+            read = _map_bytes(group, site, written.lanes, "shared", origin(group), LOAD)
             touch(group, read, MAP_BYTES, LOAD, Access(site, group, READ, group.cluster.tick()), align=64)
             touch(group, written, MAP_BYTES, STORE, Access(site, group, WRITE, group.cluster.tick()), align=64)
             commit(group, site, written.memory, written.starts, read.memory.read(read.starts, MAP_BYTES))

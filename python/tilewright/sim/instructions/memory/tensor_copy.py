@@ -19,6 +19,7 @@ from tilewright.sim.machine.state import Block, Step, Warpgroup
 from tilewright.sim.machine.tensor_map import (
     ELEMENT_TYPES,
     ENCODING,
+    MAP_BYTES,
     PACKED_NIBBLES,
     PADDED_NIBBLES,
     SWIZZLES,
@@ -110,10 +111,14 @@ class _Box:
     """One copy's box: its rows in global memory, clipped to the tensor."""
 
     def __init__(
-        self, group: Warpgroup, site: Site, lane: Lanes, map_address: int, at: Array, by_rows: bool, stores: bool
+        self, group: Warpgroup, site: Site, lane: Lanes, raw: Array, at: Array, by_rows: bool, stores: bool
     ) -> None:
-        """`at` has the coordinates, innermost first, perhaps in a row for each cluster."""
-        tensor = _decode(read_map(group, site, lane, map_address), site.line)
+        """`raw` is the map and `at` the coordinates, innermost first. Each may have a row for each cluster."""
+        addresses = raw.view(ENCODING)["global_address"].view(np.int64)
+        if raw.ndim > 1:  # the maps may differ only in where they start in one buffer
+            buffers = group.cluster.launch.memory.windows_of(addresses)
+            agreed(np.hstack([raw[:, addresses.itemsize :], addresses % 16, buffers]))
+        tensor = _decode(raw.reshape(-1, MAP_BYTES)[0].tobytes(), site.line)
         if isinstance(tensor, str):
             problem, _, remedy = f"its tensor map cannot be used: {tensor}".partition("; ")
             group.fault("invalid", site, problem, remedy or "pass a valid map", lane.first)
@@ -139,7 +144,7 @@ class _Box:
             corners = at[..., :1] * size + at[..., 1 + clipping.rows] * tensor.strides[0]
         else:
             corners = (at @ [size, *tensor.strides])[..., None]
-        starts = np.ascontiguousarray(corners + (tensor.address - origin) + clipping.offsets)
+        starts = np.ascontiguousarray(corners + (addresses - origin) + clipping.offsets)
         self.region = Region(buffer, starts, clipping.size)
         if clipping.overruns and isinstance(buffer, Buffer) and buffer.outside(starts, clipping.size, True) is not None:
             problem = f"the tensor's rows have {tensor.shape[0] * size} bytes, and a store overwrites what "
@@ -182,7 +187,7 @@ def _copy(ins: Decoder) -> Step:
     if not isinstance(tensor, Address) or len(tensor.coordinates) != (5 if by_rows else rank):
         raise ins.error(f"expected [map, {{coordinates}}] with {5 if by_rows else rank} coordinates")
     read_tile, space = ins.address(tile, to_name if loads else from_name)
-    map_pointer, map_space = ins.address(tensor, None)
+    map_pointer, map_space = ins.address(tensor, None, may_vary=True)
     readers = [read_tile, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
     readers.append(ins.read(operands[3] if multicasts else 0, "u16"))
     coordinates = [ins.read_each(coordinate, "s32") for coordinate in tensor.coordinates]
@@ -195,8 +200,8 @@ def _copy(ins: Decoder) -> Step:
         if not loads and agreed(at.min(axis=-1, keepdims=True) < 0)[0]:
             problem = f"a store cannot start at the negative coordinates {tuple(at.flat[: len(values)].tolist())}"
             group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
-        map_address = int(map_pointer(group)[lane.first]) + group.cluster.launch.global_offset(map_space)
-        return _Box(group, site, lane, map_address, at, by_rows, not loads)
+        raw = read_map(group, site, lane, map_pointer(group) + group.cluster.launch.global_offset(map_space))
+        return _Box(group, site, lane, raw, at, by_rows, not loads)
 
     def issue(group: Warpgroup, lane: Lanes, box: _Box, address: int, signal: int, mask: int) -> None:
         block, offset = place_of(group, site, space, address, lane)
