@@ -132,9 +132,9 @@ func.func @backward_loop(%n: i64) {
 // -----
 
 func.func @no_stages(%n: i64) {
-  // expected-error @below {{a loop cannot have 0 stages}}
+  // expected-error @below {{a loop cannot have 17 stages}}
   scf.for %i = %n to %n step %n : i64 {
-  } {tile.stages = 0}
+  } {tile.stages = 17}
   return
 }
 
