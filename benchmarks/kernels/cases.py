@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -30,7 +30,7 @@ class Problem:
     def __post_init__(self) -> None:
         self._initial = {out: out.clone() for out in self.expected}
 
-    def check(self, launch: Callable[[], object]) -> None:
+    def check(self, launch: Callable[[], object], who: str = "the kernel") -> None:
         for out, initial in self._initial.items():
             out.copy_(initial)
         launch()
@@ -38,7 +38,7 @@ class Problem:
             tolerance, expected = self.tolerance.get(out, _TOLERANCES.get(out.dtype, 0)), expected.float()
             close = (out.float() - expected).abs() <= tolerance * (expected.abs() + expected.square().mean().sqrt())
             if not close.all():
-                raise ArithmeticError(f"result {place} is wrong in {(~close).sum()} of {close.numel()} elements")
+                raise ArithmeticError(f"{who}: {(~close).sum()} of result {place}'s {close.numel()} elements are wrong")
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,13 @@ class Case:
     small_shape: Shape  # for the CPU; it compiles to the same code
     make: Callable[..., Problem]
 
+    def shrunk(self) -> "Case":
+        return replace(self, shape=self.small_shape)
+
     def problem(self, device: str) -> Problem:
         torch.manual_seed(0)
         with torch.device(device):
-            return self.make(**(self.small_shape if device == "cpu" else self.shape))
+            return self.make(**self.shape)
 
     def named(self, problem: Problem) -> dict[str, object]:
         return dict(zip(inspect.signature(self.kernel).parameters, problem.arguments, strict=False))
