@@ -114,10 +114,10 @@ active = _active.get
 ever_entered: list[bool] = []  # while it is empty, a launch's fast path need not ask `active`
 
 
-def simulate(target: str | None = None, seed: int = 0) -> Simulation:
+def simulate(target: str | None = None, seed: int = 0, *, count_traffic: bool = False) -> Simulation:
     """`with tw.simulate():` runs the PTX of each launch on the CPU, and raises `HazardError` on any hazard.
 
     Arguments are NumPy arrays or CPU tensors. `target`, by default sm_90a, serves the kernels that name none of their
-    own, and Triton's. `seed` picks the schedule.
+    own, and Triton's. `seed` picks the schedule. `count_traffic` fills each report's `traffic`.
     """
-    return Simulation(target, seed)
+    return Simulation(target, seed, count_traffic=count_traffic)

@@ -5,6 +5,6 @@ The rules come from the PTX ISA. Nothing here is shared with the compiler, so on
 
 from tilewright.sim.launch import run
 from tilewright.sim.machine.tensor_map import TensorMap
-from tilewright.sim.report import Finding, Report, SimulationError, TooLargeError
+from tilewright.sim.report import Finding, Report, SimulationError, TooLargeError, Traffic
 
-__all__ = ["Finding", "Report", "SimulationError", "TensorMap", "TooLargeError", "run"]
+__all__ = ["Finding", "Report", "SimulationError", "TensorMap", "TooLargeError", "Traffic", "run"]

@@ -17,6 +17,7 @@ from tilewright.sim.instructions.program import Program, load, rare_collections
 from tilewright.sim.machine.configuration import Extents, Launch
 from tilewright.sim.machine.dispatch import Dispatcher
 from tilewright.sim.machine.state import Wave
+from tilewright.sim.machine.traffic import Counters
 from tilewright.sim.report import Findings, Halt, Report, SimulationError
 
 DEFAULT_MAX_STEPS = 5_000_000
@@ -40,6 +41,7 @@ def run(
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
     persistent: bool = False,
+    count_traffic: bool = False,
     reachable: Mapping[str, Array] | None = None,
 ) -> Report:
     """Executes a kernel on the CPU and reports its hazards.
@@ -59,6 +61,7 @@ def run(
         names: What findings call each of `args`, in place of its position.
         persistent: The kernel shares its tiles among however many clusters it gets along x. Tiles that fall to one
             cluster of this grid are then checked for the races that they would have on a larger one.
+        count_traffic: Fills the report's `traffic`, with sectors, bank conflicts and local memory by instruction.
         reachable: Further arrays, by name, that the kernel may reach through pointers in its arguments or in memory.
             If this is given, even empty, every array has the address that it has on the host.
 
@@ -71,14 +74,15 @@ def run(
     launch = Launch(program, grid, block, cluster, shared, seed)
     launch.bind(args, names, reachable)
     first = _Grid(program, launch, max_steps, progress, keeps_journal=persistent or program.cancels_clusters)
-    first.run()
+    counters = Counters()
+    first.run(counters=counters if count_traffic else None)
     if first.journal and launch.revisits_memory and not first.findings.hazards:
         # Accesses that one cluster ordered may belong to tiles that a GPU would give to two.
         spread = Launch(program, grid, block, cluster, shared, seed)
         spread.spread_over(_SPREAD_CLUSTERS if persistent else spread.cluster_counts[0])
         spread.bind(args, names, reachable)
         _check_spread(first, _Grid(program, spread, max_steps, None, keeps_journal=True))
-    return first.findings.report(first.dispatcher.steps)
+    return replace(first.findings.report(first.dispatcher.steps), traffic=counters.totals())
 
 
 class _Grid:
@@ -94,14 +98,13 @@ class _Grid:
         self.dispatcher = Dispatcher(max_steps, self._tell)
         self._segments, self._max_steps, self._progress = program.segments, max_steps, progress
 
-    def run(self, is_repeat: bool = False) -> None:
+    def run(self, is_repeat: bool = False, counters: Counters | None = None) -> None:
         unstarted = self._dispatch_order()[::-1]
         with np.errstate(all="ignore"), rare_collections(), suppress(Halt):
             while unstarted:
                 scouts_after = max(self._max_steps // 16, 2 * self.dispatcher.longest)
-                wave = Wave(
-                    self.launch, self._segments, unstarted, self.findings, scouts_after, may_print=not is_repeat
-                )
+                wave = Wave(self.launch, self._segments, unstarted, self.findings, scouts_after)
+                wave.may_print, wave.counters = not is_repeat, counters
                 try:
                     self.dispatcher.run(wave)
                 finally:

@@ -36,12 +36,32 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """What one instruction asked of one memory over a whole run.
+
+    A request is one warp's execution of it. `transactions` are 32-byte sectors of global or local memory, or
+    wavefronts of shared memory, of which each bank conflict adds one. `ideal` is the fewest that could serve the
+    requests if their addresses were better arranged.
+    """
+
+    line: int
+    opcode: str
+    source: str | None
+    space: str
+    requests: int
+    bytes: int
+    transactions: int
+    ideal: int
+
+
+@dataclass(frozen=True)
 class Report:
     """The outcome of a run. `steps` counts instructions executed, once for all the lanes that ran one together."""
 
     hazards: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
     steps: int = 0
+    traffic: tuple[Traffic, ...] = ()  # only if it was asked for
 
     def __str__(self) -> str:
         parts = [*(f"hazard: {found}" for found in self.hazards), *(f"warning: {found}" for found in self.warnings)]

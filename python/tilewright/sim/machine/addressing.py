@@ -219,6 +219,12 @@ def _check_lanes_agree(group: Warpgroup, target: Target, mode: int, access: Acce
         group.findings.hazard("race", message, site, site)
 
 
+def tally(group: Warpgroup, site: Site, targets: list[Target], size: int) -> None:
+    """Counts an access once it has taken effect, since one that forks its batch is started again."""
+    if counters := group.cluster.wave.counters:
+        counters.add(site, targets, size, len(group.cluster.numbers))
+
+
 def commit(group: Warpgroup, site: Site, memory: Memory, starts: Array, rows: Array) -> None:
     """Makes a store take effect."""
     if not isinstance(memory, Buffer):

@@ -19,6 +19,7 @@ from tilewright.sim.lanes import ALL, LANE, WARP, WIDTH, Lanes, lanes_of
 from tilewright.sim.machine.configuration import Launch
 from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.memory import LocalMemory, SharedMemory, TensorMemory
+from tilewright.sim.machine.traffic import Counters
 from tilewright.sim.machine.windows import RANK_SHIFT
 from tilewright.sim.report import Findings, Halt, Site
 
@@ -94,6 +95,7 @@ class Wave(Shared):
     filling: Filling = first_filling
     is_checked: bool = True  # otherwise only its results matter
     may_print: bool = True
+    counters: Counters | None = None
     started: list[int] = field(default_factory=list)  # or cancelled
     journal: Journal = field(default_factory=Journal)
     unwritten_reads: dict[Site, UnwrittenRead] = field(default_factory=dict)

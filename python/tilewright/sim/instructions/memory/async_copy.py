@@ -11,7 +11,7 @@ from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.instructions.sync.commit_groups import CommitGroups, Deferred, groups_left
 from tilewright.sim.instructions.sync.mbarriers import place_of, use
 from tilewright.sim.lanes import WIDTH, Lanes
-from tilewright.sim.machine.addressing import Target, resolve, touch
+from tilewright.sim.machine.addressing import Target, resolve, tally, touch
 from tilewright.sim.machine.state import Signal, Step, Warpgroup
 
 
@@ -58,6 +58,8 @@ def _copy(ins: Decoder) -> Step:
         memory, starts = target.memory, target.lanes.spread(target.starts)
         writes = group.state(_Copies).writes
         writes.add(group.lanes, now, lambda lanes: memory.write(lanes.pick(starts), lanes.pick_rows(rows.array)))
+        if group.cluster.wave.counters:
+            tally(group, site, [target, *(read for read, _ in sources(group))], size)
 
     return step
 

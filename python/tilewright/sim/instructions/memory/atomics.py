@@ -13,7 +13,7 @@ from tilewright.sim.instructions.alu.floating import extreme
 from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
 from tilewright.sim.instructions.polling import Poll
 from tilewright.sim.instructions.sync.semantics import Semantics
-from tilewright.sim.machine.addressing import Target, commit, resolve, touch
+from tilewright.sim.machine.addressing import Target, commit, resolve, tally, touch
 from tilewright.sim.machine.global_memory import Buffer
 from tilewright.sim.machine.state import Step, Warpgroup
 from tilewright.sim.ptx.formats import F32, format_of
@@ -105,6 +105,7 @@ def _atomic(ins: Decoder) -> Step:
         if write:
             write(group, reduce(np.bitwise_or, found))
             poll.after_read(group, targets)
+        tally(group, site, targets, size)
 
     return step
 

@@ -9,7 +9,7 @@ from tilewright.sim.instructions.decoder import SPACES, Decoder, instruction
 from tilewright.sim.instructions.polling import Poll
 from tilewright.sim.instructions.sync.semantics import Semantics
 from tilewright.sim.lanes import WIDTH
-from tilewright.sim.machine.addressing import Target, load, resolve, store, touch, validate
+from tilewright.sim.machine.addressing import Target, load, resolve, store, tally, touch, validate
 from tilewright.sim.machine.state import Step, Warpgroup
 from tilewright.sim.ptx.layout import Symbol
 from tilewright.sim.ptx.scalars import DTYPES
@@ -37,16 +37,19 @@ def _load(ins: Decoder) -> Step:
         targets = resolve(group, site, space, address(group), group.lanes)
         write(group, load(group, site, targets, size))
         poll.after_read(group, targets)
+        tally(group, site, targets, size)
 
     def partly(group: Warpgroup) -> None:
         """A compiler may widen a load over bytes that it ignores. Those are not accesses."""
         rows, width = np.zeros((*group.cluster.shape, WIDTH, size), np.uint8), size // count
-        for target in resolve(group, site, space, address(group), group.lanes):
+        targets = resolve(group, site, space, address(group), group.lanes)
+        for target in targets:
             validate(group, site, target, 1, size, LOAD)
             for at in range(0, size, width):
                 if used >> at & (1 << width) - 1:
                     rows[..., at : at + width] |= load(group, site, [target._replace(starts=target.starts + at)], width)
         write(group, rows)
+        tally(group, site, targets, size)
 
     def strong(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), group.lanes)
@@ -55,6 +58,7 @@ def _load(ins: Decoder) -> Step:
             semantics.after_read(group, target, size)
         write(group, rows)
         poll.after_read(group, targets)
+        tally(group, site, targets, size)
 
     ins.ends_segment = semantics.is_strong
     return strong if semantics.is_strong else weak if used < 0 else partly
@@ -82,6 +86,7 @@ def _store(ins: Decoder) -> Step:
         if semantics.is_strong:
             for target in targets:
                 semantics.after_write(group, target, size, is_update=False)
+        tally(group, site, targets, size)
 
     return step
 

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.lanes import LANE_IN_WARP, WARP_START, WIDTH, Lanes, lanes_of
-from tilewright.sim.machine.addressing import load, resolve, store
+from tilewright.sim.machine.addressing import load, resolve, store, tally
 from tilewright.sim.machine.state import Step, Warpgroup
 
 
@@ -65,8 +65,10 @@ def _move_matrices(ins: Decoder) -> Step:
     def step(group: Warpgroup) -> None:
         targets = resolve(group, site, space, address(group), _address_lanes(group.lanes, count))
         if loads:
-            return write(group, _rearranged(load(group, site, targets, 16), order, unit))
-        return store(group, site, targets, _rearranged(read(group), order, unit))
+            write(group, _rearranged(load(group, site, targets, 16), order, unit))
+        else:
+            store(group, site, targets, _rearranged(read(group), order, unit))
+        tally(group, site, targets, 16)
 
     return ins.aligned(step)
 
