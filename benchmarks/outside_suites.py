@@ -64,6 +64,8 @@ def fetched(project, folder):
 
 
 def verdict(report):
+    if report.passed and "allowed_race" in dict(report.user_properties):
+        return "right values, with a race"
     if report.passed:
         return "passed" if dict(report.user_properties)["simulated_launches"] else "passed with no launch"
     if report.skipped:
@@ -92,7 +94,8 @@ class Sample:
 
     def pytest_runtest_logreport(self, report):
         if report.when == "call" or not report.passed:
-            self.outcomes[report.nodeid] = verdict(report), report.longreprtext[-3000:]
+            races = [text for name, text in report.user_properties if name == "allowed_race"]
+            self.outcomes[report.nodeid] = verdict(report), "\n".join([report.longreprtext[-3000:], *races])
             self.record.write_text(json.dumps(self.outcomes, indent=1))
 
     def pytest_runtest_teardown(self, item):
@@ -117,7 +120,8 @@ def main():
     os.chdir(home := fetched(project, folder))
     sys.path[:1] = [str(home / "src"), str(home)] if project == "liger" else []  # in place of this file's folder
     sample = Sample(options, folder / f"{options.suite}-{TRITON}-{options.target}.json")
-    settings = ["-p", "tilewright_pytest", f"--simulate={options.target}", "-o", "addopts=", "--tb=short", "-q"]
+    settings = ["-p", "tilewright_pytest", f"--simulate={options.target}", "--simulate-allow=race"]
+    settings += ["-o", "addopts=", "-o", "log_cli=false", "--tb=short", "-q"]
     pytest.main([*paths, *settings, "--continue-on-collection-errors", *for_pytest], plugins=[sample])
 
     counts = Counter(sample.outcomes[name][0] if name in sample.outcomes else "not run" for name in sample.names)

@@ -19,6 +19,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--simulate-seed", metavar="N", type=int, default=0, help="pick another schedule and autotuned configuration"
     )
     group.addoption(
+        "--simulate-allow",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="let a test pass with a race whose report has this text, such as norm.py:42; may be repeated",
+    )
+    group.addoption(
         "--simulate-seconds",
         metavar="S",
         type=float,

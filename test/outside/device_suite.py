@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import tilewright as tw
 
@@ -41,6 +42,8 @@ def test_default_devices_generators_and_autocast():
     assert layer.weight.is_cuda and torch.equal(*draws) and torch.nn.Linear(2, 2).to(GPU).bias.is_cuda
     with torch.autocast("cuda"):
         assert layer(draws[0]).dtype == torch.float16
+    half = torch.full((1, 1), 300, dtype=torch.float16, device=GPU)
+    assert torch.mm(half, half, out_dtype=torch.float32).item() == 90000
 
 
 def test_backward_passes_and_custom_ops_see_the_gpu():
@@ -57,8 +60,8 @@ def test_backward_passes_and_custom_ops_see_the_gpu():
         backward = staticmethod(lambda context, gradient: double(gradient) + torch.zeros(2, device="cuda"))
 
     x = torch.ones(2, device="cuda", requires_grad=True)
-    Double.apply(x).sum().backward()
-    assert x.grad.is_cuda and x.grad.tolist() == [2, 2]
+    checkpoint(lambda x: Double.apply(x).square(), x, use_reentrant=False).sum().backward()
+    assert x.grad.is_cuda and x.grad.tolist() == [8, 8]
 
 
 def test_our_own_kernels_take_its_tensors():

@@ -40,6 +40,13 @@ def test_racy_and_caught():
     with contextlib.suppress(Exception):
         shift[(2,)](x := torch.arange(257, device="cuda"), x)
 
+def test_allowed_race():
+    @triton.jit
+    def last_wins(x):
+        tl.store(x, tl.program_id(0))
+
+    last_wins[(2,)](torch.zeros(1, device="cuda"))
+
 def test_huge_grid_and_caught():
     with contextlib.suppress(BaseException):
         shift[(1 << 20,)](x := torch.arange(257, device="cuda"), x)
@@ -108,9 +115,10 @@ def test_a_program_that_launches_nothing_is_not_called_clean():
 
 def test_hazards_fail_and_large_tests_are_skipped_whatever_they_catch():
     shutil.copy(Path(__file__).with_name("device_suite.py"), "test_device.py")
-    finished, ends = run_pytest(SUITE, "--simulate=sm_100a"), outcomes("report.xml")
-    assert "1 failed, 6 passed, 3 skipped" in finished.stdout, finished.stdout
-    assert finished.returncode == 1 and "launches simulated for sm_100a: 3" in finished.stdout
+    finished, ends = run_pytest(SUITE, "--simulate=sm_100a", "--simulate-allow=test_it.py:23"), outcomes("report.xml")
+    assert "1 failed, 7 passed, 3 skipped" in finished.stdout, finished.stdout
+    assert finished.returncode == 1 and "launches simulated for sm_100a: 4" in finished.stdout
+    assert "tests with an allowed race: 1" in finished.stdout
     assert ends["test_racy_and_caught"].startswith("failure: shift is not safe to run")
     assert ends["test_huge_grid_and_caught"].startswith("skipped: too large to simulate: shift: grid (1048576")
     assert ends["test_huge_tensor"].startswith("skipped: too large to simulate: it makes a tensor of 1,099,511,627,776")

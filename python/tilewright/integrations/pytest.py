@@ -1,7 +1,9 @@
 """What `pytest --simulate` does for one target. Its options are in `tilewright_pytest`."""
 
 import os
+import re
 import time
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -11,24 +13,27 @@ import pytest
 
 from tilewright.integrations.simulated_gpu import NeedsGpuError, as_cuda
 from tilewright.runtime.simulation import HazardError, Simulation
-from tilewright.sim import SimulationError, TooLargeError
+from tilewright.sim import Finding, SimulationError, TooLargeError
 from tilewright_dialect.targets import TARGETS
 
-_LAUNCHES = "simulated_launches"  # a property of each test's report, which so reaches xdist's controller
+# Properties of each test's report, which so reach xdist's controller and the JUnit file.
+_LAUNCHES, _ALLOWED = "simulated_launches", "allowed_race"
 
 
 class _TestSimulation(Simulation):
     """Holds each test to its limits, and remembers why a launch ended early, in case the test catches that."""
 
-    def __init__(self, target: str, seed: int, seconds: float, elements: int) -> None:
-        super().__init__(target, seed, progress=self._check_time)
-        self._seconds, self._elements = seconds, elements
+    def __init__(self, options: Namespace) -> None:
+        super().__init__(options.simulate[0], options.simulate_seed, progress=self._check_time)
+        self._seconds, self._elements = options.simulate_seconds, options.simulate_elements
+        self._allowances = [re.compile(re.escape(text) + r"(?!(?<=\d)\d)") for text in options.simulate_allow]
         self.reset()
 
     def reset(self) -> None:
         self.reports.clear()
         self.failure: Exception | None = None
         self.skip_reason: str | None = None
+        self.allowed: dict[tuple[str, tuple[int, ...]], str] = {}
         self._spent = 0.0
 
     def run(self, name: str, ptx: str, **launch: Any) -> None:
@@ -38,10 +43,17 @@ class _TestSimulation(Simulation):
         except TooLargeError as error:
             self._skip(f"{name}: {error}")
         except (HazardError, SimulationError) as error:
+            if isinstance(error, HazardError) and all(map(self._allows, error.report.hazards)):
+                self.allowed |= {(name, found.lines): str(found) for found in error.report.hazards}
+                return
             self.failure = self.failure or error
             raise
         finally:
             self._spent += time.process_time() - self._start
+
+    def _allows(self, found: Finding) -> bool:
+        """Only a race, since the launch runs to its end after one."""
+        return found.kind == "race" and any(allowance.search(str(found)) for allowance in self._allowances)
 
     def check_size(self, elements: int) -> None:
         if elements > self._elements:
@@ -66,9 +78,7 @@ class SimulatedTests:
         if os.environ.get("TRITON_INTERPRET", "0") not in ("", "0"):
             raise pytest.UsageError("with TRITON_INTERPRET set, Triton makes no PTX for --simulate to check; unset it")
         self._target, self._counts = options.simulate[0], Counter[str]()
-        self._simulation = _TestSimulation(
-            self._target, options.simulate_seed, options.simulate_seconds, options.simulate_elements
-        )
+        self._simulation = _TestSimulation(options)
         entered = ExitStack()
         config.add_cleanup(entered.close)
         entered.enter_context(self._simulation)
@@ -95,16 +105,20 @@ class SimulatedTests:
             report.outcome, report.longrepr = "skipped", (str(item.path), (item.location[1] or 0) + 1, reason)
         if call.when == "call":
             for properties in item.user_properties, report.user_properties:
-                properties.append((_LAUNCHES, len(simulation.reports)))
+                properties += [
+                    (_LAUNCHES, len(simulation.reports)),
+                    *((_ALLOWED, text) for text in simulation.allowed.values()),
+                ]
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call":
-            launches = dict(report.user_properties).get(_LAUNCHES, 0)
-            assert isinstance(launches, int)
-            self._counts.update(launches=launches, idle=report.passed and not launches)
+            properties: dict[str, Any] = dict(report.user_properties)
+            launches = properties.get(_LAUNCHES, 0)
+            self._counts[f"launches simulated for {self._target}"] += launches
+            self._counts["tests that passed with no launch"] += report.passed and not launches
+            self._counts["tests with an allowed race"] += _ALLOWED in properties
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        launches, idle = self._counts["launches"], self._counts["idle"]
-        note = f"; tests that passed without one: {idle}" if idle else ""
-        terminalreporter.write_line(f"launches simulated for {self._target}: {launches}{note}")
+        counts = "; ".join(f"{what}: {count}" for what, count in self._counts.items() if count)
+        terminalreporter.write_line(counts or f"no launch was simulated for {self._target}")

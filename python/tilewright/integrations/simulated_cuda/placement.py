@@ -4,12 +4,13 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
@@ -17,6 +18,7 @@ _GPU = torch.device("cuda", 0)
 _KINDS = {Tensor.is_cuda.__get__: True, Tensor.is_cpu.__get__: False, Tensor.get_device: 0}
 _QUERIES = {Tensor.device.__get__: _GPU, **_KINDS}
 _FROM_SHAPE = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint}
+_PRODUCTS = {torch.mm, torch.addmm, torch.bmm, torch.baddbmm}
 _MAKES_NO_TENSOR = {torch.device, torch._C._nn._parse_to}
 
 # Autograd makes tensors out of our sight, and in a GPU program they are the GPU's. So it is the host's that are listed.
@@ -66,6 +68,15 @@ class _Placement(TorchFunctionMode):
         super().__init__()
         self._on_allocation = on_allocation
 
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A mode is off while it handles a call. This turns it on again for code that calls the program back."""
+
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
+            with nullcontext() if self in torch.overrides._get_current_function_mode_stack() else self:
+                return function(*args, **kwargs)
+
+        return in_mode
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -82,8 +93,9 @@ class _Placement(TorchFunctionMode):
             args = (args[0].clone(), *args[1:])
             return _on_host(args[0]) if func is Tensor.pin_memory else func(*args, **kwargs)
         if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and _is_custom(func):
-            with self:  # a mode is off while it handles a call, and this one runs the program's own Python
-                return torch.overrides.redispatch_function(func, types, args, kwargs)
+            return self.around(torch.overrides.redispatch_function)(func, types, args, kwargs)
+        if func in _PRODUCTS and (dtype := kwargs.pop("out_dtype", None)):  # which torch has only for a GPU
+            args = tuple(each.to(dtype) if isinstance(each, Tensor) else each for each in args)
         if moved := _as_move(func, args, kwargs):
             func, args = Tensor.to, moved
         if func in _FROM_SHAPE:
@@ -125,11 +137,15 @@ def _on_host(result: Any) -> Any:
 
 @contextmanager
 def tracked(on_allocation: Callable[[int], object]) -> Iterator[None]:
-    mode, run_backward = _Placement(on_allocation), torch.autograd._engine_run_backward
+    mode = _Placement(on_allocation)
+    run_backward, init_hooks = torch.autograd._engine_run_backward, saved_tensors_hooks.__init__
 
-    def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
-        with mode:  # it is off while it handles `Tensor.backward`
-            return run_backward(*args, **kwargs)
+    def init_hooks_in_mode(self: object, pack_hook: Callable[..., Any], unpack_hook: Callable[..., Any]) -> None:
+        init_hooks(self, mode.around(pack_hook), mode.around(unpack_hook))
 
-    with mode, mock.patch.object(torch.autograd, "_engine_run_backward", run_backward_in_mode):
+    with (
+        mode,
+        mock.patch.object(torch.autograd, "_engine_run_backward", mode.around(run_backward)),
+        mock.patch.object(saved_tensors_hooks, "__init__", init_hooks_in_mode),
+    ):
         yield
