@@ -4,41 +4,16 @@ It needs a GPU and Triton. Speed is the peer's time over ours. `benchmarks.kerne
 """
 
 import argparse
-import statistics
-from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
 import triton
 from benchmarks.kernels.catalogue import matching
-from benchmarks.kernels.measuring import Outcome, against_cublas, against_twin
+from benchmarks.kernels.measuring import against_cublas, against_twin
+from benchmarks.kernels.outcomes import ROWS, summary
 from benchmarks.kernels.workers import run_all
 
-ROWS = "kernels", "matmul", "compile"
 MATMULS = {f"matmul {size}³": size for size in (4096, 8192)}
-
-
-def row(work: str, peer: str, speeds: Mapping[str, float], average: Callable[[list[float]], float]) -> str:
-    worst, slow = min(speeds, key=speeds.__getitem__), sum(speed < 0.9 for speed in speeds.values())
-    figures = f"{len(speeds)} | {average(list(speeds.values())):.2f} | {slow} | {speeds[worst]:.2f}, {worst}"
-    return f"| {work} | {peer} | {figures} |"
-
-
-def summary(rows: list[str], outcomes: Mapping[str, Outcome]) -> list[str]:
-    kernels = {name: each.speed for name, each in outcomes.items() if name not in MATMULS}
-    matmuls = {name: each.speed for name, each in outcomes.items() if name in MATMULS}
-    compiles = {  # an awkward shape may find its code already compiled
-        name.removesuffix("/friendly"): each.peer.compile_seconds / each.ours.compile_seconds
-        for name, each in outcomes.items()
-        if name.endswith("/friendly")
-    }
-    parts = {
-        "kernels": ("Kernels that users write, geometric mean", "Triton", kernels, statistics.geometric_mean),
-        "matmul": ("The README's matmul, geometric mean", "cuBLAS", matmuls, statistics.geometric_mean),
-        "compile": ("Compiling one of those kernels, median", "Triton", compiles, statistics.median),
-    }
-    header = ["| Work | Peer | Cases | Speed | Under 0.9 | Worst |", "|---" * 6 + "|"]
-    return header + [row(*parts[name]) for name in rows if parts[name][2]]
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ Config = Mapping[str, int]  # a kernel's constants, and "warps"
 Shape = Mapping[str, int]
 Grid = tuple[int, ...] | Callable[[Config], tuple[int, ...]]
 
-# Of an element's magnitude plus the tensor's root mean square. Integers must be equal.
+# Of an element's magnitude plus its row's root mean square. Integers must be equal.
 _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2**-6, torch.float8_e4m3fn: 2**-3}
 
 
@@ -36,7 +36,8 @@ class Problem:
         launch()
         for place, (out, expected) in enumerate(self.expected.items()):
             tolerance, expected = self.tolerance.get(out, _TOLERANCES.get(out.dtype, 0)), expected.float()
-            close = (out.float() - expected).abs() <= tolerance * (expected.abs() + expected.square().mean().sqrt())
+            scale = expected.abs() + expected.square().mean(-1, keepdim=True).sqrt()
+            close = (out.float() - expected).abs() <= tolerance * scale
             if not close.all():
                 raise ArithmeticError(f"{who}: {(~close).sum()} of result {place}'s {close.numel()} elements are wrong")
 

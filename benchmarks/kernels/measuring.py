@@ -5,10 +5,10 @@ import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from benchmarks.kernels.cases import Case, Config, Problem, blank, normal
+from benchmarks.kernels.outcomes import Outcome, Side
 from benchmarks.kernels.twins import compile_twin
 from benchmarks.kernels.workers import Gpu
 from benchmarks.timing import Runs, median_seconds
@@ -19,26 +19,6 @@ import tilewright as tw
 
 _TUNING_ROUNDS = 5
 Compiler = Callable[[Case, Problem, Config], tuple[float, Callable[[], object]]]
-
-
-class Side(NamedTuple):
-    seconds: float
-    config: str = "-"
-    compile_seconds: float = 0  # of the CPU, from the source to a cubin: the median over the configurations
-
-
-class Outcome(NamedTuple):
-    ours: Side
-    peer: Side
-    card: str
-
-    @property
-    def speed(self) -> float:
-        return self.peer.seconds / self.ours.seconds
-
-    def __str__(self) -> str:
-        times = (f"{1e6 * side.seconds:.1f}" for side in (self.ours, self.peer))
-        return " | ".join([f"{self.speed:.2f}", *times, self.ours.config, self.peer.config])
 
 
 def against_twin(case: Case, rounds: int, gpu: Gpu) -> Outcome:

@@ -3,6 +3,7 @@
 import fcntl
 import multiprocessing
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ import torch
 
 T = TypeVar("T")
 _MOST_WORKERS = 16  # each holds a CUDA context and a case's tensors
+_PATIENCE = 30  # seconds, after which a worker whose kernel never ends is killed
 
 
 class Gpu:
@@ -25,8 +27,12 @@ class Gpu:
     def held(self, alone: bool = False) -> Iterator[None]:
         with self._lock.open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-            yield
-            torch.cuda.synchronize()
+            signal.alarm(_PATIENCE)
+            try:
+                yield
+                torch.cuda.synchronize()
+            finally:
+                signal.alarm(0)
 
 
 def run_all(jobs: Mapping[str, Callable[[Gpu], T]]) -> dict[str, T]:
@@ -35,7 +41,7 @@ def run_all(jobs: Mapping[str, Callable[[Gpu], T]]) -> dict[str, T]:
     with tempfile.TemporaryDirectory() as folder, context.Manager() as manager:
         # Every compilation is timed, so none may come from a cache.
         os.environ.update(TILEWRIGHT_CACHE_MIB="0", TRITON_ALWAYS_COMPILE="1", TRITON_CACHE_DIR=folder)
-        waiting, results = manager.list(jobs), manager.dict()
+        waiting, results = manager.list(list(jobs)), manager.dict()
         count = min(len(jobs), len(os.sched_getaffinity(0)), _MOST_WORKERS)
         arguments = jobs, waiting, results, Gpu(Path(folder, "lock"))
         workers = [context.Process(target=_work, args=arguments) for _ in range(count)]
