@@ -95,9 +95,9 @@ class Obstacle(Exception):
         missed(location, summary, cause=self.cause, remedy=self.remedy)
 
 
-def slow_path(location: ir.Location, summary: str) -> None:
-    """The op always takes a slower instruction than the target has."""
-    _emit(Kind.SLOW_PATH, location, summary)
+def slow_path(location: ir.Location, summary: str, *, cost: str = "", remedy: str = "") -> None:
+    """The op is always slower than the target allows. `cost` is an estimate, such as "4 times the sectors"."""
+    _emit(Kind.SLOW_PATH, location, f"{summary}; likely cost: {cost}" if cost else summary, remedy=remedy)
 
 
 def fallback(location: ir.Location, condition: str) -> None:

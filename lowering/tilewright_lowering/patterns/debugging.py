@@ -65,7 +65,10 @@ def _for_each_element(op: ops.Report, tested: list[ir.Value], ctx: Context, visi
         raise op.error("the tiles of one message differ in layout", remedy="run --tile-assign-layouts first")
     if any(isinstance(other, ops.Wgmma) for other in tile_ops(ctx.kernel.body)):
         remarks.slow_path(
-            op.operation.location, "in a kernel that prints or asserts, each wgmma ends before the next starts"
+            op.operation.location,
+            "in a kernel that prints or asserts, each wgmma ends before the next starts",
+            cost="the tensor cores idle between instructions",
+            remedy="put prints and assertions under an `if` on a tw.Const",
         )
 
     def spilled(index: int, tile: ir.Value) -> LocalArray:
