@@ -8,6 +8,7 @@ WARP_SIZE = 32
 WARPGROUP_WARPS = 4
 MAX_WARPS = 32
 MAX_ROLES = 14  # of the 16 named barriers, one is the block's and one is for rendezvous
+MAX_TURNS = 3  # warpgroups that take turns at the tensor cores, each with a named barrier
 REGISTERS_PER_BLOCK = 65536
 MAX_CLUSTER_BLOCKS = 8
 TENSOR_LANES, TENSOR_COLUMNS = 128, 512

@@ -126,6 +126,8 @@ class Wgmma(MatrixMultiply, name="wgmma"):
 
     Until an `mma` wait covers it, the result may only be the `acc` of another `tile.wgmma`. `fence` first orders
     the thread's earlier register accesses, which every MMA needs unless it only continues one in flight.
+
+    From an MMA that `takes_turn` to the next that `passes_turn`, only one warpgroup of the role starts any: ping-pong.
     """
 
     internal = True
@@ -134,3 +136,5 @@ class Wgmma(MatrixMultiply, name="wgmma"):
     rhs = operand(SHARED, reads(Proxy.ASYNC, Completion.MMA_GROUP))
     acc = optional(TILE)
     fence = Attribute(MARK, False)
+    takes_turn = Attribute(MARK, False)
+    passes_turn = Attribute(MARK, False)

@@ -192,6 +192,10 @@ class InFlight:
         accumulator = self._accumulators.get(mma.result)
         return accumulator is not None and is_within(loop, accumulator.loop)
 
+    def may_be_running(self, value: ir.Value) -> bool:
+        """Whether `value` stands for registers that a loop carries with MMAs in flight."""
+        return value in self._accumulators
+
     def read_by(self, operation: ir.Operation) -> list[ir.Value]:
         """The values that MMAs write and `operation` reads. One that no loop carries is read on entering a region."""
         if not self.mmas:

@@ -11,6 +11,10 @@ def zero_tile(type_: ir.Type) -> ir.Value:
     return ops.Splat.build(ops.Constant.of(0, types.dtype_of(type_)), type=type_)
 
 
+def zero_like(value: ir.Value) -> ir.Value:
+    return zero_tile(value.type) if types.is_tile(value.type) else ops.Constant.of(0, types.dtype_of(value.type))
+
+
 def is_zero(value: ir.Value | None) -> bool:
     splat = defining_op(value) if value is not None else None
     number = defining_op(splat.source) if isinstance(splat, ops.Splat) else None

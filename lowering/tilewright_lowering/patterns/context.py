@@ -119,10 +119,10 @@ class Context:
     def layout(self, value: ir.Value, rank: int = 0) -> Layout:
         return assigned_layout(value) if types.is_tile(value.type) else Layout.uniform(self.threads.warps, rank)
 
-    def team(self, per_warp: bool = False) -> Threads:
+    def team(self, per_warp: bool = False, is_unhoisted: bool = False) -> Threads:
         """Rarely run code gets a lane number of its own, or its addresses would be hoisted and hold registers."""
         lane = self.threads.lane
-        if (per_warp or self.is_slow_path) and isinstance(lane, Int):
+        if (per_warp or is_unhoisted or self.is_slow_path) and isinstance(lane, Int):
             lane = Int(self.e, inline_ptx.opaque(self.e, lane.value), 32, 0, WARP_SIZE - 1)
         return Threads(lane, 0, 1) if per_warp else Threads(lane, self.threads.warp, self.threads.warps)
 

@@ -15,6 +15,7 @@ from tilewright_lowering.patterns.barriers.closing import close_rings
 from tilewright_lowering.patterns.carried import Carried
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit.integers import Int, less
+from tilewright_lowering.patterns.mma.turns import taking_turns
 
 _MOST_TRIPS = 1 << 48  # three days, at one a nanosecond
 
@@ -104,7 +105,8 @@ def _lower_role(role: Role, ctx: Context) -> None:
     ctx.role, ctx.threads = role, Threads(ctx.block.lane, own, role.warps)
     body = statements(role.body)
     end = _end_of_rings(body)
-    ctx.lower(body[:end])
+    with taking_turns(role, ctx):
+        ctx.lower(body[:end])
     close_rings(role, ctx)
     ctx.lower(body[end:])
     ctx.role, ctx.threads = None, ctx.block

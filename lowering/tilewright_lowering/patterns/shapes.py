@@ -4,6 +4,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT32
+from tilewright_dialect.structure import is_within, loops_around
 from tilewright_lowering.analysis.layouts import renaming
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.conversions import cast
@@ -18,7 +19,12 @@ def lower_splat(op: ops.Splat, ctx: Context) -> list[ir.Value]:
 @pattern(ops.Arange)
 def lower_arange(op: ops.Arange, ctx: Context) -> list[ir.Value]:
     layout, dtype = ctx.layout(op.result), types.dtype_of(op.result.type)
-    [origin] = layout.thread_origin(ctx.threads.lane, ctx.threads.warp)
+    # Hoisted out of a loop of MMAs, a tile of indices would hold registers that the accumulators need.
+    is_beside_mmas = any(
+        is_within(mma.operation, loop) for loop in loops_around(op.operation)[:1] for mma in ctx.in_flight.mmas
+    )
+    team = ctx.team(is_unhoisted=is_beside_mmas)
+    [origin] = layout.thread_origin(team.lane, team.warp)
     return [cast(ctx.e, value_of(ctx.e, origin + offset), INT32, dtype) for (offset,) in layout.offsets]
 
 

@@ -28,7 +28,8 @@ def choose_late_releases(graph: Graph, in_flight: InFlight, rings: dict[ir.Value
     loops, late = loops_around(graph.end.operation), set[Node]()
     if not loops or loops[0].name != Loop.OP_NAME or not any(node.mmas for node in graph.nodes):
         return late
-    for mma in (mma for node in graph.nodes for mma in node.mmas if loops_around(mma.operation)[0] == loops[0]):
+    own = [mma for node in graph.nodes for mma in node.mmas if loops_around(mma.operation)[0] == loops[0]]
+    for mma in own if all(mma.acc is not None for mma in own) else ():  # a fresh result is awaited in any case
         if not in_flight.crosses_back_edge(mma, loops[0]) and (obstacle := in_flight.obstacles.get(mma.operation)):
             obstacle.remark(mma.operation.location, _MISSED)
     for node, running in ListScheduler(graph, set(), 0).stalling.items():

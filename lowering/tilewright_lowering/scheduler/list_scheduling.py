@@ -58,6 +58,8 @@ class ListScheduler:
         for release in [each for each in self._releases if each in due and each in self._remaining]:
             self._place(release)
         covered = self.timeline.awaited_by(needed_by) if needed_by else set()
+        if needed_by and needed_by.drains and any(node.drains for node in self.order):
+            covered = set(self.timeline.running)  # a slot held through two parts of an epilogue starves the loads
         for release in filter(self._is_ready, self._releases):
             if release in self._late or self.timeline.readers_of(release) <= covered:
                 self._place(release)

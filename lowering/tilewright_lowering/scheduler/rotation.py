@@ -14,13 +14,12 @@ from contextlib import contextmanager
 
 from mlir import ir
 
-from tilewright_dialect import ops, types
 from tilewright_dialect.structure import Branch, blocks_of
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import Uses, after, before, carry_more, clone, end_with, erase, new_branch
 from tilewright_lowering.builders.scalars import Scalar
-from tilewright_lowering.builders.tiles import zero_tile
+from tilewright_lowering.builders.tiles import zero_like
 from tilewright_lowering.scheduler.epilogues import Part, Plan
 
 Mapping = dict[ir.Value, ir.Value]
@@ -34,7 +33,7 @@ def rotate(plan: Plan) -> None:
     may_be_empty = IntegerRanges().difference(last.value, first.value)[0] <= 0
     held = [*dict.fromkeys(value for part in plan.parts for value in part.held), tile.value]
     with before(old):
-        initial = [_zero_like(value) for value in held]
+        initial = [zero_like(value) for value in held]
     loop = carry_more(old, initial, held)
     previous = dict(zip(held, list(body.arguments)[-len(held) :], strict=True))
 
@@ -70,10 +69,6 @@ def rotate(plan: Plan) -> None:
     erase([old, *(node.operation for node in plan.tail)])
 
 
-def _zero_like(value: ir.Value) -> ir.Value:
-    return zero_tile(value.type) if types.is_tile(value.type) else ops.Constant.of(0, types.dtype_of(value.type))
-
-
 def _copy(part: Part, mapping: Mapping) -> None:
     clone([node.operation for node in part.nodes], mapping)
 
@@ -85,7 +80,7 @@ def _flushing(condition: Scalar, accumulators: list[ir.Value]) -> Iterator[ir.Op
     taken, *skipped = blocks_of(branch)
     with ir.InsertionPoint(taken):
         yield branch
-        end_with(*map(_zero_like, accumulators))
+        end_with(*map(zero_like, accumulators))
     for block in skipped:
         with ir.InsertionPoint(block):
             end_with(*accumulators)

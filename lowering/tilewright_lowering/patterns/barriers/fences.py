@@ -7,6 +7,7 @@ from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering.patterns.barriers.mbarriers import wait_for_tensor_mmas
 from tilewright_lowering.patterns.barriers.tensor_sync import fenced
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
+from tilewright_lowering.patterns.mma.wgmma import wait_for_mmas
 
 _RENDEZVOUS_BARRIER = 15
 _TENSOR_WAITS = {"tmem_load": nvvm.Tcgen05WaitKind.LOAD, "tmem_store": nvvm.Tcgen05WaitKind.STORE}
@@ -71,7 +72,7 @@ def lower_wait(op: ops.Wait, ctx: Context) -> None:
     if op.until == "copy":  # NVGPU's wait takes a token, which a count that spans iterations does not have
         nvvm.cp_async_wait_group(op.pending)
     elif op.until == "mma":
-        nvvm.wgmma_wait_group_sync_aligned(op.pending)
+        wait_for_mmas(op, ctx)
     elif op.signal is not None:
         wait_for_tensor_mmas(op, op.signal, ctx)
     elif op.until in _TENSOR_WAITS:

@@ -42,6 +42,11 @@ def pinned(e: Emitter, values: Sequence[ir.Value]) -> list[ir.Value]:
     return _asm(e, "", values, [], memory=False)
 
 
+def scheduling_barrier(e: Emitter) -> None:
+    """`ptxas` moves no instruction across a performance event, which does nothing unless a profiler counts it."""
+    _asm(e, "pmevent 0;", [], [], memory=False)
+
+
 def redefined(e: Emitter, value: ir.Value) -> ir.Value:
     """The same 32 bits, from an instruction that `ptxas` does not take for a copy."""
     return _asm(e, "prmt.b32 $0, $0, 0, 0x3210;", [value], [], memory=False)[0]

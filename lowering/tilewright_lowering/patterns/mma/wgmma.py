@@ -4,15 +4,17 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
+from tilewright_dialect.structure import with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.words import to_words
-from tilewright_lowering.patterns.mma import fragments
+from tilewright_lowering.patterns.mma import fragments, turns
 from tilewright_lowering.patterns.mma.descriptors import Matrix
 
 
@@ -39,7 +41,10 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     result = list(ctx.registers(op.acc)) if op.acc is not None else _spent_registers(op, ctx)
     accs = [[result[register] for register in registers] for registers in places]
     if op.fence:
-        _finish_earlier_work(op, ctx)
+        _finish_earlier_work(op.operation, ctx)
+    if op.takes_turn:
+        turns.take_turn(ctx)
+    if op.fence:
         accs = [inline_ptx.pinned(e, acc) for acc in accs]
         nvvm.wgmma_fence_aligned()
     kinds = ["f32" if acc_type == FLOAT32 else "s32", fragments.ptx_type(a), fragments.ptx_type(b)]
@@ -59,6 +64,8 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
         for register, value in zip(registers, e.unpack(packed, element, len(acc)) if packed else acc, strict=True):
             result[register] = value
     nvvm.wgmma_commit_group_sync_aligned()
+    if op.passes_turn:
+        turns.pass_turn(ctx)
     return result
 
 
@@ -77,22 +84,43 @@ def _spent_registers(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     return [ctx.e.undefined(element)] * ctx.layout(op.result).register_count
 
 
-def _finish_earlier_work(op: ops.Wgmma, ctx: Context) -> None:
-    """Pins what has been computed from earlier MMAs, so that their registers are free for this one.
+def wait_for_mmas(wait: ops.Wait, ctx: Context) -> None:
+    """What stands between the last MMA and its wait is meant to run under it."""
+    block = statements(wait.operation.block)
+    mmas = [each for each in block[: block.index(wait.operation)] if each.name == ops.Wgmma.name]
+    if len(mmas) > 1 and _finish_earlier_work(wait.operation, ctx, since=mmas[-1]):
+        inline_ptx.scheduling_barrier(ctx.e)
+    nvvm.wgmma_wait_group_sync_aligned(wait.pending)
 
-    LLVM would sink that arithmetic towards its next use, and keep every MMA alive until then.
+
+def _finish_earlier_work(limit: ir.Operation, ctx: Context, since: ir.Operation | None = None) -> bool:
+    """Pins what has been computed from earlier MMAs, so that it is done and their registers are free by `limit`.
+
+    Gives whether there was any. LLVM would sink it towards its next use, and keep every MMA alive until then.
     """
-    block = statements(op.operation.block)
-    position = block.index(op.operation)
-    earlier, derived = set(block[: position + 1]), set[ir.Value]()
-    for operation in block[:position]:
-        if operation.name == op.name:
+    block = statements(limit.block)
+    position, first = block.index(limit), block.index(since) if since else 0
+    earlier, derived, pinned = set(block[: position + 1]), set[ir.Value](), []
+    for index, operation in enumerate(block[:position]):
+        if operation.name == ops.Wgmma.name:
             derived.add(operation.result)
-        elif len(operation.results) == 1 and any(operand in derived for operand in operation.operands):
+        elif len(operation.results) == 1 and _uses_any(operation, derived):
             derived.add(value := operation.result)
             is_live = any(use.owner.operation not in earlier for use in value.uses)
-            if is_live and types.is_tile(value.type) and types.dtype_of(value.type).bits == 32:
-                ctx.lowered[value] = inline_ptx.pinned(ctx.e, ctx.registers(value))
+            if index >= first and is_live and _is_computed_in_words(value, ctx):
+                pinned.append(value)
+    for value in pinned:
+        ctx.lowered[value] = inline_ptx.pinned(ctx.e, ctx.registers(value))
+    return bool(pinned)
+
+
+def _uses_any(operation: ir.Operation, values: set[ir.Value]) -> bool:
+    return any(operand in values for nested in with_nested(operation) for operand in nested.operands)
+
+
+def _is_computed_in_words(value: ir.Value, ctx: Context) -> bool:
+    is_own = not ctx.in_flight.may_be_running(value) and not isinstance(defining_op(value), ops.Broadcast)
+    return is_own and types.is_tile(value.type) and types.dtype_of(value.type).bits == 32
 
 
 def _from_shared(

@@ -29,6 +29,10 @@ def _is_counter(value: ir.Value) -> bool:
     return isinstance(owner, ir.Block) and owner.owner.name == Loop.OP_NAME and value == owner.arguments[0]
 
 
+def _counter_recipe(bounds: tuple[int, ...], loop: ir.Operation) -> Hashable:
+    return bounds, sum(1 for _ in ancestors(loop))
+
+
 class Names:
     """Equal numbers for values that are computed alike from the same inputs and loop counters."""
 
@@ -48,6 +52,11 @@ class Names:
             else:
                 self._name(stack.pop())
         return self._names[value]
+
+    def of_counter(self, loop: ir.Operation, start: ir.Value) -> int:
+        """That of the counter which `loop` would have if it began at `start`."""
+        bounds = tuple(map(self.of, [start, *list(loop.operands)[1:3]]))
+        return self._by_recipe.setdefault(_counter_recipe(bounds, loop), len(self._by_recipe))
 
     def first_alike(self, value: ir.Value) -> ir.Value:
         """A value that is always equal to `value`, and that is given for all such."""
@@ -90,7 +99,7 @@ class Names:
         recipe: Hashable = value
         is_fixed = definer(value).name == Kernel.OP_NAME
         if _is_counter(value):
-            recipe = (inputs, sum(1 for _ in ancestors(owner.owner.operation)))
+            recipe = _counter_recipe(inputs, owner.owner.operation)
         elif self._is_repeatable(defining_op(value)):
             recipe = (owner.name, value.type, tuple(attributes_of(owner).items()), inputs)
             is_fixed = all(name in self._fixed for name in inputs)

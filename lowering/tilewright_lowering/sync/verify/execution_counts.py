@@ -54,10 +54,16 @@ def _conjuncts(flag: ir.Value) -> list[ir.Value]:
     return _conjuncts(op.lhs) + _conjuncts(op.rhs) if isinstance(op, ops.And) else [flag]
 
 
+def _start_before_peeling(loop: Loop) -> ir.Value | None:
+    """A loop from `start + step` is the loop from `start`, after its first iteration."""
+    start = defining_op(loop.operation.operands[0])
+    return start.lhs if isinstance(start, ops.Add) and start.rhs == loop.operation.operands[2] else None
+
+
 class _Summation:
     def __init__(self, names: Names) -> None:
         self._names, self._ranges = names, IntegerRanges()
-        self._loops: dict[Hashable, Loop] = {}
+        self._bounds: dict[Hashable, tuple[ir.Value, ir.Value]] = {}  # each loop's start and stop
 
     def term(self, operation: ir.Operation) -> _Term:
         loops: list[Hashable] = []
@@ -71,15 +77,20 @@ class _Summation:
                 )
             elif outer.name == Loop.OP_NAME:
                 loops.append(self._names.of(block.arguments[0]))
-                innermost = self._loops[loops[-1]] = Loop(outer)
+                innermost, self._bounds[loops[-1]] = Loop(outer), (outer.operands[0], outer.operands[1])
             else:
                 loops.append(block)
                 innermost = None
         varying = [each for each in flags if innermost and is_within(definer(each[0]), innermost.operation)]
         if innermost and len(varying) == 1 and self._picks_first_iteration(*varying[0], innermost):
             others = {self._condition(*each) for each in flags if each not in varying}
-            return _Term(tuple(loops[:-1]), frozenset(others | self._runs(innermost)))
-        return _Term(tuple(loops), frozenset(self._condition(*each) for each in flags))
+            return _Term(tuple(loops[:-1]), frozenset(others | self._runs(*self._bounds[loops[-1]])))
+        conditions = {self._condition(*each) for each in flags}
+        if innermost and not varying and (start := _start_before_peeling(innermost)) is not None:
+            loops[-1] = self._names.of_counter(innermost.operation, start)
+            self._bounds[loops[-1]] = start, innermost.operation.operands[1]
+            conditions.add(_Condition((self._names.of(start), loops[-1])))
+        return _Term(tuple(loops), frozenset(conditions))
 
     def merges(self, terms: list[_Term]) -> Iterator[tuple[_Term, _Term, _Term]]:
         """Two of `terms`, and their sum."""
@@ -94,9 +105,9 @@ class _Summation:
     ) -> list[_Term]:
         """The terms that count what `condition` leaves out."""
         found = [_Term(loops, rest | {condition.negated()})]
-        loop = self._loops.get(loops[-1]) if loops else None
-        if loop and condition == self._less(loop.operation.operands[0], loop.body.arguments[0]):
-            found.append(_Term(loops[:-1], rest | self._runs(loop)))
+        bounds = self._bounds.get(loops[-1]) if loops else None
+        if bounds and condition == _Condition((self._names.of(bounds[0]), loops[-1])):
+            found.append(_Term(loops[:-1], rest | self._runs(*bounds)))
         return found
 
     def _picks_first_iteration(self, flag: ir.Value, holds: bool, loop: Loop) -> bool:
@@ -107,8 +118,7 @@ class _Summation:
         is_equality = holds and isinstance(op, ops.Compare) and op.predicate == "eq"
         return is_equality and {*map(self._names.of, flag.owner.operands)} == wanted
 
-    def _runs(self, loop: Loop) -> set[_Condition]:
-        start, stop, *_ = loop.operation.operands
+    def _runs(self, start: ir.Value, stop: ir.Value) -> set[_Condition]:
         return set() if self._ranges.difference(stop, start)[0] > 0 else {self._less(start, stop)}
 
     def _less(self, lhs: ir.Value, rhs: ir.Value) -> _Condition:

@@ -9,6 +9,7 @@ from tilewright_dialect.definition import defining_op
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.structure import Kernel, Loop, loops_around
 from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.dependence import backward_slice, users
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of, tile_ops
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.remarks import Obstacle
@@ -42,6 +43,23 @@ def operand_loads(loop: Loop) -> set[ir.Operation]:
         elif isinstance(op, ops.Elementwise | ops.Rearrangement):
             pending += [each for each in op.operation.operands if each not in seen]
     return found
+
+
+def by_phase(loop: Loop, loads: list[ops.Load]) -> list[list[ops.Load]]:
+    """Sets apart the loads that only a dot of another dot's result needs, so that they can be taken later."""
+    dots = [op.operation for op in tile_ops(loop.body) if isinstance(op, ops.AnyDot)]
+    needs = {dot: backward_slice([], loop.operation, results=list(dot.operands)[:2]).operations for dot in dots}
+    chained = {dot for dot in dots if any(other in needs[dot] for other in dots)}
+    is_late = {load: _is_only_for(load.result, chained) for load in loads}
+    return [group for late in (False, True) if (group := [load for load in loads if is_late[load] == late])]
+
+
+def _is_only_for(value: ir.Value, dots: set[ir.Operation]) -> bool:
+    return all(
+        user is not None
+        and (user.operation in dots or (isinstance(user, ops.Rearrangement) and _is_only_for(user.result, dots)))
+        for user in users(value)
+    )
 
 
 def stages_for(loads: list[ops.Load], target: Target) -> int:

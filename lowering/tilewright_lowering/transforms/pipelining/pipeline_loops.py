@@ -18,6 +18,7 @@ from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.pipelining.depth import (
+    by_phase,
     mainloops_without_a_hint,
     obstacle_to_a_gain,
     operand_loads,
@@ -55,7 +56,9 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
                 obstacle.remark(loop.operation.location, "loads not given to a producer warp")
             elif early.loads:
                 _report(loop, early, "a producer warp")
-                produced.append(PipelinedLoop(loop, early.loads))
+                is_apart = options.target.has(Feature.WGMMA) and not Economy.SHARED_RINGS.is_made_in(kernel)
+                groups = by_phase(loop, early.loads) if is_apart else [early.loads]
+                produced += [PipelinedLoop(loop, loads, loop.stages) for loads in groups]
                 continue
         found = _bufferable(found, backward_slice(inner, kernel.operation).values)
         _report(loop, found, "multi-buffering")

@@ -25,12 +25,13 @@ from tilewright_lowering.transforms.warp_specialization.roles import clone_role,
 @dataclass
 class PipelinedLoop:
     loop: Loop
-    loads: list[ops.Load]
+    loads: list[ops.Load]  # those that share a ring
+    stages: int
 
     @property
     def ring_shape(self) -> Hashable:
         """Equal for loops that could take turns at one ring."""
-        return self.loop.stages, *((buffer_type(load), ViewInfo.of(load.source).inner) for load in self.loads)
+        return self.stages, *((buffer_type(load), ViewInfo.of(load.source).inner) for load in self.loads)
 
 
 def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
@@ -41,13 +42,11 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
     kept: list[ir.Operation] = []
     rings: dict[Hashable, tuple[ir.Value, list[ir.Value]]] = {}
     for pipelined in produced:
-        cloned = Loop(copies[pipelined.loop.operation])
-        key = pipelined.ring_shape if Economy.SHARED_RINGS.is_made_in(kernel) else pipelined.loop.operation
+        key = pipelined.ring_shape if Economy.SHARED_RINGS.is_made_in(kernel) else id(pipelined)
         if key not in rings:
             with before(producer.operation, pipelined.loop.operation.location):
                 rings[key] = _new_ring(pipelined)
         ring, buffers = rings[key]
-        pipelined.loop.stages = cloned.stages = 0
         first = next(op for op in statements(pipelined.loop.body) if pipelined.loads[0].operation in with_nested(op))
         taken, _ = _hold_slot(ops.Take, ring, first)
         put, release = _hold_slot(ops.Put, ring, copies[first])
@@ -57,6 +56,9 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
                 read_from(load, ops.SlotBuffer.build(taken, buffer))
             with before(copies[load.operation]):
                 kept.append(copy_instead(ops.Load(copies[load.operation]), ops.SlotBuffer.build(put, buffer)))
+    loops = [pipelined.loop.operation for pipelined in produced]
+    for loop in [*loops, *map(copies.__getitem__, loops)]:  # last, as an op's hash changes with its attributes
+        Loop(loop).stages = 0
     keep_only(producer.operation, kept)
     for operation in walk(producer.body):  # these layouts were for the consumer's warps
         for value in tiles_defined_by(operation):
@@ -65,7 +67,7 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
 
 def _new_ring(pipelined: PipelinedLoop) -> tuple[ir.Value, list[ir.Value]]:
     feeds_mmas = any(isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body))
-    ring = ops.Ring.build(stages=pipelined.loop.stages, label="stages", elastic=feeds_mmas)
+    ring = ops.Ring.build(stages=pipelined.stages, label="stages", elastic=feeds_mmas)
     return ring, [
         ops.RingBuffer.build(ring, type=buffer_type(load), label=label_for(load.source)) for load in pipelined.loads
     ]

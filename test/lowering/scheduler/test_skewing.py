@@ -1,0 +1,37 @@
+"""A dot of another dot's result is delayed by an iteration, whatever the loop computes in between."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+
+@tw.kernel(target="sm_90a", warps=8)
+def two_layers(x, up, down, steps, out, DECAYS: tw.Const):
+    """An MLP that never stores its hidden layer. With `DECAYS`, each step also halves the sum so far."""
+    for i in tw.tiles(len(steps)):
+        rows, acc = tw.load(x, (i * 128, 0), (128, 32)), tw.full((128, 32), 1.0)
+        for j in tw.range(0, steps[i] * 32, 32, stages=2):
+            hidden = tw.maximum(tw.dot(rows, tw.load(up, (j, 0), (32, 32)).T), 0)
+            acc = tw.dot(hidden.to(x.dtype), tw.load(down, (j, 0), (32, 32)), acc * 0.5 if DECAYS else acc)
+        tw.store(out, (i * 128, 0), acc)
+
+
+@pytest.mark.parametrize("decays", [False, True])
+def test_any_number_of_iterations(backend, rng, decays):
+    steps = np.int32([3, 0, 1, 9])
+    x, up, down = (rng.integers(-1, 2, (rows, 32)).astype(np.float16) for rows in (4 * 128, 288, 288))
+    out, expected = np.zeros((4 * 128, 32), np.float32), np.ones((4, 128, 32))
+    for i, count in enumerate(steps):
+        for part in (slice(32 * j, 32 * j + 32) for j in range(count)):
+            hidden = np.maximum(x[128 * i :][:128].astype(float) @ up[part].T, 0)
+            expected[i] = expected[i] * (0.5 if decays else 1) + hidden @ down[part]
+    backend.launch(two_layers[2], x, up, down, steps, out, decays)
+    np.testing.assert_array_equal(out, expected.reshape(-1, 32))
+    built = two_layers.compile(x, up, down, steps, out, decays)
+    assert "dot delayed by an iteration" in built.explain() and "ping-pong: 2 warpgroups" in built.explain()
+    assert "undecided" not in built.explain()
+    assert re.search(r"(?s)wait_group\S*\s+1;.*?max\..*?wait_group\S*\s+0;", built.ptx), "the ReLU runs under an MMA"
+    assert built.cubin
