@@ -26,6 +26,7 @@ class Feature(Flag):
     SETMAXNREG = auto()
     DEPENDENT_LAUNCH = auto()
     BF16_ATOMICS = auto()
+    VECTOR_ATOMICS = auto()  # of floats, in global memory
     WGMMA = auto()
     BULK_FILL = auto()
     TENSOR_MEMORY = auto()  # and the `tcgen05` MMAs that write it
@@ -82,6 +83,7 @@ _SINCE_HOPPER = (
     | Feature.SETMAXNREG
     | Feature.DEPENDENT_LAUNCH
     | Feature.BF16_ATOMICS
+    | Feature.VECTOR_ATOMICS
 )
 _BLACKWELL = _SINCE_HOPPER | Feature.BULK_FILL
 _WITH_TCGEN05 = _BLACKWELL | Feature.MULTICAST | Feature.TENSOR_MEMORY | Feature.PACKED_FLOAT32

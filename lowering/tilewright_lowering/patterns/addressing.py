@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright_dialect import ops
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_lowering.analysis.resources.footprint import copy_stride
 from tilewright_lowering.patterns.context import Context, pattern
@@ -16,10 +17,12 @@ from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import (
     Int,
     Number,
+    bounds,
     capped_product,
     clamped,
     divides,
     equal,
+    factor_of,
     less,
     narrow,
     value_of,
@@ -75,16 +78,23 @@ class Memory:
     def address(self, coords: Sequence[Number]) -> Address:
         raise NotImplementedError
 
+    def is_backed(self, coords: Sequence[Number]) -> Flag:
+        """False where a reshape has more elements than its source."""
+        return True
+
     def contains(self, coords: Sequence[Number]) -> Flag:
-        return self.e.all(*map(within, coords, self.sizes))
+        return self.e.all(*map(within, coords, self.sizes), self.is_backed(coords))
 
-    def vectorised(self, axis: int, start: Number, width: int) -> tuple[Flag, "Memory"]:
-        """When runs of `width` elements from `start` along `axis` are aligned neighbours, and a view to use then."""
-        return False, self
+    def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
+        """When runs of `width` elements from `start` along `axis` are aligned neighbours."""
+        return False
 
-    def strided(self) -> tuple[Flag, "GlobalMemory | None"]:
-        """When this is just a pointer with strides, and which."""
-        return False, None
+    def strided(self) -> tuple[Flag, "Memory"]:
+        """When a reshape in global memory comes down to strides, and the view to use then. Any other is its own."""
+        return True, self
+
+    def as_pointer(self) -> "GlobalMemory | None":
+        return None
 
 
 @dataclass(frozen=True)
@@ -98,13 +108,11 @@ class GlobalMemory(Memory):
         terms = [wide(coord) * stride for coord, stride in zip(coords, self.strides, strict=True)]
         return address(self.e, "global", self.pointer, sum(terms))
 
-    def vectorised(self, axis: int, start: Number, width: int) -> tuple[Flag, Memory]:
-        if not isinstance(stride := self.strides[axis], int) or stride != self.itemsize:
-            return False, self
-        return self.e.all(self.is_aligned, divides(width, start)), self
+    def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
+        return self.e.all(self.is_aligned, equal(self.strides[axis], self.itemsize), divides(width, start))
 
-    def strided(self) -> tuple[Flag, "GlobalMemory"]:
-        return True, self
+    def as_pointer(self) -> "GlobalMemory":
+        return self
 
 
 @dataclass(frozen=True)
@@ -115,9 +123,9 @@ class SharedMemory(Memory):
     def address(self, coords: Sequence[Number]) -> Address:
         return shared_address(self.e, self.offset + self.layout.offset([narrow(coord) for coord in coords]))
 
-    def vectorised(self, axis: int, start: Number, width: int) -> tuple[Flag, Memory]:
+    def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
         is_even = self.layout.shape[axis] % width == 0 or self.layout.row_axis is None
-        return axis == self.layout.inner and is_even and divides(width, start), self
+        return axis == self.layout.inner and is_even and divides(width, start)
 
 
 @dataclass(frozen=True)
@@ -144,20 +152,21 @@ class SubviewMemory(Memory):
     def address(self, coords: Sequence[Number]) -> Address:
         return self.base.address(self.in_base(coords))
 
-    def contains(self, coords: Sequence[Number]) -> Flag:
-        is_backed = not isinstance(self.base, Regrouped) or self.base.is_backed(self.in_base(coords))
-        return self.e.all(super().contains(coords), is_backed)
+    def is_backed(self, coords: Sequence[Number]) -> Flag:
+        return not isinstance(self.base, Regrouped) or self.base.is_backed(self.in_base(coords))
 
-    def vectorised(self, axis: int, start: Number, width: int) -> tuple[Flag, Memory]:
-        condition, base = self.base.vectorised(self.axes[axis], self.origin[self.axes[axis]] + start, width)
+    def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
+        return self.base.is_aligned_at(self.axes[axis], self.origin[self.axes[axis]] + start, width)
+
+    def strided(self) -> tuple[Flag, "SubviewMemory"]:
+        condition, base = self.base.strided()
         return condition, replace(self, base=base)
 
-    def strided(self) -> tuple[Flag, GlobalMemory | None]:
-        condition, base = self.base.strided()
-        if base is None:
-            return False, None
+    def as_pointer(self) -> GlobalMemory | None:
+        if (base := self.base.as_pointer()) is None:
+            return None
         pointer, strides = base.address(self.origin).pointer(self.e), tuple(base.strides[axis] for axis in self.axes)
-        return condition, GlobalMemory(self.e, self.sizes, pointer, strides, base.itemsize, False)
+        return GlobalMemory(self.e, self.sizes, pointer, strides, base.itemsize, False)
 
 
 def _row_major(coords: Sequence[Number], sizes: Sequence[Number]) -> Number:
@@ -195,28 +204,51 @@ class Regrouped(Memory):
     def is_backed(self, coords: Sequence[Number]) -> Flag:
         return self.source.contains(self._in_source(coords))
 
-    def contains(self, coords: Sequence[Number]) -> Flag:
-        return self.e.all(super().contains(coords), self.is_backed(coords))
-
-    def strided(self) -> tuple[Flag, GlobalMemory | None]:
-        e, (condition, source) = self.e, self.source.strided()
-        if source is None:
-            return False, None
-        is_dense = [
-            e.any(equal(source.strides[axis], source.itemsize * product(source.sizes[axis + 1 :])), equal(size, 1))
-            for axis, size in enumerate(source.sizes)
-        ]
-        strides = tuple(source.itemsize * product(self.sizes[axis + 1 :]) for axis in range(len(self.sizes)))
+    def strided(self) -> tuple[Flag, Memory]:
+        e, (condition, view) = self.e, self.source.strided()
+        if (source := view.as_pointer()) is None:
+            return True, self
+        is_regular, strides = _restrided(source, self.sizes)
         start = Int(e, e.convert("ptrtoint", source.pointer, e.i64), 64, 0, (1 << 63) - 1)
-        is_aligned = e.all(*(divides(16, number) for number in (start, *strides[:-1])))
+        is_aligned = e.all(*(divides(VECTOR_BYTES, number) for number in (start, *strides[:-1])))
         fits = less(reduce(capped_product, self.sizes), product(source.sizes) + 1)
-        return e.all(condition, *is_dense, fits), GlobalMemory(
-            e, self.sizes, source.pointer, strides, source.itemsize, is_aligned
-        )
+        plain = GlobalMemory(e, self.sizes, source.pointer, strides, source.itemsize, is_aligned)
+        return e.all(condition, is_regular, fits), plain
 
-    def vectorised(self, axis: int, start: Number, width: int) -> tuple[Flag, Memory]:
-        is_strided, plain = self.strided()
-        return (self.e.all(is_strided, plain.vectorised(axis, start, width)[0]), plain) if plain else (False, self)
+
+def _chosen(e: Emitter, condition: Flag, if_true: Number, if_false: Number) -> Number:
+    if isinstance(condition, bool):
+        return if_true if condition else if_false
+    ends, factor = bounds(if_true) + bounds(if_false), math.gcd(factor_of(if_true), factor_of(if_false)) or 1
+    value = e.select(condition, value_of(e, if_true, 64), value_of(e, if_false, 64))
+    return Int(e, value, 64, min(ends), max(ends), factor)
+
+
+def _restrided(source: GlobalMemory, sizes: Sequence[Number]) -> tuple[Flag, tuple[Number, ...]]:
+    """When strides can give the elements of `source` these extents, and those strides.
+
+    They can if memory has a gap between two axes of `source` only where the new shape also passes from one axis to the
+    next. Such a place is known by how many elements one step of the outer axis covers. An axis of extent 1 has no gap,
+    whatever its stride.
+    """
+    e, step = source.e, source.strides[-1]
+    if not isinstance(step, int):
+        for size, stride in zip(source.sizes, source.strides, strict=True):
+            step = _chosen(e, equal(size, 1), step, stride)
+    units = [product(sizes[axis + 1 :]) for axis in range(len(sizes) - 1)]
+    is_regular: Flag = True
+    outer, inner_stride = [], step
+    for axis in reversed(range(len(source.sizes) - 1)):
+        dense, unit = inner_stride * source.sizes[axis + 1], product(source.sizes[axis + 1 :])
+        inner_stride = _chosen(e, equal(source.sizes[axis], 1), dense, source.strides[axis])
+        is_regular = e.all(is_regular, e.any(equal(inner_stride, dense), *(equal(unit, each) for each in units)))
+        outer.append((unit, inner_stride))
+    strides = [step]
+    for axis in reversed(range(len(units))):
+        strides.insert(0, strides[0] * sizes[axis + 1])
+        for unit, stride in outer:
+            strides[0] = _chosen(e, equal(unit, units[axis]), stride, strides[0])
+    return is_regular, tuple(strides)
 
 
 def memory_of(view: ir.Value, ctx: Context) -> SubviewMemory:

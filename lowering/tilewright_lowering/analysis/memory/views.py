@@ -106,6 +106,14 @@ class ViewInfo:
         """Whether the global tensor under the view starts each row on a 16-byte boundary."""
         return Kernel(ir.BlockArgument(root_of(self.base)).owner.owner).is_aligned(self.argument)
 
+    @property
+    def may_be_aligned(self) -> bool:
+        """Whether rows may start on 16-byte boundaries. A reshape can merge unaligned rows into aligned ones."""
+        if types.is_shared(self.base.type):
+            return True
+        regroup = defining_op(self.base)
+        return self.is_aligned or (isinstance(regroup, ops.Regroup) and types.rank_of(regroup.source.type) > 1)
+
     def view_axis(self, base_axis: int | None) -> int | None:
         return self.axes.index(base_axis) if base_axis in self.axes else None
 

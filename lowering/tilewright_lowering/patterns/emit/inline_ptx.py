@@ -108,6 +108,15 @@ def store_if(e: Emitter, flag: ir.Value, space: str, pointer: ir.Value, offset: 
     _asm(e, text, [], [flag, pointer, *_as_registers(e, words)])
 
 
+def add_if(e: Emitter, flag: ir.Value, kind: str, pointer: ir.Value, offset: int, words: list[ir.Value]) -> None:
+    """LLVM has neither `red` nor vectors of atomics. `kind` is the type of one word, such as `bf16x2`."""
+    form = "noftz." * ("f16" in kind) + f"v{len(words)}." * (len(words) > 1) + kind
+    text = (
+        f"@$0 red.relaxed.gpu.global.add.{form} [$1+{offset}], {_operands(2, len(words)) if len(words) > 1 else '$2'};"
+    )
+    _asm(e, text, [], [flag, pointer, *words])
+
+
 def wgmma_from_registers(
     e: Emitter, form: str, acc: list[ir.Value], lhs: list[ir.Value], rhs: ir.Value, immediates: Sequence[int]
 ) -> list[ir.Value]:

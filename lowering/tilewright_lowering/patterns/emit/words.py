@@ -7,6 +7,8 @@ from mlir import ir
 from tilewright_dialect.dtypes import DType
 from tilewright_lowering.patterns.emit.emitter import Emitter
 
+Words = list[ir.Value]
+
 
 def word_shape(dtype: DType, count: int) -> tuple[int, int]:
     """The bits in each word, and the number of words, for `count` neighbouring elements."""
@@ -15,7 +17,7 @@ def word_shape(dtype: DType, count: int) -> tuple[int, int]:
     return 8 * bytes_each, size // bytes_each
 
 
-def to_words(e: Emitter, values: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
+def to_words(e: Emitter, values: Sequence[ir.Value], dtype: DType) -> Words:
     bits, count = word_shape(dtype, len(values))
     if dtype.kind == "bool":
         values = [e.convert("zext", value, e.i8) for value in values]
@@ -34,3 +36,17 @@ def from_words(e: Emitter, words: Sequence[ir.Value], dtype: DType) -> list[ir.V
             v for word in words for v in e.elements(e.convert("bitcast", word, e.type(f"vector<{each}x{element}>")))
         ]
     return [e.compare("ne", value, e.constant(0, 8)) for value in values] if dtype.kind == "bool" else values
+
+
+def halves(e: Emitter, words: Words) -> tuple[Words, Words]:
+    if len(words) > 1:
+        return words[: len(words) // 2], words[len(words) // 2 :]
+    bits = ir.IntegerType(words[0].type).width // 2
+    front, back = e.elements(e.convert("bitcast", words[0], e.type(f"vector<2xi{bits}>")))
+    return [front], [back]
+
+
+def joined(e: Emitter, front: Words, back: Words) -> Words:
+    if (bits := ir.IntegerType(front[0].type).width) >= 32:
+        return front + back
+    return [e.convert("bitcast", e.vector(front + back), e.integer_type(2 * bits))]

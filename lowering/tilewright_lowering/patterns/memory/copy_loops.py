@@ -24,8 +24,8 @@ from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, factor_of, less, narrow, value_of
-from tilewright_lowering.patterns.memory import accesses
-from tilewright_lowering.patterns.memory.accesses import Elements
+from tilewright_lowering.patterns.memory import accesses, atomics
+from tilewright_lowering.patterns.memory.elements import Elements
 
 Point = tuple[list[Number], Flag]  # coordinates, and whether they are part of the copy
 
@@ -88,7 +88,7 @@ def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
             for (coords, is_part), values in zip(points, loaded, strict=True):
                 at = [a + b for a, b in zip(target_start, coords, strict=True)]
                 if accumulates:
-                    accesses.atomic_add(ctx, target.address(at), e.all(is_part, target.contains(at)), values[0], dtype)
+                    atomics.add(ctx, target.address(at), e.all(is_part, target.contains(at)), values[0], dtype)
                 else:
                     accesses.store(e, target.address(at), e.all(is_part, target.contains(at)), values, dtype)
 
@@ -110,13 +110,14 @@ def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
     width = (
         1 if is_rare else accesses.widest_vector(dtype, tensor.origin[tensor.axes[inner]] + start[inner], shape[inner])
     )
-    is_fast, fast = accesses.whole_vectors(tensor, inner, start[inner], shape[inner], width)
-    e.either(
-        not buffer_place.is_regrouped
-        and e.all(is_fast, accesses.whole_vectors(buffer, inner, 0, shape[inner], width)[0]),
-        lambda: copy_loop(e, team, shape, inner, width, mover(fast, start, origin, width), batch),
-        lambda: copy_loop(e, team, shape, inner, 1, mover(tensor, start, origin, 1), batch),
-    )
+    is_strided, plain = tensor.strided()
+    ends = (plain, start[inner]), (buffer, 0)
+    has_vectors = e.all(*(accesses.whole_vectors(view, inner, at, shape[inner], width) for view, at in ends))
+
+    def loop(view: Memory, each: int) -> Callable[[], None]:
+        return lambda: copy_loop(e, team, shape, inner, each, mover(view, start, origin, each), batch)
+
+    e.either(is_strided, lambda: e.either(has_vectors, loop(plain, width), loop(plain, 1)), loop(tensor, 1))
 
 
 @pattern(ops.Clear)
@@ -129,7 +130,8 @@ def lower_clear(op: ops.Clear, ctx: Context) -> None:
     inner = len(view.sizes) - 1 if place.inner is None else place.inner
     size, zero = view.sizes[inner], e.number(0, dtype)
     width = accesses.widest_vector(dtype, view.origin[view.axes[inner]])
-    is_fast, fast = view.vectorised(inner, 0, width) if width > 1 else (False, view)
+    is_strided, fast = view.strided()
+    is_fast = width > 1 and e.all(is_strided, fast.is_aligned_at(inner, 0, width))
 
     def fill(memory: Memory, first: Number, count: Number, each: int) -> None:
         def body(points: list[Point]) -> None:

@@ -15,8 +15,8 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import nvgpu_values
 from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, clamped, value_of
-from tilewright_lowering.patterns.memory.accesses import Elements
 from tilewright_lowering.patterns.memory.copy_loops import Point, copy_loop
+from tilewright_lowering.patterns.memory.elements import Elements
 from tilewright_lowering.patterns.memory.shared_tiles import planned_addresses
 
 _MOST_UNROLLED = 16

@@ -1,148 +1,122 @@
-"""Loads, stores and atomics of tiles and scalars: vectors where that is right, single elements where not."""
+"""Loads, stores and atomics of tiles and scalars."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import TypeVar
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import DType
-from tilewright_lowering import remarks
+from tilewright_dialect.definition import as_tile_op
+from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.memory.shared_access import SharedAccess, plan_of
-from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
-from tilewright_lowering.patterns.addressing import Address, Memory, memory_of
+from tilewright_lowering.analysis.memory.vectors import is_reduction
+from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.patterns.addressing import Address, memory_of
 from tilewright_lowering.patterns.context import Context, pattern
-from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
-from tilewright_lowering.patterns.emit.words import from_words, to_words, word_shape
-from tilewright_lowering.patterns.memory import accesses
-from tilewright_lowering.patterns.memory.accesses import Elements
-from tilewright_lowering.patterns.memory.rolled_accesses import move_elements
+from tilewright_lowering.patterns.emit.emitter import Flag
+from tilewright_lowering.patterns.memory import accesses, atomics
+from tilewright_lowering.patterns.memory.elements import Elements
 from tilewright_lowering.patterns.memory.shared_tiles import load_matrices, planned_addresses, store_matrices
+from tilewright_lowering.patterns.memory.vectors import Share, load_together
 
-_MOST_UNROLLED = 8
-_Side = Callable[[], list[ir.Value]]
-
-
-class _Piece(NamedTuple):
-    """One instruction. With `matrices`, it is an `ldmatrix` or `stmatrix`."""
-
-    registers: Sequence[int]
-    address: Address
-    condition: Flag
-    matrices: SharedAccess | None = None
+T = TypeVar("T")
 
 
-def _lower(op: ops.RegisterAccess, ctx: Context, move: Callable[[_Piece], Sequence[ir.Value] | None]) -> list[ir.Value]:
-    """Calls `move` on each piece, and gathers what it gives into the result's registers."""
-    e, place, dtype = ctx.e, ViewInfo.of(op.tensor), types.dtype_of(op.data.type)
-    layout, view, team = ctx.layout(op.data, len(op.coords)), memory_of(op.tensor, ctx), ctx.team(place.is_per_warp)
-    elements = Elements(op, layout, team, ctx)
-    takes_part = (isinstance(op, ops.Load) and not op.ordered) or ctx.holds_first_copy(layout, team)
+def _each_element(op: ops.RegisterAccess, ctx: Context, move: Callable[[Address, Flag, int], T]) -> list[T]:
+    """What `move` gives for each register, in the first thread that holds it."""
+    layout, view = ctx.layout(op.data, len(op.coords)), memory_of(op.tensor, ctx)
+    team = ctx.team(ViewInfo.of(op.tensor).is_per_warp)
+    elements, takes_part, results = Elements(op, layout, team, ctx), ctx.holds_first_copy(layout, team), []
+    if op.ordered and not isinstance(op, ops.Load):
+        accesses.fence_device()
+    for register in range(layout.register_count):
+        coords = elements.coords(register)
+        condition = ctx.e.all(takes_part, elements.is_real(register), view.contains(coords))
+        results.append(move(view.address(coords), condition, register))
+    if op.ordered and not isinstance(op, ops.Store):
+        accesses.fence_device()
+    return results
 
-    def run(pieces: Iterator[_Piece]) -> list[ir.Value]:
-        results: dict[int, ir.Value] = {}
-        for piece in pieces:
-            results |= zip(piece.registers, move(piece) or (), strict=False)
-        return [results[register] for register in sorted(results)]
 
-    def checked(memory: Memory, width: int) -> Iterator[_Piece]:
-        for group in layout.runs(place.inner or 0, width):
-            coords = elements.coords(group[0])
-            yield _Piece(
-                group, memory.address(coords), e.all(takes_part, elements.is_real(group[0]), memory.contains(coords))
-            )
+def _plan(op: ops.Load | ops.Store, ctx: Context) -> SharedAccess | None:
+    return plan_of(op, ctx.ranges, ctx.target) if types.is_shared(op.tensor.type) else None
 
-    if op.ordered:
-        if not isinstance(op, ops.Load):
-            accesses.fence_device()
-        values = run(checked(view, 1))
-        if not isinstance(op, ops.Store):
-            accesses.fence_device()
-        return values
-    if types.is_shared(op.tensor.type) and (plan := plan_of(op, ctx.ranges, ctx.target)):
-        places = zip(plan.groups, planned_addresses(plan, view, elements.start, team), strict=True)
-        matrices = None if plan.instruction == "vector" else plan
-        return run(_Piece(group, at, e.all(takes_part, elements.is_real(group[0])), matrices) for group, at in places)
-    fast_view: Memory = view
-    is_fast, width = False, 1
-    if (inner := place.inner) is not None and inner not in place.gathers and not isinstance(op, ops.Atomic):
-        start, extent = elements.start[inner], elements.shape[inner]
-        width = accesses.widest_vector(dtype, view.origin[view.axes[inner]] + start, layout.run_along(inner), extent)
-        is_fast, fast_view = accesses.whole_vectors(view, inner, start, extent, width)
-    if isinstance(is_fast, bool):
-        return run(checked(fast_view, width) if is_fast else checked(view, 1))
-    cause = f"a vector of {width * dtype.itemsize} bytes is unaligned or crosses the view's edge"
-    remarks.fallback(op.operation.location, f"for {name_of(root_of(op.tensor))}: {cause}")
-    groups = layout.runs(inner or 0, width)
 
-    def slowly() -> list[ir.Value]:
-        if layout.register_count <= _MOST_UNROLLED:
-            return run(checked(view, 1))
-        return move_elements(op, elements, view, groups, takes_part, ctx)
-
-    return _joined(
-        e, is_fast, lambda: run(checked(fast_view, width)), slowly, groups if isinstance(op, ops.Load) else [], dtype
+def _planned(op: ops.Load | ops.Store, plan: SharedAccess, ctx: Context) -> Iterator[tuple[list[int], Address, Flag]]:
+    layout, team = ctx.layout(op.data, len(op.coords)), ctx.team(ViewInfo.of(op.tensor).is_per_warp)
+    elements, takes_part = (
+        Elements(op, layout, team, ctx),
+        isinstance(op, ops.Load) or ctx.holds_first_copy(layout, team),
     )
+    addresses = planned_addresses(plan, memory_of(op.tensor, ctx), elements.start, team)
+    for group, at in zip(plan.groups, addresses, strict=True):
+        yield list(group), at, ctx.e.all(takes_part, elements.is_real(group[0]))
 
 
-def _joined(
-    e: Emitter, is_fast: Flag, fast: _Side, slow: _Side, groups: list[list[int]], dtype: DType
-) -> list[ir.Value]:
-    """The sides meet as whole words. Unpacking them first would make the thread wait for each load at once."""
-    bits, count = word_shape(dtype, len(groups[0])) if groups else (32, 0)
+def _neighbours(op: ops.Load, step: int) -> Iterator[ops.Load]:
+    """The loads of global tiles that come straight before `op`, or after it, nearest first."""
+    block = statements(op.operation.block)
+    for other in map(as_tile_op, block[block.index(op.operation) :: step][1:]):
+        if not (isinstance(other, ops.Load) and _is_of_a_global_tile(other)):
+            return
+        yield other
 
-    def packed(side: _Side) -> list[ir.Value]:
-        registers = side()
-        return [word for group in groups for word in to_words(e, [registers[r] for r in group], dtype)]
 
-    word_types = [e.integer_type(bits)] * count * len(groups)
-    words = e.either(is_fast, partial(packed, fast), partial(packed, slow), types=word_types)
-    order = [register for group in groups for register in group]
-    registers = dict(zip(order, from_words(e, words, dtype) if words else [], strict=True))
-    return [registers[register] for register in sorted(registers)]
+def _is_of_a_global_tile(load: ops.Load) -> bool:
+    return types.is_global(load.source.type) and types.is_tile(load.result.type) and not load.ordered
 
 
 @pattern(ops.Load)
-def lower_load(op: ops.Load, ctx: Context) -> list[ir.Value]:
+def lower_load(op: ops.Load, ctx: Context) -> list[ir.Value] | None:
+    """The last of a run of global loads makes them all."""
     e, dtype, fill = ctx.e, types.dtype_of(op.result.type), ctx.scalar(op.fill)
-
-    def move(piece: _Piece) -> list[ir.Value]:
-        if piece.matrices:
-            return load_matrices(e, piece.matrices, piece.address, dtype)
-        if op.ordered:
-            return accesses.load_flag(e, piece.address, piece.condition, fill, dtype)
-        return accesses.load(e, piece.address, piece.condition, fill, dtype, len(piece.registers))
-
-    return _lower(op, ctx, move)
+    if op.ordered:
+        return _each_element(op, ctx, lambda at, condition, _: accesses.load_flag(e, at, condition, fill, dtype))
+    if plan := _plan(op, ctx):
+        registers: dict[int, ir.Value] = {}
+        for group, at, condition in _planned(op, plan, ctx):
+            if plan.instruction == "vector":
+                registers |= zip(group, accesses.load(e, at, condition, fill, dtype, len(group)), strict=True)
+            else:
+                registers |= zip(group, load_matrices(e, plan, at, dtype), strict=True)
+        return [registers[register] for register in sorted(registers)]
+    if not _is_of_a_global_tile(op):
+        return load_together([op], ctx)[0]
+    if any(_neighbours(op, 1)):
+        return None
+    run = [*reversed(list(_neighbours(op, -1))), op]
+    ctx.lowered |= zip((load.result for load in run), load_together(run, ctx), strict=True)
+    return ctx.registers(op.result)
 
 
 @pattern(ops.Store)
 def lower_store(op: ops.Store, ctx: Context) -> None:
-    dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
-
-    def move(piece: _Piece) -> None:
-        values = [registers[register] for register in piece.registers]
-        if piece.matrices:
-            store_matrices(ctx.e, piece.matrices, piece.address, values, dtype)
-        elif op.ordered:
-            accesses.store_flag(ctx.e, piece.address, piece.condition, values, dtype)
-        else:
-            accesses.store(ctx.e, piece.address, piece.condition, values, dtype)
-
-    _lower(op, ctx, move)
+    e, dtype, registers = ctx.e, types.dtype_of(op.value.type), ctx.registers(op.value)
+    if op.ordered:
+        _each_element(op, ctx, lambda at, condition, r: accesses.store_flag(e, at, condition, registers[r], dtype))
+    elif plan := _plan(op, ctx):
+        for group, at, condition in _planned(op, plan, ctx):
+            values = [registers[register] for register in group]
+            if plan.instruction == "vector":
+                accesses.store(e, at, condition, values, dtype)
+            else:
+                store_matrices(e, plan, at, values, dtype)
+    else:
+        Share(op, ctx).write(registers, partial(accesses.store_words, e))
 
 
 @pattern(ops.AtomicAdd)
 def lower_atomic_add(op: ops.AtomicAdd, ctx: Context) -> list[ir.Value]:
     dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
-    return _lower(
-        op, ctx, lambda p: [accesses.atomic_add(ctx, p.address, p.condition, registers[p.registers[0]], dtype)]
-    )
+    if is_reduction(op, ctx.target):
+        Share(op, ctx).write(registers, partial(atomics.reduce_words, ctx.e, dtype))
+        return []
+    return _each_element(op, ctx, lambda at, condition, r: atomics.add(ctx, at, condition, registers[r], dtype))
 
 
 @pattern(ops.AtomicExtreme)
 def lower_atomic_extreme(op: ops.AtomicExtreme, ctx: Context) -> list[ir.Value]:
     dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
-    update = partial(accesses.atomic_extreme, ctx.e, isinstance(op, ops.AtomicMax), dtype)
-    return _lower(op, ctx, lambda p: [update(p.address, p.condition, registers[p.registers[0]])])
+    update = partial(atomics.extreme, ctx.e, isinstance(op, ops.AtomicMax), dtype)
+    return _each_element(op, ctx, lambda at, condition, register: update(at, condition, registers[register]))

@@ -1,38 +1,39 @@
-"""The slow side of a load or store whose vectors are tested at run time: a loop over the thread's elements.
+"""The last resort of a load or store: a loop over the thread's elements.
 
-Unrolled, it would set the register count and the compile time of the whole kernel. So the elements pass through the
-thread's local memory, where a loop can index them.
+Unrolled, a large share or a division for each element would set the register count and the compile time of the whole
+kernel. So the elements pass through the thread's local memory, where a loop can index them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from mlir import ir
 
-from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT64, DType
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.register_layout import digit_values
 from tilewright_lowering.patterns.addressing import Address, Memory, address
-from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, less, value_of
+from tilewright_lowering.patterns.emit.words import Words, from_words, to_words, word_shape
 from tilewright_lowering.patterns.memory import accesses
-from tilewright_lowering.patterns.memory.accesses import Elements
+from tilewright_lowering.patterns.memory.accesses import Write
+from tilewright_lowering.patterns.memory.elements import Elements
 
 
 class LocalArray:
     def __init__(self, e: Emitter, purpose: object, dtype: DType, count: int) -> None:
-        self.e, self.dtype, self.count = e, dtype, count
+        self.e, self.dtype = e, dtype
         self.start = e.local_bytes(purpose, count * dtype.itemsize, VECTOR_BYTES)
 
     def _at(self, index: Number) -> Address:
         return address(self.e, "local", self.start, index * self.dtype.itemsize)
 
-    def read(self, index: Number, count: int = 1) -> list[ir.Value]:
-        return accesses.load(self.e, self._at(index), True, self.start, self.dtype, count)
+    def read(self, index: Number, count: int = 1) -> Words:
+        bits, words = word_shape(self.dtype, count)
+        return accesses.load_words(self.e, self._at(index), True, [self.e.undefined(self.e.integer_type(bits))] * words)
 
-    def write(self, index: Number, values: Sequence[ir.Value]) -> None:
-        accesses.store(self.e, self._at(index), True, values, self.dtype)
+    def write(self, index: Number, words: Words) -> None:
+        accesses.store_words(self.e, self._at(index), True, words)
 
 
 def _locate(elements: Elements, register: Int, indices: dict[int, LocalArray]) -> tuple[list[Number], Flag]:
@@ -50,28 +51,44 @@ def _locate(elements: Elements, register: Int, indices: dict[int, LocalArray]) -
     return coords, e.all(*(less(elements.origin[axis] + offsets[axis], elements.shape[axis]) for axis in padded))
 
 
-def move_elements(
-    op: ops.RegisterAccess, elements: Elements, view: Memory, groups: list[list[int]], takes_part: Flag, ctx: Context
-) -> list[ir.Value]:
-    """Gives a load's registers. `groups` are those that the fast side moves together."""
-    e, dtype, count = ctx.e, types.dtype_of(op.data.type), elements.layout.register_count
-    data, indices = LocalArray(e, "elements", dtype, count), {}
-    is_in_order = [register for group in groups for register in group] == list(range(count))
-    runs = groups if is_in_order else [[register] for register in range(count)]
+def _each_element(elements: Elements, view: Memory, move: Callable[[Int, Address, Flag], None]) -> None:
+    e, count, indices = elements.e, elements.layout.register_count, {}
     for axis, by_offset in elements.indices.items():
         indices[axis] = LocalArray(e, axis, INT64, len(by_offset))
         for position, index in enumerate(by_offset.values()):
             indices[axis].write(position, [value_of(e, index, 64)])
 
-    def move(counter: ir.Value) -> None:
+    def body(counter: ir.Value) -> None:
         coords, is_real = _locate(elements, register := Int(e, counter, 32, 0, count - 1), indices)
-        at, condition = view.address(coords), e.all(takes_part, is_real, view.contains(coords))
-        if isinstance(op, ops.Load):
-            data.write(register, accesses.load(e, at, condition, ctx.scalar(op.fill), dtype, 1))
-        else:
-            accesses.store(e, at, condition, data.read(register), dtype)
+        move(register, view.address(coords), e.all(is_real, view.contains(coords)))
 
-    for run in () if isinstance(op, ops.Load) else runs:
-        data.write(run[0], [ctx.registers(op.data)[register] for register in run])
-    e.repeat(e.constant(0), e.constant(count), e.constant(1), move)
-    return [value for run in runs for value in data.read(run[0], len(run))] if isinstance(op, ops.Load) else []
+    e.repeat(e.constant(0), e.constant(count), e.constant(1), body)
+
+
+def _is_in_order(groups: list[list[int]]) -> bool:
+    order = [register for group in groups for register in group]
+    return order == sorted(order)
+
+
+def load(elements: Elements, view: Memory, groups: list[list[int]], dtype: DType, fill: ir.Value) -> list[Words]:
+    """Gives a vector for each of `groups`."""
+    e, data = elements.e, LocalArray(elements.e, "elements", dtype, elements.layout.register_count)
+    blank = to_words(e, [fill], dtype)
+    _each_element(elements, view, lambda r, at, inside: data.write(r, accesses.load_words(e, at, inside, blank)))
+    if _is_in_order(groups):
+        return [data.read(group[0], len(group)) for group in groups]
+    return [to_words(e, from_words(e, [data.read(r)[0] for r in group], dtype), dtype) for group in groups]
+
+
+def write(
+    elements: Elements, view: Memory, vectors: list[tuple[list[int], Words]], dtype: DType, takes_part: Flag, put: Write
+) -> None:
+    e, data = elements.e, LocalArray(elements.e, "elements", dtype, elements.layout.register_count)
+    is_in_order = _is_in_order([group for group, _ in vectors])
+    for group, words in vectors:
+        if is_in_order:
+            data.write(group[0], words)
+        else:
+            for register, value in zip(group, from_words(e, words, dtype), strict=True):
+                data.write(register, to_words(e, [value], dtype))
+    _each_element(elements, view, lambda r, at, inside: put(at, e.all(takes_part, inside), data.read(r)))

@@ -24,7 +24,7 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx, nvgpu_values
 from tilewright_lowering.patterns.emit.integers import Number, bounds, clamped, narrow, value_of
 from tilewright_lowering.patterns.grid import cluster_rank
-from tilewright_lowering.patterns.memory.accesses import Elements
+from tilewright_lowering.patterns.memory.elements import Elements
 
 # A box that starts at either limit lies outside any tensor that has a map, as does one from further out.
 _COORDINATE_LIMITS = -(1 << 30), (1 << 31) - 512
