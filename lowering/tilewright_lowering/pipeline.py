@@ -27,7 +27,13 @@ from tilewright_lowering.sync.infer import infer_sync  # noqa: F401
 from tilewright_lowering.sync.verify import verify_sync  # noqa: F401
 from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
 from tilewright_lowering.transforms.layouts import assign_layouts, assign_swizzles, insert_scratch_buffers  # noqa: F401
-from tilewright_lowering.transforms.memory import allocate, bypass_registers, select_transfers, stage_stores  # noqa: F401
+from tilewright_lowering.transforms.memory import (  # noqa: F401
+    allocate,
+    bypass_registers,
+    cluster_loads,
+    select_transfers,
+    stage_stores,
+)
 from tilewright_lowering.transforms.mma import (  # noqa: F401
     expand_scaled_dots,
     select_2cta_mma,
@@ -86,6 +92,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-stage-stores",
         "tile-select-transfers",
         "tile-assign-layouts",
+        "tile-cluster-loads",
         "tile-insert-scratch-buffers",
         "tile-canonicalize",
         "tile-merge-guards",

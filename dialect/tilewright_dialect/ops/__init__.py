@@ -130,7 +130,7 @@ from tilewright_dialect.ops.transfers import (
     TmaStore,
     TmaUsable,
 )
-from tilewright_dialect.ops.views import Dim, Gather, Index, Permute, Regroup, Slice, Subview, View
+from tilewright_dialect.ops.views import Dim, Gather, HasStrides, Index, Permute, Regroup, Slice, Subview, View
 
 __all__ = [
     "Abs",
@@ -194,6 +194,7 @@ __all__ = [
     "Gather",
     "GridPosition",
     "GroupedStore",
+    "HasStrides",
     "Index",
     "InitMbarrier",
     "InitRing",

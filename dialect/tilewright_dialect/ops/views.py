@@ -5,11 +5,11 @@ import math
 from mlir import ir
 
 from tilewright_dialect import types
-from tilewright_dialect.attribute_codecs import INT, INTS
+from tilewright_dialect.attribute_codecs import INT, INTS, MARK
 from tilewright_dialect.definition import Attribute, Op, Result, defining_op, operand, variadic
-from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.dtypes import BOOL, INT64
 from tilewright_dialect.effects import NO_ACCESS
-from tilewright_dialect.kinds import INDEX, MEMORY, TILE
+from tilewright_dialect.kinds import FLAG, GLOBAL, INDEX, MEMORY, TILE
 from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_order
 
@@ -103,7 +103,7 @@ class Permute(View, name="permute"):
 class Regroup(View, name="regroup"):
     """The elements of `source` in row-major order under the extents `sizes`. Those past its last are out of range.
 
-    Any strides are legal; accesses are vectorised when `source` turns out to be contiguous.
+    Any strides are legal. Where NumPy would need a copy for the same reshape, each access divides for each element.
     """
 
     sizes = variadic(INDEX)
@@ -119,6 +119,21 @@ class Regroup(View, name="regroup"):
                 remedy="choose a shape with as many elements",
             )
         return types.view_type(self.source.type, new, None)
+
+
+class HasStrides(Op, name="has_strides"):
+    """Whether strides can describe the regrouped view `source`, and all its elements lie inside its own source.
+
+    With `aligned`, its last stride must also be 1, and its address and other strides multiples of 16 bytes.
+    """
+
+    internal = True
+    source = operand(GLOBAL, NO_ACCESS)
+    aligned = Attribute(MARK, False)
+    result = Result(FLAG)
+
+    def infer(self) -> ir.Type:
+        return types.scalar_type(BOOL)
 
 
 class Gather(View, name="gather"):

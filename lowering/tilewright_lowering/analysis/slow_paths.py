@@ -16,7 +16,7 @@ def remark_on_slow_paths(kernel: Kernel) -> None:
             how = "cp.async of single elements" if isinstance(op, ops.AsyncCopy) else "plain loads and stores"
             remarks.slow_path(location, f"{how} for {name_of(root_of(op.tensor))}, because {op.detour}")
         elif isinstance(op, ops.Load | ops.Store) and types.is_global(op.tensor.type) and types.is_tile(op.data.type):
-            if not ViewInfo.of(op.tensor).is_aligned:
+            if not ViewInfo.of(op.tensor).may_be_aligned:
                 name = name_of(root_of(op.tensor))
                 remarks.slow_path(location, f"single elements of {name}, which is not 16-byte aligned")
         elif operation.name == Loop.OP_NAME and Loop(operation).stages > 1:

@@ -274,6 +274,12 @@ def lower_regroup(op: ops.Regroup, ctx: Context) -> Memory:
     )
 
 
+@pattern(ops.HasStrides)
+def lower_has_strides(op: ops.HasStrides, ctx: Context) -> list[ir.Value]:
+    is_strided, view = memory_of(op.source, ctx).strided()
+    return [ctx.e.flag(ctx.e.all(is_strided, not op.aligned or view.is_aligned_at(len(view.sizes) - 1, 0, 1)))]
+
+
 @pattern(ops.Gather)
 def lower_gather(op: ops.Gather, ctx: Context) -> Memory:
     return ctx.lowered[op.source]

@@ -18,11 +18,12 @@ def writes_an_accumulator(op: Write) -> bool:
     return types.is_global(op.target.type) and not (isinstance(op, ops.AtomicAdd) and list(op.result.uses))
 
 
+def suits_tma_stores(place: ViewInfo) -> bool:
+    return place.is_aligned and place.inner is not None and not place.gathers and not place.is_regrouped
+
+
 def is_worth_staging(op: Write) -> bool:
-    if not writes_an_accumulator(op):
-        return False
-    place = ViewInfo.of(op.target)
-    return place.is_aligned and place.inner == 1 and not place.gathers and not place.is_regrouped
+    return writes_an_accumulator(op) and suits_tma_stores(ViewInfo.of(op.target))
 
 
 def spare_for_stores(kernel: Kernel, target: Target) -> int:

@@ -26,7 +26,8 @@ _MOST_UNROLLED = 16
 def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
     e, shape, width, itemsize = ctx.e, op.access_shape(), op.vector, types.dtype_of(op.source.type).itemsize
     place, buffer_place = ViewInfo.of(op.source), ViewInfo.of(op.target)
-    tensor, buffer, team = memory_of(op.source, ctx), memory_of(op.target, ctx), ctx.team(buffer_place.is_per_warp)
+    _, tensor = memory_of(op.source, ctx).strided()  # its route has tested that
+    buffer, team = memory_of(op.target, ctx), ctx.team(buffer_place.is_per_warp)
     inner, origin = len(shape) - 1 if place.inner is None else place.inner, [0] * len(shape)
     if shape[inner] % width or (width > 1 and (inner != buffer_place.inner or inner in place.gathers)):
         raise op.error(f"these views have no vectors of {width} elements", remedy="let --tile-select-transfers choose")

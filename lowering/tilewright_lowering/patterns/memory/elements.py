@@ -53,7 +53,7 @@ class Elements:
 
 
 class Span(NamedTuple):
-    """The elements of a tile from `low` up to `high` along one axis. Counted from the tile's start, both fit 32 bits."""
+    """The elements of a tile from `low` up to `high` along one axis. Counted from its start, both fit 32 bits."""
 
     low: Number
     high: Number

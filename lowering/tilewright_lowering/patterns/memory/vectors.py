@@ -1,7 +1,7 @@
 """A thread's share of a load or store, cut into vectors that are each under their own predicate.
 
 The view's end can cut at most one vector of each row. That one goes in pieces of a half, a quarter and so on, behind a
-branch that all threads take alike. Only a start that turns out to be unaligned sends the whole share element by element.
+branch that all threads take alike. Only a start that turns out to be unaligned sends the share element by element.
 """
 
 import math

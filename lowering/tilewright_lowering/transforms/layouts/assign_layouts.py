@@ -18,11 +18,13 @@ from tilewright_lowering.analysis.layouts import assigned_layout, holds_all_of, 
 from tilewright_lowering.analysis.memory.transfers import transfer_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
 from tilewright_lowering.analysis.resources.budget import spare_bytes
-from tilewright_lowering.builders.rewriting import after, remove_dead_code
+from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.builders.rewriting import Uses, after, remove_dead_code
 from tilewright_lowering.builders.tiles import tiles_defined_by
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.transforms.layouts import layout_rules as rules
+from tilewright_lowering.transforms.layouts.coalescing import Coalescing
 from tilewright_lowering.transforms.layouts.layout_rules import Link
 
 _RECOMPUTE_OPS = 32
@@ -47,14 +49,10 @@ def assign_layouts(kernel: Kernel, options: Options) -> None:
         value.set_type(types.with_layout(value.type, layout))
     for link in links:
         _honour(link, recomputer)
-    # Until dots have their instructions, buffers are still to come. A role's layout conversions share one.
-    is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
-    scatters = [op for op in tile_ops if isinstance(op, ops.Store) and ViewInfo.of(op.target).gathers]
-    roles = {role.operation for op in scatters if (role := Role.around(op.operation))}
-    spare = spare_bytes(kernel, options.target) // len(roles) if roles and is_settled else 0
+    _coalesce(kernel, tile_ops, recomputer, options.target)
     for op in tile_ops:
         if isinstance(op, ops.TileAccess):
-            _honour_access(op, recomputer, spare)
+            _honour_indices(op, recomputer)
     remove_dead_code(kernel.operation)
 
 
@@ -109,12 +107,14 @@ def _choose(
     dots = [op for op in tile_ops if isinstance(op, ops.MatrixMultiply)]
     whole_rows = any(isinstance(op, ops.Reduce) for op in tile_ops) and len(dots) > 1
     spread(given + [(dot.result, rules.accumulator_layout(dot, target, whole_rows)) for dot in dots])
-    seeds: list[tuple[ir.Value, ops.RegisterAccess | None]] = [(op.data, op) for op in indexed if op.data in owners]
+    ranges = IntegerRanges()
+    wishes = [Coalescing(op, ranges, target) for op in indexed if op.data in owners and op.data not in chosen]
+    seeds: list[tuple[ir.Value, Coalescing | None]] = [(w.op.data, w) for w in sorted(wishes, key=lambda w: w.rank)]
     seeds += [(value, None) for value in owners]
     scanned = {types.shape_of(op.source.type): op.axis for op in tile_ops if isinstance(op, ops.Cumsum)}
-    for value, origin in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
+    for value, wish in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
         if value not in chosen and not rules.is_derived(value):
-            natural = rules.natural_layout(value, warps_at(owners[value]), origin)
+            natural = wish.natural if wish else rules.natural_layout(value, warps_at(owners[value]))
             # What a scan needs serves memory as well, and saves a conversion.
             along = scanned.get(types.shape_of(value.type))
             spread([(value, natural if along is None else with_warps_outermost(natural, along))])
@@ -129,9 +129,36 @@ def _honour(link: Link, recomputer: "_Recomputer") -> None:
         link.user.operands[link.index] = recomputer.obtain(link.operand, wanted)
 
 
-def _honour_access(op: ops.TileAccess, recomputer: "_Recomputer", spare: int) -> None:
-    if isinstance(op, ops.Store) and (current := types.layout_of(op.value.type)):
-        op.value = recomputer.obtain(op.value, rules.store_layout(op, current, spare))
+def _coalesce(kernel: Kernel, tile_ops: list[Op], recomputer: "_Recomputer", target: Target) -> None:
+    """Gives an access a layout of its own, where the tile's would scatter it."""
+    accesses = [
+        op
+        for op in tile_ops
+        if isinstance(op, ops.RegisterAccess) and types.is_tile(op.data.type) and types.is_global(op.tensor.type)
+    ]
+    # Until dots have their instructions, buffers are still to come. A role's layout conversions share one.
+    is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
+    roles = {role.operation for op in accesses if (role := Role.around(op.operation))}
+    spare, ranges = spare_bytes(kernel, target) // len(roles) if roles and is_settled else 0, IntegerRanges()
+    for op in accesses:
+        if isinstance(op, ops.Load) and not roles:  # it may yet become a copy
+            continue
+        if isinstance(op, ops.Atomic) and any(op.result.uses):
+            continue
+        if not (layout := Coalescing(op, ranges, target).better_than(assigned_layout(op.data), spare)):
+            continue
+        if isinstance(op, ops.Store | ops.Atomic):
+            op.value = recomputer.obtain(op.value, layout)
+            for result in op.operation.results:
+                result.set_type(op.value.type)
+        elif is_settled:
+            uses, type_ = Uses(op.data), op.data.type
+            op.data.set_type(types.with_layout(type_, layout))
+            with after(op.operation):
+                uses.replace_with(ops.ConvertLayout.build(op.data, type=type_))
+
+
+def _honour_indices(op: ops.TileAccess, recomputer: "_Recomputer") -> None:
     for axis, gather in ViewInfo.of(op.tensor).gathers.items():
         if isinstance(op, ops.Transfer):
             layout = transfer_layout(op)

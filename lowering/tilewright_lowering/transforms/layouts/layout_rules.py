@@ -9,25 +9,20 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.layouts.fragments import (
-    SECTOR_BYTES,
-    VECTOR_BYTES,
     WGMMA_ROWS,
     WarpGrid,
     coalesced,
-    has_fragment_rows,
 )
-from tilewright_dialect.layouts.register_layout import Layout, Shape
+from tilewright_dialect.layouts.register_layout import Layout
 from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.layouts import with_warps_outermost
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
-from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
+from tilewright_lowering.analysis.memory.views import warps_at
 
 Rule = Callable[[Layout], Layout | None]
-
-_LARGEST_TURNED_TILE = 32 << 10
 
 
 def _same(layout: Layout) -> Layout:
@@ -121,51 +116,10 @@ def accumulator_layout(dot: ops.MatrixMultiply, target: Target, whole_rows: bool
     return WarpGrid.for_mma_sync(m, n, warps, whole_rows).accumulator(m, n)
 
 
-def natural_layout(value: ir.Value, warps: int, access: ops.RegisterAccess | None = None) -> Layout:
-    shape, inner = types.shape_of(value.type), None
-    if access and types.is_global(access.tensor.type):
-        inner = ViewInfo.of(access.tensor).inner
-    if inner is None or shape[inner] == 1:
-        inner = max((axis for axis, extent in enumerate(shape) if extent > 1), default=len(shape) - 1)
+def natural_layout(value: ir.Value, warps: int) -> Layout:
+    shape = types.shape_of(value.type)
+    inner = max((axis for axis, extent in enumerate(shape) if extent > 1), default=len(shape) - 1)
     return coalesced(shape, inner, types.dtype_of(value.type).itemsize, warps)
-
-
-def store_layout(store: ops.Store, current: Layout, spare: int) -> Layout:
-    """`current`, unless it scatters a global store so badly that a trip through shared memory is cheaper.
-
-    A dot's result is left to `tile-stage-stores`, but for scattered rows. Those are turned if `spare` bytes allow.
-    """
-    shape, itemsize = store.access_shape(), types.dtype_of(store.value.type).itemsize
-    if not types.is_global(store.target.type) or (inner := ViewInfo.of(store.target).inner) is None:
-        return current
-
-    def contiguous_bytes(layout: Layout) -> int:
-        first_gap = min((d.stride for d in layout.warps if d.axis == inner), default=shape[inner])
-        return min(first_gap, shape[inner]) * itemsize
-
-    natural = natural_layout(store.value, current.warp_count, store)
-    is_scattered = contiguous_bytes(current) < VECTOR_BYTES or _lanes_stride_over(current, inner, itemsize)
-    is_worth_it = contiguous_bytes(natural) >= SECTOR_BYTES and current.register_count > 4
-    size = math.prod(shape) * itemsize
-    if has_fragment_rows(current, shape):
-        is_scattered = set(ViewInfo.of(store.target).gathers) == {1 - inner} and size <= spare
-        natural = _coalesced_within_warps(current, shape, inner, itemsize)
-    return natural if is_scattered and is_worth_it and size <= _LARGEST_TURNED_TILE else current
-
-
-def _coalesced_within_warps(layout: Layout, shape: Shape, inner: int, itemsize: int) -> Layout:
-    """Each element stays in its warp, so no warp waits for another while the tile is turned."""
-    strides = [[digit.stride for digit in layout.warps if digit.axis == axis] for axis in range(len(shape))]
-    part = tuple(min(along, default=extent) for along, extent in zip(strides, shape, strict=True))
-    own = coalesced(part, inner, itemsize, 1)
-    turned = Layout.of(len(shape), own.registers, own.lanes, layout.warps).resized(shape)
-    return turned if turned.describes(shape) else coalesced(shape, inner, itemsize, layout.warp_count)
-
-
-def _lanes_stride_over(layout: Layout, inner: int, itemsize: int) -> bool:
-    run = layout.run_along(inner)
-    neighbours = math.prod(d.size for d in layout.lanes if d.axis == inner and d.stride == run)
-    return run * neighbours * itemsize < VECTOR_BYTES
 
 
 def default_warps(operations: list[Op]) -> int:

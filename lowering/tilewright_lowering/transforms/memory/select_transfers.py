@@ -138,6 +138,9 @@ def _routes(router: Router, slot: ir.Value | None, shares: int, target: Target) 
         rows = router.bulk(signal) if router.is_long_row and shares == 1 else None
         if fastest := rows or router.tma(signal, shares) or router.bulk(signal):
             routes.append(fastest)
+        elif router.tensor.is_regrouped and not router.obstacle and not router.tensor.gathers:
+            cause, remedy = "a tensor map describes a whole argument", "reshape the tensor before the launch"
+            remarks.missed(op.operation.location, f"no TMA for reshaped {router.name}", cause=cause, remedy=remedy)
     if isinstance(op, ops.Copy):
         # A tensor that no map describes is nearly always empty, and not worth a second fast path.
         doubts = [

@@ -6,12 +6,13 @@ after:  for each subtile of the warp's rows: store(buffer, subtile); store_buffe
 
 import math
 from collections import deque
+from collections.abc import Iterator
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import DType
-from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid
+from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid, has_fragment_rows
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, SharedLayout
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
@@ -23,12 +24,13 @@ from tilewright_lowering.analysis.resources.staging import (
     Write,
     is_worth_staging,
     spare_for_stores,
+    suits_tma_stores,
     writes_an_accumulator,
 )
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.rewriting import before, erase
 from tilewright_lowering.builders.scalars import Scalar
-from tilewright_lowering.builders.subviews import new_buffer, store_whole
+from tilewright_lowering.builders.subviews import SubviewBuilder, new_buffer, store_whole
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
@@ -48,16 +50,17 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
     """
     if not options.target.has(Feature.TMA) or Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel):
         return
+    _transpose_views(kernel)
     spare, replaced = spare_for_stores(kernel, options.target), []
     for role in kernel.roles:
-        pools: dict[tuple[int, DType], deque[ir.Value]] = {}
+        pools: dict[tuple[int, DType, int], deque[ir.Value]] = {}
         results = [op for op in tile_ops(role.body) if isinstance(op, Write) and writes_an_accumulator(op)]
         writes = [op for op in results if is_worth_staging(op)]
         for op in results:
             if not is_worth_staging(op) and ViewInfo.of(op.target).is_aligned:  # else it is listed as a slow path
-                cause = "its view is transposed, strided, gathered or reshaped"
+                cause = "its view is strided, gathered or reshaped"
                 remarks.missed(op.operation.location, _MISSED, cause=cause, remedy="store to contiguous rows")
-        keys = [(_warp_width(op), types.dtype_of(op.value.type)) for op in writes]
+        keys = [(_warp_width(op), types.dtype_of(op.value.type), ViewInfo.of(op.target).inner or 0) for op in writes]
         for op, key in zip(writes, keys, strict=True):
             if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
                 alike = [other for other, its in zip(writes, keys, strict=True) if its == key]
@@ -75,8 +78,25 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
     erase(replaced)
 
 
-def _obstacle(width: int, dtype: DType, spare: int, target: Target) -> Obstacle:
-    if _buffer_layout(width, dtype, target.shared_bytes, target):
+def _transpose_views(kernel: Kernel) -> None:
+    """Storing `acc.T` is storing `acc` to the transposed view. `stmatrix` then transposes it on the way."""
+    for op in tile_ops(kernel.body):
+        if not isinstance(op, Write) or len(shape := op.access_shape()) != 2 or not types.is_global(op.target.type):
+            continue
+        layout = types.layout_of(op.value.type)
+        if not layout or not has_fragment_rows(layout := layout.with_axes((1, 0)), shape[::-1]):
+            continue
+        if suits_tma_stores(ViewInfo.of(op.target)) and not any(use for r in op.operation.results for use in r.uses):
+            with before(op.operation):
+                op.value = ops.Transpose.build(op.value, order=(1, 0))
+                op.target = SubviewBuilder.of(op.target).permuted((1, 0)).build(types.extents_of(op.target.type)[::-1])
+            op.operation.operands[2], op.operation.operands[3] = reversed(op.coords)
+            for value in (op.value, *op.operation.results):
+                value.set_type(types.with_layout(op.value.type, layout))
+
+
+def _obstacle(width: int, dtype: DType, inner: int, spare: int, target: Target) -> Obstacle:
+    if _buffer_layout(width, dtype, inner, target.shared_bytes, target):
         return Obstacle(f"only {max(spare, 0)} bytes of shared memory are free", "use fewer stages or a smaller tile")
     return Obstacle(
         f"no buffer takes a warp's {width} columns of {dtype} without bank conflicts",
@@ -88,19 +108,23 @@ def _warp_width(op: Write) -> int:
     return op.access_shape()[1] // assigned_layout(op.value).warps_along(1)
 
 
-def _buffer_layout(width: int, dtype: DType, budget: int, target: Target) -> SharedLayout | None:
-    """A warp's buffer: the widest panels that are written without bank conflicts, and as many as suit."""
-    itemsize = dtype.itemsize
-    for panel in (128, 64, 32, CHUNK_BYTES):
-        limit = min(budget // MMA_ROWS, panel if panel == MAX_PANEL_BYTES else _WIDEST_ROW)
-        widths = [w for w in range(MMA_COLUMNS, limit // itemsize + 1, MMA_COLUMNS) if width % w == 0]
-        for columns in reversed([w for w in widths if w * itemsize % panel == 0]):
-            layout = SharedLayout((MMA_ROWS, columns), itemsize, 1, panel)
-            part = _ONE_WARP.accumulator(MMA_ROWS, columns)
-            plan = plan_access(part, layout.shape, layout, allows_matrices(part, True, target))
-            if plan and not plan.conflicts:
-                return layout
+def _buffer_layout(width: int, dtype: DType, inner: int, budget: int, target: Target) -> SharedLayout | None:
+    """A warp's buffer: the first that is written without bank conflicts."""
+    for layout in _candidates(width, dtype.itemsize, inner, budget // MMA_ROWS):
+        part = _ONE_WARP.accumulator(*layout.shape)
+        plan = plan_access(part, layout.shape, layout, allows_matrices(part, True, target))
+        if plan and not plan.conflicts:
+            return layout
     return None
+
+
+def _candidates(width: int, itemsize: int, inner: int, row_bytes: int) -> Iterator[SharedLayout]:
+    """The widest panels first, and as many as suit. Where columns are contiguous, each is one panel's row."""
+    for panel in (128, 64, 32, CHUNK_BYTES) if inner else (MMA_ROWS * itemsize,):
+        limit = min(row_bytes, panel if panel == MAX_PANEL_BYTES else _WIDEST_ROW if inner else MAX_PANEL_BYTES)
+        for columns in reversed(range(MMA_COLUMNS, limit // itemsize + 1, MMA_COLUMNS)):
+            if width % columns == 0 and (not inner or columns * itemsize % panel == 0):
+                yield SharedLayout((MMA_ROWS, columns), itemsize, inner, panel)
 
 
 def _new_pool(role: Role, op: Write, layout: SharedLayout, count: int) -> deque[ir.Value]:

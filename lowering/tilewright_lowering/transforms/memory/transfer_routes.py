@@ -47,9 +47,7 @@ class Router:
         inner = self.tensor.inner
         if not self.is_whole:
             return "the shared view may be out of range"
-        if self.tensor.is_regrouped:
-            return f"{self.name} is reshaped"
-        if not self.tensor.is_aligned:
+        if not self.tensor.may_be_aligned:
             return f"the address or a stride of {self.name} is not a multiple of 16 bytes"
         if inner is None or inner != self.buffer.inner or inner in self.tensor.gathers:
             return f"neighbours in the buffer are not neighbours in {self.name}"
@@ -98,7 +96,12 @@ class Router:
 
     def tma(self, signal: Callable[[], ir.Value], shares: int) -> Route | None:
         op = self.op
-        if self.obstacle or self.tensor.gathers or (self._accumulates and self.dtype == INT64):
+        if (
+            self.obstacle
+            or self.tensor.gathers
+            or self.tensor.is_regrouped
+            or (self._accumulates and self.dtype == INT64)
+        ):
             return None
         box = choose_box(op, self.ranges, shares) if shares > 1 else None
         multicast, box = box is not None, box or choose_box(op, self.ranges)
@@ -149,6 +152,8 @@ class Router:
         op, inner = self.op, self.tensor.inner
         if self.obstacle or inner is None or self.buffer.buffer.panel or self._accumulates or self.buffer.is_per_warp:
             return None
+        if self.tensor.is_regrouped:
+            return None
         row = tuple(extent if axis == inner else 1 for axis, extent in enumerate(self.shape))
         others = [axis for axis, extent in enumerate(self.shape) if axis != inner and extent > 1]
         scattered = list(self.tensor.gathers)
@@ -168,7 +173,7 @@ class Router:
     def async_copies(self) -> list[Route]:
         """Vectors if the rows allow them, and single elements if those are wide enough."""
         itemsize, inner, routes = self.dtype.itemsize, self.tensor.inner, []
-        if not self.is_whole or self.tensor.is_regrouped:
+        if not self.is_whole:
             return []
         if not self.obstacle and inner is not None:
             layout = self.buffer.buffer.layout
@@ -180,10 +185,17 @@ class Router:
                 # A copy can stop short of the view's end, but cannot begin part of the way through.
                 first = Scalar(self.op.coords[inner])
                 begins = {"a vector crosses the view's start": (first >= 0) | (first % vector).equals(0)}
-                routes.append(Route(lambda: self._async_copy(vector), self._starts_on(vector * itemsize) | begins))
+                conditions = self._has_strides(aligned=True) | self._starts_on(vector * itemsize) | begins
+                routes.append(Route(lambda: self._async_copy(vector), conditions))
         if itemsize >= _SMALLEST_ASYNC_COPY:
-            routes.append(Route(lambda: self._async_copy(1)))
+            routes.append(Route(lambda: self._async_copy(1), self._has_strides(aligned=False)))
         return routes
+
+    def _has_strides(self, aligned: bool) -> dict[str, Scalar]:
+        if not self.tensor.is_regrouped:
+            return {}
+        holds = Scalar(ops.HasStrides.build(self.tensor.base, aligned=aligned))
+        return {f"no {'aligned ' * aligned}strides describe its reshaped view": holds}
 
     def _async_copy(self, vector: int) -> None:
         op = self.op

@@ -76,7 +76,7 @@ def obstacle_to_a_gain(load: ops.Load) -> Obstacle | None:
         return None
     if not view.is_aligned:
         return Obstacle(f"the address or a stride of {name} is not a multiple of 16 bytes", "pad its rows")
-    if view.inner is None or view.inner in view.gathers or view.is_regrouped:
+    if view.inner is None or view.inner in view.gathers:
         return Obstacle(f"no axis of the tile runs along neighbouring elements of {name}", "transpose the tensor")
     if shape[view.inner] * itemsize % VECTOR_BYTES:
         return Obstacle("the tile's rows are no multiple of 16 bytes", "load a wider tile")

@@ -36,7 +36,8 @@ class PipelinedLoop:
 
 def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
     loads = [load for pipelined in produced for load in pipelined.loads]
-    needs_threads = any((place := ViewInfo.of(load.source)).gathers or not place.is_aligned for load in loads)
+    places = [ViewInfo.of(load.source) for load in loads]
+    needs_threads = any(place.gathers or place.is_regrouped or not place.is_aligned for place in places)
     consumer = wrap_in_role(kernel, kernel.warps)
     producer, copies = clone_role(consumer, WARPGROUP_WARPS if needs_threads else 1, consumer.operation.location)
     kept: list[ir.Operation] = []

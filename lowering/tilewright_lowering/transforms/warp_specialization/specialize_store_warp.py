@@ -17,7 +17,7 @@ from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.global_order import uses_a_flag
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
-from tilewright_lowering.analysis.memory.views import label_for, name_of, root_of, tile_ops, written_roots
+from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, name_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.resources.staging import is_worth_staging, spare_for_stores
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.subviews import store_whole
@@ -71,7 +71,7 @@ def _buffer_layouts(stores: list[ops.Store], kernel: Kernel, target: Target) -> 
 def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
     """Narrower panels would take too many TMA instructions."""
     held, shape = assigned_layout(store.value), store.access_shape()
-    layout = SharedLayout.widest(shape, types.dtype_of(store.value.type).itemsize, 1)
+    layout = SharedLayout.widest(shape, types.dtype_of(store.value.type).itemsize, ViewInfo.of(store.target).inner or 0)
     plan = plan_access(held, shape, layout, allows_matrices(held, True, target))
     return layout if plan and not plan.conflicts and 2 * layout.panel >= MAX_PANEL_BYTES else None
 
