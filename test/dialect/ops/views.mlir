@@ -13,6 +13,8 @@ func.func @views_of_a_tensor(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64, %
   %turned = "tile.permute"(%t) {order = array<i64: 1, 0>} : (memref<?x?xf16, strided<[?, 1]>, 1>) -> memref<?x?xf16, strided<[1, ?]>, 1>
   // CHECK: "tile.regroup"({{.*}}) : (memref<?x?xf16, strided<[?, 1]>, 1>, i64) -> memref<?xf16, strided<[?]>, 1>
   %flat = "tile.regroup"(%t, %rows) : (memref<?x?xf16, strided<[?, 1]>, 1>, i64) -> memref<?xf16, strided<[?]>, 1>
+  // CHECK: "tile.has_strides"({{.*}}) {aligned} : (memref<?xf16, strided<[?]>, 1>) -> i1
+  %dense = "tile.has_strides"(%flat) {aligned} : (memref<?xf16, strided<[?]>, 1>) -> i1
   // CHECK: "tile.gather"({{.*}}) {axis = 0 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>, tensor<8xi32>) -> memref<8x?xf16, strided<[?, 1]>, 1>
   %some = "tile.gather"(%t, %ns) {axis = 0 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>, tensor<8xi32>) -> memref<8x?xf16, strided<[?, 1]>, 1>
   // CHECK: "tile.subview"({{.*}}) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64, i64) -> memref<?xf16, strided<[1]>, 1>

@@ -22,12 +22,17 @@ func.func @a_subview(%t: !matrix, %x: f32, %top: i64, %size: i64, %i: i64) attri
   return
 }
 
-// The position in a reshaped view is divided back into its tensor's coordinates.
+// Only where no strides describe a reshaped view is a position divided back into its tensor's coordinates.
 // CHECK-LABEL: llvm.func @a_regrouped_view
+// CHECK: scf.if
+// CHECK-NOT: llvm.udiv
+// CHECK: st.global.b32
+// CHECK: } else {
 // CHECK: llvm.udiv
 // CHECK: st.global.b32
 func.func @a_regrouped_view(%t: !matrix, %x: f32, %size: i64, %i: i64) attributes {tile.warps = 1} {
   %flat = "tile.regroup"(%t, %size) : (!matrix, i64) -> memref<?xf32, strided<[?]>, 1>
+  %dense = "tile.has_strides"(%flat) : (memref<?xf32, strided<[?]>, 1>) -> i1
   "tile.store"(%x, %flat, %i) : (f32, memref<?xf32, strided<[?]>, 1>, i64) -> ()
   return
 }

@@ -16,17 +16,37 @@ func.func @inside_and_aligned(%t: !fixed {tile.aligned}, %fill: f32) attributes 
   return
 }
 
+// Both loads start before any branch. The vector that the end cuts then moves as a half and a quarter.
+// CHECK-LABEL: llvm.func @a_ragged_end
+// CHECK-NOT: scf.if
+// CHECK: "@$4 ld.global.v4.b32
+// CHECK-NOT: scf.if
+// CHECK: "@$4 ld.global.v4.b32
+// CHECK: scf.if
+// CHECK: "@$2 ld.global.v2.b32
+// CHECK: "@$1 ld.global.b32
+// CHECK: "@$2 ld.global.v2.b32
+// CHECK: "@$1 ld.global.b32
+// CHECK-NOT: ld.global
+// CHECK: "@$0 red.relaxed.gpu.global.add.v4.f32
+// CHECK: scf.if
+// CHECK: "@$0 red.relaxed.gpu.global.add.v2.f32
+// CHECK: "@$0 red.relaxed.gpu.global.add.f32
+func.func @a_ragged_end(%s: !vector {tile.aligned}, %t: !vector {tile.aligned}, %fill: f32) attributes {tile.warps = 1} {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %a = "tile.load"(%s, %fill, %zero) : (!vector, f32, i64) -> !four
+  %b = "tile.load"(%t, %fill, %zero) : (!vector, f32, i64) -> !four
+  %old = "tile.atomic_add"(%a, %t, %zero) : (!four, !vector, i64) -> !four
+  return
+}
+
 // One test for the whole tile chooses between vectors and single elements, each under its own predicate.
 // CHECK-LABEL: gpu.module @tested_at_run_time
-// REMARK: loads_stores.mlir:[[#@LINE+9]]:{{[0-9]+}}: remark: fallback: for 'arg0': a vector of 16 bytes is unaligned
-// CHECK: scf.if
-// CHECK: "@$4 ld.global.v4.b32
-// CHECK: } else {
-// CHECK-COUNT-4: "@$1 ld.global.b32
+// REMARK: loads_stores.mlir:[[#@LINE+5]]:{{[0-9]+}}: remark: fallback: for 'arg0': the tile does not start on a multiple
 // CHECK: "@$0 st.global.v4.b32
+// CHECK: } else {
 // CHECK-COUNT-4: "@$0 st.global.b32
 func.func @tested_at_run_time(%t: !vector {tile.aligned}, %fill: f32, %i: i64) attributes {tile.warps = 1} {
-  // Nothing is known of where it starts.
   %tile = "tile.load"(%t, %fill, %i) : (!vector, f32, i64) -> !four
   "tile.store"(%tile, %t, %i) : (!four, !vector, i64) -> ()
   return
@@ -57,8 +77,7 @@ func.func @an_atomic_maximum(%t: memref<?xf32, strided<[1]>, 1>, %x: f32, %i: i6
 // All threads hold a scalar, and only the first adds it.
 // CHECK-LABEL: llvm.func @an_atomic
 // CHECK: llvm.icmp "eq"
-// CHECK: scf.if
-// CHECK: llvm.atomicrmw add %{{.*}} syncscope("device") monotonic
+// CHECK: "@$0 red.relaxed.gpu.global.add.u32
 func.func @an_atomic(%t: memref<?xi32, strided<[1]>, 1>, %n: i32, %i: i64) attributes {tile.warps = 1} {
   %old = "tile.atomic_add"(%n, %t, %i) : (i32, memref<?xi32, strided<[1]>, 1>, i64) -> i32
   return

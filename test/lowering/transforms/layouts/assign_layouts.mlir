@@ -9,7 +9,7 @@
 // CHECK: "tile.load"(%arg0, {{.*}} -> tensor<64x64xf32, "reg[4x1@1,
 // CHECK: "tile.load"(%arg1, {{.*}} -> tensor<64x64xf32, "reg[4x1@0,
 // CHECK-NOT: tile.convert_layout
-func.func @from_memory(%a: !rows, %b: !columns, %fill: f32, %i: i64, %j: i64) {
+func.func @from_memory(%a: !rows {tile.aligned}, %b: !columns {tile.aligned}, %fill: f32, %i: i64, %j: i64) {
   %x = "tile.load"(%a, %fill, %i, %i) : (!rows, f32, i64, i64) -> !tile
   %y = "tile.load"(%b, %fill, %i, %i) : (!columns, f32, i64, i64) -> !tile
   "tile.store"(%x, %a, %j, %j) : (!tile, !rows, i64, i64) -> ()
@@ -20,7 +20,7 @@ func.func @from_memory(%a: !rows, %b: !columns, %fill: f32, %i: i64, %j: i64) {
 // CHECK-LABEL: @a_scattered_store_is_turned_first
 // CHECK: %[[TURNED:.*]] = "tile.convert_layout"{{.*}} -> tensor<64x64xf32, "reg[4x1@0,
 // CHECK-NEXT: "tile.store"(%[[TURNED]], %arg1,
-func.func @a_scattered_store_is_turned_first(%a: !rows, %b: !columns, %fill: f32, %i: i64) {
+func.func @a_scattered_store_is_turned_first(%a: !rows {tile.aligned}, %b: !columns {tile.aligned}, %fill: f32, %i: i64) {
   %x = "tile.load"(%a, %fill, %i, %i) : (!rows, f32, i64, i64) -> !tile
   "tile.store"(%x, %b, %i, %i) : (!tile, !columns, i64, i64) -> ()
   return
@@ -30,7 +30,7 @@ func.func @a_scattered_store_is_turned_first(%a: !rows, %b: !columns, %fill: f32
 // CHECK-DAG: "tile.splat"{{.*}} "reg[4x1@0,
 // CHECK-DAG: "tile.splat"{{.*}} "reg[4x1@1,
 // CHECK-NOT: tile.convert_layout
-func.func @a_cheap_tile_is_made_twice_instead(%a: !rows, %b: !columns, %x: f32, %i: i64) {
+func.func @a_cheap_tile_is_made_twice_instead(%a: !rows {tile.aligned}, %b: !columns {tile.aligned}, %x: f32, %i: i64) {
   %tile = "tile.splat"(%x) : (f32) -> !tile
   "tile.store"(%tile, %a, %i, %i) : (!tile, !rows, i64, i64) -> ()
   "tile.store"(%tile, %b, %i, %i) : (!tile, !columns, i64, i64) -> ()

@@ -42,6 +42,19 @@ func.func @an_unaligned_tensor(%t: !tensor, %i: i64) {
   return
 }
 
+// CHECK-LABEL: @a_reshaped_view
+// CHECK-NOT: tile.tma_load
+// CHECK: "tile.has_strides"({{.*}}) {aligned}
+// CHECK: "tile.async_copy"({{.*}} {vector = 8 : i64}
+// CHECK: tile.slow_else = "'arg0': no aligned strides describe its reshaped view"
+func.func @a_reshaped_view(%t: !tensor {tile.aligned}, %n: i64) {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %square = "tile.regroup"(%t, %n, %n) : (!tensor, i64, i64) -> memref<?x?xf16, strided<[?, ?]>, 1>
+  %buffer = "tile.shared"() : () -> !buffer
+  "tile.copy"(%square, %buffer, %n, %zero) : (memref<?x?xf16, strided<[?, ?]>, 1>, !buffer, i64, i64) -> ()
+  return
+}
+
 // CHECK-LABEL: @gathered_rows
 // CHECK-NOT: tile.tma_load
 // CHECK: "tile.async_copy"({{.*}} {vector = 8 : i64}

@@ -5,6 +5,7 @@
 // AMPERE: "tile.store"
 !out = memref<?x?xf32, strided<[?, 1]>, 1>
 !total = tensor<64x64xf32, "reg[2x1@1, 2x8@0, 8x8@1] lane[4x2@1, 8x1@0] warp[4x16@0]">
+!turned = tensor<64x64xf16, "reg[2x1@0, 2x8@1, 8x8@0] lane[4x2@0, 8x1@1] warp[4x16@1]">
 
 // Each warp sends its 16 rows through two buffers in turn.
 // CHECK-LABEL: @an_accumulator
@@ -27,6 +28,16 @@ func.func @an_accumulator(%out: !out {tile.aligned}, %x: f32, %i: i64, %j: i64) 
 func.func @an_atomic_add_whose_old_values_are_unused(%out: !out {tile.aligned}, %x: f32, %i: i64) {
   %total = "tile.splat"(%x) : (f32) -> !total
   %old = "tile.atomic_add"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> !total
+  return
+}
+
+// CHECK-LABEL: @a_transposed_accumulator
+// CHECK: "tile.shared"() {inner = 0
+// CHECK: %[[VIEW:.*]] = "tile.subview"(%arg0, {{.*}} {axes = array<i64: 1, 0>}
+// CHECK: "tile.store_buffer"(%{{.*}}, %[[VIEW]],
+func.func @a_transposed_accumulator(%out: memref<?x?xf16, strided<[?, 1]>, 1> {tile.aligned}, %x: f16, %i: i64) {
+  %turned = "tile.splat"(%x) : (f16) -> !turned
+  "tile.store"(%turned, %out, %i, %i) : (!turned, memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64) -> ()
   return
 }
 

@@ -1,0 +1,98 @@
+"""Vectors at the edges of views, at any alignment, and through reshapes."""
+
+import mmap
+import re
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+ROWS, COLUMNS, FILL = 4, 512, 7
+
+
+def numbered(shape, dtype):
+    """Aligned, which NumPy does not promise."""
+    count = int(np.prod(shape))
+    array = np.frombuffer(mmap.mmap(-1, count * np.dtype(dtype).itemsize), dtype).reshape(shape)
+    array[...] = (np.arange(count) % 59 + 1).reshape(shape)
+    return array
+
+
+@tw.kernel(warps=1)
+def exchange(x, y, tile, first, last, at, adds: tw.Const):
+    """Loads a tile of `x`, and writes another to the same place of `y`."""
+    given = tw.load(tile, (0, 0), (ROWS, COLUMNS))
+    tw.store(tile, (0, 0), tw.load(x[:, first:last], (0, at), (ROWS, COLUMNS), fill=FILL))
+    (tw.atomic_add if adds else tw.store)(y[:, first:last], (0, at), given)
+
+
+EDGES = [(0, last, 0) for last in (0, 1, 6, 15, 300, 509, 640)]
+EDGES += [
+    (0, 333, -32),
+    (3, 333, 13),
+    (3, 333, -3),
+    (0, 333, 5),
+    (0, 333, -2),
+    (0, 640, -(2**63)),
+    (0, 640, 2**63 - 16),
+]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "adds"),
+    [(np.int8, False), (np.float16, False), (np.int64, False), (np.float16, True), (np.float32, True)],
+)
+def test_each_edge_is_kept_to_the_element(backend, dtype, adds):
+    for first, last, at in EDGES:
+        x, y, tile = numbered((3, 640), dtype), numbered((3, 640), dtype), numbered((ROWS, COLUMNS), dtype)
+        inside = np.array([n for n in range(COLUMNS) if 0 <= at + n < last - first], int)
+        places = inside + (first + at if len(inside) else 0)
+        loaded, stored = np.full_like(tile, FILL), y.copy()
+        loaded[:3, inside], stored[:, places] = x[:, places], tile[:3, inside] + y[:, places] * adds
+        backend.launch(exchange[1], x, y, tile, first, last, at, adds)
+        np.testing.assert_array_equal(tile, loaded, str((first, last, at)))
+        np.testing.assert_array_equal(y, stored, str((first, last, at)))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "widest"),
+    [("sm_90a", tw.bfloat16, "noftz.v4.bf16x2"), ("sm_80", tw.float16, "noftz.f16x2"), ("sm_80", tw.float32, "f32")],
+)
+def test_atomic_adds_are_as_wide_as_the_target_allows(target, dtype, widest):
+    @tw.kernel(target=target)
+    def add(x, total):
+        tw.atomic_add(total, (0,), tw.load(x, (0,), (1024,)))
+
+    built = add.compile(*[tw.spec((1024,), dtype)] * 2)
+    assert max(re.findall(r"red\.relaxed\.gpu\.global\.add\.(\S+)", built.ptx), key=lambda s: (len(s), s)) == widest
+
+
+@tw.kernel(warps=1)
+def reshaped(x, out, a, b, c):
+    view = x.reshape(a, b, c)
+    tw.store(out, (0, 0, 0), tw.load(view, (0, 0, 0), (8, 4, 32), fill=FILL))
+
+
+@pytest.mark.parametrize(
+    ("part", "shape", "has_strides"),
+    [
+        (np.s_[:2, :, :], (8, 2, 16), True),
+        (np.s_[::2, :, :], (2, 4, 32), True),
+        (np.s_[:2, :, :16], (8, 2, 8), True),
+        (np.s_[:, :1, :], (2, 2, 32), True),
+        (np.s_[:, :1, :], (4, 1, 32), True),
+        (np.s_[:1, :, :24], (4, 2, 12), True),
+        (np.s_[::2, :, :], (8, 1, 32), False),
+        (np.s_[:2, :3, :8], (3, 2, 8), False),
+        (np.s_[:1, :, :], (8, 4, 32), False),
+    ],
+)
+def test_a_reshape_divides_only_where_no_strides_describe_it(part, shape, has_strides):
+    x, out = numbered((4, 4, 32), np.float16)[part], numbered((8, 4, 32), np.float16)
+    with tw.simulate(count_traffic=True) as simulation:
+        reshaped[1](x, out, *shape)
+    expected, padded = np.full_like(out, FILL), np.append(x, [FILL] * out.size)
+    expected[tuple(map(slice, shape))] = padded[: np.prod(shape)].reshape(shape)
+    np.testing.assert_array_equal(out, expected)
+    assert any(each.space == "local" for each in simulation.reports[0].traffic) != has_strides
