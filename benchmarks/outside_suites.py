@@ -3,7 +3,7 @@
     python benchmarks/outside_suites.py triton-core --sample 1000
 
 The sources are downloaded into --folder, which is outside this project. Each outcome is kept there too, so a run goes
-on from where the last one stopped. Liger-Kernel's tests also need `transformers`.
+on from where the last one stopped. Liger-Kernel's tests also need `transformers`, and Triton's tutorials `tabulate`.
 """
 
 import argparse
@@ -32,18 +32,42 @@ SUITES = {  # the project, and what pytest collects in it
     "liger": ("liger", ["test/transformers", *(f"--ignore=test/transformers/test_{name}.py" for name in NO_KERNELS)]),
 }
 
-# The tutorials are programs, which print their verdicts and then run benchmarks.
+# Some tutorials make a cuBLAS handle to compare with, which needs a GPU.
+CONFTEST = """
+import types
+from triton._C.libtriton import nvidia
+
+def matmul(a, b, out):
+    out.copy_(a.float() @ b.float().T)
+
+nvidia.cublas.CublasLt = lambda workspace: types.SimpleNamespace(matmul=matmul)
+"""
+
+# The tutorials are programs, which print their verdicts and then run benchmarks. Three have their checks called on
+# smaller sizes than their own.
 TUTORIALS = """
-import pathlib, runpy, sys, pytest, triton.testing
+import pathlib, re, runpy, sys, pytest, torch, triton.testing
+
+CHECKS = {
+    "06": ("test_op", [(1, 2, 128, 64, True, False, mode, "triton-fp16") for mode in ("fwd", "bwd")]),
+    "09": ("validate", [(256, 256, 256, torch.float16)]),
+    "10": ("validate_block_scaled", [(256, 256, 512, kind) for kind in ("nvfp4", "mxfp4", "mxfp8", "mixed")]),
+}
 
 @pytest.mark.parametrize("name", sorted(path.name for path in pathlib.Path("python/tutorials").glob("[0-9]*.py")))
 def test_tutorial(name, monkeypatch, capsys):
     monkeypatch.setattr(triton.testing.Mark, "run", lambda *args, **kwargs: None)
     monkeypatch.setattr(sys, "argv", [name])
-    runpy.run_path(f"python/tutorials/{name}", run_name="__main__")
+    check, calls = CHECKS.get(name[:2], (None, []))
+    names = runpy.run_path(f"python/tutorials/{name}", run_name="tutorial" if check else "__main__")
+    if name[:2] == "10" and not names["supports_block_scaling"]():
+        pytest.skip("needs Blackwell")
+    for arguments in calls:
+        names[check](*arguments)
     printed = capsys.readouterr().out
     print(printed)
     assert "\\N{CROSS MARK}" not in printed
+    assert all(float(error) < 1e-6 for error in re.findall(r"maximum difference .* is (.*)", printed))
 """
 
 
@@ -59,6 +83,7 @@ def fetched(project, folder):
         with tarfile.open(archive) as files:
             files.extractall(folder, filter="data")
     if project == "triton":
+        (home / "conftest.py").write_text(CONFTEST)
         (home / "test_tutorials.py").write_text(TUTORIALS)
     return home
 

@@ -1,5 +1,6 @@
 """Whole programs and test suites that were written for a GPU: `tilewright check` and `pytest --simulate`."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+import triton
 from click.testing import CliRunner
+from packaging.version import Version
 
 from tilewright.cli import main
 
@@ -105,6 +108,15 @@ def test_a_program_is_checked_by_one_command(arguments, status, text):
     result = CliRunner().invoke(main, ["check", "program.py", "--", *arguments], catch_exceptions=False)
     assert result.exit_code == status and text in result.output
     assert not torch.overrides.has_torch_function_unary(None) and torch.cuda.is_available.__module__ == "torch.cuda"
+
+
+def test_triton_s_missing_proxy_fence_is_caught_from_python_source():
+    program, version = Path(__file__).with_name("triton_moe.py"), Version(triton.__version__)
+    result = CliRunner().invoke(main, ["check", str(program), "--target", "sm_100a", "--json"], catch_exceptions=False)
+    hazards = json.loads(result.stdout)["hazards"]
+    expected = {"proxy", "race"} if version < Version("3.7.1") else {"race"} if version < Version("3.8") else set()
+    assert {hazard["kind"] for hazard in hazards} == expected
+    assert all("triton_moe.py:25" in hazard["message"] for hazard in hazards)
 
 
 def test_a_program_that_launches_nothing_is_not_called_clean():
