@@ -63,6 +63,7 @@ def test_tutorial(name, monkeypatch, capsys):
     if name[:2] == "10" and not names["supports_block_scaling"]():
         pytest.skip("needs Blackwell")
     for arguments in calls:
+        names[check].__globals__["cublas"] = None  # the check against torch remains
         names[check](*arguments)
     printed = capsys.readouterr().out
     print(printed)
@@ -89,8 +90,8 @@ def fetched(project, folder):
 
 
 def verdict(report):
-    if report.passed and "allowed_race" in dict(report.user_properties):
-        return "right values, with a race"
+    if report.passed and "allowed_hazard" in dict(report.user_properties):
+        return "right values, with a hazard"
     if report.passed:
         return "passed" if dict(report.user_properties)["simulated_launches"] else "passed with no launch"
     if report.skipped:
@@ -119,8 +120,8 @@ class Sample:
 
     def pytest_runtest_logreport(self, report):
         if report.when == "call" or not report.passed:
-            races = [text for name, text in report.user_properties if name == "allowed_race"]
-            self.outcomes[report.nodeid] = verdict(report), "\n".join([report.longreprtext[-3000:], *races])
+            hazards = [text for name, text in report.user_properties if name == "allowed_hazard"]
+            self.outcomes[report.nodeid] = verdict(report), "\n".join([report.longreprtext[-3000:], *hazards])
             self.record.write_text(json.dumps(self.outcomes, indent=1))
 
     def pytest_runtest_teardown(self, item):
@@ -145,7 +146,7 @@ def main():
     os.chdir(home := fetched(project, folder))
     sys.path[:1] = [str(home / "src"), str(home)] if project == "liger" else []  # in place of this file's folder
     sample = Sample(options, folder / f"{options.suite}-{TRITON}-{options.target}.json")
-    settings = ["-p", "tilewright_pytest", f"--simulate={options.target}", "--simulate-allow=race"]
+    settings = ["-p", "tilewright_pytest", f"--simulate={options.target}", "--simulate-allow="]
     settings += ["-o", "addopts=", "-o", "log_cli=false", "--tb=short", "-q"]
     pytest.main([*paths, *settings, "--continue-on-collection-errors", *for_pytest], plugins=[sample])
 

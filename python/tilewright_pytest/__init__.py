@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="TEXT",
         action="append",
         default=[],
-        help="let a test pass with a race whose report has this text, such as norm.py:42; may be repeated",
+        help="let a test pass with a hazard whose report has this text, such as norm.py:42; may be repeated",
     )
     group.addoption(
         "--simulate-seconds",

@@ -1,6 +1,7 @@
 """Whole programs and test suites that were written for a GPU: `tilewright check` and `pytest --simulate`."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,9 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-import triton
 from click.testing import CliRunner
-from packaging.version import Version
+from triton.backends.nvidia.compiler import CUDABackend
 
 from tilewright.cli import main
 
@@ -110,12 +110,14 @@ def test_a_program_is_checked_by_one_command(arguments, status, text):
     assert not torch.overrides.has_torch_function_unary(None) and torch.cuda.is_available.__module__ == "torch.cuda"
 
 
-def test_triton_s_missing_proxy_fence_is_caught_from_python_source():
-    program, version = Path(__file__).with_name("triton_moe.py"), Version(triton.__version__)
+def test_triton_s_missing_proxy_fence_is_caught_from_python_source(tmp_path, monkeypatch):
+    """Triton left the fence out until 3.7.1. Here it is deleted, so that any version will do."""
+    program, make_ptx = Path(__file__).with_name("triton_moe.py"), CUDABackend.make_ptx
+    monkeypatch.setattr(CUDABackend, "make_ptx", lambda *args: re.sub(r"fence.proxy.async.*;", "", make_ptx(*args)))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     result = CliRunner().invoke(main, ["check", str(program), "--target", "sm_100a", "--json"], catch_exceptions=False)
     hazards = json.loads(result.stdout)["hazards"]
-    expected = {"proxy", "race"} if version < Version("3.7.1") else {"race"} if version < Version("3.8") else set()
-    assert {hazard["kind"] for hazard in hazards} == expected
+    assert [hazard["kind"] for hazard in hazards] == ["proxy", "proxy"]  # one for each operand
     assert all("triton_moe.py:25" in hazard["message"] for hazard in hazards)
 
 
@@ -130,7 +132,7 @@ def test_hazards_fail_and_large_tests_are_skipped_whatever_they_catch():
     finished, ends = run_pytest(SUITE, "--simulate=sm_100a", "--simulate-allow=test_it.py:23"), outcomes("report.xml")
     assert "1 failed, 7 passed, 3 skipped" in finished.stdout, finished.stdout
     assert finished.returncode == 1 and "launches simulated for sm_100a: 4" in finished.stdout
-    assert "tests with an allowed race: 1" in finished.stdout
+    assert "tests with an allowed hazard: 1" in finished.stdout
     assert ends["test_racy_and_caught"].startswith("failure: shift is not safe to run")
     assert ends["test_huge_grid_and_caught"].startswith("skipped: too large to simulate: shift: grid (1048576")
     assert ends["test_huge_tensor"].startswith("skipped: too large to simulate: it makes a tensor of 1,099,511,627,776")

@@ -1,6 +1,6 @@
 """An FP8 mixture-of-experts GEMM in Triton, as a GPU user would write and test it.
 
-For sm_100a, Triton 3.6 and 3.7.0 leave out a proxy fence, and 3.7.1 still a barrier:
+For sm_100a, Triton 3.6 and 3.7.0 leave out a proxy fence:
 
     tilewright check test/outside/triton_moe.py --target sm_100a
 """

@@ -1,10 +1,11 @@
 """`tilewright check` for a whole Python program, whose "cuda" tensors then live on the CPU."""
 
 import contextlib
+import re
 import runpy
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -33,9 +34,18 @@ def run(file: Path, arguments: Sequence[str], target: str | None, **options: Any
             f"{file} ran, and launched no kernel; launch one in it, or give a Tilewright kernel its arguments, as in "
             "--arg 'a=f16[512,512]'"
         )
-    hazards = dict.fromkeys(found for report in simulation.reports for found in report.hazards)
-    warnings = {(found.kind, found.lines): found for report in simulation.reports for found in report.warnings}
-    return sim.Report(tuple(hazards), tuple(warnings.values())), len(simulation.reports)
+    hazards = _once_each(found for report in simulation.reports for found in report.hazards)
+    warnings = _once_each(found for report in simulation.reports for found in report.warnings)
+    return sim.Report(hazards, warnings), len(simulation.reports)
+
+
+def _once_each(findings: Iterable[sim.Finding]) -> tuple[sim.Finding, ...]:
+    """Launches repeat, and compilers unroll, so one fault in the source shows at many PTX lines."""
+    firsts: dict[object, sim.Finding] = {}
+    for found in findings:
+        sources = tuple(re.findall(r"(\S+) at PTX line \d+ \(([^()]*)\)", found.message))
+        firsts.setdefault((found.kind, sources or found.lines), found)
+    return tuple(firsts.values())
 
 
 def _failure(file: Path, error: BaseException) -> str:

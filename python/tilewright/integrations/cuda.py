@@ -62,7 +62,7 @@ def compile_file(
     if missing := next((folder for folder in include if not folder.is_dir()), None):
         raise sim.SimulationError(f"there is no folder {missing} to include; correct the path")
     architecture = (checked_target(target) or DEFAULT_TARGET).name.replace("sm_", "compute_")
-    options = [f"-arch={architecture}", "-std=c++20", "-lineinfo", *(f"-D{macro}" for macro in define)]
+    options = [f"-arch={architecture}", "-std=c++20", "-lineinfo", "-w", *(f"-D{macro}" for macro in define)]
     options += [f"-I{folder}" for folder in (path.parent, *include, _headers("cccl"), _headers("cudart"))]
     compiled = (_with_nvcc if nvcc else _with_nvrtc)(path, kernel, options)
     if ".entry" not in compiled.ptx:
@@ -102,7 +102,7 @@ def _with_nvrtc(path: Path, kernel: str | None, options: list[str]) -> CudaKerne
     source = path.read_bytes()
     if b"\0" in source:  # NVRTC would stop reading there
         raise sim.SimulationError(f"{path} is binary, or UTF-16; save it as UTF-8")
-    options = [*options, "-default-device", "-device-int128"]
+    options = [*options, "-default-device", "-device-int128", "-include=cuda_device_runtime_api.h"]
     with ExitStack() as cleanup:
         # A folder, rather than headers in memory, so that it is searched last.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))

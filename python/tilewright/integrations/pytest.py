@@ -17,7 +17,8 @@ from tilewright.sim import Finding, SimulationError, TooLargeError
 from tilewright_dialect.targets import TARGETS
 
 # Properties of each test's report, which so reach xdist's controller and the JUnit file.
-_LAUNCHES, _ALLOWED = "simulated_launches", "allowed_race"
+_LAUNCHES, _ALLOWED = "simulated_launches", "allowed_hazard"
+_SURVIVABLE = ("race", "proxy", "in-flight", "uninitialized")  # the hazards after which a launch runs to its end
 
 
 class _TestSimulation(Simulation):
@@ -52,8 +53,7 @@ class _TestSimulation(Simulation):
             self._spent += time.process_time() - self._start
 
     def _allows(self, found: Finding) -> bool:
-        """Only a race, since the launch runs to its end after one."""
-        return found.kind == "race" and any(allowance.search(str(found)) for allowance in self._allowances)
+        return found.kind in _SURVIVABLE and any(allowance.search(str(found)) for allowance in self._allowances)
 
     def check_size(self, elements: int) -> None:
         if elements > self._elements:
@@ -117,7 +117,7 @@ class SimulatedTests:
             launches = properties.get(_LAUNCHES, 0)
             self._counts[f"launches simulated for {self._target}"] += launches
             self._counts["tests that passed with no launch"] += report.passed and not launches
-            self._counts["tests with an allowed race"] += _ALLOWED in properties
+            self._counts["tests with an allowed hazard"] += _ALLOWED in properties
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         counts = "; ".join(f"{what}: {count}" for what, count in self._counts.items() if count)
