@@ -9,7 +9,7 @@ from tilewright.integrations.torch.launches import LaunchOperator
 from tilewright.jit.kernel import Kernel
 from tilewright.ops.core.tracing import is_for_the_op, is_traced
 from tilewright.runtime.built import Built
-from tilewright.runtime.launch.grids import NO_GRID
+from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.tuning.autotune import Tuned
 
 
@@ -21,11 +21,11 @@ class CustomOp:
         # Dynamo cannot trace the copying of a kernel. The op does it instead, as does an eager call of this object.
         self._kernel: Any = None if is_traced() else operator.configured(options)
 
-    def options(self, **changes: Any) -> "CustomOp":
+    def options(self, **changes: object) -> "CustomOp":
         """The same, with other options for the kernel."""
         return CustomOp(self._operator, {**self._options, **changes}, self)
 
-    def _launch(self, grid: Any, /, *args: object, **kwargs: object) -> None:
+    def _launch(self, grid: Grid, /, *args: object, **kwargs: object) -> None:
         if not is_traced():
             try:
                 return self._configured()[grid](*args, **kwargs)
@@ -37,7 +37,7 @@ class CustomOp:
     def _configured(self) -> Any:
         return self._operator.configured(self._options) if self._kernel is None else self._kernel
 
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
         return functools.partial(self._launch, grid)
 
     def __call__(self, /, *args: object, **kwargs: object) -> None:
@@ -50,7 +50,7 @@ class CustomOp:
             raise AttributeError(f"a custom_op has no attribute '{name}'")
         return getattr(self._configured(), name)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """By name, as a function is pickled, if it is the one that its module holds."""
         if self._origin is not None:
             return functools.partial(CustomOp.options, **self._options), (self._origin,)

@@ -49,7 +49,9 @@ class LaunchOperator:
     def configured(self, options: Mapping[str, Any]) -> Any:
         return self.kernel.options(**options) if options else self.kernel
 
-    def call(self, options: Mapping[str, Any], grid: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def call(
+        self, options: Mapping[str, Any], grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> None:
         if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
             self.configured(options)[grid](*args, **kwargs)  # NumPy arrays, while some dispatch mode is on
             return
@@ -87,7 +89,7 @@ class LaunchOperator:
             _description(*described, written),
         )
 
-    def _grids(self, grid: Any, constants: dict[str, Any]) -> list[Any]:
+    def _grids(self, grid: Any, constants: dict[str, object]) -> list[Any]:
         """No extents, those of one grid, or those of a grid for each configuration."""
         if type(grid) is type(NO_GRID):  # torch 2.11 cannot ask `is` of a symbolic size
             return []
@@ -111,7 +113,7 @@ def _list_of(name: str, number: object) -> str:
     return _LIST_OF_NUMBER[type(number)]
 
 
-def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
     """All that the front end asks of a tensor: its dtype, and which extents and strides are 1."""
     ones = [[statically_known_true(number == 1) for number in numbers] for numbers in (tensor.shape, tensor.stride())]
     return dtype_name(tensor.dtype), *ones
@@ -124,7 +126,7 @@ def _extents(grid: Any) -> list[Any]:
     return [*extents, 1, 1][:3]
 
 
-def _evaluated(grid: Any, constants: dict[str, Any]) -> Any:
+def _evaluated(grid: Any, constants: dict[str, object]) -> Any:
     """As a launch calls a grid function, but leaving its sizes symbolic."""
     keywords = keywords_for(grid, constants)
     return grid(Constants(constants)) if keywords is None else grid(**keywords)
@@ -211,7 +213,7 @@ class _Launch:
                 )
         self._guards = guards
 
-    def run(self, values: list[Any], grids: list[int]) -> None:
+    def run(self, values: list[object], grids: list[int]) -> None:
         def grid_for(**constants: object) -> list[int]:
             return grids[3 * self._configs[self._key(constants)] :][:3]
 
@@ -225,11 +227,18 @@ class _Launch:
 _launch_for = functools.lru_cache(maxsize=1024)(_Launch)
 
 
-def _launch(read: Any, written: Any, integers: Any, floats: Any, grids: list[int], description: str) -> None:
-    _launch_for(description).run(read + written + integers + (floats or []), grids)
+def _launch(
+    read: list[torch.Tensor],
+    written: list[torch.Tensor],
+    integers: list[int],
+    floats: list[float] | None,
+    grids: list[int],
+    description: str,
+) -> None:
+    _launch_for(description).run([*read, *written, *integers, *(floats or [])], grids)
 
 
 @functools.cache
-def _op_named(name: str) -> Any:
+def _op_named(name: str) -> torch._ops.OpOverload:
     """Kernels of one name share an op, as when a notebook's cell is run again: the description tells them apart."""
     return define(name, _SCHEMA, _launch, lambda *arguments: None, f"the kernel {name.removeprefix('launch_')}")

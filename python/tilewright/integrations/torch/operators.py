@@ -32,10 +32,10 @@ class Operator:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         *,
         writes: str | None = None,
-        results: Callable[..., Any] | None = None,
+        results: Callable[..., object] | None = None,
         returns: str = "()",
         one_or_two: Sequence[str] = (),
     ) -> None:
@@ -60,7 +60,7 @@ class Operator:
         real = self._function if self._is_plain else self._real
         self._op = define(function.__name__, f"({', '.join(texts)}) -> {returns}", real, self._fake, self._title)
 
-    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
         """The function's call, by way of the op. Dynamo traces this."""
         if not _tensors_in((*args, *kwargs.values())):  # NumPy arrays, while some dispatch mode is on
             return self._function(*args, **kwargs)
@@ -84,7 +84,7 @@ class Operator:
             return None
         return made if self._returns_one else _filled(self._results(**arguments), list(made), _given(arguments))
 
-    def call_eagerly(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call_eagerly(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
         """The function's call, as autograd would see the op's."""
         if not is_differentiated(*args, **kwargs):
             return self._function(*args, **kwargs)
@@ -93,18 +93,18 @@ class Operator:
         run = functools.partial(torch.no_grad()(self._function), *args, **kwargs)
         return without_gradient(self._title, run, (arguments, config), arguments.get(self._writes or ""))
 
-    def _unpacked(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def _unpacked(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, Any]:
         fields, arguments = dict(zip(self._field_names, args, strict=False), **kwargs), dict(self._signature.defaults)
         for name, own in self._fields.items():
             if own and fields.get(own[0]) is not None:
                 arguments[name] = self._kinds[name].unpack(*[fields[field] for field in own])
         return arguments
 
-    def _real(self, *args: Any, **kwargs: Any) -> Any:
+    def _real(self, *args: object, **kwargs: object) -> object:
         arguments = self._unpacked(args, kwargs)
         return self._flat(self._function(**arguments), arguments)
 
-    def _fake(self, *args: Any, **kwargs: Any) -> Any:
+    def _fake(self, *args: object, **kwargs: object) -> object:
         if self._results is None:
             return None
         arguments = self._unpacked(args, kwargs)
@@ -112,7 +112,7 @@ class Operator:
             raise ValueError(f"do_cpu_sync=True cannot be traced; call tilewright.ops.{self._signature.kernel} for it")
         return self._flat(self._results(**arguments), arguments)
 
-    def _flat(self, results: Any, arguments: Mapping[str, Any]) -> Any:
+    def _flat(self, results: object, arguments: Mapping[str, object]) -> object:
         if results is None or self._returns_one:
             return results
         given = _given(arguments)
@@ -120,11 +120,11 @@ class Operator:
 
 
 @torch.compiler.disable(reason="do_cpu_sync=True waits for the GPU, which no graph can do; leave it out")
-def _untraced(operator: Operator, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def _untraced(operator: Operator, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
     return operator.call_eagerly(args, kwargs)
 
 
-def _tensors_in(value: Any) -> list[torch.Tensor]:
+def _tensors_in(value: object) -> list[torch.Tensor]:
     if isinstance(value, PermuteHandle):
         return [getattr(value, name) for name in schemas.HANDLE_ARRAYS]
     if isinstance(value, (tuple, list)):
@@ -132,7 +132,7 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def _given(arguments: Mapping[str, Any]) -> list[torch.Tensor]:
+def _given(arguments: Mapping[str, object]) -> list[torch.Tensor]:
     """The arguments that a function hands back among its results."""
     return _tensors_in((arguments.get("out_q"), arguments.get("handle")))
 
@@ -141,7 +141,7 @@ def _is_among(tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
     return any(tensor is other for other in others)
 
 
-def _filled(results: Any, made: list[torch.Tensor], given: list[torch.Tensor]) -> Any:
+def _filled(results: object, made: list[torch.Tensor], given: list[torch.Tensor]) -> Any:
     """`results`, with the tensors that the op has `made` in place of the empty ones."""
     if isinstance(results, PermuteHandle):
         arrays = {name: _filled(getattr(results, name), made, given) for name in schemas.HANDLE_ARRAYS}

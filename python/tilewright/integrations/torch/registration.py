@@ -1,7 +1,6 @@
 """The one place where a function that launches kernels is given to `torch.library`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -17,15 +16,17 @@ _PLAIN = {
 }
 
 
-def define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any], title: str) -> Any:
+def define(
+    name: str, schema: str, real: Callable[..., object], fake: Callable[..., object], title: str
+) -> torch._ops.OpOverload:
     """Errors call the op `title`. With `torch.library.custom_op`, every launch would be dispatched twice."""
     _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.tilewright, name).default
     written = [(position, each.name) for position, each in enumerate(op._schema.arguments) if each.is_write]
     real_without_grad = torch.no_grad()(real)
 
-    def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        def below_autograd() -> Any:
+    def autograd(keys: torch.DispatchKeySet, *args: object, **kwargs: object) -> object:
+        def below_autograd() -> object:
             with torch._C._AutoDispatchBelowAutograd():
                 return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
 
@@ -34,7 +35,7 @@ def define(name: str, schema: str, real: Callable[..., Any], fake: Callable[...,
             return without_gradient(title, below_autograd, (args, kwargs), targets)
         return real(*args, **kwargs) if keys.raw_repr() in _PLAIN else below_autograd()
 
-    def unrecorded(*args: Any, **kwargs: Any) -> Any:
+    def unrecorded(*args: object, **kwargs: object) -> object:
         return (real_without_grad if torch.is_grad_enabled() else real)(*args, **kwargs)
 
     _LIBRARY.impl(name, unrecorded, "CompositeExplicitAutograd")
