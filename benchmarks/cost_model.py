@@ -13,6 +13,7 @@ from timing import median_seconds
 from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
 from tilewright.ops.gemm import schedulers
 from tilewright.ops.gemm.candidates import candidates
+from tilewright.ops.gemm.cost_model import Choice
 from tilewright.ops.gemm.launch import Form, make_plan
 from tilewright.runtime.devices import destination
 
@@ -31,7 +32,9 @@ def loss(shape: tuple[int, int, int], rounds: int) -> float:
     tensors, expected = (*a, *b, None, d, None), case.expected()
 
     def run_with(tiling: Tiling | None) -> Callable[[], None]:
-        plan = make_plan(Form(schedulers.dense, "MK", "NK", "MN", SCALE_BLOCK), tensors, overruled=tiling)
+        plan = make_plan(
+            Form(schedulers.dense, "MK", "NK", "MN", SCALE_BLOCK), tensors, overruled=tiling and Choice(tiling)
+        )
         return partial(plan.launch, *plan.arguments(tensors))
 
     tilings = {label(each): each for each in candidates(SCALE_BLOCK, destination({}).target)}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tilewright.ops.gemm import launch, settings
+from tilewright.ops.gemm.cost_model import Choice
 from tilewright.runtime.launch.launchable import Recent
 
 sys.path.append(str(Path(__file__).parent))
@@ -20,8 +21,9 @@ def _default_settings(monkeypatch):
 def use_tiling(monkeypatch):
     """Overrules the cost model, which would give small problems only small tiles."""
 
-    def use(tiling):
+    def use(tiling, chunk=0, is_split=False):
         monkeypatch.setattr(launch, "_plans", Recent())
         monkeypatch.setattr(launch, "choose_tiling", lambda *_: tiling)
+        monkeypatch.setattr(launch, "choose_dense", lambda *_: Choice(tiling, chunk, is_split))
 
     return use

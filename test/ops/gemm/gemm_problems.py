@@ -1,4 +1,4 @@
-"""Random operands, float64 references, and outputs that are poisoned and lie inside a guard subtile."""
+"""Random operands, float64 references, and outputs that are poisoned and lie inside a guard band."""
 
 from dataclasses import dataclass
 

@@ -6,7 +6,10 @@ import torch
 import tilewright as tw
 from tilewright import ops
 from tilewright.ops.gemm.candidates import candidates
+from tilewright.ops.gemm.cost_model import Workload
+from tilewright.ops.gemm.dense_model import DenseGemm, choices
 from tilewright.runtime.devices import destination
+from tilewright_dialect.targets import Feature
 
 pytestmark = pytest.mark.gpu
 
@@ -57,6 +60,21 @@ def test_every_candidate(use_tiling, span, share):
         use_tiling(tiling)
         (ops.fp8_gemm_nt if span else ops.bf16_gemm_nt)(a, b, out := poisoned(1000, 5000))
         assert_close(out, expected)
+
+
+@pytest.mark.parametrize("share", range(4))
+def test_every_choice_for_a_deep_gemm_gives_the_same_bits(use_tiling, share):
+    _, target, sm_count = destination({})
+    if not target.has(Feature.WGMMA):
+        pytest.skip("these are Hopper's tilings")
+    m, n, k = 333, 392, 5000
+    a, b = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
+    ops.bf16_gemm_nt(a, b, expected := poisoned(m, n))
+    assert_close(expected, a.double() @ b.double().T)
+    for choice in list(choices(DenseGemm(Workload(m, n, 2 * k, 0)), target, sm_count))[share::4]:
+        use_tiling(*choice)
+        ops.bf16_gemm_nt(a, b, out := poisoned(m, n))
+        assert torch.equal(out, expected), choice
 
 
 def test_operands_and_a_result_of_more_than_2_to_the_31_elements():

@@ -7,6 +7,7 @@ import sys
 import tilewright as tw
 from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.dtypes import numpy_dtype
+from tilewright.runtime.simulation import active
 
 
 def as_rows(value: tw.ArrayLike) -> tw.ArrayLike:
@@ -19,6 +20,11 @@ def as_output_rows(name: str, value: tw.ArrayLike, array: Array) -> tw.ArrayLike
     if any(array.strides[a] != array.strides[b] * array.shape[b] for a, b in itertools.pairwise(axes)):
         raise ValueError(f"argument '{name}' has strides {array.strides}; pass one whose rows are evenly spaced")
     return as_rows(value)
+
+
+def can_allocate(like: tw.ArrayLike) -> bool:
+    """Whether `empty` can serve it. Only torch's allocator reaches a GPU."""
+    return hasattr(like, "new_empty") or active() is not None
 
 
 def empty(like: tw.ArrayLike, shape: tuple[int, ...], dtype: str) -> tw.ArrayLike:

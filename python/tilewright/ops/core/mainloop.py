@@ -64,6 +64,21 @@ class Mainloop:
                         accumulators[n] = self._dot(slot, origin, 0, self.k_step, accumulators[n])
         return [self._oriented(each) for each in accumulators]
 
+    def produce_chunks(self, steps: Index, chunk: Index, loader: Loader) -> None:
+        """`produce`, in the loops of `consume_chunks`, so that the compiler can see that the two agree."""
+        for first in range(0, steps, chunk):
+            for step in range(tw.minimum(chunk, steps - first)):
+                with self.ring.put() as slot:
+                    loader(slot, first + step)
+
+    def consume_chunks(self, steps: Index, chunk: Index) -> list[tw.Tile]:
+        """Sums each `chunk` steps from zero, and adds those sums in order. It takes twice the registers."""
+        sums = [tw.zeros(self.tiling.subtile) for _ in self.tiling.subtile_origins]
+        for first in range(0, steps, chunk):
+            partials = self.consume(tw.minimum(chunk, steps - first))
+            sums = [acc + partial for acc, partial in zip(sums, partials, strict=True)]
+        return sums
+
     def _oriented(self, tile: tw.Tile) -> tw.Tile:
         """From the output's orientation to the MMA's, or back."""
         return tile.T if self.tiling.swapped else tile

@@ -3,9 +3,11 @@
 from tilewright.ops.core.tracing import traceable
 from tilewright.ops.gemm import dense, k_grouped, m_grouped
 from tilewright.ops.gemm.settings import (
+    get_batch_invariant,
     get_mk_alignment_for_contiguous_layout,
     get_num_sms,
     get_pdl,
+    set_batch_invariant,
     set_mk_alignment_for_contiguous_layout,
     set_num_sms,
     set_pdl,
@@ -31,9 +33,9 @@ m_grouped_fp8_gemm_nt_masked = traceable(m_grouped.m_grouped_fp8_gemm_nt_masked)
 
 __all__ = [
     "bf16_gemm_nn", "bf16_gemm_nt", "bf16_gemm_tn", "bf16_gemm_tt", "fp8_gemm_nn", "fp8_gemm_nt", "fp8_gemm_tn",
-    "fp8_gemm_tt", "get_mk_alignment_for_contiguous_layout", "get_num_sms", "get_pdl",
+    "fp8_gemm_tt", "get_batch_invariant", "get_mk_alignment_for_contiguous_layout", "get_num_sms", "get_pdl",
     "k_grouped_bf16_gemm_tn_contiguous", "k_grouped_fp8_gemm_nt_contiguous", "k_grouped_fp8_gemm_tn_contiguous",
     "m_grouped_bf16_gemm_nn_contiguous", "m_grouped_bf16_gemm_nt_contiguous", "m_grouped_bf16_gemm_nt_masked",
     "m_grouped_fp8_gemm_nn_contiguous", "m_grouped_fp8_gemm_nt_contiguous", "m_grouped_fp8_gemm_nt_masked",
-    "set_mk_alignment_for_contiguous_layout", "set_num_sms", "set_pdl",
+    "set_batch_invariant", "set_mk_alignment_for_contiguous_layout", "set_num_sms", "set_pdl",
 ]  # fmt: skip

@@ -64,3 +64,20 @@ def candidates(span: int, target: Target) -> list[Tiling]:
             replace(each, producer_warps=1 if target.has(Feature.TMA) else 4) for each in _for_mma_sync(span, target)
         ]
     return [each.fitted(span, target, stages_output=target.has(Feature.TMA) and not each.swapped) for each in shapes]
+
+
+@functools.cache
+def dense_candidates(target: Target) -> list[Tiling]:
+    """For dense 16-bit GEMMs on Hopper. Heights other than 128 fit the row counts at which that would waste a wave."""
+    large = [_tile(128, columns) for columns in (256, 224, 192, 128)] + [_tile(192, 192, 12), _tile(192, 128, 12)]
+    shapes = [*large, *(replace(each, cluster=(2, 1) if each.rows == 128 else (1, 2)) for each in large)]
+    shapes += [replace(_tile(128, 128), cluster=(1, 2)), replace(_tile(128, 192), stages=4)]
+    shapes += [_tile(320, 128), _tile(256, 128), _tile(192, 64, 12), _tile(128, 160), _tile(128, 112), _tile(128, 64)]
+    shapes += [_tile(64, 256), _tile(64, 192, 4), _tile(64, 128, 4), *(_tile(64, n, 4, depth=2) for n in (64, 48, 32))]
+    shapes += [_swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 2), _swapped(8, 64, 4)]
+    return [each.fitted(0, target, stages_output=not each.swapped) for each in shapes]
+
+
+def has_room_for_chunks(tiling: Tiling) -> bool:
+    """Whether a thread's registers hold its share of the tile twice."""
+    return tiling.rows * tiling.columns // (32 * tiling.warps) <= (96 if tiling.warps <= 8 else 64)

@@ -1,4 +1,4 @@
-"""Chooses a tiling by estimating each candidate's time. Nothing is ever timed on the user's GPU."""
+"""Chooses a scaled or grouped GEMM's tiling by estimating each candidate's time. Nothing is timed on the user's GPU."""
 
 import functools
 import math
@@ -27,6 +27,12 @@ _SCATTERED_SHARE, _REPACKING = 0.08, 5000  # what scattered scales add to a squa
 _FEW_ROWS, _MOST_STREAMED_BYTES = 384, 160 << 20
 _UNIT_ROWS = 64
 _SPREAD = (0.7, 0.85, 1.0, 1.1)  # of ragged groups' rows, about the number that the caller expects
+
+
+class Choice(NamedTuple):
+    tiling: Tiling
+    chunk: int = 0  # if not 0, so much of K is summed at a time, as `split_k` describes
+    is_split: bool = False  # each chunk goes to a block of its own
 
 
 class Workload(NamedTuple):

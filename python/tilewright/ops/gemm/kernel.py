@@ -20,17 +20,26 @@ def gemm_kernel(scheduler: TileScheduler, tiling: Tiling, span: int, in_place: b
         b_scales: tw.Tensor | None,
         c: tw.Tensor | None,
         d: tw.Tensor,
-        layout: tw.Tensor,
+        layout: tw.Tensor | tw.Scalar | None,
     ) -> None:
         mainloop = Mainloop(tiling, a.dtype, b.dtype, span)
 
         def compute(problem: Problem, row: Index, column: Index) -> None:
-            steps = tw.cdiv(problem.k, mainloop.k_step)
+            steps, loader = (
+                tw.cdiv(problem.k, mainloop.k_step),
+                functools.partial(_load, mainloop, problem, row, column),
+            )
+            chunk = None if problem.chunk is None else problem.chunk // mainloop.k_step
             with tw.role(warps=tiling.producer_warps):
-                mainloop.produce(steps, lambda slot, step: _load(mainloop, problem, row, column, slot, step))
+                if chunk is None:
+                    mainloop.produce(steps, loader)
+                else:
+                    mainloop.produce_chunks(steps, chunk, loader)
             with tw.role(warps=tiling.warps):
-                for (top, left), acc in zip(tiling.subtile_origins, mainloop.consume(steps, column), strict=True):
-                    _epilogue(problem, row + top, column + left, acc, in_place)
+                tiles = mainloop.consume(steps, column) if chunk is None else mainloop.consume_chunks(steps, chunk)
+                for (top, left), acc in zip(tiling.subtile_origins, tiles, strict=True):
+                    acc = acc if problem.padded is None else problem.padded(row + top, acc)
+                    epilogue(problem.c, problem.d, (row + top, column + left), acc, in_place)
 
         scheduler(Problem(Operand(a, a_scales), Operand(b, b_scales), c, d, a.shape[-1]), layout, tiling, compute)
 
@@ -38,7 +47,7 @@ def gemm_kernel(scheduler: TileScheduler, tiling: Tiling, span: int, in_place: b
 
 
 def _load(mainloop: Mainloop, problem: Problem, row: Index, column: Index, slot: Slot, step: Index) -> None:
-    tiling, k = mainloop.tiling, step * mainloop.k_step
+    tiling, k = mainloop.tiling, problem.first_k + step * mainloop.k_step
     evict_b = "first" if tiling.streams_b else "normal"
     tw.copy(problem.a.data, (row, k), slot.a, multicast=tiling.cluster[1] > 1)
     tw.copy(problem.b.data, (column, k), slot.b, multicast=tiling.cluster[0] > 1, evict=evict_b)
@@ -47,12 +56,10 @@ def _load(mainloop: Mainloop, problem: Problem, row: Index, column: Index, slot:
         tw.copy(problem.b.scales, (column // mainloop.span, step * tiling.depth), slot.b_scales)
 
 
-def _epilogue(problem: Problem, row: Index, column: Index, acc: tw.Tile, in_place: bool) -> None:
-    if problem.padded is not None:
-        acc = problem.padded(row, acc)
-    if problem.c is not None:
-        acc += tw.load(problem.c, (row, column), acc.shape)
+def epilogue(c: tw.Tensor | None, d: tw.Tensor, coords: tuple[Index, Index], acc: tw.Tile, in_place: bool) -> None:
+    if c is not None:
+        acc += tw.load(c, coords, acc.shape)
     if in_place:
-        tw.atomic_add(problem.d, (row, column), acc.to(problem.d.dtype))
+        tw.atomic_add(d, coords, acc.to(d.dtype))
     else:
-        tw.store(problem.d, (row, column), acc.to(problem.d.dtype))
+        tw.store(d, coords, acc.to(d.dtype))

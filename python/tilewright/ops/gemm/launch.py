@@ -1,27 +1,33 @@
 """From a call to a launch. The checks and the choice of tiles are made once for each form of arguments."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.ops.core.arguments import FLOATS, FP8, HALVES, Arguments, start_together
-from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
+from tilewright.ops.core.arrays import can_allocate
+from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.core.tiling import BLOCK_BYTES, SCALE_BLOCK, Tiling
 from tilewright.ops.gemm import checks, schedulers, settings
-from tilewright.ops.gemm.cost_model import Workload, adapted, choose_tiling, repacking_scales_pays
+from tilewright.ops.gemm.cost_model import Choice, Workload, adapted, choose_tiling, repacking_scales_pays
+from tilewright.ops.gemm.dense_model import DenseGemm, Storage, choose_dense
 from tilewright.ops.gemm.kernel import gemm_kernel
 from tilewright.ops.gemm.repacking import in_columns, in_rows
-from tilewright.runtime.arrays.arguments import Array
+from tilewright.ops.gemm.split_k import empty_partials, launch_add
+from tilewright.runtime.arrays.arguments import ALIGNMENT, Array
 from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.devices import destination
 from tilewright.runtime.launch.calls import label
 from tilewright.runtime.launch.launchable import Recent
 from tilewright.runtime.simulation import active
-from tilewright_dialect.targets import Feature
+from tilewright_dialect.targets import Feature, Target
 
 Tensors = Sequence[Any]  # the kernel's: a, a_scales, b, b_scales, c, d, layout
-Adapter = Callable[[tw.ArrayLike], tw.ArrayLike | None]
-_C, _D = 4, 5
+Adapter = tuple[int, Callable[[tw.ArrayLike], object]]  # a position, and what makes the kernel's argument there
+_A, _B, _C, _D, _LAYOUT = 0, 2, 4, 5, 6
+_SHORTEST_PADDED_ROW = 1024  # bytes; a copy's rows start on cache lines, unless that would make it much larger
 
 
 class Form(NamedTuple):
@@ -40,7 +46,8 @@ class Form(NamedTuple):
 class Plan(NamedTuple):
     kernel: tw.Kernel
     launch: Callable[..., None]  # the kernel on its grid
-    adapters: tuple[tuple[int, Adapter], ...]  # positions, and what makes the kernel's argument of each
+    adapters: tuple[Adapter, ...]
+    finish: Callable[..., None] | None = None  # with K split, makes `d` of the kernel's partial sums and `c`
 
     def arguments(self, tensors: Tensors) -> Tensors:
         given = list(tensors)
@@ -57,38 +64,80 @@ def run(form: Form, *tensors: Any) -> None:
     in_place = c is not None and (c is d or describe_array(label("c"), c) == describe_array(label("d"), d))
     try:  # the launch itself checks the rest of each tensor
         kinds = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
-        overwrites = d.data_ptr() in (tensors[0].data_ptr(), tensors[2].data_ptr())
+        overwrites = d.data_ptr() in (tensors[_A].data_ptr(), tensors[_B].data_ptr())
         key = form, in_place, overwrites, settings.current, simulated and simulated.target.name, d.get_device(), *kinds
     except (AttributeError, RuntimeError):  # not all are plain torch tensors
         plan = make_plan(form, tensors, in_place)
     else:
         plan = _plans.get(key) or _plans.remember(key, make_plan(form, tensors, in_place))
-    plan.launch(*(plan.arguments(tensors) if plan.adapters else tensors))
+    given = plan.arguments(tensors) if plan.adapters else tensors
+    plan.launch(*given)
+    if plan.finish:
+        plan.finish(given[_D], c, d)
 
 
-def make_plan(form: Form, tensors: Tensors, in_place: bool = False, overruled: Tiling | None = None) -> Plan:
+def make_plan(form: Form, tensors: Tensors, in_place: bool = False, overruled: Choice | None = None) -> Plan:
     call, now = _check(form, tensors), settings.current
-    _, target, sm_count = destination(call.arrays)
-    sm_count = min(now.sm_count or sm_count, sm_count)
+    where = destination(call.arrays)
+    target, sm_count = where.target, min(now.sm_count or where.sm_count, where.sm_count)
     work = _workload(form, call, now.alignment, in_place)
-    tiling = adapted(overruled, work) if overruled else choose_tiling(work, target, sm_count)
-    adapters: list[tuple[int, Adapter]] = [(_C, _nothing)] if in_place else []
-    for position, name, axes, span in ((0, "a", form.a, min(form.span, 1)), (2, "b", form.b, form.span)):
-        if axes[-1] != "K":
-            adapters += [(position, _transposed), (position + 1, _transposed)][: 1 + bool(span)]
-        data = call[name]
-        # Only the MMAs on tensor memory take FP8 whose neighbours in memory are not neighbours along K.
-        if not _lies_along(data, axes, "KMN" if not span or target.has(Feature.TENSOR_MEMORY) else "K"):
-            adapters.append((position, in_rows))
-        is_scattered = span == 1 and not _lies_along(call[f"{name}_scales"], axes, "MN")
-        if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(data.shape) // SCALE_BLOCK):
-            adapters.append((position + 1, in_columns))
-    scheduler, blocks = form.scheduler, sm_count // tiling.blocks * tiling.blocks
-    if scheduler is schedulers.dense and (needed := work.clusters(tiling) * tiling.blocks) <= blocks:
+    a, a_adapters = _operand(call["a"], form.a, _A, bool(form.span), target)
+    b, b_adapters = _operand(call["b"], form.b, _B, bool(form.span), target)
+    if overruled:
+        choice = overruled._replace(tiling=adapted(overruled.tiling, work))
+    elif form.scheduler is schedulers.dense and not form.span and not call["d"].is_empty:
+        may_split = sm_count == where.sm_count and can_allocate(tensors[_D])
+        gemm = DenseGemm(work, a, b, Storage(_row_alignment(call["d"])), now.is_batch_invariant, may_split)
+        choice = choose_dense(gemm, target, sm_count)
+    else:
+        choice = Choice(choose_tiling(work, target, sm_count))
+
+    tiling, scheduler = choice.tiling, form.scheduler
+    adapters = [*a_adapters, *b_adapters, *_scale_adapters(form, call, work, tiling, sm_count)]
+    if in_place or choice.is_split:
+        adapters.append((_C, _nothing))
+    if choice.chunk:
+        adapters.append((_LAYOUT, lambda _: choice.chunk))
+    blocks, needed = sm_count // tiling.blocks * tiling.blocks, work.clusters(tiling) * tiling.blocks
+    if choice.is_split:
+        chunks = tw.cdiv(call.extents["K"], choice.chunk)
+        adapters.append((_D, functools.partial(empty_partials, chunks)))
+        kernel = with_early_start(gemm_kernel(schedulers.split_k, tiling, 0, False), where)
+        finish = functools.partial(launch_add, where, in_place)
+        return Plan(kernel, kernel[min(blocks, needed * chunks)], tuple(adapters), finish)
+    if scheduler is schedulers.dense and needed <= blocks:
         scheduler, blocks = schedulers.one_wave, needed
     kernel = gemm_kernel(scheduler, tiling, form.span, in_place)
     kernel = kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH))
     return Plan(kernel, kernel[0 if call["d"].is_empty else blocks], tuple(adapters))
+
+
+def _operand(data: Array, axes: str, position: int, is_fp8: bool, target: Target) -> tuple[Storage, list[Adapter]]:
+    """How the kernel will find an operand. It gets K last, and a copy if TMA cannot load the operand as it is."""
+    adapters: list[Adapter] = []
+    if axes[-1] != "K":
+        adapters += [(position, _transposed), (position + 1, _transposed)][: 1 + is_fp8]
+    # Only the MMAs on tensor memory take FP8 whose neighbours in memory are not neighbours along K.
+    majors = "K" if is_fp8 and not target.has(Feature.TENSOR_MEMORY) else "KMN"
+    major = axes[data.unit_axis] if data.unit_axis is not None and axes[data.unit_axis] in majors else "K"
+    if _lies_along(data, axes, majors):
+        return Storage(_row_alignment(data), major == "K"), adapters
+    is_long = data.shape[axes.index(major)] * data.dtype.itemsize >= _SHORTEST_PADDED_ROW
+    alignment = BLOCK_BYTES if is_long else ALIGNMENT
+    adapters.append((position, functools.partial(in_rows if major == "K" else in_columns, alignment=alignment)))
+    return Storage(alignment, major == "K"), adapters
+
+
+def _scale_adapters(form: Form, call: Arguments, work: Workload, tiling: Tiling, sm_count: int) -> Iterator[Adapter]:
+    for position, name, axes, span in (_A, "a", form.a, min(form.span, 1)), (_B, "b", form.b, form.span):
+        is_scattered = span == 1 and not _lies_along(call[f"{name}_scales"], axes, "MN")
+        if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(call[name].shape) // SCALE_BLOCK):
+            yield position + 1, in_columns
+
+
+def _row_alignment(array: Array) -> int:
+    strides = [stride for axis, stride in enumerate(array.launch_strides(array.unit_axis)) if axis != array.unit_axis]
+    return max(math.gcd(math.gcd(*strides) * array.dtype.itemsize, BLOCK_BYTES), ALIGNMENT)
 
 
 def _check(form: Form, tensors: Tensors) -> Arguments:

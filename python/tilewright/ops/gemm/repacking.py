@@ -18,13 +18,13 @@ def copy_matrices(source: tw.Tensor, target: tw.Tensor) -> None:
     tw.store(target, coords, tw.load(source, coords, (side, side)))
 
 
-def in_rows(tensor: tw.ArrayLike) -> tw.ArrayLike:
-    """A copy of a matrix, or of a batch of them, whose rows start on 16-byte boundaries."""
+def in_rows(tensor: tw.ArrayLike, alignment: int = ALIGNMENT) -> tw.ArrayLike:
+    """A copy of a matrix, or of a batch of them, whose rows are a multiple of `alignment` bytes apart."""
     torch = sys.modules.get("torch")
     if not (torch and isinstance(tensor, torch.Tensor)):
         return tensor  # a NumPy array is only ever simulated, and the slow path is right too
     *groups, rows, length = tensor.shape
-    vector, side = ALIGNMENT // tensor.itemsize, _SIDES[tensor.itemsize]
+    vector, side = alignment // tensor.itemsize, _SIDES[tensor.itemsize]
     pitch = tw.cdiv(length, vector) * vector
     copy = tensor.new_empty_strided(tensor.shape, (rows * pitch, pitch, 1)[-tensor.ndim :])
     grid = tw.cdiv(length, side), tw.cdiv(rows, side), *groups
@@ -34,5 +34,5 @@ def in_rows(tensor: tw.ArrayLike) -> tw.ArrayLike:
     return copy
 
 
-def in_columns(tensor: tw.ArrayLike) -> tw.ArrayLike:
-    return in_rows(tensor.mT).mT
+def in_columns(tensor: tw.ArrayLike, alignment: int = ALIGNMENT) -> tw.ArrayLike:
+    return in_rows(tensor.mT, alignment).mT

@@ -1,7 +1,8 @@
 """Tile schedulers. Each form of GEMM has one, which runs in the kernel and gives `compute` this block's tiles."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index
@@ -27,18 +28,20 @@ class Operand:
 
 @dataclass(frozen=True)
 class Problem:
-    """d = c + a[:, :k] b[:, :k]^T. `padded(row, acc)` replaces the padding rows of an accumulator from `row` on."""
+    """d = c + a b^T, over `k` of K."""
 
     a: Operand
     b: Operand
     c: tw.Tensor | None
     d: tw.Tensor
     k: Index
-    padded: Callable[[Index, tw.Tile], tw.Tile] | None = None
+    padded: Callable[[Index, tw.Tile], tw.Tile] | None = None  # replaces padding rows, given the first row
+    first_k: Index = 0  # only for operands without scales, as is `chunk`
+    chunk: Index | None = None  # so much of K is summed at a time
 
 
 Compute = Callable[[Problem, Index, Index], None]  # is given a tile's first row and column
-TileScheduler = Callable[[Problem, tw.Tensor, Tiling, Compute], None]  # is given the kernel's arguments
+TileScheduler = Callable[[Problem, Any, Tiling, Compute], None]  # each has its own kind of second argument
 
 
 def _aligned(position: Index, alignment: int) -> int:
@@ -68,16 +71,26 @@ def _place(number: tw.Scalar, down: tw.Scalar, across: tw.Scalar, tiling: Tiling
     return _origin((within // width).to(tw.int64), first + within % width, tiling)
 
 
-def dense(whole: Problem, layout: object, tiling: Tiling, compute: Compute) -> None:
+def dense(whole: Problem, chunk: tw.Scalar | None, tiling: Tiling, compute: Compute) -> None:
     down, across = _counts(len(whole.d), whole.d.shape[1], tiling)
     for number in tw.tiles(down * across, per_cluster=True):
-        compute(whole, *_place(number, down, across, tiling))
+        compute(replace(whole, chunk=chunk), *_place(number, down, across, tiling))
 
 
-def one_wave(whole: Problem, layout: object, tiling: Tiling, compute: Compute) -> None:
+def one_wave(whole: Problem, chunk: tw.Scalar | None, tiling: Tiling, compute: Compute) -> None:
     """`dense`, on a grid that has a cluster for each tile. With no loop, nothing is prepared for a next tile."""
     down, across = _counts(len(whole.d), whole.d.shape[1], tiling)
-    compute(whole, *_place(tw.block_id(0) // tiling.blocks, down, across, tiling))
+    compute(replace(whole, chunk=chunk), *_place(tw.block_id(0) // tiling.blocks, down, across, tiling))
+
+
+def split_k(whole: Problem, chunk: tw.Scalar, tiling: Tiling, compute: Compute) -> None:
+    """`whole.d` has a matrix for each chunk of K. The tiles of one chunk are neighbours, since they share operands."""
+    down, across = _counts(len(whole.a.data), len(whole.b.data), tiling)
+    for number in tw.tiles(len(whole.d) * down * across, per_cluster=True):
+        index, tile = divmod(number.to(tw.uint32), tw.maximum((down * across).to(tw.uint32), 1))
+        first = index.to(tw.int64) * chunk
+        problem = Problem(whole.a, whole.b, None, whole.d[index], tw.minimum(chunk, whole.k - first), first_k=first)
+        compute(problem, *_place(tile, down, across, tiling))
 
 
 def contiguous(whole: Problem, groups: tw.Tensor, tiling: Tiling, compute: Compute) -> None:

@@ -13,6 +13,7 @@ class Settings(NamedTuple):
     sm_count: int = 0  # 0: all
     pdl: bool = False
     alignment: int = DEFAULT_ALIGNMENT
+    is_batch_invariant: bool = True
 
 
 current = Settings()
@@ -43,6 +44,16 @@ def set_pdl(enable: bool) -> None:
 def get_pdl() -> bool:
     """Whether a GEMM may start while the kernel before it is finishing."""
     return current.pdl
+
+
+def set_batch_invariant(enable: bool) -> None:
+    """Turned off, it lets a dense 16-bit GEMM split K as suits its M, so that a row's last bits may change with M."""
+    _change(is_batch_invariant=bool(enable))
+
+
+def get_batch_invariant() -> bool:
+    """Whether K is split by N and K alone."""
+    return current.is_batch_invariant
 
 
 def set_mk_alignment_for_contiguous_layout(alignment: int) -> None:
