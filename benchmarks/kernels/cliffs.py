@@ -65,10 +65,9 @@ class Profile(NamedTuple):
         ]
 
     def _names(self, place: str, space: str) -> bool:
-        """Only a slow path counts. Nearly every access has a fallback, so to list one warns nobody."""
-        section = self.explanation.partition("\nslow paths:\n")[2].partition("\n\n")[0]
-        remarks = re.split(r"\n(?=  \S)", section)
-        return any(each.startswith(f"  {place}:") and _SPACES[space].mention in each for each in remarks)
+        """Only a remark that gives a cost and a remedy counts."""
+        remarks = re.findall(rf"^  {re.escape(place)}: (.*likely cost: .*)\n +remedy: ", self.explanation, re.MULTILINE)
+        return any(_SPACES[space].mention in remark for remark in remarks)
 
 
 def profile(case: Case, config: int = 0, target: str = "sm_90a") -> Profile:

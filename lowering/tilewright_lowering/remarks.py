@@ -95,11 +95,15 @@ class Obstacle(Exception):
         missed(location, summary, cause=self.cause, remedy=self.remedy)
 
 
-def slow_path(location: ir.Location, summary: str, *, cost: str = "", remedy: str = "") -> None:
-    """The op is always slower than the target allows. `cost` is an estimate, such as "4 times the sectors"."""
-    _emit(Kind.SLOW_PATH, location, f"{summary}; likely cost: {cost}" if cost else summary, remedy=remedy)
+def slow_path(location: ir.Location, summary: str, *, cost: str, remedy: str) -> None:
+    """The op is always slower than the target allows. `cost` is an estimate, such as "4 times the memory traffic"."""
+    _emit(Kind.SLOW_PATH, location, _with_cost(summary, cost), remedy=remedy)
 
 
-def fallback(location: ir.Location, condition: str) -> None:
-    """The op takes a slower way where a test at run time finds `condition`."""
-    _emit(Kind.FALLBACK, location, condition)
+def fallback(location: ir.Location, condition: str, *, cost: str = "", remedy: str = "") -> None:
+    """The op takes a slower way where a test at run time finds `condition`. Give the cost where it is a cliff."""
+    _emit(Kind.FALLBACK, location, _with_cost(condition, cost), remedy=remedy)
+
+
+def _with_cost(summary: str, cost: str) -> str:
+    return f"{summary}; likely cost: {cost}" if cost else summary

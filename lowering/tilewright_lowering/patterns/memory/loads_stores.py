@@ -10,6 +10,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.memory.shared_access import SharedAccess, plan_of
+from tilewright_lowering.analysis.memory.traffic import remark_on_bank_conflicts, remark_on_coalescing
 from tilewright_lowering.analysis.memory.vectors import is_reduction
 from tilewright_lowering.analysis.memory.views import ViewInfo
 from tilewright_lowering.patterns.addressing import Address, memory_of
@@ -28,6 +29,7 @@ def _each_element(op: ops.RegisterAccess, ctx: Context, move: Callable[[Address,
     layout, view = ctx.layout(op.data, len(op.coords)), memory_of(op.tensor, ctx)
     team = ctx.team(ViewInfo.of(op.tensor).is_per_warp)
     elements, takes_part, results = Elements(op, layout, team, ctx), ctx.holds_first_copy(layout, team), []
+    remark_on_coalescing(op, layout, 1)
     if op.ordered and not isinstance(op, ops.Load):
         accesses.fence_device()
     for register in range(layout.register_count):
@@ -49,6 +51,7 @@ def _planned(op: ops.Load | ops.Store, plan: SharedAccess, ctx: Context) -> Iter
         Elements(op, layout, team, ctx),
         isinstance(op, ops.Load) or ctx.holds_first_copy(layout, team),
     )
+    remark_on_bank_conflicts(op, plan)
     addresses = planned_addresses(plan, memory_of(op.tensor, ctx), elements.start, team)
     for group, at in zip(plan.groups, addresses, strict=True):
         yield list(group), at, ctx.e.all(takes_part, elements.is_real(group[0]))

@@ -14,6 +14,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.locations import without_callers
 from tilewright_lowering import remarks
+from tilewright_lowering.analysis.memory.traffic import remark_on_coalescing
 from tilewright_lowering.analysis.memory.vectors import widest_vector
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
 from tilewright_lowering.patterns.addressing import Address, memory_of
@@ -45,14 +46,25 @@ class Share:
         self.has_vectors = e.all(self.is_strided, self.is_aligned)
         self.groups = layout.runs(self.inner, self.width)
         self._remark()
+        remark_on_coalescing(op, layout, self.width)
 
     def _remark(self) -> None:
         where, name = self.op.operation.location, name_of(root_of(self.op.tensor))
         if self.is_strided is not True:
-            remarks.fallback(where, f"for {name}: no strides describe its reshaped view")
+            remarks.fallback(
+                where,
+                f"for {name}: no strides describe its reshaped view",
+                cost="divisions for each element, through local memory",
+                remedy="merge only axes that are contiguous, or pass a contiguous tensor",
+            )
         if self.is_aligned is not True:
             size = self.width * self.dtype.itemsize
-            remarks.fallback(where, f"for {name}: the tile does not start on a multiple of {size} bytes")
+            remarks.fallback(
+                where,
+                f"for {name}: the tile does not start on a multiple of {size} bytes",
+                cost=f"{self.width} times the memory traffic",
+                remedy=f"start views and tiles at multiples of {self.width} elements",
+            )
 
     def _pieces(self, width: int, condition: Flag = True) -> Iterator[tuple[Address, Flag]]:
         """Each run of `width` elements, and whether all of it is to be moved."""
