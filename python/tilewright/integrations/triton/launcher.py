@@ -127,9 +127,8 @@ class _Parameters:
         if (layout := next(self._maps, None)) is None:
             self._add_integers(64, address, *shape, *strides)
             self._add_integers(1, fills_nan, *(() if rounds is None else (rounds,)))
-        elif layout.get("is_im2col"):
-            raise SimulationError(f"argument {name} is an im2col descriptor, which is not simulated; use a tiled one")
         else:
+            is_im2col = layout.get("is_im2col")
             raw = encode_map(
                 address,
                 TF32 if rounds else layout["elem_type"],
@@ -138,6 +137,8 @@ class _Parameters:
                 box=layout["block_size"],
                 swizzle_mode=layout["swizzle"],
                 fill_nan=fills_nan,
+                element_strides=descriptor.element_strides if is_im2col else None,
+                corners=(descriptor.pixel_box_lower_corner, descriptor.pixel_box_upper_corner) if is_im2col else None,
             )
             self.values.append(raw)
         self._add_integers(32, *shape)

@@ -20,8 +20,9 @@ ENCODING = np.dtype(
         "names": [
             *("global_address", "global_stride", "global_dim", "box_dim", "element_stride"),
             *("rank", "elemtype", "interleave_layout", "swizzle_mode", "swizzle_atomicity", "fill_mode"),
+            *("is_im2col", "corners"),
         ],
-        "formats": ["u8", "4u8", "5u8", "5u4", "5u1", *["u1"] * 6],
+        "formats": ["u8", "4u8", "5u8", "5u4", "5u1", *["u1"] * 7, "(2,3)i2"],
         "itemsize": MAP_BYTES,
     }
 )
@@ -97,12 +98,18 @@ def encode_map(
     swizzle_mode: int,
     fill_nan: bool,
     element_strides: Sequence[int] | None = None,
+    corners: tuple[Sequence[int], Sequence[int]] | None = None,
 ) -> bytes:
-    """Axes run outermost first, and the codes are `tensormap.replace`'s. The limits are checked when it is used."""
+    """Axes run outermost first, and the codes are `tensormap.replace`'s. The limits are checked when it is used.
+
+    An im2col map has the lower and upper `corners` of its bounding box, and its `box` is pixels by channels.
+    """
     fields, rank = np.zeros((), ENCODING), len(shape)
     fields["global_address"], fields["rank"], fields["elemtype"] = address, rank - 1, elemtype
     fields["global_stride"][: rank - 1] = byte_strides[::-1]
-    fields["global_dim"][:rank], fields["box_dim"][:rank] = shape[::-1], box[::-1]
+    fields["global_dim"][:rank], fields["box_dim"][: len(box)] = shape[::-1], box[::-1]
+    if corners:
+        fields["is_im2col"], fields["corners"][:, : rank - 2] = True, [corner[::-1] for corner in corners]
     fields["element_stride"][:rank] = (element_strides or [1])[::-1]
     fields["swizzle_mode"], fields["fill_mode"] = swizzle_mode, fill_nan
     return fields.tobytes()

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.sim.batch import Array, Shared, agreed
 from tilewright.sim.instructions.decoder import Decoder, instruction
+from tilewright.sim.instructions.memory import im2col
 from tilewright.sim.instructions.memory.atomics import FLOAT_REDUCTIONS, REDUCTIONS
 from tilewright.sim.instructions.memory.map_editing import read_map
 from tilewright.sim.instructions.memory.transfers import BULK_SPACES, ON_MBARRIER, Region, Transfer
@@ -47,6 +48,7 @@ class _Map(Shared):
     fills_nan: bool
     per_element: int  # the map's own elements in one of `kind`: 2 for 4-bit types
     chunk_bytes: int  # how much of each 16 bytes of shared memory is data
+    bounds: list[range]  # in im2col mode only: the bounding box on each spatial axis
 
 
 @lru_cache(maxsize=256)
@@ -68,9 +70,28 @@ def _decode(raw: bytes, line: int) -> _Map | str:
     per_element = 2 if fields["elemtype"] in (PACKED_NIBBLES, PADDED_NIBBLES) else 1
     shape[0], box[0] = shape[0] // per_element, box[0] // per_element
     chunk_bytes = 8 if fields["elemtype"] == PADDED_NIBBLES else 16
-    problem = limit_broken(address, DTYPES[kind].itemsize, shape[::-1], strides[::-1], box[::-1], steps[::-1], swizzle)
+    bounds, sides = [], box
+    if fields["is_im2col"]:
+        spatial = zip(*fields["corners"].tolist(), shape[1:-1], steps[1:-1], strict=False)
+        bounds, sides = [range(low, extent + high, step or 1) for low, high, extent, step in spatial], box[:1]
+        if not (bounds and all(bounds) and 1 <= box[1] <= 1024):
+            return "an im2col map needs 3 to 5 axes, a bounding box that is not empty, and 1 to 1024 pixels"
+    problem = limit_broken(
+        address, DTYPES[kind].itemsize, shape[::-1], strides[::-1], sides[::-1], steps[::-1], swizzle
+    )
     return problem or _Map(
-        address, kind, shape, strides, box, steps, swizzle, atom, bool(fields["fill_mode"]), per_element, chunk_bytes
+        address,
+        kind,
+        shape,
+        strides,
+        box,
+        steps,
+        swizzle,
+        atom,
+        bool(fields["fill_mode"]),
+        per_element,
+        chunk_bytes,
+        bounds,
     )
 
 
@@ -84,14 +105,21 @@ def _chunks(offset: int, rows: int, row_bytes: int, swizzle: int, atom: int) -> 
 class _Clipping(Shared):
     """The part of a box that lies inside its tensor. Boxes that overhang the edges alike share one."""
 
-    def __init__(self, tensor: _Map, overhangs: tuple[int, ...], by_rows: bool, stores: bool) -> None:
-        """`overhangs` has how far the box starts before the tensor on each axis, then how far it ends after."""
+    def __init__(
+        self, tensor: _Map, overhangs: tuple[int, ...], by_rows: bool, stores: bool, pixels: Array | None = None
+    ) -> None:
+        """`overhangs` has how far the box starts before the tensor on each axis, then how far it ends after.
+
+        In im2col mode that is only the channel axis, and `pixels` has the other coordinates of each row.
+        """
         size, half = DTYPES[tensor.kind].itemsize, len(overhangs) // 2
         before, after = overhangs[:half], overhangs[half:]
         offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
         if by_rows:
             offsets, inside = np.zeros(4, np.int64), np.add(before[1:], after[1:]) == 0
-        for axis, stride in () if by_rows else enumerate(tensor.strides, 1):
+        elif pixels is not None:
+            offsets, inside = pixels @ tensor.strides, ((pixels >= 0) & (pixels < tensor.shape[1:])).all(axis=1)
+        for axis, stride in () if by_rows or tensor.bounds else enumerate(tensor.strides, 1):
             index = np.arange(0, tensor.box[axis], tensor.steps[axis])
             offsets = (index[:, None] * stride + offsets).ravel()
             inside = (((index >= before[axis]) & (index < tensor.box[axis] - after[axis]))[:, None] & inside).ravel()
@@ -101,7 +129,7 @@ class _Clipping(Shared):
         self.shape, self.overruns = (len(offsets), tensor.box[0] * size), overrun > 0
         self.rows, self.columns = np.flatnonzero(inside), slice(low, high + overrun)
         self.offsets, self.size = offsets[inside] + low, high + overrun - low
-        self.is_whole = not any(overhangs)
+        self.is_whole = not any(overhangs) and bool(inside.all())
 
 
 _clipping = lru_cache(maxsize=1024)(_Clipping)
@@ -111,9 +139,20 @@ class _Box:
     """One copy's box: its rows in global memory, clipped to the tensor."""
 
     def __init__(
-        self, group: Warpgroup, site: Site, lane: Lanes, raw: Array, at: Array, by_rows: bool, stores: bool
+        self,
+        group: Warpgroup,
+        site: Site,
+        lane: Lanes,
+        raw: Array,
+        at: Array,
+        shifts: list[int],
+        by_rows: bool,
+        stores: bool,
     ) -> None:
-        """`raw` is the map and `at` the coordinates, innermost first. Each may have a row for each cluster."""
+        """`raw` is the map and `at` the coordinates, innermost first. Each may have a row for each cluster.
+
+        Only im2col mode has `shifts`.
+        """
         addresses = raw.view(ENCODING)["global_address"].view(np.int64)
         if raw.ndim > 1:  # the maps may differ only in where they start in one buffer
             buffers = group.cluster.launch.memory.windows_of(addresses)
@@ -122,12 +161,20 @@ class _Box:
         if isinstance(tensor, str):
             problem, _, remedy = f"its tensor map cannot be used: {tensor}".partition("; ")
             group.fault("invalid", site, problem, remedy or "pass a valid map", lane.first)
-        if len(tensor.shape) != (2 if by_rows else at.shape[-1]) or (by_rows and tensor.box[1] != 1):
+        suits_mode = len(tensor.bounds) == len(shifts) and not (by_rows and tensor.box[1] != 1)
+        if len(tensor.shape) != (2 if by_rows else at.shape[-1]) or not suits_mode:
             problem = f"the tensor map's box {tuple(tensor.box[::-1])} does not suit this instruction's rank or mode"
             group.fault("invalid", site, problem, "match the ranks, and a gather takes a box of one row", lane.first)
         self.tensor, size = tensor, DTYPES[tensor.kind].itemsize
         at[..., 0] //= tensor.per_element
-        axes = [0, 1, 1, 1, 1] if by_rows else slice(None)
+        pixels = None
+        if tensor.bounds:
+            start, at = agreed(at[..., 1:]).tolist(), at[..., :1]
+            if not all(bound.start <= x < bound.stop for x, bound in zip(start, tensor.bounds, strict=False)):
+                problem = f"its first pixel {tuple(start[::-1])} lies outside the map's bounding box"
+                group.fault("invalid", site, problem, "start inside it, and reach further by the offsets", lane.first)
+            pixels = im2col.pixels(start, tensor.box[1], tensor.bounds, shifts)
+        axes = [0, 1, 1, 1, 1] if by_rows else slice(at.shape[-1])
         box, shape = np.array(tensor.box)[axes], np.array(tensor.shape)[axes]
         overhangs = np.maximum(np.minimum([-at, at + box - shape], box), 0)
         *edges, excess = agreed(np.concatenate([*overhangs, at[..., :1] * size % 16], axis=-1)).tolist()
@@ -135,7 +182,8 @@ class _Box:
             first = int(at.flat[0])
             problem = f"its innermost coordinate is {first}, or {first * size} bytes, not a multiple of 16"
             group.fault("alignment", site, problem, "start the box on a multiple, or use plain accesses", lane.first)
-        self.clipping = clipping = _clipping(tensor, tuple(edges), by_rows, stores)
+        settings = tensor, tuple(edges), by_rows, stores
+        self.clipping = clipping = _clipping(*settings) if pixels is None else _Clipping(*settings, pixels)
         self.region: Region | None = None
         if clipping.size <= 0 or not len(clipping.rows):
             return
@@ -143,7 +191,7 @@ class _Box:
         if by_rows:
             corners = at[..., :1] * size + at[..., 1 + clipping.rows] * tensor.strides[0]
         else:
-            corners = (at @ [size, *tensor.strides])[..., None]
+            corners = (at @ [size, *tensor.strides][: at.shape[-1]])[..., None]
         starts = np.ascontiguousarray(corners + (addresses - origin) + clipping.offsets)
         self.region = Region(buffer, starts, clipping.size)
         if clipping.overruns and isinstance(buffer, Buffer) and buffer.outside(starts, clipping.size, True) is not None:
@@ -178,19 +226,21 @@ def _copy(ins: Decoder) -> Step:
     rank, site = int(ins.need_match(r"([1-5])d", "a rank from .1d to .5d")[1]), ins.site
     to_name, from_name = ins.need(*BULK_SPACES), ins.need(*BULK_SPACES)
     loads = to_name != "global"
-    by_rows = ins.take("tile", "tile::gather4" if loads else "tile::scatter4") not in ("tile", None)
+    mode = ins.take("tile", *(("tile::gather4", "im2col") if loads else ("tile::scatter4",)))
+    by_rows, has_shifts = mode in ("tile::gather4", "tile::scatter4"), mode == "im2col"
     ins.need(ON_MBARRIER if loads else "bulk_group")
     multicasts, is_paired = ins.flag("multicast::cluster"), ins.take("cta_group::1", "cta_group::2") == "cta_group::2"
     operation = ins.need(*REDUCTIONS) if "reduce" in ins.name and not loads else None
-    operands = ins.expect(2 + loads + multicasts + ins.skip_cache_hints())
+    operands = ins.expect(2 + loads + has_shifts + multicasts + ins.skip_cache_hints())
     tile, tensor = operands[:2] if loads else operands[1::-1]
     if not isinstance(tensor, Address) or len(tensor.coordinates) != (5 if by_rows else rank):
         raise ins.error(f"expected [map, {{coordinates}}] with {5 if by_rows else rank} coordinates")
     read_tile, space = ins.address(tile, to_name if loads else from_name)
     map_pointer, map_space = ins.address(tensor, None, may_vary=True)
     readers = [read_tile, ins.address(operands[2], to_name)[0] if loads else ins.read(0, "u32")]
-    readers.append(ins.read(operands[3] if multicasts else 0, "u16"))
+    readers.append(ins.read(operands[3 + has_shifts] if multicasts else 0, "u16"))
     coordinates = [ins.read_each(coordinate, "s32") for coordinate in tensor.coordinates]
+    shifts = [ins.read(shift, "u16") for shift in ins.items(operands[3], rank - 2)] if has_shifts else []
 
     def box_of(group: Warpgroup, lane: Lanes) -> _Box:
         values = [read(group)[..., lane.first] for read in coordinates]
@@ -201,7 +251,7 @@ def _copy(ins: Decoder) -> Step:
             problem = f"a store cannot start at the negative coordinates {tuple(at.flat[: len(values)].tolist())}"
             group.fault("bounds", site, problem, "store that edge with plain accesses", lane.first)
         raw = read_map(group, site, lane, map_pointer(group) + group.cluster.launch.global_offset(map_space))
-        return _Box(group, site, lane, raw, at, by_rows, not loads)
+        return _Box(group, site, lane, raw, at, [int(read(group)[lane.first]) for read in shifts], by_rows, not loads)
 
     def issue(group: Warpgroup, lane: Lanes, box: _Box, address: int, signal: int, mask: int) -> None:
         block, offset = place_of(group, site, space, address, lane)
