@@ -31,7 +31,7 @@ def main() -> None:
         parser.error(f"no case's name holds any of {options.patterns}; names are like softmax/friendly")
     if torch.version.cuda is None:
         parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
-    print("| Case | Speed | Our µs | The peer's | Our configuration | The peer's |\n" + "|---" * 6 + "|", flush=True)
+    print("| Case | Speed | Our time, configuration and compile time | The peer's |\n" + "|---" * 4 + "|", flush=True)
     outcomes = run_all(jobs)
     for card in {each.card for each in outcomes.values()}:
         print(f"\n{card}, torch {torch.__version__}, Triton {triton.__version__}\n")

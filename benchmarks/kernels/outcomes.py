@@ -9,8 +9,11 @@ ROWS = "kernels", "matmul", "compile"
 
 class Side(NamedTuple):
     seconds: float
-    config: str = "-"
+    config: str = ""
     compile_seconds: float = 0  # of the CPU, from the source to a cubin: the median over the configurations
+
+    def __str__(self) -> str:
+        return f"{1e6 * self.seconds:.1f} µs" + (self.config and f", {self.config}, {self.compile_seconds:.2f} s")
 
 
 class Outcome(NamedTuple):
@@ -23,8 +26,7 @@ class Outcome(NamedTuple):
         return self.peer.seconds / self.ours.seconds
 
     def __str__(self) -> str:
-        times = (f"{1e6 * side.seconds:.1f}" for side in (self.ours, self.peer))
-        return " | ".join([f"{self.speed:.2f}", *times, self.ours.config, self.peer.config])
+        return f"{self.speed:.2f} | {self.ours} | {self.peer}"
 
 
 def summary(rows: Iterable[str], outcomes: Mapping[str, Outcome]) -> list[str]:
