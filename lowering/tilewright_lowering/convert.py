@@ -19,7 +19,16 @@ from tilewright_lowering.interface import Options, Parameter
 from tilewright_lowering.passes import kernel_pass
 
 # Importing a module registers its patterns.
-from tilewright_lowering.patterns import arithmetic, conversions, debugging, division, grid, reductions, shapes  # noqa: F401
+from tilewright_lowering.patterns import (  # noqa: F401
+    arithmetic,
+    conversions,
+    debugging,
+    division,
+    float_division,
+    grid,
+    reductions,
+    shapes,
+)
 from tilewright_lowering.patterns.addressing import SHARED_SYMBOL, GlobalMemory
 from tilewright_lowering.patterns.barriers import arrivals, fences, mbarriers, slots  # noqa: F401
 from tilewright_lowering.patterns.context import ALL_LANES, Context, Threads

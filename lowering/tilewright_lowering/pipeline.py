@@ -44,6 +44,7 @@ from tilewright_lowering.transforms.mma import (  # noqa: F401
 )
 from tilewright_lowering.transforms.pipelining import deepen_rings, pipeline_loops  # noqa: F401
 from tilewright_lowering.transforms.simplify import (  # noqa: F401
+    approximate_math,
     canonicalize,
     check_promises,
     drop_unit_axes,
@@ -73,6 +74,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-flatten-views",
         "tile-canonicalize",
         "tile-fuse-multiply-add",
+        "tile-approximate-math",
         "tile-keep-waits",
         "tile-close-rings",
         "tile-assign-layouts",

@@ -92,6 +92,12 @@ class Binary(Elementwise):
         return self._computed_type(self.lhs, self.rhs)
 
 
+class Approximable(Elementwise):
+    """With `accuracy` "auto", a pass may choose an approximation: "fast", or "close" if that keeps subnormals too."""
+
+    accuracy = Attribute(one_of("auto", "exact", "close", "fast"), "auto")
+
+
 class Add(Binary, name="add"):
     """`lhs + rhs`. Integers wrap."""
 
@@ -110,8 +116,8 @@ class Mul(Binary, name="mul"):
     kinds = _NUMBERS
 
 
-class Div(Binary, name="div"):
-    """`lhs / rhs`, correctly rounded."""
+class Div(Binary, Approximable, name="div"):
+    """`lhs / rhs`, correctly rounded. Fast: to 2 ulp."""
 
     kinds = ("float",)
 
@@ -214,16 +220,22 @@ class Round(FloatFunction, name="round"):
     """Rounds to the nearest whole number, and a half to the even one."""
 
 
-class Sqrt(FloatFunction, name="sqrt"):
-    """The square root, correctly rounded."""
+class Sqrt(FloatFunction, Approximable, name="sqrt"):
+    """The square root, correctly rounded. Fast: to 2 ulp."""
 
 
 class Rsqrt(FloatFunction, name="rsqrt"):
     """The reciprocal of the square root, to 2 ulp."""
 
 
-class Exp(FloatFunction, name="exp"):
-    """e to the power of `source`, to 2 ulp."""
+class Reciprocal(FloatFunction, name="reciprocal"):
+    """`1 / source` in one instruction, to 1 ulp. Subnormal operands and results are taken for zero."""
+
+    internal = True
+
+
+class Exp(FloatFunction, Approximable, name="exp"):
+    """e to the power of `source`, to 2 ulp. Close: to 2 ^ -16 of itself. Fast: likewise, but zero below 2 ^ -126."""
 
 
 class Exp2(FloatFunction, name="exp2"):
@@ -234,8 +246,8 @@ class Expm1(FloatFunction, name="expm1"):
     """e to the power of `source`, less 1, to 1 ulp."""
 
 
-class Log(FloatFunction, name="log"):
-    """The natural logarithm, to 1 ulp."""
+class Log(FloatFunction, Approximable, name="log"):
+    """The natural logarithm, to 1 ulp. Fast: to within 2 ^ -21 between 0.5 and 2, and 3 ulp elsewhere."""
 
 
 class Log2(FloatFunction, name="log2"):
@@ -246,16 +258,16 @@ class Log1p(FloatFunction, name="log1p"):
     """The natural logarithm of 1 + `source`, to 1 ulp."""
 
 
-class Sin(FloatFunction, name="sin"):
-    """The sine of an angle in radians, to 2 ulp."""
+class Sin(FloatFunction, Approximable, name="sin"):
+    """The sine of an angle in radians, to 2 ulp. Fast: to within 2 ^ -20 up to pi, and less closely beyond."""
 
 
-class Cos(FloatFunction, name="cos"):
-    """The cosine of an angle in radians, to 2 ulp."""
+class Cos(FloatFunction, Approximable, name="cos"):
+    """The cosine of an angle in radians, to 2 ulp. Fast: to within 2 ^ -20 up to pi, and less closely beyond."""
 
 
-class Tanh(FloatFunction, name="tanh"):
-    """The hyperbolic tangent, to 2 ulp."""
+class Tanh(FloatFunction, Approximable, name="tanh"):
+    """The hyperbolic tangent, to 2 ulp. Fast: to about 2 ^ -11 of itself."""
 
 
 class Erf(FloatFunction, name="erf"):

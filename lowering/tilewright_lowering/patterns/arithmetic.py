@@ -19,7 +19,6 @@ _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
     ops.Add: ("fadd", "add", "add"),
     ops.Sub: ("fsub", "sub", "sub"),
     ops.Mul: ("fmul", "mul", "mul"),
-    ops.Div: ("fdiv", "", ""),
     ops.Minimum: ("intr.minimum", "intr.smin", "intr.umin"),
     ops.Maximum: ("intr.maximum", "intr.smax", "intr.umax"),
     ops.And: ("", "and", "and"),
@@ -29,9 +28,12 @@ _INSTRUCTIONS: dict[type[ops.Elementwise], tuple[str, str, str]] = {
     ops.Floor: ("intr.floor", "", ""),
     ops.Ceil: ("intr.ceil", "", ""),
     ops.Round: ("intr.roundeven", "", ""),
-    ops.Sqrt: ("intr.sqrt", "", ""),
 }
-_EXP2 = "llvm.nvvm.ex2.approx.ftz.f32"
+# One instruction each. Keeping the subnormals of `exp2` would take four.
+_SPECIAL_FUNCTIONS: dict[type[ops.Unary], str] = {
+    ops.Exp2: "llvm.nvvm.ex2.approx.ftz.f32",
+    ops.Reciprocal: "llvm.nvvm.rcp.approx.ftz.f",
+}
 _FLOAT64_FRACTION = (1 << 52) - 1
 _PACKED = (
     ops.Add | ops.Sub | ops.Mul | ops.Fma
@@ -53,6 +55,12 @@ def instruction(e: Emitter, op: type[ops.Elementwise], dtype: DType) -> Callable
 def _check_layouts(op: ops.Elementwise, ctx: Context) -> None:
     if len({ctx.layout(value) for value in (*op.operation.operands, op.operation.result)}) > 1:
         raise op.error(f"the layouts of {op.name} do not match", remedy="run --tile-assign-layouts first")
+
+
+def distinct_operands(op: ops.Elementwise, ctx: Context) -> list[tuple[ir.Value, ...]]:
+    """The registers that go into each element, without repeats."""
+    _check_layouts(op, ctx)
+    return list(dict.fromkeys(zip(*map(ctx.registers, op.operation.operands), strict=True)))
 
 
 def for_each_element(op: ops.Elementwise, ctx: Context, compute: Callable[..., ir.Value]) -> list[ir.Value]:
@@ -93,17 +101,33 @@ def libdevice(ctx: Context, name: str, *operands: ir.Value) -> ir.Value:
 
 @pattern(ops.FloatFunction, ops.Pow)
 def lower_library_function(op: ops.FloatFunction | ops.Pow, ctx: Context) -> list[ir.Value]:
-    call = partial(libdevice, ctx, op.name.removeprefix("tile."))
-    return for_each_element(op, ctx, partial(in_float32, ctx.e, types.dtype_of(op.result.type), call))
+    dtype, name = types.dtype_of(op.result.type), op.name.removeprefix("tile.")
+    call = partial(libdevice, ctx, name)
+    if isinstance(op, ops.Approximable) and op.accuracy == "fast" and dtype != FLOAT64:
+        is_tanh = isinstance(op, ops.Tanh)
+        call = partial(inline_ptx.approximate_tanh, ctx.e) if is_tanh else partial(libdevice, ctx, f"fast_{name}")
+    return for_each_element(op, ctx, partial(in_float32, ctx.e, dtype, call))
 
 
-@pattern(ops.Exp2)
-def lower_exp2(op: ops.Exp2, ctx: Context) -> list[ir.Value]:
-    """One instruction. Keeping subnormal results would take four."""
+@pattern(ops.Sqrt)
+def lower_sqrt(op: ops.Sqrt, ctx: Context) -> list[ir.Value]:
+    e, dtype = ctx.e, types.dtype_of(op.result.type)
+
+    def compute(x: ir.Value) -> ir.Value:
+        if op.accuracy == "fast" and dtype != FLOAT64:
+            return e.intrinsic("llvm.nvvm.sqrt.approx.f", e.f32, x)
+        return e.op("llvm.intr.sqrt", x.type, x)
+
+    return for_each_element(op, ctx, partial(in_float32, e, dtype, compute))
+
+
+@pattern(*_SPECIAL_FUNCTIONS)
+def lower_special_function(op: ops.FloatFunction, ctx: Context) -> list[ir.Value]:
     e, dtype = ctx.e, types.dtype_of(op.result.type)
     if dtype == FLOAT64:
         return lower_library_function(op, ctx)
-    return for_each_element(op, ctx, partial(in_float32, e, dtype, partial(e.intrinsic, _EXP2, e.f32)))
+    compute = partial(e.intrinsic, _SPECIAL_FUNCTIONS[type(op)], e.f32)
+    return for_each_element(op, ctx, partial(in_float32, e, dtype, compute))
 
 
 @pattern(ops.Log2)

@@ -1,12 +1,15 @@
 """Division that rounds down or up, and the remainder."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import defining_op
+from tilewright_dialect.definition import Op, defining_op
 from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.structure import Loop, ancestors, definer, is_within
 from tilewright_lowering.analysis.scalars.ranges import Bounds
@@ -15,10 +18,21 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter
 
 _LARGEST_WORD = (1 << 32) - 1
+_DEEPEST_INDEX = 10
+# In each operand, so that their extremes lie at the corners.
+_MONOTONIC: dict[type[Op], Callable[[int, int], int]] = {
+    ops.Add: operator.add,
+    ops.Sub: operator.sub,
+    ops.Mul: operator.mul,
+    ops.Minimum: min,
+    ops.Maximum: max,
+}
 
 
 def _is_reused(op: ops.Binary) -> bool:
     """Whether one divisor serves many divisions: of a whole tile, or in each iteration of a loop."""
+    if isinstance(defining_op(op.rhs), ops.Broadcast):
+        return True
     divisor = unsplat(op.rhs)
     if divisor != op.rhs or types.is_tile(divisor.type):
         return divisor != op.rhs
@@ -46,15 +60,34 @@ def _by_reciprocal(e: Emitter, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.V
     return quotient, e.select(is_short, e.binary("sub", rest, y), rest)
 
 
-def _range_of(value: ir.Value, ctx: Context) -> Bounds:
+def _range_of(value: ir.Value, ctx: Context, depth: int = _DEEPEST_INDEX) -> Bounds:
+    """For a tile, of all its elements. Index arithmetic is followed back to its `arange` and its scalars."""
     if types.is_scalar((value := unsplat(value)).type):
         return ctx.ranges.bounds(value)
     least, most = types.dtype_of(value.type).int_range
-    if isinstance(cast := defining_op(value), ops.Cast) and (narrow := types.dtype_of(cast.source.type)).is_integer:
-        low, high = narrow.int_range
-        if least <= low and high <= most:
-            return low, high
-    return least, most
+    op = defining_op(value)
+    low, high = (op and depth and _range_of_result(op, lambda x: _range_of(x, ctx, depth - 1))) or (least, most)
+    return (low, high) if least <= low and high <= most else (least, most)
+
+
+def _range_of_result(op: Op, range_of: Callable[[ir.Value], Bounds]) -> Bounds | None:
+    """Were nothing to wrap."""
+    match op:
+        case ops.Arange():
+            return 0, types.shape_of(op.result.type)[0] - 1
+        case ops.Broadcast() | ops.Reshape() | ops.Transpose() | ops.Extract() | ops.ConvertLayout():
+            return range_of(op.source)
+        case ops.Cast() if types.dtype_of(op.source.type).is_integer:
+            return range_of(op.source)
+        case ops.Binary() if type(op) in _MONOTONIC:
+            corners = [_MONOTONIC[type(op)](a, b) for a, b in product(range_of(op.lhs), range_of(op.rhs))]
+            return min(corners), max(corners)
+        case ops.FloorDiv() | ops.Mod() if (divisor := range_of(op.rhs))[0] >= 0:
+            low, high = range_of(op.lhs)
+            if isinstance(op, ops.FloorDiv):
+                return min(low, 0), max(high, 0) // max(divisor[0], 1)
+            return 0, max(min(divisor[1] - 1, high) if low >= 0 else divisor[1] - 1, 0)
+    return None
 
 
 @dataclass(frozen=True)
@@ -95,7 +128,8 @@ class _Division:
             shift, mask = (e.number(number, self.dtype) for number in (least.bit_length() - 1, least - 1))
             return e.binary("ashr", x, shift), e.binary("and", x, mask)
         is_narrow = self.dtype.bits == 64 and max(-low, high) <= _LARGEST_WORD
-        return self._by_magnitudes(x, y) if is_narrow else self._signed(x, y)
+        has_reciprocal = self.is_reused and least != most and self.dtype.bits >= 32
+        return self._by_magnitudes(x, y) if is_narrow or has_reciprocal else self._signed(x, y)
 
     def _unsigned(self, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.Value]:
         e, high, (least, most) = self.e, self.dividend[1], self.divisor
@@ -112,12 +146,13 @@ class _Division:
         return e.select(is_cut, zero, quotient), e.select(is_cut, x, remainder)
 
     def _by_magnitudes(self, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """A small int64 takes only a 32-bit division: x // y is -x // -y, and for a positive y it is ~(~x // y)."""
+        """Unsigned, to take 32 bits or a reciprocal: x // y is -x // -y, and for a positive y it is ~(~x // y)."""
         e, (low, high), (least, most) = self.e, self.dividend, self.divisor
         zero = e.number(0, self.dtype)
         flips = least < 0 and e.compare("slt", y, zero)
         dividend, divisor = (e.select(flips, e.binary("sub", zero, value), value) for value in (x, y))
-        sign = e.binary("ashr", dividend, e.constant(63, 64))
+        is_negative = e.select(flips, e.compare("sgt", x, zero), e.compare("slt", x, zero))  # as -x may wrap
+        sign = e.convert("sext", is_negative, x.type)
         magnitudes = replace(self, dividend=(0, max(-low, high)), divisor=(max(least, 0), max(-least, most)))
         quotient = e.binary("xor", magnitudes._unsigned(e.binary("xor", dividend, sign), divisor)[0], sign)
         return quotient, e.binary("sub", x, e.binary("mul", quotient, y))

@@ -84,6 +84,8 @@ func.func @float_functions(%x: f32, %bf16: bf16) {
   %j = "tile.log2"(%hs) : (tensor<8xbf16>) -> tensor<8xbf16>
   // CHECK: "tile.tanh"({{.*}}) : (f32) -> f32
   %k = "tile.tanh"(%x) : (f32) -> f32
+  // CHECK: "tile.reciprocal"({{.*}}) : (f32) -> f32
+  %reciprocal = "tile.reciprocal"(%x) : (f32) -> f32
   // CHECK: "tile.erf"({{.*}}) : (f32) -> f32
   %l = "tile.erf"(%x) : (f32) -> f32
   // CHECK: "tile.round"({{.*}}) : (f32) -> f32

@@ -70,6 +70,11 @@ def eviction_policy(e: Emitter, priority: str) -> ir.Value:
     return e.pure("llvm.inline_asm", e.i64, asm_string=text, constraints=ir.StringAttr.get("=l"))
 
 
+def approximate_tanh(e: Emitter, x: ir.Value) -> ir.Value:
+    text, constraints = ir.StringAttr.get("tanh.approx.f32 $0, $1;"), ir.StringAttr.get("=f,f")
+    return e.pure("llvm.inline_asm", e.f32, x, asm_string=text, constraints=constraints)
+
+
 def logical_shift(e: Emitter, direction: str, value: ir.Value, count: ir.Value) -> ir.Value:
     """`shl` or `shr` by a 32-bit count, of which the width or more gives zero.
 

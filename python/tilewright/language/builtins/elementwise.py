@@ -8,6 +8,7 @@ from tilewright.language import values
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Operand, Value, as_value, operand
 from tilewright_dialect import ops
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import BOOL, FLOAT32
 
 
@@ -85,16 +86,34 @@ def round(x: Any) -> Value:
     return _rounded(ops.Round, x)
 
 
-def _real(op: type[ops.Unary], x: object) -> Value:
+def _with_accuracy(result: Value, fast: object) -> Value:
+    """Marks the op that has just made `result`, or the float32 from which that was rounded."""
+    if fast is not None:
+        if not isinstance(fast, bool):
+            raise error("fast must be a constant", cause=f"it is {describe(fast)}", remedy="pass True, False or None")
+        op = defining_op(result.handle)
+        op = defining_op(op.source) if isinstance(op, ops.Cast) else op
+        assert isinstance(op, ops.Approximable)
+        op.accuracy = "fast" if fast else "exact"
+    return result
+
+
+def _real(op: type[ops.Unary], x: object, fast: object = None) -> Value:
     given = operand(x)
     dtype = values.common_dtype(given)
-    return values.apply(op, dtype if dtype.is_float else FLOAT32, given)
+    return _with_accuracy(values.apply(op, dtype if dtype.is_float else FLOAT32, given), fast)
 
 
 @builtin
-def sqrt(x: Any) -> Value:
+def divide(a: Any, b: Any, *, fast: bool | None = None) -> Value:
+    """`a / b`. With `fast=True` it is within 2 ulp, and with `fast=False` always correctly rounded."""
+    return _with_accuracy(values.binary(ops.Div, a, b), fast)
+
+
+@builtin
+def sqrt(x: Any, *, fast: bool | None = None) -> Value:
     """The square root."""
-    return _real(ops.Sqrt, x)
+    return _real(ops.Sqrt, x, fast)
 
 
 @builtin
@@ -104,9 +123,9 @@ def rsqrt(x: Any) -> Value:
 
 
 @builtin
-def exp(x: Any) -> Value:
+def exp(x: Any, *, fast: bool | None = None) -> Value:
     """e to the power of `x`."""
-    return _real(ops.Exp, x)
+    return _real(ops.Exp, x, fast)
 
 
 @builtin
@@ -122,9 +141,9 @@ def expm1(x: Any) -> Value:
 
 
 @builtin
-def log(x: Any) -> Value:
+def log(x: Any, *, fast: bool | None = None) -> Value:
     """The natural logarithm."""
-    return _real(ops.Log, x)
+    return _real(ops.Log, x, fast)
 
 
 @builtin
@@ -140,29 +159,30 @@ def log1p(x: Any) -> Value:
 
 
 @builtin
-def sin(x: Any) -> Value:
+def sin(x: Any, *, fast: bool | None = None) -> Value:
     """The sine of an angle in radians."""
-    return _real(ops.Sin, x)
+    return _real(ops.Sin, x, fast)
 
 
 @builtin
-def cos(x: Any) -> Value:
+def cos(x: Any, *, fast: bool | None = None) -> Value:
     """The cosine of an angle in radians."""
-    return _real(ops.Cos, x)
+    return _real(ops.Cos, x, fast)
 
 
 @builtin
-def sigmoid(x: Any) -> Value:
+def sigmoid(x: Any, *, fast: bool | None = None) -> Value:
     """`1 / (1 + exp(-x))`. 16-bit floats are computed in float32 and rounded once."""
     value = as_value(x)
-    result = 1 / (1 + exp(-(value if value.dtype.is_fp8 else value.to(FLOAT32))))  # FP8 is left to be refused
+    wide = value if value.dtype.is_fp8 else value.to(FLOAT32)  # FP8 is left to be refused
+    result = divide(1, 1 + exp(-wide, fast=fast), fast=fast)
     return result.to(value.dtype) if value.dtype.is_float else result
 
 
 @builtin
-def tanh(x: Any) -> Value:
+def tanh(x: Any, *, fast: bool | None = None) -> Value:
     """The hyperbolic tangent."""
-    return _real(ops.Tanh, x)
+    return _real(ops.Tanh, x, fast)
 
 
 @builtin
