@@ -7,7 +7,7 @@ from tilewright_dialect.targets import WARP_SIZE
 from tilewright_lowering.patterns.barriers.mbarriers import wait_for_tensor_mmas
 from tilewright_lowering.patterns.barriers.tensor_sync import fenced
 from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
-from tilewright_lowering.patterns.mma.wgmma import wait_for_mmas
+from tilewright_lowering.patterns.pinning import wait_for_mmas
 
 _RENDEZVOUS_BARRIER = 15
 _TENSOR_WAITS = {"tmem_load": nvvm.Tcgen05WaitKind.LOAD, "tmem_store": nvvm.Tcgen05WaitKind.STORE}

@@ -4,10 +4,8 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import FLOAT32
 from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
-from tilewright_dialect.structure import with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.patterns.context import Context, pattern
@@ -16,6 +14,7 @@ from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.words import to_words
 from tilewright_lowering.patterns.mma import fragments, turns
 from tilewright_lowering.patterns.mma.descriptors import Matrix
+from tilewright_lowering.patterns.pinning import finish_earlier_work
 
 
 @pattern(ops.Wgmma)
@@ -41,7 +40,7 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     result = list(ctx.registers(op.acc)) if op.acc is not None else _spent_registers(op, ctx)
     accs = [[result[register] for register in registers] for registers in places]
     if op.fence:
-        _finish_earlier_work(op.operation, ctx)
+        finish_earlier_work(op.operation, ctx)
     if op.takes_turn:
         turns.take_turn(ctx)
     if op.fence:
@@ -82,45 +81,6 @@ def _spent_registers(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
         return list(ctx.registers(last))
     element = ctx.e.register_type(types.dtype_of(op.result.type))
     return [ctx.e.undefined(element)] * ctx.layout(op.result).register_count
-
-
-def wait_for_mmas(wait: ops.Wait, ctx: Context) -> None:
-    """What stands between the last MMA and its wait is meant to run under it."""
-    block = statements(wait.operation.block)
-    mmas = [each for each in block[: block.index(wait.operation)] if each.name == ops.Wgmma.name]
-    if len(mmas) > 1 and _finish_earlier_work(wait.operation, ctx, since=mmas[-1]):
-        inline_ptx.scheduling_barrier(ctx.e)
-    nvvm.wgmma_wait_group_sync_aligned(wait.pending)
-
-
-def _finish_earlier_work(limit: ir.Operation, ctx: Context, since: ir.Operation | None = None) -> bool:
-    """Pins what has been computed from earlier MMAs, so that it is done and their registers are free by `limit`.
-
-    Gives whether there was any. LLVM would sink it towards its next use, and keep every MMA alive until then.
-    """
-    block = statements(limit.block)
-    position, first = block.index(limit), block.index(since) if since else 0
-    earlier, derived, pinned = set(block[: position + 1]), set[ir.Value](), []
-    for index, operation in enumerate(block[:position]):
-        if operation.name == ops.Wgmma.name:
-            derived.add(operation.result)
-        elif len(operation.results) == 1 and _uses_any(operation, derived):
-            derived.add(value := operation.result)
-            is_live = any(use.owner.operation not in earlier for use in value.uses)
-            if index >= first and is_live and _is_computed_in_words(value, ctx):
-                pinned.append(value)
-    for value in pinned:
-        ctx.lowered[value] = inline_ptx.pinned(ctx.e, ctx.registers(value))
-    return bool(pinned)
-
-
-def _uses_any(operation: ir.Operation, values: set[ir.Value]) -> bool:
-    return any(operand in values for nested in with_nested(operation) for operand in nested.operands)
-
-
-def _is_computed_in_words(value: ir.Value, ctx: Context) -> bool:
-    is_own = not ctx.in_flight.may_be_running(value) and not isinstance(defining_op(value), ops.Broadcast)
-    return is_own and types.is_tile(value.type) and types.dtype_of(value.type).bits == 32
 
 
 def _from_shared(

@@ -1,0 +1,50 @@
+"""Keeps LLVM and `ptxas` from moving the arithmetic that was scheduled around an asynchronous MMA."""
+
+from mlir import ir
+from mlir.dialects import nvvm
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import defining_op
+from tilewright_dialect.structure import with_nested
+from tilewright_lowering.analysis.dependence import statements
+from tilewright_lowering.patterns.context import Context
+from tilewright_lowering.patterns.emit import inline_ptx
+
+
+def wait_for_mmas(wait: ops.Wait, ctx: Context) -> None:
+    """What stands between the last MMA and its wait is meant to run under it."""
+    block = statements(wait.operation.block)
+    mmas = [each for each in block[: block.index(wait.operation)] if each.name == ops.Wgmma.name]
+    if len(mmas) > 1 and finish_earlier_work(wait.operation, ctx, since=mmas[-1]):
+        inline_ptx.scheduling_barrier(ctx.e)
+    nvvm.wgmma_wait_group_sync_aligned(wait.pending)
+
+
+def finish_earlier_work(limit: ir.Operation, ctx: Context, since: ir.Operation | None = None) -> bool:
+    """Pins what has been computed from earlier MMAs, so that it is done and their registers are free by `limit`.
+
+    Gives whether there was any. LLVM would sink it towards its next use, and keep every MMA alive until then.
+    """
+    block = statements(limit.block)
+    position, first = block.index(limit), block.index(since) if since else 0
+    earlier, derived, pinned = set(block[: position + 1]), set[ir.Value](), []
+    for index, operation in enumerate(block[:position]):
+        if operation.name == ops.Wgmma.name:
+            derived.add(operation.result)
+        elif len(operation.results) == 1 and _uses_any(operation, derived):
+            derived.add(value := operation.result)
+            is_live = any(use.owner.operation not in earlier for use in value.uses)
+            if index >= first and is_live and _is_computed_in_words(value, ctx):
+                pinned.append(value)
+    for value in pinned:
+        ctx.lowered[value] = inline_ptx.pinned(ctx.e, ctx.registers(value))
+    return bool(pinned)
+
+
+def _uses_any(operation: ir.Operation, values: set[ir.Value]) -> bool:
+    return any(operand in values for nested in with_nested(operation) for operand in nested.operands)
+
+
+def _is_computed_in_words(value: ir.Value, ctx: Context) -> bool:
+    is_own = not ctx.in_flight.may_be_running(value) and not isinstance(defining_op(value), ops.Broadcast)
+    return is_own and types.is_tile(value.type) and types.dtype_of(value.type).bits == 32
