@@ -124,7 +124,7 @@ def int4_weights(a, b, b_scales, out, BM: tw.Const, BN: tw.Const, BK: tw.Const, 
         tw.store(out, (i * BM, j * BN), acc.to(out.dtype))
 
 
-@case(int4_weights, DECODING, friendly=FEW_TOKENS, awkward={"m": 13, "n": 11008, "k": 5248}, small=SMALL | {"k": 256})
+@case(int4_weights, DECODING, friendly=FEW_TOKENS, awkward={"m": 13, "n": 11008, "k": 5248}, small=SMALL | {"k": 1024})
 def _(m, n, k):
     a, b, out = normal(m, k), torch.randint(256, (n, k // 2), dtype=torch.uint8), blank(m, n)
     b_scales, levels = normal(n, k // 128), torch.stack((b & 15, b >> 4), -1).view(n, -1, 128)

@@ -55,7 +55,7 @@ def _wavefronts(warps: Array, size: int) -> tuple[int, int]:
     pieces = _distinct(warps.reshape(-1, together) // unit)
     in_bank = (pieces[..., None] % together == np.arange(together)) & (pieces != _IDLE)[..., None]
     wavefronts = in_bank.sum(axis=1).max(axis=1)
-    return wavefronts.sum(), np.count_nonzero(wavefronts)
+    return wavefronts.sum(), (wavefronts > 0).sum()
 
 
 def _local_sectors(warps: Array, size: int) -> tuple[int, int]:
