@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tilewright.jit.kernel import Kernel, compile_ir, kernel
+from tilewright.jit.precompiling import list_kernels, precompile
+from tilewright.jit.variants import NotBundled
 from tilewright.language.host import Const, cdiv
 from tilewright.runtime.arrays.descriptions import spec
 from tilewright.runtime.arrays.dtypes import (
@@ -28,6 +30,7 @@ from tilewright.runtime.arrays.dtypes import (
 from tilewright.runtime.arrays.protocol import ArrayLike
 from tilewright.runtime.built import Built
 from tilewright.runtime.simulation import HazardError, simulate
+from tilewright.runtime.storage.bundle import Bundle
 from tilewright.tuning.autotune import Config, autotune
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import CompileError
@@ -76,12 +79,14 @@ else:
 __all__ = [
     "ArrayLike",
     "Built",
+    "Bundle",
     "CompileError",
     "Config",
     "Const",
     "DType",
     "HazardError",
     "Kernel",
+    "NotBundled",
     "Scalar",
     "Tensor",
     "Tile",
@@ -128,6 +133,7 @@ __all__ = [
     "int32",
     "int64",
     "kernel",
+    "list_kernels",
     "load",
     "log",
     "log1p",
@@ -138,6 +144,7 @@ __all__ = [
     "minimum",
     "multiple_of",
     "num_blocks",
+    "precompile",
     "range",
     "ring",
     "role",

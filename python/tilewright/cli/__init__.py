@@ -2,6 +2,7 @@
 
 import click
 
+from tilewright.cli.bundle import bundle
 from tilewright.cli.cache import cache
 from tilewright.cli.check import check
 from tilewright.cli.compile import compile_command
@@ -11,7 +12,9 @@ from tilewright.cli.show import show
 __all__ = ["main"]
 
 
-@click.group(commands=[cache, check, compile_command, doctor, show], context_settings={"max_content_width": 120})
+@click.group(
+    commands=[bundle, cache, check, compile_command, doctor, show], context_settings={"max_content_width": 120}
+)
 @click.version_option(package_name="tilewright")
 def main() -> None:
     """Compiles tile kernels, and checks PTX on the CPU."""

@@ -34,7 +34,7 @@ def _python_in(path: Path) -> str:
         return read_text(path)
 
 
-def _load(path: Path) -> ModuleType:
+def load_module(path: Path) -> ModuleType:
     """Runs the file as a module that is not `__main__`, with its own directory on the path, as Python would."""
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
     module.__file__ = str(path)
@@ -80,7 +80,7 @@ def _from_python(
     path: Path, name: str | None, args: Sequence[str], consts: Sequence[str], target: str | None
 ) -> tw.Built:
     arguments = kernel_arguments.arguments(args)
-    module = _load(path)
+    module = load_module(path)
     kernel = _find_kernel(module, path, name)
     constants = kernel_arguments.constants(consts, module)
     if twice := arguments.keys() & constants.keys():

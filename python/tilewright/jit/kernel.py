@@ -3,10 +3,11 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Self, Unpack, overload
 
+from tilewright.jit.variants import Code, Translation, Variant
 from tilewright.language.frontend.source import fresh_lines_of
 from tilewright.language.host import marks_constant
 from tilewright.runtime import devices, simulation
@@ -14,15 +15,15 @@ from tilewright.runtime.arrays import aliasing
 from tilewright.runtime.arrays.arguments import Argument, Array
 from tilewright.runtime.arrays.descriptions import describe
 from tilewright.runtime.built import Built
-from tilewright.runtime.guards.checks import Guards, Versions
 from tilewright.runtime.guards.constants import key_of, normalised
-from tilewright.runtime.guards.dependencies import guards_for, signature_guards
+from tilewright.runtime.guards.dependencies import signature_guards
 from tilewright.runtime.launch.calls import Call, arrays_among, label, parameter_for
 from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable, Recent
 from tilewright.runtime.launch.signature import Signature
 from tilewright.runtime.options import KernelOptions, OptionChanges, Stream
 from tilewright.runtime.program import Program
+from tilewright.runtime.storage import bundle
 from tilewright_dialect.errors import CompileError, SourceLine
 from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Options
@@ -35,7 +36,7 @@ _MOST_RECOMPILES = 1000  # a GPU keeps all code that it has loaded, since a capt
 
 
 def _lowering_options(options: KernelOptions, default: Callable[[], Target]) -> Options:
-    is_simulated = simulation.active() is not None
+    is_simulated = simulation.active() is not None and not simulation.dry_run()
     return Options(
         options.target or default(), check_hints=is_simulated, wait_timeout=options.debug and not is_simulated
     )
@@ -51,22 +52,9 @@ def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:
     return aliasing.identical_to_earlier({name: each for name, each in arguments.items() if isinstance(each, Array)})
 
 
-class _Translation:
-    """The IR of one variant, for as long as its guards hold."""
-
-    def __init__(self, source: "Source", guards: Guards) -> None:
-        self.source, self.guards = source, guards
-        self.programs: list[Program] = []  # threads that race to compile it all go on with the first
-        self.built: Recent[Built] = Recent()  # by stream
-
-
-class _Variant:
-    """One combination of options, constants and kinds of arguments, under each state of what the kernel reads."""
-
-    def __init__(self) -> None:
-        self.translations: Versions[_Translation] = Versions()
-        self.compiles = 0
-        self.was_disturbed = False  # what it reads changed during its last translation
+def _written_aliases(identical: Mapping[str, str], written: Iterable[str]) -> dict[str, str]:
+    firsts = {identical.get(name, name) for name in written}
+    return {name: first for name, first in identical.items() if first in firsts}
 
 
 class Kernel(Launchable):
@@ -84,7 +72,7 @@ class Kernel(Launchable):
         self.__tilewright_function__ = function
         self._read_signature()
         self._lines = fresh_lines_of(function)  # by the first call the file may have been edited
-        self._variants: Recent[_Variant] = Recent()
+        self._variants: Recent[Variant] = Recent()
         self._programs: Recent[Program] = Recent(_MOST_PROGRAMS)  # by IR, which many translations may share
 
     def _read_signature(self) -> None:
@@ -118,8 +106,8 @@ class Kernel(Launchable):
     def compile(self, /, *args: object, **kwargs: object) -> Built:
         """Compiles for these arguments without launching. It needs no GPU, and a tensor may be a `tw.spec`."""
         bound, arguments = self._bind(args, kwargs)
-        translation, program = self._program(bound, arguments, lambda: devices.default_target(arrays_among(arguments)))
-        stream, built = self._options.stream, translation.built
+        code, program = self._program(bound, arguments, lambda: devices.default_target(arrays_among(arguments)))
+        stream, built = self._options.stream, code.built
         program = program.with_constants(self._constants(bound, arguments))
         return built.get(stream) or built.remember(stream, Built(program, self._signature, self._options))
 
@@ -140,11 +128,11 @@ class Kernel(Launchable):
     ) -> Checked:
         bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
-        translation, program = self._program(bound, arguments, lambda: destination.target, lower)
+        code, program = self._program(bound, arguments, lambda: destination.target, lower)
         for name, other in program.aliases.items():
             if isinstance(array := arguments[name], Array) and array.writable:
                 arguments[other] = array  # a read-only view of a writable array is no obstacle
-        return Checked(Call(program, arguments, destination.device), self._signature.names, bound, translation.guards)
+        return Checked(Call(program, arguments, destination.device), self._signature.names, bound, code.guards)
 
     def _constants(self, bound: Mapping[str, object], arguments: Mapping[str, Argument]) -> dict[str, object]:
         absent = {name: None for name, argument in arguments.items() if argument is None}
@@ -159,47 +147,74 @@ class Kernel(Launchable):
         arguments: Mapping[str, Argument],
         default: Callable[[], Target],
         lower: "Lower | None" = None,
-    ) -> tuple[_Translation, Program]:
+    ) -> tuple[Code, Program]:
         """Compiled code takes its tensors to be distinct, so one that is written under two names is made one."""
         options = _lowering_options(self._options, default)
-        program = self._lowered(translation := self._translation(bound, arguments, {}, options), lower)
-        identical = _identical(arguments)
-        written = {identical.get(each.name, each.name) for each in program.compiled.parameters if each.written}
-        if aliases := {name: other for name, other in identical.items() if other in written}:
-            program = self._lowered(translation := self._translation(bound, arguments, aliases, options), lower)
-        return translation, program
+        code = self._code(bound, arguments, {}, options, lower)
+        written = (each.name for each in code.programs[0].compiled.parameters if each.written)
+        if aliases := _written_aliases(_identical(arguments), written):
+            code = self._code(bound, arguments, aliases, options, lower)
+        return code, code.programs[0]
 
-    def _lowered(self, translation: _Translation, lower: "Lower | None") -> Program:
-        if not translation.programs:
-            from tilewright.jit import compiler
+    def _code(
+        self,
+        bound: Mapping[str, object],
+        arguments: Mapping[str, Argument],
+        aliases: dict[str, str],
+        options: Options,
+        lower: "Lower | None",
+    ) -> Code:
+        """From this process, or else from a bundle, or else from the compiler."""
+        variant = self._variant(bound, arguments, aliases, options)
+        if (code := variant.bundled.current() or variant.translations.current()) and code.programs:
+            return code
+        if bundle.any_installed() and (code := variant.from_bundle(self._constants(bound, arguments))):
+            return code
+        from tilewright.jit import compiler
 
-            source = translation.source
-            key = source.exact_text, source.options
-            program = self._programs.get(key) or self._programs.remember(key, compiler.program_for(source, lower))
-            translation.programs.append(program.with_constants(source.constants))
-        return translation.programs[0]
+        source = (translation := self._translation(variant, bound, arguments)).source
+        key = source.exact_text, source.options
+        program = self._programs.get(key) or self._programs.remember(key, compiler.program_for(source, lower))
+        translation.programs.append(program.with_constants(source.constants))
+        return translation
+
+    def _rehearse(self, run: simulation.DryRun, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        bound, arguments = self._bind(args, kwargs)
+        options = _lowering_options(self._options, lambda: run.target)
+        variant = self._variant(bound, arguments, {}, options)
+        run.record(variant, translation := self._translation(variant, bound, arguments))
+        if (identical := _identical(arguments)) and (aliases := _written_aliases(identical, translation.written)):
+            variant = self._variant(bound, arguments, aliases, options)
+            run.record(variant, self._translation(variant, bound, arguments))
 
     def _source(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> "Source":
         """What the front end makes of a launch, taking its tensors to be distinct."""
         bound, arguments = self._bind(args, kwargs)
         destination = devices.destination(arrays_among(arguments))
         options = _lowering_options(self._options, lambda: destination.target)
-        return self._translation(bound, arguments, {}, options).source
+        return self._translation(self._variant(bound, arguments, {}, options), bound, arguments).source
 
-    def _translation(
+    def _variant(
         self, bound: Mapping[str, object], arguments: Mapping[str, Argument], aliases: dict[str, str], options: Options
-    ) -> _Translation:
+    ) -> Variant:
         parameters = tuple(
             parameter_for(name, a) for name, a in arguments.items() if a is not None and name not in aliases
         )
         key = (options, self._options.code_key[1:], self._constants_key(bound), parameters, *aliases.items())
-        variant = self._variants.get(key) or self._variants.remember(key, _Variant())
+        return self._variants.get(key) or self._variants.remember(
+            key, Variant(self.__tilewright_function__, self._options, options, parameters, aliases)
+        )
+
+    def _translation(
+        self, variant: Variant, bound: Mapping[str, object], arguments: Mapping[str, Argument]
+    ) -> Translation:
         if translation := variant.translations.current():
             return translation
         from tilewright.jit import compiler
 
-        function, constants = self.__tilewright_function__, self._constants(bound, arguments)
-        guards = guards_for(function, list(constants.items()))
+        function, constants = variant.function, self._constants(bound, arguments)
+        parameters, aliases, options = variant.parameters, variant.aliases, variant.options
+        guards = variant.guards(constants)
         source = compiler.translated(function, self._lines, parameters, constants, aliases, self._options, options)
         variant.compiles += (is_new := (source.exact_text, options) not in self._programs)
         if is_new and variant.compiles > _MOST_RECOMPILES:
@@ -213,8 +228,8 @@ class Kernel(Launchable):
         # What changes during two in a row is a helper's own, such as a counter, and must not have that effect for ever.
         was_disturbed, variant.was_disturbed = variant.was_disturbed, guards.changed() is not None
         if was_disturbed and variant.was_disturbed:
-            guards = guards_for(function, list(constants.items()))
-        return variant.translations.add(guards, _Translation(source, guards))
+            guards = variant.guards(constants)
+        return variant.translations.add(guards, Translation(source, guards))
 
 
 @overload

@@ -21,6 +21,8 @@ class Destination(NamedTuple):
 def destination(arrays: Mapping[str, Array]) -> Destination:
     """Where a launch on these arrays runs. The keys are how errors refer to them."""
     simulated = simulation.active()
+    if isinstance(simulated, simulation.DryRun):  # no array is touched, so each may be anywhere
+        arrays = {}
     first = None
     for name, array in arrays.items():
         if array.device == NOWHERE:
@@ -37,8 +39,15 @@ def destination(arrays: Mapping[str, Array]) -> Destination:
         if array.device != arrays[first := first or name].device:
             raise ValueError(f"{name} is on GPU {array.device} and {first} on GPU {arrays[first].device}; use one GPU")
     if simulated:
-        return Destination(CPU, simulated.target, simulation.resident_clusters(arrays.values()))
+        return Destination(CPU, simulated.target, simulated.sm_count or simulation.resident_clusters(arrays.values()))
     return _gpu(arrays[first].device if first else current_device())
+
+
+def present() -> Destination | None:
+    """The simulated GPU, or else the current one if there is any."""
+    from tilewright.runtime import driver
+
+    return destination({}) if simulation.active() or driver.device_count() else None
 
 
 def default_target(arrays: Mapping[str, Array]) -> Target:

@@ -44,13 +44,17 @@ class HazardError(Exception):
 class Simulation:
     """While it is entered, this thread's launches run on the CPU. `reports` gains an item for each."""
 
-    def __init__(self, target: str | None, seed: int, **run_options: Any) -> None:
+    def __init__(self, target: str | None, seed: int, *, sm_count: int | None = None, **run_options: Any) -> None:
         """`run_options` go to `sim.run`."""
         self._run_options = run_options
         self.target = checked_target(target) or DEFAULT_TARGET
         if not hasattr(seed, "__index__"):
             raise TypeError(f"seed={seed!r} is not an integer; pass one")
         self.seed = operator.index(seed)
+        if sm_count is not None and (type(sm_count) is not int or sm_count < 1):
+            raise ValueError(f"sm_count={sm_count!r} is no number of SMs; pass a positive integer")
+        self.sm_count = sm_count  # that the library plans for; None: a number that suits each problem
+        self.key = type(self), self.target.name, sm_count  # all that the library's choices may depend on
         self.reports: list[Report] = []
         self._entries: list[ExitStack] = []
 
@@ -109,15 +113,29 @@ def _triton_adapter() -> AbstractContextManager[None]:
     return triton.simulated()
 
 
+class DryRun(Simulation):
+    """While it is entered, this thread's launches run nothing. Each says which code it would have needed."""
+
+    def record(self, variant: Any, translation: Any) -> None:
+        raise NotImplementedError
+
+
+def dry_run() -> DryRun | None:
+    return running if isinstance(running := active(), DryRun) else None
+
+
 _active: ContextVar[Simulation | None] = ContextVar("tilewright.simulation", default=None)
 active = _active.get
 ever_entered: list[bool] = []  # while it is empty, a launch's fast path need not ask `active`
 
 
-def simulate(target: str | None = None, seed: int = 0, *, count_traffic: bool = False) -> Simulation:
+def simulate(
+    target: str | None = None, seed: int = 0, *, count_traffic: bool = False, sm_count: int | None = None
+) -> Simulation:
     """`with tw.simulate():` runs the PTX of each launch on the CPU, and raises `HazardError` on any hazard.
 
     Arguments are NumPy arrays or CPU tensors. `target`, by default sm_90a, serves the kernels that name none of their
-    own, and Triton's. `seed` picks the schedule. `count_traffic` fills each report's `traffic`.
+    own, and Triton's. `seed` picks the schedule. `count_traffic` fills each report's `traffic`. With `sm_count`, the
+    library chooses its kernels as on a GPU of that many SMs.
     """
-    return Simulation(target, seed, count_traffic=count_traffic)
+    return Simulation(target, seed, count_traffic=count_traffic, sm_count=sm_count)

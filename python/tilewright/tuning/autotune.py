@@ -105,6 +105,13 @@ class Tuned(Launchable):
         checked = self.kernel.options(**config.options)._check(grid, args, {**kwargs, **config.constants})
         return checked._replace(key_guard=key_guard)
 
+    def _rehearse(self, run: simulation.DryRun, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        name = self._signature.kernel
+        raise TypeError(
+            f"{name} is autotuned, which takes a GPU and the compiler, so it cannot be bundled; "
+            f"launch {name}.kernel with the configuration that {name}.tunings shows to be best"
+        )
+
     def _choose(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[Config, KeyGuard]:
         self._signature = self.kernel._current_signature()
         if set_twice := self._tuned & {*self._signature.names[: len(args)], *kwargs}:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from tilewright.runtime.launch.autograd import active_tracer
+from tilewright.runtime.simulation import dry_run
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -25,7 +26,7 @@ def is_for_the_op(args: tuple[object, ...], kwargs: Mapping[str, object]) -> boo
 
     It is asked only then, so that other calls do not pay for it.
     """
-    if (torch := sys.modules.get("torch")) is None:
+    if (torch := sys.modules.get("torch")) is None or dry_run():
         return False
     tensors = [each for each in torch.utils._pytree.tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     if tensors and torch.jit.is_tracing():

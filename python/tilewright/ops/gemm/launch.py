@@ -65,7 +65,7 @@ def run(form: Form, *tensors: Any) -> None:
     try:  # the launch itself checks the rest of each tensor
         kinds = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
         overwrites = d.data_ptr() in (tensors[_A].data_ptr(), tensors[_B].data_ptr())
-        key = form, in_place, overwrites, settings.current, simulated and simulated.target.name, d.get_device(), *kinds
+        key = form, in_place, overwrites, settings.current, simulated and simulated.key, d.get_device(), *kinds
     except (AttributeError, RuntimeError):  # not all are plain torch tensors
         plan = make_plan(form, tensors, in_place)
     else:

@@ -7,8 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilewright.runtime.arrays import interchange
-from tilewright.runtime.arrays.arguments import CPU, MAX_RANK, NOWHERE, Argument, Array, Scalar, is_too_long, row_major
+from tilewright.runtime.arrays.arguments import (
+    CPU,
+    MAX_EXTENT,
+    MAX_RANK,
+    NOWHERE,
+    Argument,
+    Array,
+    Scalar,
+    is_too_long,
+    row_major,
+)
 from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name
+from tilewright.runtime.simulation import dry_run
 from tilewright_dialect.dtypes import DTYPES
 
 if TYPE_CHECKING:
@@ -102,6 +113,9 @@ def _describe_torch(name: str, tensor: "Tensor") -> Array:
         raise _no_storage(name, tensor) or TypeError(f"{name} has no plain storage; {_IF_TRACED}") from failure
     if not array.address and (refusal := _no_storage(name, tensor)):
         raise refusal
+    if device == NOWHERE and dry_run():  # views of one meta tensor still alias, and other tensors do not
+        start = id(tensor.untyped_storage()) * MAX_EXTENT
+        array = array._replace(address=start + tensor.storage_offset() * tensor.itemsize, device=CPU)
     if tensor.is_neg():
         raise ValueError(f"{name} is a negated view, whose memory has the other sign; pass its .resolve_neg()")
     return _checked(name, array)

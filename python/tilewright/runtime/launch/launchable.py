@@ -15,7 +15,7 @@ from tilewright.runtime.launch.calls import Call, ordered
 from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.runtime.launch.signature import Signature
 from tilewright.runtime.options import KernelOptions, checked_options
-from tilewright.runtime.simulation import active, ever_entered
+from tilewright.runtime.simulation import DryRun, active, dry_run, ever_entered
 
 T = TypeVar("T")
 
@@ -95,7 +95,12 @@ class Launchable:
     def _check(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Checked:
         raise NotImplementedError
 
+    def _rehearse(self, run: DryRun, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        """Tells a dry run what this launch would compile. A built kernel compiles nothing."""
+
     def _launch_checked(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        if run := dry_run():
+            return self._rehearse(run, args, kwargs)
         autograd.refuse_tracers(name := self._signature.kernel, (*args, *kwargs.values()))
         call, names, bound, guards, key_guard = self._check(grid, args, kwargs)
         if 0 not in (extents := call.program.grids_on(call.device).extents(grid)):

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tilewright.runtime.arrays.arguments import MAX_RANK
 from tilewright.runtime.assembler import Assembly
@@ -25,6 +25,7 @@ FORMAT = 1  # any change to `_Manifest`, to `Compiled` or to the entry's paramet
 _MANIFEST, _PTX, _CUBIN, _IR = "manifest.json", "kernel.ptx", "kernel.cubin", "kernel.mlir"
 _CHECKED = "checked.json"  # only for a kernel with promises: the code that tests them, which the simulator runs
 _LARGEST_MEMBER = 256 << 20
+DAMAGE = zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError, RuntimeError  # as reading meets it
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,10 @@ def _named(values: Mapping[str, object]) -> tuple[_Named, ...]:
 
 
 def save(path: Path, program: Program, signature: Signature) -> None:
+    files.write_all({path: as_bytes(program, signature)})
+
+
+def as_bytes(program: Program, signature: Signature) -> bytes:
     assembly = program.assembled_for(program.target.name)
     defaults = {name: value for name, value in signature.defaults.items() if name not in program.constants}
     manifest = _Manifest(
@@ -108,40 +113,49 @@ def save(path: Path, program: Program, signature: Signature) -> None:
     }
     if program.checked:
         members[_CHECKED] = json.dumps(records.plain(program.checked()))
+    return zipped(members)
+
+
+def zipped(members: Mapping[str, str | bytes]) -> bytes:
     with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # with no date, so it is reproducible
-    files.write_all({path: contents.getvalue()})
+    return contents.getvalue()
 
 
 def load(path: Path) -> tuple[Program, Signature]:
     with path.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return _load(archive, str(path))
-        except _OtherFormat as other:
-            raise ValueError(
-                f"{path} is a kernel in format {other}, and this Tilewright reads format {FORMAT}; "
-                "install the version that saved it, or save it again with this one"
-            ) from None
-        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
-            cause = error.args[-1] if error.args else "it ends too soon"
-            raise ValueError(f"{path} is not a sound saved kernel ({cause}); write it again with built.save") from None
+        return read(file, str(path))
+
+
+def read(file: BinaryIO, name: str) -> tuple[Program, Signature]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return _load(archive, name)
+    except _OtherFormat as other:
+        raise ValueError(
+            f"{name} is a kernel in format {other}, and this Tilewright reads format {FORMAT}; "
+            "install the version that saved it, or save it again with this one"
+        ) from None
+    except DAMAGE as error:
+        cause = error.args[-1] if error.args else "it ends too soon"
+        raise ValueError(f"{name} is not a sound saved kernel ({cause}); write it again with built.save") from None
+
+
+def member(archive: zipfile.ZipFile, name: str) -> bytes:
+    if archive.getinfo(name).file_size > _LARGEST_MEMBER:
+        raise ValueError(f"its {name} is over {_LARGEST_MEMBER >> 20} MiB")
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"its {name} is compressed by another method than deflate")
+    with archive.open(name) as file:
+        return file.read(_LARGEST_MEMBER + 1)
 
 
 def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
-    def read(member: str) -> bytes:
-        if archive.getinfo(member).file_size > _LARGEST_MEMBER:
-            raise ValueError(f"its {member} is over {_LARGEST_MEMBER >> 20} MiB")
-        if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError(f"its {member} is compressed by another method than deflate")
-        with archive.open(member) as file:
-            return file.read(_LARGEST_MEMBER + 1)
-
-    data = json.loads(read(_MANIFEST))
+    data = json.loads(member(archive, _MANIFEST))
     if isinstance(data, dict) and type(data.get("format")) is int and data["format"] != FORMAT:
         raise _OtherFormat(data["format"])
-    manifest, text = records.typed(_Manifest, data), read(_IR).decode()
+    manifest, text = records.typed(_Manifest, data), member(archive, _IR).decode()
     _check(manifest)
 
     def ir_at(stage: str) -> str:
@@ -154,16 +168,18 @@ def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
     )
     program = Program(
         manifest.name,
-        replace(manifest.launch, ptx=read(_PTX).decode()),
+        replace(manifest.launch, ptx=member(archive, _PTX).decode()),
         target_named(manifest.target),
         SourceLine(name, 1),
         ir_at,
         constants,
         {each.name: str(each.value) for each in manifest.aliases},
-        saved=Assembly(read(_CUBIN), manifest.registers, manifest.spill_bytes),
+        saved=Assembly(member(archive, _CUBIN), manifest.registers, manifest.spill_bytes),
     )
     if _CHECKED in archive.namelist():
-        checked = replace(records.typed(Compiled, json.loads(read(_CHECKED))), parameters=manifest.launch.parameters)
+        checked = replace(
+            records.typed(Compiled, json.loads(member(archive, _CHECKED))), parameters=manifest.launch.parameters
+        )
         _check(replace(manifest, launch=checked))
         program.checked = lambda: checked
     return program, Signature(manifest.name, manifest.parameters, manifest.positional, defaults)
