@@ -57,6 +57,7 @@ nav:
       - docs/pytorch.md
       - docs/autotune.md
       - docs/deployment.md
+      - docs/bundles.md
       - docs/show.md
       - docs/simulator.md
   - What the compiler does:
