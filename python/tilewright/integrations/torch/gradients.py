@@ -24,6 +24,11 @@ def is_transformed() -> bool:
     return not torch.compiler.is_dynamo_compiling() and torch._C._are_functorch_transforms_active()
 
 
+def is_plain_autograd() -> bool:
+    """Whether a derivative could only be asked of a backward pass, and not of forward mode or `torch.func`."""
+    return forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
+
+
 def without_gradient(name: str, run: Callable[[], Result], arguments: object, written: object) -> Result:
     """What `run` gives. Its results and the tensors in `written` depend on `arguments`, and refuse any gradient."""
     sources, targets = _floats_in(arguments), _floats_in(written)

@@ -12,6 +12,7 @@ from tilewright.integrations.torch import schemas
 from tilewright.integrations.torch.gradients import (
     check_not_captured,
     is_differentiated,
+    is_plain_autograd,
     is_transformed,
     without_gradient,
 )
@@ -28,6 +29,7 @@ class Operator:
 
     It `writes` the parameter of that name. If it has results, `results` takes its arguments by name and gives empty
     tensors in their place. The op `returns` those tensors, flat, with one of no elements for any that is an argument.
+    `with_gradient` takes the arguments too, and makes a call that autograd follows, or gives None if it cannot.
     """
 
     def __init__(
@@ -38,7 +40,9 @@ class Operator:
         results: Callable[..., object] | None = None,
         returns: str = "()",
         one_or_two: Sequence[str] = (),
+        with_gradient: Callable[[Mapping[str, Any]], torch.Tensor | None] | None = None,
     ) -> None:
+        self._with_gradient = with_gradient
         self._function, self._results, self._writes = inspect.unwrap(function), results, writes
         self._title = f"tilewright.ops.{function.__name__}"
         parameters = inspect.signature(function).parameters
@@ -58,7 +62,9 @@ class Operator:
         if len(positional) < len(parameters):
             texts.insert(sum(len(items[name]) for name in positional), "*")
         real = self._function if self._is_plain else self._real
-        self._op = define(function.__name__, f"({', '.join(texts)}) -> {returns}", real, self._fake, self._title)
+        differentiable = with_gradient and (lambda *args, **kwargs: self._differentiable(self._unpacked(args, kwargs)))
+        schema = f"({', '.join(texts)}) -> {returns}"
+        self._op = define(function.__name__, schema, real, self._fake, self._title, differentiable)
 
     def call(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
         """The function's call, by way of the op. Dynamo traces this."""
@@ -71,10 +77,7 @@ class Operator:
         arguments = self._signature.bind(args, kwargs)
         if arguments.get("do_cpu_sync"):
             return _untraced(self, args, kwargs)
-        if arguments.get("quant_config") is not None:
-            arguments.update(
-                quant_settings(arguments["quant_config"], {name: arguments[name] for name in _QUANT_CONFIG})
-            )
+        arguments = _with_config_spread(arguments)
         fields: dict[str, Any] = {}
         for name, value in arguments.items():
             if value is not None:
@@ -89,9 +92,16 @@ class Operator:
         if not is_differentiated(*args, **kwargs):
             return self._function(*args, **kwargs)
         arguments = self._signature.bind(args, kwargs)
+        if (result := self._differentiable(arguments)) is not None:
+            return result
         config = [getattr(arguments.get("quant_config"), name, None) for name in _QUANT_CONFIG]
         run = functools.partial(torch.no_grad()(self._function), *args, **kwargs)
         return without_gradient(self._title, run, (arguments, config), arguments.get(self._writes or ""))
+
+    def _differentiable(self, arguments: dict[str, Any]) -> torch.Tensor | None:
+        if self._with_gradient is None or not is_plain_autograd():
+            return None
+        return self._with_gradient(_with_config_spread(arguments))
 
     def _unpacked(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, Any]:
         fields, arguments = dict(zip(self._field_names, args, strict=False), **kwargs), dict(self._signature.defaults)
@@ -122,6 +132,13 @@ class Operator:
 @torch.compiler.disable(reason="do_cpu_sync=True waits for the GPU, which no graph can do; leave it out")
 def _untraced(operator: Operator, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
     return operator.call_eagerly(args, kwargs)
+
+
+def _with_config_spread(arguments: dict[str, Any]) -> dict[str, Any]:
+    """With the attributes of any `quant_config` as the keywords of their names."""
+    if arguments.get("quant_config") is None:
+        return arguments
+    return {**arguments, **quant_settings(arguments["quant_config"], {name: arguments[name] for name in _QUANT_CONFIG})}
 
 
 def _tensors_in(value: object) -> list[torch.Tensor]:

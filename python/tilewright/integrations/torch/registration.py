@@ -17,9 +17,17 @@ _PLAIN = {
 
 
 def define(
-    name: str, schema: str, real: Callable[..., object], fake: Callable[..., object], title: str
+    name: str,
+    schema: str,
+    real: Callable[..., object],
+    fake: Callable[..., object],
+    title: str,
+    with_gradient: Callable[..., object] | None = None,
 ) -> torch._ops.OpOverload:
-    """Errors call the op `title`. With `torch.library.custom_op`, every launch would be dispatched twice."""
+    """Errors call the op `title`. With `torch.library.custom_op`, every launch would be dispatched twice.
+
+    `with_gradient` makes a call that autograd follows, or gives None if it cannot.
+    """
     _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.tilewright, name).default
     written = [(position, each.name) for position, each in enumerate(op._schema.arguments) if each.is_write]
@@ -31,6 +39,8 @@ def define(
                 return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
 
         if is_differentiated(*args, **kwargs):
+            if with_gradient and (result := with_gradient(*args, **kwargs)) is not None:
+                return result
             targets = [args[position] if position < len(args) else kwargs.get(each) for position, each in written]
             return without_gradient(title, below_autograd, (args, kwargs), targets)
         return real(*args, **kwargs) if keys.raw_repr() in _PLAIN else below_autograd()

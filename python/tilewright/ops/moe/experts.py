@@ -8,15 +8,20 @@ from tilewright.ops.core.arguments import FLOAT32, FLOATS, FP8, Arguments, Scale
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.core.tiling import Tiling
+from tilewright.ops.gemm.repacking import in_rows
+from tilewright.ops.moe import halves
 from tilewright.ops.moe.activations import Activation, activation_named
 from tilewright.ops.moe.layer_kernels import down_projection, up_projection
-from tilewright.ops.moe.quantisation import EPSILON, launch_quantise
+from tilewright.ops.moe.quantisation import EPSILON, launch_quantise, quantised_weights
 from tilewright.ops.moe.routing import MAX_EXPERTS
 from tilewright.ops.moe.row_kernels import launch_sum
-from tilewright.ops.moe.scheduler import Quantising, make_plan
+from tilewright.ops.moe.scheduler import Plan, Quantising, make_plan
 from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, slot_alignment, tiling_of
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
+from tilewright_dialect.targets import Target
+
+Operand = tuple[tw.ArrayLike, tw.ArrayLike | None]  # data, and scales if it is FP8
 
 _UNSUPPORTED = (
     "use_int8_w8a8", "use_int8_w8a16", "use_int4_w4a16", "use_fp8_w8a16", "ocp_mx_scheme", "per_act_token_quant",
@@ -36,12 +41,30 @@ class Experts:
     activation: Activation
     weights_on_input: bool
     use_ue8m0: bool
+    casts_weights: bool  # to FP8, each time that they are used
 
     @property
     def is_fp8(self) -> bool:
-        return self.w1_scale is not None
+        return self.w1_scale is not None or self.casts_weights
 
-    def prepare(self, where: Destination, tokens: tw.ArrayLike) -> tuple[tw.ArrayLike, tw.ArrayLike | None]:
+    @property
+    def straddles(self) -> bool:
+        """Whether the up projection starts inside a block of scales."""
+        has_halves = self.activation.is_gated and not self.activation.is_interleaved
+        return self.is_fp8 and has_halves and self.w2.shape[2] % PANEL != 0
+
+    def tile_rows(self, rows_per_expert: float, target: Target) -> int:
+        return min(choose_rows(rows_per_expert, target), 64 if self.straddles else 128)
+
+    def operand(self, where: Destination, w: tw.ArrayLike, scales: tw.ArrayLike | None) -> Operand:
+        """`w1` or `w2` as its GEMM takes it."""
+        return quantised_weights(where, w) if self.casts_weights else (w, scales)
+
+    def transposed(self, where: Destination, w: tw.ArrayLike, scales: tw.ArrayLike | None) -> Operand:
+        """Likewise for the backward pass. FP8 is copied, since most MMAs take it only in rows along K."""
+        return self.operand(where, w.mT, None) if scales is None else (in_rows(w.mT), scales.mT)
+
+    def prepare(self, where: Destination, tokens: tw.ArrayLike) -> Operand:
         """The tokens as the first GEMM takes them, and their scales or None."""
         if not self.is_fp8:
             return tokens, None
@@ -58,44 +81,38 @@ class Experts:
         ids: tw.ArrayLike,
         expert_map: tw.ArrayLike | None,
         total: int,
+        first: tw.ArrayLike | None = None,
     ) -> tw.ArrayLike:
         """Each token's weighted sum over the experts that are here. The routes are spread over `total` experts.
 
-        Tokens that have not been through `prepare` come with no `scales`.
+        Tokens that have not been through `prepare` come with no `scales`. `first` keeps the first GEMM's output.
         """
-        (tokens, top_k), (experts, hidden_size, width), target = ids.shape, self.w2.shape, where.target
+        (tokens, top_k), (experts, hidden_size, _) = ids.shape, self.w2.shape
         routes = tokens * top_k
-        straddles = self.is_fp8 and self.activation.is_gated and width % PANEL != 0
-        rows = min(choose_rows(routes / total, target), 64 if straddles else 128)
-        tiling = tiling_of(rows, 1 + self.activation.is_gated, target)
+        rows = self.tile_rows(routes / total, where.target)
+        tiling = tiling_of(rows, 1 + self.activation.is_gated, where.target)
         quantising = Quantising(ue8m0=self.use_ue8m0)
         if self.is_fp8 and scales is None:
             unquantised, (x, scales) = x, _room_to_quantise(x)
             quantising = Quantising(unquantised, x, scales, self.use_ue8m0)
-        order, slots, table, counts = make_plan(where, ids, expert_map, experts, tiling, quantising)
+        plan = make_plan(where, ids, expert_map, experts, tiling, quantising)
 
-        middle, middle_scales = self._room_for_activations(x, order.shape[0], tiling)
+        middle = self._room_for_activations(x, len(plan.order), tiling)
         with_early_start(up_projection, where)[where.sm_count](
-            x, scales, self.w1, self.w1_scale, self.w1_bias, weights.reshape(routes) if self.weights_on_input else None,
-            middle, middle_scales, order, table, counts, top_k, self.activation, DTYPES[self.dtype], self.use_ue8m0,
-            straddles, tiling,
+            x, scales, *self.operand(where, self.w1, self.w1_scale), self.w1_bias,
+            weights.reshape(routes) if self.weights_on_input else None, *middle,
+            None if first is None else halves.in_parts(first, self.activation), plan.order, plan.table, plan.counts,
+            top_k, self.activation, DTYPES[self.dtype], self.use_ue8m0, self.straddles, tiling,
         )  # fmt: skip
+        w2 = self.operand(where, self.w2, self.w2_scale)
+        results = launch_down(where, plan, middle, w2, self.w2_bias, self.dtype, rows, total)
 
-        results = empty(x, (order.shape[0], hidden_size), self.dtype)
-        likely_blocks = max(routes // rows, min(routes, total)) * experts // total
-        tiling = tiling_of(rows, choose_panels(likely_blocks, hidden_size, target, where.sm_count), target)
-        with_early_start(down_projection, where)[where.sm_count](
-            middle, middle_scales, self.w2, self.w2_scale, self.w2_bias, results, table, counts, tiling
-        )
-
-        del middle, middle_scales  # so that the result can take their place
+        del middle, w2  # so that the result can take their place
         out = empty(x, (tokens, hidden_size), self.dtype)
-        launch_sum(where, results, slots.reshape(tokens, top_k), None if self.weights_on_input else weights, out)
+        launch_sum(where, results, plan.slots.reshape(tokens, top_k), None if self.weights_on_input else weights, out)
         return out
 
-    def _room_for_activations(
-        self, like: tw.ArrayLike, slots: int, tiling: Tiling
-    ) -> tuple[tw.ArrayLike, tw.ArrayLike | None]:
+    def _room_for_activations(self, like: tw.ArrayLike, slots: int, tiling: Tiling) -> Operand:
         """Where slots are aligned, a tile's scales can come by TMA if they lie in columns."""
         width = self.w2.shape[2]
         if not self.is_fp8:
@@ -103,6 +120,18 @@ class Experts:
         shape = slots, tw.cdiv(width, PANEL)
         scales = empty(like, shape[::-1], "float32").mT if slot_alignment(tiling) > 1 else empty(like, shape, "float32")
         return empty(like, (slots, width), FP8[0]), scales
+
+
+def launch_down(
+    where: Destination, plan: Plan, x: Operand, w: Operand, bias: tw.ArrayLike | None, dtype: str, rows: int, total: int
+) -> tw.ArrayLike:
+    """Multiplies rows that are in expert order, in tiles of `rows`. The routes are spread over `total` experts."""
+    (experts, columns, _), routes = w[0].shape, len(plan.slots)
+    results = empty(x[0], (len(plan.order), columns), dtype)
+    likely_blocks = max(routes // rows, min(routes, total)) * experts // total
+    tiling = tiling_of(rows, choose_panels(likely_blocks, columns, where.target, where.sm_count), where.target)
+    with_early_start(down_projection, where)[where.sm_count](*x, *w, bias, results, plan.table, plan.counts, tiling)
+    return results
 
 
 def _room_to_quantise(tokens: tw.ArrayLike) -> Scaled:
@@ -118,17 +147,19 @@ def checked_experts(
     weights_on_input: bool,
     use_ue8m0: bool,
     quant_config: object,
+    use_fp8: bool = False,
     **keywords: object,
 ) -> Experts:
     """`call` has checked `hidden_states`. The `keywords` stand in for the attributes of `quant_config`."""
     settings, function = quant_settings(quant_config, keywords), activation_named(activation)
     dtype, block_shape = call["hidden_states"].dtype_name, settings.pop("block_shape")
-    is_fp8 = call.check("w2", w2, (dtype, *FP8), "EHI").dtype_name in FP8
+    plain = FLOATS if use_fp8 else [dtype]
+    is_fp8 = call.check("w2", w2, (*plain, *FP8), "EHI").dtype_name in FP8
     experts, hidden_size, width = w2.shape
     if not 1 <= experts <= MAX_EXPERTS:
         raise ValueError(f"argument 'w2' has {experts} experts; pass from 1 to {MAX_EXPERTS}")
     first_width = 2 * width if function.is_gated else width
-    call.check("w1", w1, FP8 if is_fp8 else [dtype], ["E", first_width, "H"])
+    call.check("w1", w1, FP8 if is_fp8 else plain, ["E", first_width, "H"])
     for name, (n, k) in {"w1": (first_width, hidden_size), "w2": (hidden_size, width)}.items():
         call.optional(f"{name}_bias", settings[f"{name}_bias"], FLOATS, ["E", n])
         if is_fp8:
@@ -139,7 +170,8 @@ def checked_experts(
         raise ValueError(f"argument 'block_shape' is {block_shape!r}, which is not supported; pass [{PANEL}, {PANEL}]")
     return Experts(
         w1, w2, **settings, dtype=dtype, activation=function,
-        weights_on_input=bool(weights_on_input), use_ue8m0=bool(use_ue8m0) and is_fp8,
+        weights_on_input=bool(weights_on_input), use_ue8m0=bool(use_ue8m0 and (is_fp8 or use_fp8)),
+        casts_weights=bool(use_fp8) and not is_fp8,
     )  # fmt: skip
 
 

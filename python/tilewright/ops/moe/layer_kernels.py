@@ -2,11 +2,11 @@
 
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index
-from tilewright.ops.core.tiling import Tiling
+from tilewright.ops.moe import halves
 from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.quantisation import EPSILON, quantised
 from tilewright.ops.moe.scheduler import DOWN, UP, DynamicScheduler, WorkTile
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, panel_columns, slot_alignment
+from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, panel_columns
 
 
 @tw.kernel
@@ -19,6 +19,7 @@ def up_projection(
     weights: tw.Tensor | None,
     out: tw.Tensor,
     out_scales: tw.Tensor | None,
+    first: tw.Tensor | None,
     order: tw.Tensor,
     table: tw.Tensor,
     counts: tw.Tensor,
@@ -29,29 +30,33 @@ def up_projection(
     straddles: tw.Const,
     tiling: tw.Const,
 ) -> None:
-    """Gathers tokens, multiplies, activates and, for FP8, quantises. A tile has gate columns and their up columns."""
+    """Gathers tokens, multiplies, activates and, for FP8, quantises. A tile has gate columns and their up columns.
+
+    For a backward pass, `first` keeps the product as it was before the routing weights and the activation.
+    """
     gemm = ExpertGemm(x, x_scales, w, w_scales, tiling, straddles)
     scheduler = DynamicScheduler(table, counts, UP, tw.cdiv(out.shape[1], PANEL), tiling)
 
     def columns(tile: WorkTile) -> list[Index]:
-        return [tile.column * PANEL + half * out.shape[1] for half in tw.static_range(tiling.subtiles[1])]
-
-    def routes(tile: WorkTile) -> tw.Tile:
-        return tw.load(order[: tile.end], (tile.first,), (tiling.rows,), fill=-1)
+        return [at + part * out.shape[1] for part, at in halves.places(activation, tile.column * PANEL, PANEL)]
 
     def produce(tile: WorkTile) -> None:
-        gemm.produce(routes(tile) // top_k, tile.expert, columns(tile), gemm.steps)
+        gemm.produce(tile.routes(order, tiling) // top_k, tile.expert, columns(tile), gemm.steps)
 
     def consume(tile: WorkTile) -> None:
         accumulators = gemm.consume(bias, tile.expert, columns(tile), gemm.steps)
+        if first is not None:
+            places = halves.places(activation, tile.column * PANEL, PANEL)
+            for (part, at), acc in zip(places, accumulators, strict=True):
+                tw.store(tile.writable(first[:, part], tiling), (tile.first, at), acc.to(dtype))
         if weights is not None:
-            factors = tw.load(weights, (routes(tile),))[:, None]
+            factors = tw.load(weights, (tile.routes(order, tiling),))[:, None]
             accumulators = [acc * factors for acc in accumulators]
-        values = activation.apply(*[acc.to(dtype) for acc in accumulators])
+        values = activation.apply(*[acc.to(dtype) for acc in halves.separated(activation, accumulators)])
         if out_scales is not None:
             values, scales = quantised(values, out.dtype, EPSILON, ue8m0)
-            tw.store(_writable(out_scales, tile, tiling), (tile.first, tile.column), scales)
-        tw.store(_writable(out, tile, tiling), (tile.first, tile.column * PANEL), values)
+            tw.store(tile.writable(out_scales, tiling), (tile.first, tile.column), scales)
+        tw.store(tile.writable(out, tiling), (tile.first, tile.column * PANEL), values)
 
     with tw.role(warps=GATHER_WARPS):
         scheduler.lead(produce)
@@ -81,15 +86,9 @@ def down_projection(
         columns = panel_columns(tiling, tile.column)
         accumulators = gemm.consume(bias, tile.expert, columns, gemm.steps)
         for acc, column in zip(accumulators, columns, strict=True):
-            tw.store(_writable(out, tile, tiling), (tile.first, column), acc.to(out.dtype))
+            tw.store(tile.writable(out, tiling), (tile.first, column), acc.to(out.dtype))
 
     with tw.role(warps=1):
         scheduler.lead(produce)
     with tw.role(warps=tiling.warps):
         scheduler.follow(consume)
-
-
-def _writable(out: tw.Tensor, tile: WorkTile, tiling: Tiling) -> tw.Tensor:
-    """The gap after an expert's rows is written too, so that a warp's rows go by TMA or not at all."""
-    alignment = slot_alignment(tiling)
-    return out[: tw.cdiv(tile.end, alignment) * alignment]

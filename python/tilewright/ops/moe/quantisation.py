@@ -7,6 +7,7 @@ import tilewright as tw
 from tilewright.ops.core.arguments import FLOATS, FP8, Arguments, Scaled, integer
 from tilewright.ops.core.arrays import as_output_rows, as_rows, column_major, empty
 from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.core.tiling import SCALE_BLOCK
 from tilewright.ops.moe.row_tiles import tile_count, tile_origin, tile_shape
 from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.devices import Destination
@@ -72,6 +73,23 @@ def launch_quantise(
 ) -> None:
     grid = math.prod(x.shape[:-2]) * tile_count(x, tile_shape(_TILE_ELEMENTS, group))
     with_early_start(quantise_groups, where)[grid](x, out, scales, eps, group, ue8m0)
+
+
+@tw.kernel(warps=8)
+def quantise_blocks(w: tw.Tensor, out: tw.Tensor, out_scales: tw.Tensor) -> None:
+    matrix, i, j = tw.block_id(2), tw.block_id(1), tw.block_id(0)
+    block = tw.load(w[matrix], (i * SCALE_BLOCK, j * SCALE_BLOCK), (SCALE_BLOCK, SCALE_BLOCK)).to(tw.float32)
+    scale = tw.maximum(tw.max(tw.abs(block)), EPSILON) / _LARGEST[out.dtype.name]
+    tw.store(out[matrix], (i * SCALE_BLOCK, j * SCALE_BLOCK), (block * (1 / scale)).to(out.dtype))
+    tw.store(out_scales, (matrix, i, j), scale)
+
+
+def quantised_weights(where: Destination, w: tw.ArrayLike) -> Scaled:
+    """A batch of matrices in FP8 rows, with a scale for each 128 x 128 block. Their transposes give the same values."""
+    count, down, across = len(w), tw.cdiv(w.shape[1], SCALE_BLOCK), tw.cdiv(w.shape[2], SCALE_BLOCK)
+    out, scales = empty(w, tuple(w.shape), FP8[0]), empty(w, (count, down, across), "float32")
+    with_early_start(quantise_blocks, where)[across, down, count](w, out, scales)
+    return out, scales
 
 
 def per_token_group_quant_fp8(

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     slots: tw.ArrayLike  # the slot of each route, or -1
     table: tw.ArrayLike
     counts: tw.ArrayLike
+    spans: tw.ArrayLike | None  # each expert's first slot and its end
 
 
 class Quantising(NamedTuple):
@@ -49,6 +50,7 @@ def plan_blocks(
     slots: tw.Tensor,
     table: tw.Tensor,
     out_counts: tw.Tensor,
+    spans: tw.Tensor | None,
     rows: tw.Const,
     alignment: tw.Const,
     tokens: tw.Tensor | None,
@@ -71,6 +73,8 @@ def plan_blocks(
         fields: list[Any] = [tw.arange(bins), starts + (n - place) * rows, starts + counts, place]
         for field, values in enumerate(fields):
             tw.store(table[:, field], (lines,), values.to(tw.int32))
+    if spans is not None and tw.block_id(0) == 0:
+        tw.store(spans, (0, 0), tw.stack([starts, starts + counts], axis=1))
     if tw.block_id(0) == 0:
         tw.store(
             out_counts,
@@ -86,11 +90,15 @@ def make_plan(
     experts: int,
     tiling: Tiling,
     quantising: Quantising,
+    with_spans: bool = False,
 ) -> Plan:
     routes, tokens = ids.shape[0] * ids.shape[1], quantising.tokens
     alignment = slot_alignment(tiling)
     slots, blocks = ((routes + min(experts, routes) * (unit - 1)) // unit for unit in (alignment, tiling.rows))
-    plan = Plan(*(empty(ids, shape, "int32") for shape in [(slots * alignment,), (routes,), (blocks, _FIELDS), (3,)]))
+    order, places, table, counts = (
+        empty(ids, shape, "int32") for shape in [(slots * alignment,), (routes,), (blocks, _FIELDS), (3,)]
+    )
+    plan = Plan(order, places, table, counts, empty(ids, (experts, 2), "int32") if with_spans else None)
     more = 0 if tokens is None else tile_count(tokens, _QUANTISED)
     launch_sort(plan_blocks, where, ids, expert_map, experts, *plan, tiling.rows, alignment, *quantising, more=more)
     return plan
@@ -103,6 +111,15 @@ class WorkTile(NamedTuple):
     first: tw.Scalar
     end: tw.Scalar
     column: tw.Scalar
+
+    def routes(self, order: tw.Tensor, tiling: Tiling) -> tw.Tile:
+        """Of its rows; -1 past the expert's end."""
+        return tw.load(order[: self.end], (self.first,), (tiling.rows,), fill=-1)
+
+    def writable(self, out: tw.Tensor, tiling: Tiling) -> tw.Tensor:
+        """The gap after an expert's rows is written too, so that a warp's rows go by TMA or not at all."""
+        alignment = slot_alignment(tiling)
+        return out[: tw.cdiv(self.end, alignment) * alignment]
 
 
 Work = Callable[[WorkTile], None]

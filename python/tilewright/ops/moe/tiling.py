@@ -21,6 +21,11 @@ def slot_alignment(tiling: Tiling) -> int:
     return 1 if tiling.swapped else _WARP_ROWS
 
 
+def most_slots(routes: int, experts: int) -> int:
+    """With any tiling."""
+    return routes + experts * (_WARP_ROWS - 1)
+
+
 def panel_columns(tiling: Tiling, number: Index) -> list[Index]:
     """Where the panels start in a row's tile of that number."""
     panels = tiling.subtiles[1]

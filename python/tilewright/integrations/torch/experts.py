@@ -1,0 +1,108 @@
+"""The gradient of `fused_experts`: a forward op that also gives the first GEMM's output, and a backward op."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.autograd.function import FunctionCtx
+
+from tilewright.integrations.torch.registration import define
+from tilewright.ops.core.tracing import is_traced
+from tilewright.ops.moe.layer import Layer, checked_layer
+from tilewright.ops.moe.tiling import most_slots
+from tilewright.ops.moe.training.backward import Gradients, backward
+from tilewright.runtime.simulation import dry_run
+
+_TENSORS = (*Gradients._fields, "topk_ids", "expert_map", "w1_scale", "w2_scale")  # the differentiable ones first
+_SETTINGS = {
+    "activation": "str",
+    "apply_router_weight_on_input": "bool",
+    "global_num_experts": "SymInt",
+    "block_shape": "SymInt[]?",
+    "use_ue8m0": "bool",
+    "use_fp8": "bool",
+}
+_NAMES = (*_TENSORS, *_SETTINGS)
+_SCHEMA = ", ".join(f"{_SETTINGS.get(name, 'Tensor?')} {name}" for name in _NAMES)
+
+
+def _layer(values: tuple[Any, ...]) -> Layer:
+    return checked_layer(**dict(zip(_NAMES, values, strict=True)))
+
+
+def _room_for_first(x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return x.new_empty((most_slots(weights.numel(), w1.shape[0]), w1.shape[1]))
+
+
+def _forward(*values: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    layer, first = _layer(values), _room_for_first(*values[:4])
+    return layer.forward(first), first
+
+
+def _fake_forward(*values: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return values[0].new_empty(values[0].shape), _room_for_first(*values[:4])
+
+
+def _room_for_gradients(grad: torch.Tensor, first: torch.Tensor, wanted: list[int], *values: Any) -> list[torch.Tensor]:
+    """Weights that are given transposed get their gradients so, which spares autograd a copy."""
+
+    def room(like: torch.Tensor) -> torch.Tensor:
+        is_transposed = like.ndim == 3 and like.stride(1) < like.stride(2)
+        return like.new_empty(like.mT.shape).mT if is_transposed else like.new_empty(like.shape)
+
+    return [room(values[position]) for position in wanted]
+
+
+def _backward(grad: torch.Tensor, first: torch.Tensor, wanted: list[int], *values: Any) -> list[torch.Tensor]:
+    gradients = _room_for_gradients(grad, first, wanted, *values)
+    out = Gradients(**{_NAMES[position]: each for position, each in zip(wanted, gradients, strict=True)})
+    backward(_layer(values), first, grad, out)
+    return gradients
+
+
+_OPS = {
+    _forward: define(
+        "fused_experts_forward", f"({_SCHEMA}) -> (Tensor, Tensor)", _forward, _fake_forward, "fused_experts_forward"
+    ),
+    _backward: define(
+        "fused_experts_backward",
+        f"(Tensor grad, Tensor first, int[] wanted, {_SCHEMA}) -> Tensor[]",
+        _backward,
+        _room_for_gradients,
+        "the backward pass of fused_experts",
+    ),
+}
+
+
+def _call(function: Callable[..., Any], *values: Any) -> Any:
+    """By way of its op if a tracer must see it, if there is no data, or if a second derivative must be refused."""
+    needs_op = is_traced() or torch.is_grad_enabled() or (values[0].is_meta and not dry_run())
+    return (_OPS[function] if needs_op else function)(*values)
+
+
+class _FusedExperts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: FunctionCtx, *values: Any) -> torch.Tensor:
+        out, first = _call(_forward, *values)
+        ctx.save_for_backward(first, *values[: len(_TENSORS)])
+        ctx.settings = values[len(_TENSORS) :]
+        return out
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        first, *tensors = ctx.saved_tensors
+        wanted = [position for position, is_wanted in enumerate(ctx.needs_input_grad) if is_wanted]
+        gradients = _call(_backward, grad.contiguous(), first, wanted, *tensors, *ctx.settings)
+        return tuple(map(dict(zip(wanted, gradients, strict=True)).get, range(len(_NAMES))))
+
+
+def with_gradient(arguments: Mapping[str, Any]) -> torch.Tensor | None:
+    """`fused_experts` with a backward pass. None unless it has one for all that requires grad: FP8 has none."""
+    arguments = {**arguments, "activation": getattr(arguments["activation"], "value", arguments["activation"])}
+    tensors = {name: tensor for name in _TENSORS if (tensor := arguments[name]) is not None}
+    if "hidden_states" not in tensors or not all(isinstance(each, torch.Tensor) for each in tensors.values()):
+        return None
+    wanted = [name for name, tensor in tensors.items() if tensor.requires_grad]
+    if any(name not in Gradients._fields or tensors[name].itemsize == 1 for name in wanted):
+        return None
+    return _FusedExperts.apply(*[arguments[name] for name in _NAMES])
