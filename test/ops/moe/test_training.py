@@ -152,11 +152,10 @@ def test_a_second_derivative_is_refused(simulation):
 @pytest.mark.parametrize("activation", ["silu", "swigluoai"])
 def test_a_large_layer_is_right_and_reproducible(gpu, activation, keywords, tolerance):
     arguments = problem(8192, hidden=1536, width=512, activation=activation, experts=64)
-    if keywords:  # FP8 would move values across the clamps
-        arguments["hidden_states"] /= 4
+    arguments["hidden_states"].normal_()  # short of the clamps, across which any rounding would move a value
     runs = []
     for _ in range(2):
         torch.manual_seed(1)
-        runs.append(check(arguments, tolerance * (3 if activation == "swigluoai" and not keywords else 1), **keywords))
+        runs.append(check(arguments, tolerance, **keywords))
     for name, expected in runs[0].items():
         assert_same_bits(runs[1][name], expected)

@@ -1,5 +1,6 @@
 """The launches of the backward pass. Of the forward one it needs only the arguments and the first GEMM's output."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import tilewright as tw
@@ -12,6 +13,7 @@ from tilewright.ops.moe.row_kernels import launch_sum
 from tilewright.ops.moe.scheduler import Plan, Quantising, make_plan
 from tilewright.ops.moe.tiling import PANEL, choose_panels, tallest, tiling_of
 from tilewright.ops.moe.training import kernels
+from tilewright.runtime.arrays.descriptions import describe_array
 
 
 class Gradients(NamedTuple):
@@ -67,8 +69,12 @@ def backward(layer: Layer, first: tw.ArrayLike, grad: tw.ArrayLike, out: Gradien
 
 
 def _launch_weights(layer: Layer, plan: Plan, tokens: tw.ArrayLike, rows: tw.ArrayLike, out: tw.ArrayLike) -> None:
+    """`out` is `[E, tokens' width, rows' width]`. A tile is narrow on the side of the tokens, which TMA cannot load."""
     (count, height, width), (_, target, sm_count) = out.shape, layer.where
     panels = choose_panels(count * tw.cdiv(height, tallest(target)), width, target, sm_count)
+    tiling = tiling_of(tallest(target), panels, target)
+    if not (tokens_first := describe_array("a gradient", out).unit_axis != 1):  # so that it is stored in rows
+        out, tiling = out.mT, replace(tiling, rows=tiling.columns, columns=tiling.rows, subtiles=(panels, 1))
     with_early_start(kernels.weight_gradients, layer.where)(
-        tokens, rows, plan.order, plan.spans, out, layer.ids.shape[1], tiling_of(tallest(target), panels, target)
+        tokens, rows, plan.order, plan.spans, out, layer.ids.shape[1], tokens_first, tiling
     )

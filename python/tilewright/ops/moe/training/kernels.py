@@ -5,7 +5,7 @@ from tilewright.ops.core.mainloop import Index, Mainloop
 from tilewright.ops.moe import halves
 from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.scheduler import UP, DynamicScheduler, WorkTile
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, panel_columns
+from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL
 
 ROUTES = 64  # that a block of `route_gradients` takes
 _SUMMED_ROWS, _DOT_COLUMNS = 32, 64  # at a time
@@ -84,25 +84,26 @@ def weight_gradients(
     spans: tw.Tensor,
     out: tw.Tensor,
     top_k: tw.Const,
+    tokens_first: tw.Const,
     tiling: tw.Const,
 ) -> None:
-    """`out[e]` is the sum, over expert e's slots, of the outer product of the slot's token and its row."""
+    """`out[e]` is the sum, over expert e's slots, of the outer product of the slot's token and its row, in an order."""
     mainloop = Mainloop(tiling, tokens.dtype, rows.dtype, 0)
     k_step, down, across = mainloop.k_step, tw.cdiv(out.shape[1], tiling.rows), tw.cdiv(out.shape[2], tiling.columns)
     for expert, i, j in tw.tiles(len(out), down, across):
         start, end = tw.load(spans, (expert, 0)), tw.load(spans, (expert, 1))
-        steps, row, columns = tw.cdiv(end - start, k_step), i * tiling.rows, panel_columns(tiling, j)
+        steps, row, column = tw.cdiv(end - start, k_step), i * tiling.rows, j * tiling.columns
         with tw.role(warps=GATHER_WARPS):
             routes = tw.load(order[:end], (start,), (k_step,), fill=-1)
             for step in range(steps):
                 at = start + step * k_step
                 gathered, routes = routes // top_k, tw.load(order[:end], (at + k_step,), (k_step,), fill=-1)  # early
                 with mainloop.ring.put() as slot:
-                    tw.copy(rows[:end].T, (columns[0], at), slot.b)
-                    tw.copy(tokens.T, (row, gathered), slot.a)
+                    tw.copy(rows[:end].T, (column if tokens_first else row, at), slot.b if tokens_first else slot.a)
+                    tw.copy(tokens.T, (row if tokens_first else column, gathered), slot.a if tokens_first else slot.b)
         with tw.role(warps=tiling.warps):
-            for acc, column in zip(mainloop.consume(steps), columns, strict=True):
-                tw.store(out[expert], (row, column), acc.to(out.dtype))
+            for (top, left), acc in zip(tiling.subtile_origins, mainloop.consume(steps), strict=True):
+                tw.store(out[expert], (row + top, column + left), acc.to(out.dtype))
 
 
 @tw.kernel(warps=4)
