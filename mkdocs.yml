@@ -69,6 +69,7 @@ nav:
   - The library:
       - docs/gemm.md
       - docs/moe.md
+      - docs/moe-training.md
       - docs/benchmarks.md
   - API reference:
       - tilewright: docs/api/tilewright.md

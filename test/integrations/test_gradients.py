@@ -60,7 +60,7 @@ def test_every_function_takes_meta_tensors_and_refuses_a_backward_pass(name):
     function, arguments = PROBLEMS[name]
     given = pytree.tree_map_only(torch.Tensor, lambda each: each.to("meta"), arguments(16))
     assert all(each.is_meta and not each.requires_grad for each in floats(function(*given)))
-    floats(given)[0].requires_grad_()
+    (given[1][1] if name == "layer" else floats(given)[0]).requires_grad_()  # the layer has none for its scales
     results = floats(function(*given)) or [given[2]]
     with pytest.raises(RuntimeError, match=r"tilewright\.ops\.\w+ has no gradient"):
         results[0].float().sum().backward()

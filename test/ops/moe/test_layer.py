@@ -108,7 +108,7 @@ def config(**settings):
         ({"w1_scale": torch.ones(4)}, ValueError, r"'w1_scale' has shape \(4,\).*\[E, 2, 1\]"),
         ({"w2_bias": torch.ones(4, 3)}, ValueError, r"'w2_bias' has shape \(4, 3\)"),
         ({"block_shape": [64, 64]}, ValueError, r"'block_shape' is \[64, 64\], which is not supported"),
-        ({"activation": "swigluoai"}, ValueError, "'activation' is 'swigluoai', which is not supported"),
+        ({"activation": "swiglustep"}, ValueError, "'activation' is 'swiglustep', which is not supported"),
         ({"global_num_experts": 8}, ValueError, "'global_num_experts' is 8, and w1 has 4"),
         ({"global_num_experts": 8, "expert_map": torch.zeros(4).int()}, ValueError, r"'expert_map'.*\[8\]"),
         ({"quant_config": SimpleNamespace(w1_scale=None)}, TypeError, "'w1_scale' is given together with"),

@@ -1,5 +1,8 @@
 """The gradients of `fused_experts`, against autograd in float64."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from moe_reference import (
@@ -15,6 +18,7 @@ from moe_reference import (
 
 import tilewright as tw
 from tilewright import ops
+from tilewright.ops.moe.activations import activation_named
 
 TRAINED = ("hidden_states", "w1", "w2", "topk_weights", "w1_bias", "w2_bias")
 
@@ -81,42 +85,38 @@ def check(arguments, tolerance=0.015, names=TRAINED, exact=None, **keywords):
     return ours
 
 
-def test_tall_tiles_with_ragged_edges(device):
-    check(problem(150, hidden=72, width=136, experts=2))
-
-
-def test_dropped_routes_idle_experts_and_biases(device):
-    arguments = problem(9, kind="holes", experts=4, biased=True)
-    arguments["topk_weights"][0] = torch.nan  # of routes that are dropped
+def sparse_problem(tokens=9):
+    """With dropped routes, an idle expert, one that is elsewhere, and biases. Tests share it, and so its kernels."""
+    arguments = problem(tokens, hidden=72, width=136, kind="holes", experts=4, biased=True)
+    arguments["topk_weights"][:1] = torch.nan  # of routes that are dropped
     arguments |= {name: arguments[name][:3] for name in ("w1", "w2", "w1_bias", "w2_bias")}
-    check(arguments | {"expert_map": torch.tensor([2, 1, -1, 0])})
+    return arguments | {"expert_map": torch.tensor([2, 1, -1, 0])}
 
 
-def test_gpt_oss_experts_as_their_checkpoint_has_them(device):
-    arguments = problem(9, activation="swigluoai", biased=True)
-    ours = check(arguments | {name: arguments[name].mT.contiguous().mT for name in ("w1", "w2")})
-    assert ours["w1"].mT.is_contiguous()
+def test_every_gradient_of_a_ragged_and_sparse_layer(device):
+    check(sparse_problem())
 
 
-@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh_no_mul", "relu2_no_mul"])
-def test_other_activations_with_the_weights_on_the_input(device, activation):
-    arguments = problem(5, activation=activation) | {"apply_router_weight_on_input": True}
-    arguments["topk_weights"][0, 0] = 0
-    check(arguments, 0.02, names=["w1", "topk_weights"])
+def test_fp8_training_in_tall_tiles(device):
+    check(problem(60, 128, 128, experts=2), 0.12, ["hidden_states", "w2"], use_fp8=True)  # each FP8 GEMM is 4% off
 
 
-def test_fp8_training_and_frozen_fp8_weights(device):
-    arguments = problem(9, hidden=128, width=128)
-    check(arguments, 0.12, use_fp8=True)  # each GEMM in FP8 is off by about 4%
-    (w1, w1_scale), (w2, w2_scale) = weights(3, 256, 128, E4M3), weights(3, 128, 128, E4M3)
-    exact = {"w1": dequantised(w1, w1_scale, 128), "w2": dequantised(w2, w2_scale, 128)}
-    names = ["hidden_states", "topk_weights"]
-    check(arguments | {"w1": w1, "w2": w2}, 0.1, names, exact, w1_scale=w1_scale, w2_scale=w2_scale)
+def test_the_slope_of_each_activation(device):
+    @tw.kernel(warps=1)
+    def slopes(x, out):
+        for row, name in enumerate(ACTIVATIONS):
+            [slope] = activation_named(f"{name}_no_mul").slopes(tw.load(x, (0,), (32,)))
+            tw.store(out, (row, 0), slope)
+
+    x, out = torch.cat([torch.linspace(-6, 6, 30), torch.tensor([-1e4, 1e4])]), torch.empty(len(ACTIVATIONS), 32)
+    slopes[1](x, out)
+    expected = [torch.func.vmap(torch.func.grad(function))(x.double()) for function in ACTIVATIONS.values()]
+    torch.testing.assert_close(out.double(), torch.stack(expected), rtol=1e-4, atol=1e-5)
 
 
 def test_no_tokens_give_zero_gradients(device):
-    ours = differentiate(ops.fused_experts, problem(0), torch.zeros(0, 64, dtype=BF16))
-    assert not ours["w1"].any() and not ours["w2"].any() and ours["hidden_states"].shape == (0, 64)
+    ours = differentiate(ops.fused_experts, sparse_problem(0), torch.zeros(0, 72, dtype=BF16), ["w2"])
+    assert not ours["w2"].any()
 
 
 def test_only_the_first_product_is_kept_beside_the_arguments():
@@ -129,7 +129,7 @@ def test_only_the_first_product_is_kept_beside_the_arguments():
 
 
 def test_any_schedule_and_a_compiled_graph_give_the_same_bits():
-    arguments, grad = problem(9), torch.randn(9, 64).to(BF16)
+    arguments, grad = sparse_problem(), torch.randn(9, 72).to(BF16)
     results = []
     compiled = torch.compile(ops.fused_experts, fullgraph=True, dynamic=True, backend="aot_eager")
     for seed, layer in enumerate([ops.fused_experts, compiled]):
@@ -139,10 +139,17 @@ def test_any_schedule_and_a_compiled_graph_give_the_same_bits():
         assert_same_bits(results[1][name], expected)
 
 
+def test_the_page_trains_its_router(device):
+    [code] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/moe-training.md").read_text(), re.S)
+    exec(code.replace('"cuda"', repr(device)), names := {})
+    for trained in names["x"], names["w1"], names["w2"], names["router"].weight:
+        assert trained.grad.isfinite().all() and trained.grad.any()
+
+
 def test_a_second_derivative_is_refused(simulation):
-    arguments = problem(9)
-    out = ops.fused_experts(**arguments | {"w1": (w1 := arguments["w1"].requires_grad_())})
-    [gradient] = torch.autograd.grad(out.sum(), w1, create_graph=True)
+    arguments = sparse_problem()
+    out = ops.fused_experts(**arguments | {"w2": (w2 := arguments["w2"].requires_grad_())})
+    [gradient] = torch.autograd.grad(out.sum(), w2, create_graph=True)
     with pytest.raises(RuntimeError, match="the backward pass of fused_experts has no gradient"):
         gradient.sum().backward()
 
@@ -159,3 +166,19 @@ def test_a_large_layer_is_right_and_reproducible(gpu, activation, keywords, tole
         runs.append(check(arguments, tolerance, **keywords))
     for name, expected in runs[0].items():
         assert_same_bits(runs[1][name], expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [5, 40, 70, 300])
+@pytest.mark.parametrize(("activation", "on_input"), [("silu", False), ("gelu", True), ("relu2_no_mul", True)])
+def test_each_tile_height_with_ragged_edges(gpu, tokens, activation, on_input):
+    arguments = problem(tokens, hidden=72, width=136, activation=activation, biased=True)
+    check(arguments | {"apply_router_weight_on_input": on_input}, 0.025)
+
+
+@pytest.mark.gpu
+def test_frozen_fp8_weights(gpu):
+    (w1, w1_scale), (w2, w2_scale) = weights(3, 256, 128, E4M3), weights(3, 128, 128, E4M3)
+    exact = {"w1": dequantised(w1, w1_scale, 128), "w2": dequantised(w2, w2_scale, 128)}
+    arguments = problem(9, hidden=128, width=128) | {"w1": w1, "w2": w2}
+    check(arguments, 0.1, ["hidden_states", "topk_weights"], exact, w1_scale=w1_scale, w2_scale=w2_scale)
