@@ -59,6 +59,7 @@ nav:
       - docs/deployment.md
       - docs/bundles.md
       - docs/show.md
+      - docs/profile.md
       - docs/simulator.md
   - What the compiler does:
       - docs/pipelining.md

@@ -26,6 +26,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     division,
     float_division,
     grid,
+    probes,
     reductions,
     shapes,
 )

@@ -1,7 +1,7 @@
 """The passes in order, and the ways to run them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -20,6 +20,8 @@ from tilewright_lowering.interface import STAGES, Compiled, Options
 from tilewright_lowering.internal_errors import reporting_faults, surviving_llvm
 from tilewright_lowering.parsing import parse
 from tilewright_lowering.passes import PASSES
+from tilewright_lowering.profiling.insert_probes import insert_probes
+from tilewright_lowering.profiling.records import Probes
 
 # Importing a module registers its pass.
 from tilewright_lowering.scheduler import schedule_mma  # noqa: F401
@@ -62,7 +64,7 @@ from tilewright_lowering.transforms.warp_specialization import (  # noqa: F401
     split_roles,
 )
 
-__all__ = ["PIPELINES", "compile_module", "ir_at", "parse"]
+__all__ = ["PIPELINES", "compile_module", "compile_with_probes", "ir_at", "parse"]
 
 _TO_PTX = "gpu-module-to-binary{format=isa}"
 _STEPS: dict[str, tuple[str, ...]] = {
@@ -159,7 +161,15 @@ def _first_location(module: ir.Module) -> ir.Location:
     return next(iter(module.body), module.operation).location
 
 
-def compile_module(module: ir.Module, options: Options) -> Compiled:
+def compile_with_probes(module: ir.Module, options: Options, is_coarse: bool) -> tuple[Compiled, Probes]:
+    """As `compile_module`, with `tile-insert-probes`."""
+    found: list[Probes] = []
+    return compile_module(module, options, lambda kernel: found.append(insert_probes(kernel, is_coarse))), found[0]
+
+
+def compile_module(
+    module: ir.Module, options: Options, once_synced: Callable[[Kernel], None] | None = None
+) -> Compiled:
     """Lowers, in place, a module that holds one kernel."""
     run_passes(module, _STEPS["tile"], options)
     if (count := len(Kernel.all_in(module.operation))) != 1:
@@ -167,14 +177,16 @@ def compile_module(module: ir.Module, options: Options) -> Compiled:
         remedy = "compile each alone" if count else "give the IR that `tilewright compile --emit tile` writes"
         raise error_at(module.operation.location, "the IR must hold one kernel", cause=cause, remedy=remedy)
     with remarks.collected() as found, reporting_faults(_first_location(module), "the lowering"):
-        compiled = _lower(module, options)
+        compiled = _lower(module, options, once_synced)
     return replace(compiled, explanation=compiled.explanation + list_remarks(found))
 
 
-def _lower(module: ir.Module, options: Options) -> Compiled:
+def _lower(module: ir.Module, options: Options, once_synced: Callable[[Kernel], None] | None) -> Compiled:
     run_passes(module, _STEPS["scheduled"] + _STEPS["synced"], options)
     with module.context, module.operation.location:
         [kernel] = Kernel.all_in(module.operation)
+        if once_synced:
+            once_synced(kernel)
         compiled = partial(
             Compiled,
             entry=abi.entry_name(kernel),

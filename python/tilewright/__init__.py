@@ -10,6 +10,7 @@ from tilewright.jit.kernel import Kernel, compile_ir, kernel
 from tilewright.jit.precompiling import list_kernels, precompile
 from tilewright.jit.variants import NotBundled
 from tilewright.language.host import Const, cdiv
+from tilewright.profiling.session import profile
 from tilewright.runtime.arrays.descriptions import spec
 from tilewright.runtime.arrays.dtypes import (
     bfloat16,
@@ -145,6 +146,7 @@ __all__ = [
     "multiple_of",
     "num_blocks",
     "precompile",
+    "profile",
     "range",
     "ring",
     "role",

@@ -95,8 +95,8 @@ class Chromium:
         self.value(TWO_FRAMES)
         return at
 
-    def click(self, selector):
-        at = self.point(selector)
+    def click(self, selector, **place):
+        at = self.point(selector, **place)
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at)
         self.value(TWO_FRAMES)

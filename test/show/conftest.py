@@ -1,15 +1,18 @@
 """Pages that are each made once: a plain matmul, a kernel with roles, and one whose every text looks like markup."""
 
 import contextlib
+import runpy
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree.ElementTree import TreeBuilder
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import tilewright as tw
 from tilewright.cli import main
 
 MATMUL = """\
@@ -122,6 +125,16 @@ def matmul(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matmul")
     (folder / "matmul.py").write_text(MATMUL)
     return _page(folder, "matmul.py", "--target=sm_90a", *(f"--arg={name}=f16[128,128]" for name in "abc"))
+
+
+@pytest.fixture(scope="session")
+def profiled(matmul):
+    """The page of the same kernel with its timeline, from the simulator."""
+    kernel, path = runpy.run_path(str(matmul.path.with_suffix(".py")))["matmul"], matmul.path.with_stem("profiled")
+    with tw.simulate("sm_90a"), tw.profile() as profiler:
+        kernel[1](*np.ones((3, 128, 128), np.float16))
+    profiler.reports[0].save_page(path)
+    return SimpleNamespace(path=path)
 
 
 @pytest.fixture(scope="session")

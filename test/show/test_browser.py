@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 sys.path.append(str(Path(__file__).parent))
@@ -151,6 +152,24 @@ def test_the_overview_names_an_mma_that_works_on_registers(visit, roles):
     page = visit(roles)
     assert {"mma.sync", "shared atomic add"} < set(page.each("#roles td:nth-child(3)")[1].split(", "))
     assert page.each("#mmas td") == ["mma.sync", "16 × 16 × 16", "float16 in registers", "line 13"]  # noqa: RUF001
+
+
+def test_a_span_of_the_timeline_leads_to_its_line(visit, profiled):
+    page = visit(profiled)
+    assert page.each("section", "it.id") == ["timeline"]
+    [tracks] = page.each("canvas", "JSON.parse(it.dataset.blocks)[0].tracks")
+    [number] = page.each("[data-name=wgmma]", "Number(it.dataset.phases)")
+    phases, edges = tracks[0]["phases"], tracks[0]["edges"]
+    start, end = max(
+        (span for phase, *span in zip(phases, edges, edges[1:], strict=False) if phase == number), key=np.ptp
+    )
+    whole, before = max(track["edges"][-1] for track in tracks), page.each("canvas", "it.toDataURL()")
+    page.click("canvas", across=(start + end) / 2 / whole, down=0.25)
+    assert page.each("output") == [f"wgmma, {end - start:,} cycles, line 12"]
+    assert page.each("#source .chosen", NUMBER) == [12]
+    followed = page.each("canvas", "it.toDataURL()")
+    page.click("[aria-label='Zoom in']")
+    assert before != followed != page.each("canvas", "it.toDataURL()")
 
 
 def test_text_stays_text_once_it_is_coloured(visit, odd):

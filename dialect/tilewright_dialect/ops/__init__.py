@@ -79,6 +79,7 @@ from tilewright_dialect.ops.memory import (
     TileAccess,
     Transfer,
 )
+from tilewright_dialect.ops.probes import AnyProbe, EndProbes, Probe, StartProbes
 from tilewright_dialect.ops.reduction import AlongAxis, Cumsum, Reduce, WarpReduce
 from tilewright_dialect.ops.rings import Acquire, Put, Release, Ring, RingBuffer, SlotBuffer, Take
 from tilewright_dialect.ops.shape import (
@@ -141,6 +142,7 @@ __all__ = [
     "AlongAxis",
     "And",
     "AnyDot",
+    "AnyProbe",
     "AnyTensorMma",
     "Approximable",
     "Arange",
@@ -183,6 +185,7 @@ __all__ = [
     "Dot",
     "DotScaled",
     "Elementwise",
+    "EndProbes",
     "Erf",
     "Exp",
     "Exp2",
@@ -227,6 +230,7 @@ __all__ = [
     "Position",
     "Pow",
     "Print",
+    "Probe",
     "ProxyFence",
     "Put",
     "Rearrangement",
@@ -254,6 +258,7 @@ __all__ = [
     "SlotBuffer",
     "Splat",
     "Sqrt",
+    "StartProbes",
     "Store",
     "StoreBuffer",
     "Sub",

@@ -21,6 +21,7 @@ from tilewright_dialect.structure import Kernel
 from tilewright_lowering.analysis.memory.views import written_roots
 from tilewright_lowering.interface import Compiled, Options, Parameter
 from tilewright_lowering.parsing import check_front_end, parse
+from tilewright_lowering.profiling.records import Probes
 
 # Threads take turns in the compiler. They lose nothing by it, since it holds the GIL.
 _turn = threading.RLock()
@@ -79,6 +80,13 @@ def lower_text(text: str, options: Options) -> Compiled:
 
     with _turn:
         return pipeline.compile_module(parse(text), options)
+
+
+def lower_with_probes(text: str, options: Options, is_coarse: bool) -> tuple[Compiled, Probes]:
+    from tilewright_lowering import pipeline
+
+    with _turn:
+        return pipeline.compile_with_probes(parse(text), options, is_coarse)
 
 
 def program_for(source: Source, lower: Lower | None = None) -> Program:

@@ -139,6 +139,15 @@ class Device:
         return self._attribute("L2_CACHE_SIZE")
 
     @functools.cached_property
+    def clock_hertz(self) -> int:
+        return 1000 * self._attribute("CLOCK_RATE")
+
+    @functools.cached_property
+    def memory_bandwidth(self) -> int:
+        """Bytes a second. The bus moves data on both edges of its clock."""
+        return 2 * 1000 * self._attribute("MEMORY_CLOCK_RATE") * self._attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8
+
+    @functools.cached_property
     def primary(self) -> cu.CUcontext:
         return _checked(cu.cuDevicePrimaryCtxRetain, self.handle)
 
@@ -172,7 +181,7 @@ device = functools.cache(Device)
 
 
 class Queue:
-    """A stream. `copy`, `clear`, `record` and the four functions below act in the current context: see `within`."""
+    """A stream. `copy`, `clear`, `record` and the five functions below act in the current context: see `within`."""
 
     def __init__(self, on: Device, stream: int) -> None:
         self._stream, self._context = cu.CUstream(stream), on.context_of(stream)
@@ -219,6 +228,10 @@ class Queue:
 
 def synchronize() -> None:
     _checked(cu.cuCtxSynchronize)
+
+
+def download(destination: int, source: int, size: int) -> None:
+    _checked(cu.cuMemcpyDtoH, destination, source, size)
 
 
 @contextlib.contextmanager

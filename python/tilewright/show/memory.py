@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.show.places import At, Places, Span
-from tilewright.show.work import is_fallback, name_of
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op
 from tilewright_dialect.layouts.shared_layout import (
@@ -22,6 +21,7 @@ from tilewright_dialect.layouts.shared_layout import (
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
+from tilewright_lowering.analysis.instructions import instruction_of, is_fallback
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.shared_access import SharedAccess, plan_access, plan_of
 from tilewright_lowering.analysis.memory.tensor_memory import columns_of, copy_columns
@@ -151,14 +151,14 @@ def arrangements_of(kernel: Kernel, target: Target, places: Places) -> list[Arra
 def _cost(op: Op, ranges: IntegerRanges, target: Target) -> tuple[str, int | None]:
     """The instructions of an access to shared memory, and their bank conflicts."""
     if not isinstance(op, ops.RegisterAccess):
-        return name_of(op), None
+        return instruction_of(op), None
     if not types.is_tile(op.data.type):
-        return f"{name_of(op)} of one element", None
+        return f"{instruction_of(op)} of one element", None
     plan = _atomic_plan(op, ranges) if isinstance(op, ops.Atomic) else plan_of(op, ranges, target)
     if plan is None:
-        return f"{name_of(op)}, at addresses that are worked out or checked at run time", None
+        return f"{instruction_of(op)}, at addresses that are worked out or checked at run time", None
     prefix = "ld" if isinstance(op, ops.Load) else "st"
-    scalar = name_of(op) if isinstance(op, ops.Atomic) else f"{prefix}.shared"
+    scalar = instruction_of(op) if isinstance(op, ops.Atomic) else f"{prefix}.shared"
     instruction = {
         "vector": f"{scalar} of {len(plan.groups[0]) * plan.shared.itemsize} bytes",
         "matrix": f"{prefix}matrix",

@@ -15,6 +15,7 @@ from tilewright.show.notes import notes_of
 from tilewright.show.places import Places
 from tilewright.show.registers import tiles_of
 from tilewright.show.steps import steps_of
+from tilewright.show.timing import Timing, timeline_tab
 from tilewright.show.work import mmas_of, roles_of
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel, blocks_of, walk
@@ -24,10 +25,10 @@ from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
 
 _NO_FILE = "<stored>"
-_SCRIPTS = ("colours.js", "pictures.js", "links.js")
+_SCRIPTS = ("colours.js", "pictures.js", "timeline.js", "links.js")
 
 
-def page_for(built: Built) -> str:
+def page_for(built: Built, timing: Timing | None = None) -> str:
     program, places = built._program, Places()
     listings, pictures = {}, {}
     with remarks.collected() as found:
@@ -46,6 +47,7 @@ def page_for(built: Built) -> str:
         program=program,
         listings=listings,
         notes=notes_of(found, places),
+        timeline=timing and timeline_tab(timing, places),
         excerpts=places.excerpts(),
         tensor_columns=TENSOR_COLUMNS,
         **pictures,

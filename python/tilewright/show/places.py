@@ -58,10 +58,10 @@ class Places:
         files = self.files
         names = "|".join(sorted({re.escape(Path(file).name) for file in files}, key=len, reverse=True))
         spans, done = [], 0
-        for found in re.finditer(rf"({names}):(\d{{1,9}})\b", sentence) if names else ():
+        for found in re.finditer(rf"({names}):(\d{{1,9}})(?:-(\d{{1,9}}))?\b", sentence) if names else ():
             keys = [(file, int(found[2])) for file in files if Path(file).name == found[1]]
             lines = [SourceLine(*key) for key in keys if key in self._numbers or len(keys) == 1]
-            text = f"line {found[2]}" if len(files) == 1 else found[0]
+            text = found[0] if len(files) > 1 else f"lines {found[2]} to {found[3]}" if found[3] else f"line {found[2]}"
             spans += [Span(sentence[done : found.start()]), Span(text, self.of(lines))]
             done = found.end()
         return [*spans, Span(sentence[done:])]

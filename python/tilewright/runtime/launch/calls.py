@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tilewright.runtime import devices, simulation
@@ -118,3 +118,7 @@ class Call:
     @property
     def written(self) -> list[Array]:
         return [self._passed[each.name] for each in self.program.compiled.parameters if each.written]
+
+
+# The last makes every launch, in place of `Call.launch`. While there is one, no launch takes the fast path.
+interceptors: list[Callable[[Call, Triple, int | None, bool], None]] = []

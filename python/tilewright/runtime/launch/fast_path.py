@@ -30,7 +30,7 @@ from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import is_settled, key_of
 from tilewright.runtime.guards.dependencies import signature_guards
 from tilewright.runtime.launch import abi, autograd
-from tilewright.runtime.launch.calls import Call
+from tilewright.runtime.launch.calls import Call, interceptors
 from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.runtime.launch.tensor_reads import TensorRead
 from tilewright.runtime.launch.torch_internals import torch_guard, version_bumper
@@ -88,7 +88,7 @@ def declines(site, args, kwargs):
     return True
 
 def entry(site, {optional_positional} /, *more, {optional_named} **others):
-    while not (is_traced() or more or others or ever_simulated and simulation()):
+    while not (is_traced() or more or others or interceptors or ever_simulated and simulation()):
 {body}
     otherwise(site, *as_given([{positional}], more, [{named}], others), declines)
 """
@@ -164,6 +164,7 @@ class _Writer:
             "pack": struct.Struct("".join(codes)).pack_into,
             "extents_of": program.grids_on(call.device).extents,
             "NO_GRID": NO_GRID,
+            "interceptors": interceptors,
             "simulation": simulation.active,
             "ever_simulated": simulation.ever_entered,
             "is_traced": sys.modules["torch"].compiler.is_dynamo_compiling,

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.launch import autograd, fast_path
-from tilewright.runtime.launch.calls import Call, ordered
+from tilewright.runtime.launch.calls import Call, interceptors, ordered
 from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.runtime.launch.signature import Signature
 from tilewright.runtime.options import KernelOptions, checked_options
@@ -106,7 +106,8 @@ class Launchable:
         if 0 not in (extents := call.program.grids_on(call.device).extents(grid)):
             autograd.record_writes(name, autograd.tensors_among(bound, call.arguments), call.written_names)
             with ordered(bound.values(), call.device, self._stream):
-                call.launch(extents, self._stream, is_persistent=grid is NO_GRID)
+                launch = [Call.launch, *interceptors][-1]
+                launch(call, extents, self._stream, grid is NO_GRID)
         history = self._history
         key: Hashable = call.program, call.device, key_guard, len(args), *kwargs, *map(type, bound.values())
         if key not in history.all and fast_path.can_serve(call, bound):
@@ -180,7 +181,7 @@ def _search(site: fast_path.Site, args: tuple[object, ...], kwargs: Mapping[str,
         from tilewright.runtime.launch.untraced import outside_the_graph  # Dynamo really runs an import
 
         return outside_the_graph(_search, site, args, kwargs, None)
-    if not (ever_entered and active()):
+    if not (interceptors or (ever_entered and active())):
         for declines in history.latest:
             if declines is not tried and not declines(site, args, kwargs):
                 return

@@ -13,7 +13,7 @@
     return [id, byPlace];
   }));
 
-  let tab = "overview", place = null, current = -1;
+  let tab, place = null, current = -1;
   const marked = {};
 
   const itemsOf = (where, id = tab) => index.get(id).get(where) ?? [];
@@ -60,6 +60,7 @@
     mark("pointed", []);
     mark("chosen", [lines.get(place), ...itemsOf(place)]);
     lines.get(place)?.scrollIntoView({ block: "nearest" });
+    document.dispatchEvent(new Event("follow"));
     history.replaceState(null, "", `#/${place === null ? tab : `${tab}/${place}`}`);
   }
 
@@ -95,7 +96,7 @@
 
   function goToAddress() {
     const [, newTab, newPlace] = location.hash.split("/");
-    go(tabs.has(newTab) ? newTab : "overview", lines.has(newPlace) ? newPlace : null);
+    go(tabs.has(newTab) ? newTab : tabs.keys().next().value, lines.has(newPlace) ? newPlace : null);
   }
 
   document.addEventListener("click", (event) => {

@@ -1,0 +1,1 @@
+"""Probes for `tw.profile`: where they go, and what they record."""
