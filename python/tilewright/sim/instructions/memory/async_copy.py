@@ -77,7 +77,7 @@ def _wait(ins: Decoder) -> Step:
     newest = 0 if waits_for_all else groups_left(ins)
 
     def step(group: Warpgroup) -> None:
-        copies: _Copies = group.state(_Copies)
+        copies = group.state(_Copies)
         if waits_for_all:
             copies.groups.commit(group)
         for bits, time in copies.groups.wait(group, newest, COPY):

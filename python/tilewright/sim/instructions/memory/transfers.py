@@ -83,7 +83,7 @@ class Transfer:
 
     def to_global(self, source: Region, arrange: Callable[[Array], Array], destination: Region | None) -> None:
         group, now = self.group, self.group.cluster.tick()
-        bulk: BulkGroups = group.state(BulkGroups)
+        bulk = group.state(BulkGroups)
         self._log(source, LOAD, BULK_READ, now)
         if destination is not None:
             self._log(destination, ATOMIC if self.reduction else STORE, BULK_WRITE, now)

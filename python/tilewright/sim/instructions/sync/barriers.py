@@ -115,7 +115,7 @@ def _barrier(ins: Decoder) -> Step:
         return group.suspend(lanes, wait)
 
     def step(group: Warpgroup) -> None:
-        barriers: _NamedBarriers = group.block.state(_NamedBarriers)
+        barriers = group.block.state(_NamedBarriers)
         is_literal = len(literals) == len(readers)
         parts = [(group.lanes, literals)] if is_literal else group.lanes.by_value(*(read(group) for read in readers))
         for rest, (number, *threads) in parts:
@@ -167,7 +167,7 @@ def _cluster_barrier(ins: Decoder) -> Step:
 
     def arrive(group: Warpgroup) -> None:
         cluster, knowledge, lanes = group.cluster, group.knowledge, group.lanes
-        barrier: _ClusterBarrier = cluster.state(_ClusterBarrier)
+        barrier = cluster.state(_ClusterBarrier)
         if any(bits & lanes.bits for _, bits in barrier.unawaited[group]):
             problem = "it arrives again with no barrier.cluster.wait in between"
             group.fault("invalid", site, problem, "wait after each arrival")
@@ -188,7 +188,7 @@ def _cluster_barrier(ins: Decoder) -> Step:
         )
 
     def wait(group: Warpgroup) -> None:
-        barrier: _ClusterBarrier = group.cluster.state(_ClusterBarrier)
+        barrier = group.cluster.state(_ClusterBarrier)
         entries, here = barrier.unawaited[group], group.lanes.bits
         if here & ~sum(bits for _, bits in entries):
             problem = "it waits for the cluster barrier without having arrived at it"

@@ -25,7 +25,7 @@ def _set_register_count(ins: Decoder) -> Step:
     count = ins.literal(ins.expect(1)[0], range(24, 257, 8))
 
     def resize(group: Warpgroup, warp: Lanes) -> None:
-        pool: _RegisterPool = group.block.state(_RegisterPool)
+        pool = group.block.state(_RegisterPool)
         number = 4 * group.number + warp.first // WARP
 
         def take() -> bool:
