@@ -114,11 +114,12 @@ class _Clipping(Shared):
         """
         size, half = DTYPES[tensor.kind].itemsize, len(overhangs) // 2
         before, after = overhangs[:half], overhangs[half:]
-        offsets, inside = np.zeros(1, np.int64), np.ones(1, np.bool_)
+        offsets: Array = np.zeros(1, np.int64)
+        inside: Array = np.ones(1, np.bool_)
         if by_rows:
             offsets, inside = np.zeros(4, np.int64), np.add(before[1:], after[1:]) == 0
         elif pixels is not None:
-            offsets, inside = pixels @ tensor.strides, ((pixels >= 0) & (pixels < tensor.shape[1:])).all(axis=1)
+            offsets, inside = pixels @ tensor.strides, np.all((pixels >= 0) & (pixels < tensor.shape[1:]), axis=1)
         for axis, stride in () if by_rows or tensor.bounds else enumerate(tensor.strides, 1):
             index = np.arange(0, tensor.box[axis], tensor.steps[axis])
             offsets = (index[:, None] * stride + offsets).ravel()
