@@ -59,7 +59,7 @@ class _Listing(DryRun):
         self._seen: dict[Translation, Needed] = {}
         self._size = 0
 
-    def run(self, workload: Workload, sizes: Iterable[int], progress: bool) -> list[Needed]:
+    def kernels_of(self, workload: Workload, sizes: Iterable[int], progress: bool) -> list[Needed]:
         if not callable(workload):
             raise TypeError(f"the workload is a {type(workload).__name__}; pass a function of one size")
         if not isinstance(sizes, Iterable):
@@ -107,7 +107,7 @@ def list_kernels(
 
     Nothing is launched, so the workload may use meta tensors. `target` and `sm_count` are by default this GPU's.
     """
-    return _Listing(target, sm_count).run(workload, sizes, progress)
+    return _Listing(target, sm_count).kernels_of(workload, sizes, progress)
 
 
 def precompile(
@@ -124,7 +124,7 @@ def precompile(
     if jobs < 1:
         raise ValueError(f"jobs={jobs} leaves nothing to compile with; pass 1 or more")
     listing = _Listing(target, sm_count)
-    if not (needed := listing.run(workload, sizes, progress)):
+    if not (needed := listing.kernels_of(workload, sizes, progress)):
         raise ValueError("the workload launches no kernel at these sizes; call the kernels or the library in it")
     distinct: dict[object, tuple[int, Needed]] = {}
     entries = []

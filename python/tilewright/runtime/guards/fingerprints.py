@@ -52,7 +52,7 @@ def _spelled(value: Any, enclosing: tuple[int, ...]) -> object:
     def parts(*items: object) -> list[object]:
         return [_spelled(item, (*enclosing, id(value))) for item in items]
 
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, tuple | list):
         return kind.__qualname__, parts(*value)
     if isinstance(value, set | frozenset):
@@ -75,7 +75,7 @@ def _spelled(value: Any, enclosing: tuple[int, ...]) -> object:
         return "partial", parts(value.func, value.args, value.keywords)
     if isinstance(value, type | ModuleType):
         return kind.__qualname__, getattr(value, "__qualname__", value.__name__)
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if value.is_meta or value.numel() > _MOST_ELEMENTS:
             raise Unportable(f"it reads a tensor of shape {tuple(value.shape)} while it is compiled")
         return str(value.dtype), value.tolist()
