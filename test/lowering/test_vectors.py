@@ -55,6 +55,27 @@ def test_each_edge_is_kept_to_the_element(backend, dtype, adds):
         np.testing.assert_array_equal(y, stored, str((first, last, at)))
 
 
+@tw.kernel(warps=1)
+def shifted(x, tile, copied, at, by: tw.Const):
+    start = at * 16 + by
+    tw.store(tile, (0, 0), tw.load(x, (0, start), (ROWS, COLUMNS), fill=FILL))
+    buffer = tw.shared((ROWS, COLUMNS), x.dtype)
+    tw.copy(x, (0, start), buffer)
+    tw.store(copied, (0, 0), tw.load(buffer, (0, 0), (ROWS, COLUMNS)) + 1)
+
+
+@pytest.mark.parametrize(("dtype", "width", "by"), [(np.int8, 643, 0), (np.float16, 643, 0), (np.float16, 640, -3)])
+def test_unaligned_rows_are_read_as_the_vectors_that_they_straddle(backend, dtype, width, by):
+    x, (tile, copied) = numbered((3, width), dtype), numbered((2, ROWS, COLUMNS), dtype)
+    for at in (-2, 0, 1, 3, 8, 30, 50):
+        backend.launch(shifted[1], x, tile, copied, at, by)
+        padded = np.pad(x, ((0, 1), (1024, 1024)), constant_values=-1)[:, 1024 + at * 16 + by :][:, :COLUMNS]
+        np.testing.assert_array_equal(tile, np.where(padded < 0, FILL, padded), str(at))
+        np.testing.assert_array_equal(copied, np.maximum(padded, 0) + 1, str(at))
+    with tw.simulate():
+        assert "ld.global.v4.b32" in shifted.compile(x, tile, copied, 0, by).ptx
+
+
 @pytest.mark.parametrize(
     ("target", "dtype", "widest"),
     [("sm_90a", tw.bfloat16, "noftz.v4.bf16x2"), ("sm_80", tw.float16, "noftz.f16x2"), ("sm_80", tw.float32, "f32")],

@@ -96,6 +96,11 @@ class Memory:
     def as_pointer(self) -> "GlobalMemory | None":
         return None
 
+    def is_contiguous_along(self, axis: int) -> bool:
+        """Whether it is sure to be global memory with a stride of one element."""
+        plain = self.as_pointer()
+        return plain is not None and bounds(plain.strides[axis]) == (plain.itemsize, plain.itemsize)
+
 
 @dataclass(frozen=True)
 class GlobalMemory(Memory):

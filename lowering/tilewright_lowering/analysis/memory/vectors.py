@@ -6,8 +6,11 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import BFLOAT16, FLOAT16
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.targets import Feature, Target
-from tilewright_lowering.analysis.memory.views import ViewInfo
+from tilewright_lowering.analysis.memory.views import ViewInfo, is_read_only, root_of
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+
+_LEAST_REALIGNED = 4  # elements; fewer take no more loads one by one
+_LEAST_WORTH_KEEPING = 8  # bytes in an aligned vector
 
 
 def is_reduction(op: ops.RegisterAccess, target: Target) -> bool:
@@ -35,3 +38,33 @@ def widest_vector(op: ops.RegisterAccess, ranges: IntegerRanges, target: Target)
     start = place.start(ranges, op.coords)[place.axes[inner]]
     known = math.gcd(width, start.factor)
     return known if known > 1 or start.step % width == 0 else width
+
+
+def may_realign(op: ops.TileAccess, width: int) -> bool:
+    """Whether runs of `width` elements may be moved as the aligned vectors that they straddle.
+
+    A read then also takes elements beside the tile, which must not race with a write.
+    """
+    place, itemsize = ViewInfo.of(op.tensor), types.dtype_of(op.tensor.type).itemsize
+    if not types.is_global(op.tensor.type) or place.inner is None or place.inner in place.gathers:
+        return False
+    is_wide = width >= _LEAST_REALIGNED and width * itemsize >= _LEAST_WORTH_KEEPING
+    return is_wide and (not isinstance(op, ops.Load | ops.Copy) or is_read_only(root_of(op.tensor)))
+
+
+def realigned_vector(op: ops.RegisterAccess, aligned: int, run: int) -> int | None:
+    """How many of `run` neighbours a load should realign, if it has aligned vectors of only `aligned` elements."""
+    itemsize, inner = types.dtype_of(op.data.type).itemsize, ViewInfo.of(op.tensor).inner
+    if not isinstance(op, ops.Load) or op.ordered or inner is None or aligned * itemsize >= _LEAST_WORTH_KEEPING:
+        return None
+    width = math.gcd(VECTOR_BYTES // itemsize, op.access_shape()[inner], run)
+    return width if width > aligned and may_realign(op, width) else None
+
+
+def known_excess(op: ops.RegisterAccess, width: int, ranges: IntegerRanges) -> int | None:
+    """By how many bytes each run of `width` elements misses an aligned address, if that is always the same."""
+    place = ViewInfo.of(op.tensor)
+    if place.inner is None or place.is_regrouped or not place.is_aligned:
+        return None
+    start = place.start(ranges, op.coords)[place.axes[place.inner]]
+    return start.constant % width * types.dtype_of(op.data.type).itemsize if start.step % width == 0 else None

@@ -44,6 +44,16 @@ def written_roots(block: ir.Block) -> set[ir.Value]:
     return {root_of(use.view) for op in tile_ops(block) for use in op.memory_uses() if use.effect.writes}
 
 
+def is_read_only(view: ir.Value) -> bool:
+    """Whether nothing writes to `view`, or to a view of it."""
+    for user in filter(None, (as_tile_op(use.owner) for use in view.uses)):
+        if any(use.effect.writes and use.view == view for use in user.memory_uses()):
+            return False
+        if isinstance(user, ops.View) and not is_read_only(user.result):
+            return False
+    return True
+
+
 def kernel_of(operation: ir.Operation) -> Kernel:
     return next(Kernel(parent) for parent in ancestors(operation) if parent.name == Kernel.OP_NAME)
 

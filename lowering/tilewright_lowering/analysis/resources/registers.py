@@ -83,7 +83,8 @@ def _modest_need(role: Role) -> int | None:
     layouts = [layout for op in operations for result in op.results if (layout := types.layout_of(result.type))]
     if any(op.name in (ops.Wgmma.name, ops.MmaSync.name, ops.TmemLoad.name) for op in operations):
         return None
-    if not layouts:
+    copies = [ops.Copy(op) for op in operations if op.name == ops.Copy.name and not Branch.is_slow_side(op)]
+    if not layouts and not any(copy.detour for copy in copies):  # such a copy passes through registers
         return _FOR_SCALARS
     return _FOR_SMALL_TILES if all(layout.register_count <= _SMALL_TILE for layout in layouts) else None
 

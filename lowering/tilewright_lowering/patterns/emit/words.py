@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright_dialect.dtypes import DType
-from tilewright_lowering.patterns.emit.emitter import Emitter
+from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 
 Words = list[ir.Value]
 
@@ -50,3 +50,7 @@ def joined(e: Emitter, front: Words, back: Words) -> Words:
     if (bits := ir.IntegerType(front[0].type).width) >= 32:
         return front + back
     return [e.convert("bitcast", e.vector(front + back), e.integer_type(2 * bits))]
+
+
+def chosen(e: Emitter, condition: Flag, if_true: Words, if_false: Words) -> Words:
+    return [e.select(condition, *pair) for pair in zip(if_true, if_false, strict=True)]

@@ -16,7 +16,7 @@ from tilewright_lowering.patterns.emit import nvgpu_values
 from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, clamped, value_of
 from tilewright_lowering.patterns.memory.copy_loops import Point, copy_loop
-from tilewright_lowering.patterns.memory.elements import Elements
+from tilewright_lowering.patterns.memory.elements import Elements, Window
 from tilewright_lowering.patterns.memory.shared_tiles import planned_addresses
 
 _MOST_UNROLLED = 16
@@ -32,9 +32,8 @@ def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
     if shape[inner] % width or (width > 1 and (inner != buffer_place.inner or inner in place.gathers)):
         raise op.error(f"these views have no vectors of {width} elements", remedy="let --tile-select-transfers choose")
 
-    def copy(coords: Sequence[Number], to: Address, takes_part: Flag) -> None:
-        available = clamped(tensor.sizes[inner] - coords[inner], 0, width) if width > 1 else 1
-        count = e.select(tensor.contains(coords), value_of(e, available), e.constant(0))
+    def copy(coords: Sequence[Number], to: Address, takes_part: Flag, is_inside: Flag, room: Number) -> None:
+        count = e.select(is_inside, value_of(e, clamped(room, 0, width) if width > 1 else 1), e.constant(0))
         ends = [(to.pointer(e), types.SHARED_SPACE), (tensor.address(coords).pointer(e), types.GLOBAL_SPACE)]
         target, source = (
             nvgpu_values.described(e, at, 1, nvgpu_values.memref_type([width], itemsize, s)) for at, s in ends
@@ -53,7 +52,8 @@ def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
 
         def body(points: list[Point]) -> None:
             [(coords, is_part)] = points
-            copy([a + b for a, b in zip(start, coords, strict=True)], buffer.address(coords), is_part)
+            at = [a + b for a, b in zip(start, coords, strict=True)]
+            copy(at, buffer.address(coords), is_part, tensor.contains(at), tensor.sizes[inner] - at[inner])
 
         copy_loop(e, team, shape, inner, width, body)
         return
@@ -67,5 +67,9 @@ def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
         targets = [
             buffer.address([a + b for a, b in zip(elements.origin, layout.offsets[g[0]], strict=True)]) for g in groups
         ]
-    for group, to in zip(groups, targets, strict=True):
-        copy(elements.coords(group[0]), to, e.all(ctx.holds_first_copy(layout, team), elements.is_real(group[0])))
+    window, takes_part = Window(elements, tensor), ctx.holds_first_copy(layout, team)
+    for (first, *_), to in zip(groups, targets, strict=True):
+        room = window.spans[inner].high - elements.origin[inner] - layout.offsets[first][inner] if width > 1 else 1
+        copy(
+            elements.coords(first), to, e.all(takes_part, elements.is_real(first)), window.holds(first, inner, 1), room
+        )

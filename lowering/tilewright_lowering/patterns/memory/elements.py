@@ -11,7 +11,7 @@ from tilewright_lowering.analysis.memory.views import ViewInfo
 from tilewright_lowering.patterns.addressing import Memory
 from tilewright_lowering.patterns.context import Context, Threads
 from tilewright_lowering.patterns.conversions import cast
-from tilewright_lowering.patterns.emit.emitter import Flag
+from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, clamped, factor_of, less, narrow, within
 
 _LEAST, _MOST = INT64.int_range
@@ -69,6 +69,10 @@ class Span(NamedTuple):
         factor = math.gcd(factor_of(size), factor_of(start), extent, _BEYOND_ANY_ELEMENT)
         return Span(low, replace(high, factor=factor) if isinstance(high, Int) else high)
 
+    def holds(self, e: Emitter, origin: Number, offset: int, count: int) -> Flag:
+        """Whether it has `count` elements from `origin + offset`. Only `offset` differs between a thread's tests."""
+        return e.all(less(self.low - origin, offset + 1), less(offset + count - 1, self.high - origin))
+
 
 class Window:
     """The part of a tile that is inside its view, found once so that each register's test is one 32-bit comparison."""
@@ -87,8 +91,7 @@ class Window:
         if axis not in self.spans:
             is_inside = within(elements.coord(axis, offset), self.view.sizes[axis])
             return e.all(elements.is_real_along(axis, offset), is_inside)
-        low, high = (end - elements.origin[axis] for end in self.spans[axis])
-        return e.all(less(low, offset + 1), less(offset + count - 1, high))
+        return self.spans[axis].holds(e, elements.origin[axis], offset, count)
 
     def holds_row(self, register: int, inner: int) -> Flag:
         """Whether the register is inside on every axis but `inner`."""

@@ -1,7 +1,7 @@
 """A thread's share of a load or store, cut into vectors that are each under their own predicate.
 
 The view's end can cut at most one vector of each row. That one goes in pieces of a half, a quarter and so on, behind a
-branch that all threads take alike. Only a start that turns out to be unaligned sends the share element by element.
+branch that all threads take alike. Vectors that start off the alignment are left to `realigned.py`.
 """
 
 import math
@@ -15,16 +15,17 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.locations import without_callers
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.memory.traffic import remark_on_coalescing
-from tilewright_lowering.analysis.memory.vectors import widest_vector
+from tilewright_lowering.analysis.memory.vectors import known_excess, may_realign, realigned_vector, widest_vector
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
 from tilewright_lowering.patterns.addressing import Address, memory_of
 from tilewright_lowering.patterns.context import Context
-from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
+from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Number, equal, less
-from tilewright_lowering.patterns.emit.words import Words, from_words, halves, joined, to_words
+from tilewright_lowering.patterns.emit.words import Words, chosen, from_words, halves, joined, to_words
 from tilewright_lowering.patterns.memory import accesses, rolled_accesses
 from tilewright_lowering.patterns.memory.accesses import Write
 from tilewright_lowering.patterns.memory.elements import Elements, Window
+from tilewright_lowering.patterns.memory.realigned import Realigner
 
 _MOST_UNROLLED = 64  # elements, in code that may never run
 
@@ -40,9 +41,18 @@ class Share:
         self.elements, self.any_view = Elements(op, layout, team, ctx), memory_of(op.tensor, ctx)
         self.is_strided, self.view = self.any_view.strided()
         self.window = Window(self.elements, self.view)
-        width = math.gcd(widest_vector(op, ctx.ranges, ctx.target), layout.run_along(self.inner))
-        is_aligned = accesses.starts_a_vector(self.view, self.inner, self.elements.start[self.inner], width)
-        self.width, self.is_aligned = (1, True) if is_aligned is False else (width, is_aligned)
+        aligned, run = widest_vector(op, ctx.ranges, ctx.target), layout.run_along(self.inner)
+        realigned = realigned_vector(op, aligned, run)
+        self.always_realigns = realigned is not None and self.view.is_contiguous_along(self.inner)
+        self.is_aligned: Flag = True
+        if realigned and self.always_realigns:
+            self.width = realigned
+        else:
+            width = math.gcd(aligned, run)
+            is_aligned = accesses.starts_a_vector(self.view, self.inner, self.elements.start[self.inner], width)
+            self.width, self.is_aligned = (1, True) if is_aligned is False else (width, is_aligned)
+        excess = known_excess(op, self.width, ctx.ranges) if self.always_realigns else None
+        self.realigner = Realigner(self.window, self.inner, self.width, self.dtype, excess)
         self.has_vectors = e.all(self.is_strided, self.is_aligned)
         self.groups = layout.runs(self.inner, self.width)
         self._remark()
@@ -82,7 +92,7 @@ class Share:
     @property
     def is_cut(self) -> Flag:
         """Whether the view ends within a vector."""
-        return self.width > 1 and less(0, self._end % self.width)
+        return self.width > 1 and not self.always_realigns and less(0, self._end % self.width)
 
     def _cut_rows(self) -> Iterator[tuple[int, dict[int, Flag], Flag]]:
         """For each row: a register of it, whether each of its vectors is the cut one, and whether to move that."""
@@ -102,11 +112,22 @@ class Share:
         coords[self.inner] = self.elements.start[self.inner] + self._end // width * width
         return self.view.address(coords), less(width // 2 - 1, self._end % width)
 
-    def _one_by_one(
-        self, unrolled: Callable[[], Words | None], rolled: Callable[[], Words | None], like: Words
-    ) -> Words:
+    def _fallback(self, unrolled: Callable[[], Words | None], rolled: Callable[[], Words | None], like: Words) -> Words:
         is_short = self.is_aligned is not True and self.elements.layout.register_count <= _MOST_UNROLLED
         return self.e.either(is_short and self.is_strided, unrolled, rolled, types=[word.type for word in like])
+
+    @property
+    def _may_realign(self) -> bool:
+        return may_realign(self.op, self.width) and self.view.is_contiguous_along(self.inner)
+
+    def _start_realigning(self, condition: Flag, fill: ir.Value) -> list[Words]:
+        blank = to_words(self.e, [fill] * self.width, self.dtype)
+        return [self.realigner.start_load(group[0], condition, blank) for group in self.groups]
+
+    def _finish_realigning(self, pairs: list[Words], condition: Flag, fill: ir.Value) -> Words:
+        return _flat(
+            [self.realigner.finish_load(*each, condition, fill) for each in zip(self.groups, pairs, strict=True)]
+        )
 
     def _packed(self, registers: Sequence[ir.Value]) -> list[Words]:
         return [to_words(self.e, [registers[register] for register in group], self.dtype) for group in self.groups]
@@ -114,6 +135,8 @@ class Share:
     def load_whole(self, fill: ir.Value) -> list[Words]:
         blank = to_words(self.e, [fill] * self.width, self.dtype)
         with without_callers(self.op.operation.location):
+            if self.always_realigns:
+                return self._start_realigning(self.has_vectors, fill)
             return [accesses.load_words(self.e, *piece, blank) for piece in self._pieces(self.width, self.has_vectors)]
 
     def load_cut(self, vectors: list[Words], fill: ir.Value) -> list[Words]:
@@ -125,19 +148,22 @@ class Share:
             (at, has_half), blank = self._front_half(register, width), to_words(e, [fill] * (width // 2), self.dtype)
             front = accesses.load_words(e, at, e.all(condition, has_half), blank)
             rest = load(register, condition, width // 2)
-            return joined(e, _chosen(e, has_half, front, rest), _chosen(e, has_half, rest, blank))
+            return joined(e, chosen(e, has_half, front, rest), chosen(e, has_half, rest, blank))
 
         for register, row, condition in self._cut_rows():
             cut = load(register, condition, self.width)
             for index, is_the_one in row.items():
-                mended[index] = _chosen(e, is_the_one, cut, vectors[index])
+                mended[index] = chosen(e, is_the_one, cut, vectors[index])
         return mended
 
     def registers(self, vectors: list[Words], fill: ir.Value) -> list[ir.Value]:
         """The tile that `vectors` make, unless the view has turned out to have none."""
-        e, words = self.e, _flat(vectors)
+        e = self.e
+        words = self._finish_realigning(vectors, self.has_vectors, fill) if self.always_realigns else _flat(vectors)
 
         def unrolled() -> Words:
+            if self._may_realign:
+                return self._finish_realigning(self._start_realigning(True, fill), True, fill)
             loaded = [accesses.load(e, *piece, fill, self.dtype, 1)[0] for piece in self._pieces(1)]
             return _flat(
                 [to_words(e, loaded[i : i + self.width], self.dtype) for i in range(0, len(loaded), self.width)]
@@ -146,7 +172,7 @@ class Share:
         def rolled() -> Words:
             return _flat(rolled_accesses.load(self.elements, self.any_view, self.groups, self.dtype, fill))
 
-        slowly = partial(self._one_by_one, unrolled, rolled, words)
+        slowly = partial(self._fallback, unrolled, rolled, words)
         words = e.either(self.has_vectors, lambda: words, slowly, types=[word.type for word in words])
         order = [register for group in self.groups for register in group]
         values = dict(zip(order, from_words(e, words, self.dtype), strict=True))
@@ -159,11 +185,11 @@ class Share:
             for register, row, condition in self._cut_rows():
                 words, width = vectors[min(row)], self.width
                 for index in sorted(row)[1:]:
-                    words = _chosen(e, row[index], vectors[index], words)
+                    words = chosen(e, row[index], vectors[index], words)
                 while width > 1:
                     (at, has_half), (front, back) = self._front_half(register, width), halves(e, words)
                     write(at, e.all(condition, has_half), front)
-                    words, width = _chosen(e, has_half, back, front), width // 2
+                    words, width = chosen(e, has_half, back, front), width // 2
 
         def in_vectors() -> None:
             for piece, words in zip(self._pieces(self.width), vectors, strict=True):
@@ -171,6 +197,10 @@ class Share:
             e.when(self.is_cut, write_cut)
 
         def unrolled() -> None:
+            if self._may_realign and self.realigner.has_neighbours:
+                for group in self.groups:
+                    self.realigner.write(group, [registers[register] for register in group], self.takes_part, write)
+                return
             order = [register for group in self.groups for register in group]
             for piece, register in zip(self._pieces(1), order, strict=True):
                 write(*piece, to_words(e, [registers[register]], self.dtype))
@@ -179,11 +209,7 @@ class Share:
             grouped = list(zip(self.groups, vectors, strict=True))
             rolled_accesses.write(self.elements, self.any_view, grouped, self.dtype, self.takes_part, write)
 
-        e.either(self.has_vectors, in_vectors, partial(self._one_by_one, unrolled, rolled, []))
-
-
-def _chosen(e: Emitter, condition: Flag, if_true: Words, if_false: Words) -> Words:
-    return [e.select(condition, *pair) for pair in zip(if_true, if_false, strict=True)]
+        e.either(self.has_vectors, in_vectors, partial(self._fallback, unrolled, rolled, []))
 
 
 def _flat(vectors: Sequence[Words]) -> Words:

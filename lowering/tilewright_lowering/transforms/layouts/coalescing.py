@@ -7,7 +7,7 @@ from tilewright_dialect.layouts.fragments import SECTOR_BYTES, VECTOR_BYTES, coa
 from tilewright_dialect.layouts.register_layout import Layout, Shape
 from tilewright_dialect.structure import loops_around
 from tilewright_dialect.targets import Feature, Target
-from tilewright_lowering.analysis.memory.vectors import widest_vector
+from tilewright_lowering.analysis.memory.vectors import realigned_vector, widest_vector
 from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
 from tilewright_lowering.analysis.resources.staging import suits_tma_stores
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
@@ -16,6 +16,7 @@ _WORD_BYTES = 4
 _LARGEST_SCATTERED_RESULT = 32 << 10
 _LEAST_PIECE = 16 << 10  # of a dot's result that is converted a piece at a time
 _FEW_REGISTERS = 4
+_LONG_ROW = 128  # elements; the ends of a realigned row go one by one
 
 
 class Coalescing:
@@ -30,6 +31,8 @@ class Coalescing:
         self.has_rows = inner is not None and self.shape[inner] > 1
         last = max((axis for axis, extent in enumerate(self.shape) if extent > 1), default=len(self.shape) - 1)
         self.inner = inner if inner is not None and self.has_rows else last
+        if self.itemsize < _WORD_BYTES and self.shape[self.inner] >= _LONG_ROW:  # single words fill a request
+            self.width = realigned_vector(op, self.width, VECTOR_BYTES) or self.width
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -61,7 +61,7 @@ def _registers(load: ops.Load, ranges: IntegerRanges, target: Target) -> int:
     if not types.is_tile(load.result.type):
         return 0
     itemsize = types.dtype_of(load.result.type).itemsize
-    each = max(itemsize, _REGISTER_BYTES // widest_vector(load, ranges, target))
+    each = max(itemsize, _REGISTER_BYTES // widest_vector(load, ranges, target))  # a realigned one is much the same
     return -(-assigned_layout(load.result).register_count * each // _REGISTER_BYTES)
 
 
