@@ -7,7 +7,7 @@ from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.structure import Branch, Kernel, Loop, walk
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
+from tilewright_lowering.analysis.memory.views import name_of, root_of
 
 _ALIGN = "start each row on a multiple of 16 bytes, as a slice of a padded tensor does"
 
@@ -19,14 +19,6 @@ def remark_on_slow_paths(kernel: Kernel) -> None:
             remarks.fallback(location, f"for {condition}")
         elif isinstance(op, ops.Transfer) and op.detour and not Branch.is_slow_side(operation):
             _remark_on_detour(op)
-        elif isinstance(op, ops.Load | ops.Store) and types.is_global(op.tensor.type) and types.is_tile(op.data.type):
-            if not ViewInfo.of(op.tensor).may_be_aligned:
-                remarks.slow_path(
-                    location,
-                    f"single elements of {name_of(root_of(op.tensor))}, which is not 16-byte aligned",
-                    cost=_more_instructions(op.data),
-                    remedy=_ALIGN,
-                )
         elif operation.name == Loop.OP_NAME and Loop(operation).stages > 1:
             remarks.slow_path(
                 location,

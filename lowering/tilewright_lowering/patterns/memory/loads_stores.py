@@ -19,7 +19,7 @@ from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.memory import accesses, atomics
 from tilewright_lowering.patterns.memory.elements import Elements
 from tilewright_lowering.patterns.memory.shared_tiles import load_matrices, planned_addresses, store_matrices
-from tilewright_lowering.patterns.memory.vectors import Share, load_together
+from tilewright_lowering.patterns.memory.vectors import load_together, write_tile
 
 T = TypeVar("T")
 
@@ -106,14 +106,14 @@ def lower_store(op: ops.Store, ctx: Context) -> None:
             else:
                 store_matrices(e, plan, at, values, dtype)
     else:
-        Share(op, ctx).write(registers, partial(accesses.store_words, e))
+        write_tile(op, ctx, partial(accesses.store_words, e))
 
 
 @pattern(ops.AtomicAdd)
 def lower_atomic_add(op: ops.AtomicAdd, ctx: Context) -> list[ir.Value]:
     dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
     if is_reduction(op, ctx.target):
-        Share(op, ctx).write(registers, partial(atomics.reduce_words, ctx.e, dtype))
+        write_tile(op, ctx, partial(atomics.reduce_words, ctx.e, dtype))
         return []
     return _each_element(op, ctx, lambda at, condition, r: atomics.add(ctx, at, condition, registers[r], dtype))
 

@@ -77,10 +77,14 @@ class Realigner:
             self.window.holds_row(register, inner), span.holds(self.e, elements.origin[inner], offset, 3 * width)
         )
 
-    def start_load(self, register: int, condition: Flag, blank: Words) -> Words:
-        return load_around(self.e, *self._place(register), self.e.all(condition, self._is_interior(register)), blank)
+    def start_loads(self, groups: list[list[int]], condition: Flag, blank: Words) -> list[Words]:
+        e, firsts = self.e, [group[0] for group in groups]
+        return [load_around(e, *self._place(r), e.all(condition, self._is_interior(r)), blank) for r in firsts]
 
-    def finish_load(self, group: Sequence[int], pair: Words, condition: Flag, fill: ir.Value) -> Words:
+    def finish_loads(self, groups: list[list[int]], pairs: list[Words], condition: Flag, fill: ir.Value) -> list[Words]:
+        return [self._finish_load(group, pair, condition, fill) for group, pair in zip(groups, pairs, strict=True)]
+
+    def _finish_load(self, group: Sequence[int], pair: Words, condition: Flag, fill: ir.Value) -> Words:
         e, first = self.e, group[0]
         words = shifted(e, pair, self._place(first)[1])
         low, high = (end - self.elements.origin[self.inner] for end in self.window.spans[self.inner])

@@ -1,0 +1,135 @@
+"""How a thread's share of a load or store is cut into vectors, and what must be tested at run time for that."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
+from tilewright_lowering import remarks
+from tilewright_lowering.analysis.memory.traffic import remark_on_coalescing
+from tilewright_lowering.analysis.memory.vectors import known_excess, may_realign, realigned_vector, widest_vector
+from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
+from tilewright_lowering.patterns.addressing import Address, memory_of
+from tilewright_lowering.patterns.context import Context, Threads
+from tilewright_lowering.patterns.emit import inline_ptx
+from tilewright_lowering.patterns.emit.emitter import Flag
+from tilewright_lowering.patterns.emit.integers import Int, Number, equal, less
+from tilewright_lowering.patterns.memory import accesses
+from tilewright_lowering.patterns.memory.elements import Elements, Window
+from tilewright_lowering.patterns.memory.realigned import Realigner
+
+_MOST_UNROLLED = 64  # elements, in code that may never run
+
+
+class Share:
+    """Its `groups` of `width` registers are neighbours along `inner`. Each is one vector if `has_vectors` holds."""
+
+    def __init__(self, op: ops.RegisterAccess, ctx: Context) -> None:
+        e, place = ctx.e, ViewInfo.of(op.tensor)
+        self.e, self.op, self.dtype, self.inner = e, op, types.dtype_of(op.data.type), place.inner or 0
+        self._ctx, self._team, self.layout = ctx, ctx.team(place.is_per_warp), ctx.layout(op.data, len(op.coords))
+        self.takes_part = isinstance(op, ops.Load) or ctx.holds_first_copy(self.layout, self._team)
+        self.any_view = memory_of(op.tensor, ctx)
+        self.is_strided, self.view = self.any_view.strided()
+        self._locate(self._team)
+        aligned, run = widest_vector(op, ctx.ranges, ctx.target), self.layout.run_along(self.inner)
+        realigned = realigned_vector(op, aligned, run)
+        self.always_realigns = realigned is not None and self.view.is_contiguous_along(self.inner)
+        self.is_aligned: Flag = True
+        if realigned and self.always_realigns:
+            self.width = realigned
+        else:
+            width = math.gcd(aligned, run)
+            is_aligned = accesses.starts_a_vector(self.view, self.inner, self.elements.start[self.inner], width)
+            self.width, self.is_aligned = (1, True) if is_aligned is False else (width, is_aligned)
+        self.has_vectors = e.all(self.is_strided, self.is_aligned)
+        self.groups = self.layout.runs(self.inner, self.width)
+        self._remark(place)
+
+    def _locate(self, team: Threads) -> None:
+        self.elements = Elements(self.op, self.layout, team, self._ctx)
+        self.window = Window(self.elements, self.view)
+
+    def for_a_fallback(self) -> "Share":
+        """The same from a lane number of its own, or the fallback's addresses would be hoisted and hold registers."""
+        lane, other = self._team.lane, copy.copy(self)
+        if isinstance(lane, Int):
+            other._locate(replace(self._team, lane=replace(lane, base=inline_ptx.opaque(self.e, lane.base))))
+        return other
+
+    @property
+    def has_unrolled_fallback(self) -> bool:
+        return self.is_aligned is not True and self.layout.register_count <= _MOST_UNROLLED
+
+    @property
+    def may_realign(self) -> bool:
+        return may_realign(self.op, self.width) and self.view.is_contiguous_along(self.inner)
+
+    @property
+    def realigner(self) -> Realigner:
+        excess = known_excess(self.op, self.width, self._ctx.ranges) if self.always_realigns else None
+        return Realigner(self.window, self.inner, self.width, self.dtype, excess)
+
+    def pieces(self, width: int, condition: Flag = True) -> Iterator[tuple[Address, Flag]]:
+        """Each run of `width` elements, and whether all of it is to be moved."""
+        for register in (register for group in self.groups for register in group[::width]):
+            coords, is_inside = self.elements.coords(register), self.window.holds(register, self.inner, width)
+            is_wanted = self.e.all(self.takes_part, condition, is_inside, self.view.is_backed(coords))
+            yield self.view.address(coords), is_wanted
+
+    @property
+    def _end(self) -> Number:
+        return self.window.spans[self.inner].high
+
+    @property
+    def is_cut(self) -> Flag:
+        """Whether the view ends within an aligned vector."""
+        return self.width > 1 and not self.always_realigns and less(0, self._end % self.width)
+
+    def cut_rows(self) -> Iterator[tuple[int, dict[int, Flag], Flag]]:
+        """For each row: a register of it, whether each of its vectors is the cut one, and whether to move that."""
+        rows: dict[object, dict[int, Flag]] = defaultdict(dict)
+        cut = self._end // self.width * self.width - self.elements.origin[self.inner]
+        for index, group in enumerate(self.groups):
+            at = self.layout.offsets[group[0]]
+            rows[at[: self.inner], at[self.inner + 1 :]][index] = equal(cut, at[self.inner])
+        for row in rows.values():
+            register = self.groups[min(row)][0]
+            is_wanted = self.e.all(self.takes_part, self.has_vectors, self.e.any(*row.values()))
+            yield register, row, self.e.all(is_wanted, self.window.holds_row(register, self.inner))
+
+    def front_half(self, register: int, width: int) -> tuple[Address, Flag]:
+        """Where the run of `width` elements in which the view ends begins, and whether half of it is inside."""
+        coords = self.elements.coords(register)
+        coords[self.inner] = self.elements.start[self.inner] + self._end // width * width
+        return self.view.address(coords), less(width // 2 - 1, self._end % width)
+
+    def _remark(self, place: ViewInfo) -> None:
+        where, name = self.op.operation.location, name_of(root_of(self.op.tensor))
+        remark_on_coalescing(self.op, self.layout, self.width)
+        if not place.may_be_aligned and self.op.access_shape()[self.inner] > 1:
+            how, cost = "single elements", f"{VECTOR_BYTES // self.dtype.itemsize} times the memory instructions"
+            if self.always_realigns:
+                how, cost = "realigned vectors", "twice the loads and registers"
+            remedy = "start each row on a multiple of 16 bytes, as a slice of a padded tensor does"
+            remarks.slow_path(where, f"{how} of {name}, which is not 16-byte aligned", cost=cost, remedy=remedy)
+        if self.is_strided is not True:
+            remarks.fallback(
+                where,
+                f"for {name}: no strides describe its reshaped view",
+                cost="divisions for each element, through local memory",
+                remedy="merge only axes that are contiguous, or pass a contiguous tensor",
+            )
+        if self.is_aligned is not True:
+            cost = "single elements, through local memory"
+            if self.has_unrolled_fallback:
+                cost = "twice the memory instructions, or more" if self.may_realign else "single elements"
+            remarks.fallback(
+                where,
+                f"for {name}: the tile does not start on a multiple of {self.width * self.dtype.itemsize} bytes",
+                cost=cost,
+                remedy=f"start views and tiles at multiples of {self.width} elements",
+            )
