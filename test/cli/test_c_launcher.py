@@ -89,7 +89,7 @@ def test_it_packs_what_python_packs(tmp_path):
     built = product.compile(tw.spec((64, 64), tw.float16), True, out, 1, 1.0, row)
     c, compiled = library_for(built, tmp_path), built._program.compiled
     assert c.call("load") == 0 and c.variable("entry", ctypes.c_char * 256).value == b"product_kernel"
-    assert len(compiled.tensor_maps) == 2 and c.variable("image", ctypes.c_char * 4).raw == built.cubin[:4]
+    assert len(compiled.tensor_maps) == 3 and c.variable("image", ctypes.c_char * 4).raw == built.cubin[:4]
     shapes, strides = [(64, 64), (1, 9), (5, 1), (0, 8), (1 << 31, 8)], [(72, 1), (3, 1), (-8, 1), (1 << 40, 1), (8, 2)]
     launches = 0
     for shape, steps, address in itertools.product(shapes, strides, [0x1000, 0x1008, 0]):

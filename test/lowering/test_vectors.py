@@ -89,6 +89,17 @@ def test_atomic_adds_are_as_wide_as_the_target_allows(target, dtype, widest):
     assert max(re.findall(r"red\.relaxed\.gpu\.global\.add\.(\S+)", built.ptx), key=lambda s: (len(s), s)) == widest
 
 
+def test_a_reshape_divides_positions_beyond_32_bits():
+    @tw.kernel(warps=1)
+    def pick(x, out, at):
+        tw.store(out, (0,), tw.load(x.reshape(-1), (at,), (32,)))
+
+    row, out, at = numbered((7,), np.int32), numbered((32,), np.int32), 5 * 2**32 + 3
+    with tw.simulate():
+        pick[1](np.broadcast_to(row, (2**33, 7)), out, at)
+    np.testing.assert_array_equal(out, row[(at + np.arange(32)) % 7])
+
+
 @tw.kernel(warps=1)
 def reshaped(x, out, a, b, c):
     view = x.reshape(a, b, c)

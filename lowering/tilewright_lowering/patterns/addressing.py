@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright_dialect import ops
+from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_lowering.analysis.resources.footprint import copy_stride
@@ -78,12 +79,17 @@ class Memory:
     def address(self, coords: Sequence[Number]) -> Address:
         raise NotImplementedError
 
-    def is_backed(self, coords: Sequence[Number]) -> Flag:
-        """False where a reshape has more elements than its source."""
-        return True
+    def resolve(self, coords: Sequence[Number]) -> tuple[Address, Flag]:
+        """An address, and whether it is an element's: a reshape may have more elements than its source."""
+        return self.address(coords), True
+
+    def locate(self, coords: Sequence[Number]) -> tuple[Address, Flag]:
+        """An address, and whether the view has an element there."""
+        at, is_backed = self.resolve(coords)
+        return at, self.e.all(*map(within, coords, self.sizes), is_backed)
 
     def contains(self, coords: Sequence[Number]) -> Flag:
-        return self.e.all(*map(within, coords, self.sizes), self.is_backed(coords))
+        return self.locate(coords)[1]
 
     def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
         """When runs of `width` elements from `start` along `axis` are aligned neighbours."""
@@ -157,8 +163,8 @@ class SubviewMemory(Memory):
     def address(self, coords: Sequence[Number]) -> Address:
         return self.base.address(self.in_base(coords))
 
-    def is_backed(self, coords: Sequence[Number]) -> Flag:
-        return not isinstance(self.base, Regrouped) or self.base.is_backed(self.in_base(coords))
+    def resolve(self, coords: Sequence[Number]) -> tuple[Address, Flag]:
+        return self.base.resolve(self.in_base(coords))
 
     def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
         return self.base.is_aligned_at(self.axes[axis], self.origin[self.axes[axis]] + start, width)
@@ -181,13 +187,43 @@ def _row_major(coords: Sequence[Number], sizes: Sequence[Number]) -> Number:
     return index
 
 
+def _long_division(e: Emitter, dividend: ir.Value, divisor: ir.Value) -> list[ir.Value]:
+    """A bit at a time: the quotient takes the place of the dividend as that is shifted into the remainder."""
+    one, rolled = (
+        e.constant(1, 64),
+        {"loop_annotation": e.attribute("#llvm.loop_annotation<unroll = <disable = true>>")},
+    )
+    limits = [e.constant(0), e.constant(64), e.constant(1)]
+    loop = ir.Operation.create("scf.for", [e.i64] * 2, [*limits, dividend, e.constant(0, 64)], rolled, regions=1)
+    with e.inside(body := loop.regions[0].blocks.append(e.i32, e.i64, e.i64)):
+        _, bits, rest = body.arguments
+        rest = e.binary("or", e.binary("shl", rest, one), e.binary("lshr", bits, e.constant(63, 64)))
+        goes = e.compare("uge", rest, divisor)
+        bits = e.binary("or", e.binary("shl", bits, one), e.convert("zext", goes, e.i64))
+        e.statement("scf.yield", bits, e.select(goes, e.binary("sub", rest, divisor), rest))
+    return list(loop.results)
+
+
+def _divmod(e: Emitter, index: Number, divisor: Number) -> tuple[Number, Number]:
+    """Unsigned. `ptxas` would call a subroutine for 64 bits, and so give the whole kernel some 30 more registers."""
+    if isinstance(divisor, int):
+        return index // divisor, index % divisor
+    (low, high), x, y = bounds(index), value_of(e, index, 64), value_of(e, divisor, 64)
+
+    def in_words() -> list[ir.Value]:
+        operands = [e.convert("trunc", each, e.i32) for each in (x, y)]
+        return [e.convert("zext", e.binary(name, *operands), e.i64) for name in ("udiv", "urem")]
+
+    is_small = e.all(within(index, 1 << 32), less(divisor, 1 << 32))
+    quotient, remainder = e.either(is_small, in_words, lambda: _long_division(e, x, y), types=[e.i64] * 2)
+    ends = (0, high) if low >= 0 else INT64.int_range
+    return Int(e, quotient, 64, *ends), Int(e, remainder, 64, 0, bounds(divisor)[1])
+
+
 def unravelled(e: Emitter, index: Number, sizes: Sequence[Number]) -> list[Number]:
     coords = []
     for size in reversed(sizes[1:]):
-        divisor = clamped(size, 1, 1 << 62)
-        if isinstance(index, int) and not isinstance(divisor, int):
-            index = Int(e, e.constant(index, 64), 64, 0, max(index, 1))
-        index, coord = index // divisor, index % divisor  # type: ignore[operator]
+        index, coord = _divmod(e, index, clamped(size, 1, 1 << 62))
         coords.append(coord)
     return [index, *reversed(coords)]
 
@@ -200,14 +236,11 @@ def product(numbers: Sequence[Number]) -> Number:
 class Regrouped(Memory):
     source: Memory
 
-    def _in_source(self, coords: Sequence[Number]) -> list[Number]:
-        return unravelled(self.e, _row_major(coords, self.sizes), self.source.sizes)
-
     def address(self, coords: Sequence[Number]) -> Address:
-        return self.source.address(self._in_source(coords))
+        return self.resolve(coords)[0]
 
-    def is_backed(self, coords: Sequence[Number]) -> Flag:
-        return self.source.contains(self._in_source(coords))
+    def resolve(self, coords: Sequence[Number]) -> tuple[Address, Flag]:
+        return self.source.locate(unravelled(self.e, _row_major(coords, self.sizes), self.source.sizes))
 
     def strided(self) -> tuple[Flag, Memory]:
         e, (condition, view) = self.e, self.source.strided()

@@ -83,16 +83,14 @@ def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
         def move(points: list[Point]) -> None:
             loaded = []
             for coords, is_part in points:
-                at = [a + b for a, b in zip(source_start, coords, strict=True)]
-                loaded.append(
-                    accesses.load(e, source.address(at), e.all(is_part, source.contains(at)), zero, dtype, width)
-                )
+                at, is_inside = source.locate([a + b for a, b in zip(source_start, coords, strict=True)])
+                loaded.append(accesses.load(e, at, e.all(is_part, is_inside), zero, dtype, width))
             for (coords, is_part), values in zip(points, loaded, strict=True):
-                at = [a + b for a, b in zip(target_start, coords, strict=True)]
+                at, is_inside = target.locate([a + b for a, b in zip(target_start, coords, strict=True)])
                 if accumulates:
-                    atomics.add(ctx, target.address(at), e.all(is_part, target.contains(at)), values[0], dtype)
+                    atomics.add(ctx, at, e.all(is_part, is_inside), values[0], dtype)
                 else:
-                    accesses.store(e, target.address(at), e.all(is_part, target.contains(at)), values, dtype)
+                    accesses.store(e, at, e.all(is_part, is_inside), values, dtype)
 
         return move
 
@@ -148,12 +146,12 @@ def _realigning(
     def move(points: list[Point]) -> None:
         blank, loaded = to_words(e, [e.number(0, dtype)] * width, dtype), []
         for coords, is_part in points:
-            far = [a + b for a, b in zip(start, coords, strict=True)]
-            excess = realigned.excess_of(e, at := tensor.address(far), width * dtype.itemsize, dtype.itemsize)
-            loaded.append((realigned.load_around(e, at, excess, e.all(is_part, tensor.contains(far)), blank), excess))
+            at, is_inside = tensor.locate([a + b for a, b in zip(start, coords, strict=True)])
+            excess = realigned.excess_of(e, at, width * dtype.itemsize, dtype.itemsize)
+            loaded.append((realigned.load_around(e, at, excess, e.all(is_part, is_inside), blank), excess))
         for (coords, is_part), pair in zip(points, loaded, strict=True):
-            is_wanted = e.all(is_part, buffer.contains(coords))
-            accesses.store_words(e, buffer.address(coords), is_wanted, realigned.shifted(e, *pair))
+            at, is_inside = buffer.locate(coords)
+            accesses.store_words(e, at, e.all(is_part, is_inside), realigned.shifted(e, *pair))
 
     return move
 
@@ -175,8 +173,8 @@ def lower_clear(op: ops.Clear, ctx: Context) -> None:
         def body(points: list[Point]) -> None:
             [(coords, is_part)] = points
             coords[inner] += first
-            is_backed = not place.is_regrouped or memory.contains(coords)
-            accesses.store(e, memory.address(coords), e.all(is_part, is_backed), [zero] * each, dtype)
+            at, is_backed = memory.resolve(coords)
+            accesses.store(e, at, e.all(is_part, is_backed), [zero] * each, dtype)
 
         copy_loop(e, team, [count if axis == inner else n for axis, n in enumerate(view.sizes)], inner, each, body)
 

@@ -33,9 +33,8 @@ def _each_element(op: ops.RegisterAccess, ctx: Context, move: Callable[[Address,
     if op.ordered and not isinstance(op, ops.Load):
         accesses.fence_device()
     for register in range(layout.register_count):
-        coords = elements.coords(register)
-        condition = ctx.e.all(takes_part, elements.is_real(register), view.contains(coords))
-        results.append(move(view.address(coords), condition, register))
+        at, is_inside = view.locate(elements.coords(register))
+        results.append(move(at, ctx.e.all(takes_part, elements.is_real(register), is_inside), register))
     if op.ordered and not isinstance(op, ops.Store):
         accesses.fence_device()
     return results

@@ -60,7 +60,8 @@ def _each_element(elements: Elements, view: Memory, move: Callable[[Int, Address
 
     def body(counter: ir.Value) -> None:
         coords, is_real = _locate(elements, register := Int(e, counter, 32, 0, count - 1), indices)
-        move(register, view.address(coords), e.all(is_real, view.contains(coords)))
+        at, is_inside = view.locate(coords)
+        move(register, at, e.all(is_real, is_inside))
 
     e.repeat(e.constant(0), e.constant(count), e.constant(1), body)
 

@@ -76,9 +76,8 @@ class Share:
     def pieces(self, width: int, condition: Flag = True) -> Iterator[tuple[Address, Flag]]:
         """Each run of `width` elements, and whether all of it is to be moved."""
         for register in (register for group in self.groups for register in group[::width]):
-            coords, is_inside = self.elements.coords(register), self.window.holds(register, self.inner, width)
-            is_wanted = self.e.all(self.takes_part, condition, is_inside, self.view.is_backed(coords))
-            yield self.view.address(coords), is_wanted
+            at, is_backed = self.view.resolve(self.elements.coords(register))
+            yield at, self.e.all(self.takes_part, condition, self.window.holds(register, self.inner, width), is_backed)
 
     @property
     def _end(self) -> Number:
