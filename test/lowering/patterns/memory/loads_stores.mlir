@@ -40,11 +40,13 @@ func.func @a_ragged_end(%s: !vector {tile.aligned}, %t: !vector {tile.aligned}, 
   return
 }
 
-// One test for the whole tile chooses between vectors and single elements, each under its own predicate.
+// One test for the whole tile finds whether its vectors are aligned. If not, each lane borrows from the next.
 // CHECK-LABEL: gpu.module @tested_at_run_time
 // REMARK: loads_stores.mlir:[[#@LINE+5]]:{{[0-9]+}}: remark: fallback: for 'arg0': the tile does not start on a multiple
 // CHECK: "@$0 st.global.v4.b32
 // CHECK: } else {
+// CHECK-COUNT-4: nvvm.shfl.sync down
+// CHECK: "@$0 st.global.v4.b32
 // CHECK-COUNT-4: "@$0 st.global.b32
 func.func @tested_at_run_time(%t: !vector {tile.aligned}, %fill: f32, %i: i64) attributes {tile.warps = 1} {
   %tile = "tile.load"(%t, %fill, %i) : (!vector, f32, i64) -> !four
@@ -52,12 +54,24 @@ func.func @tested_at_run_time(%t: !vector {tile.aligned}, %fill: f32, %i: i64) a
   return
 }
 
+// Each vector is shifted out of the two aligned ones that it straddles, but at an edge.
 // CHECK-LABEL: llvm.func @unaligned
+// CHECK-COUNT-2: ld.global.v4.b32
+// CHECK: scf.if
+// CHECK-COUNT-4: ld.global.b32
+func.func @unaligned(%t: !vector, %fill: f32, %i: i64) attributes {tile.warps = 1} {
+  %tile = "tile.load"(%t, %fill, %i) : (!vector, f32, i64) -> !four
+  return
+}
+
+// The neighbours of a tile may be another block's to write.
+// CHECK-LABEL: llvm.func @unaligned_and_written
 // CHECK-NOT: .v4.
 // CHECK-COUNT-4: ld.global.b32
 // CHECK-NOT: .v4.
-func.func @unaligned(%t: !vector, %fill: f32, %i: i64) attributes {tile.warps = 1} {
+func.func @unaligned_and_written(%t: !vector, %fill: f32, %i: i64) attributes {tile.warps = 1} {
   %tile = "tile.load"(%t, %fill, %i) : (!vector, f32, i64) -> !four
+  "tile.store"(%tile, %t, %i) : (!four, !vector, i64) -> ()
   return
 }
 
