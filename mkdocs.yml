@@ -55,6 +55,7 @@ nav:
       - docs/language.md
       - docs/runtime.md
       - docs/pytorch.md
+      - docs/transformers.md
       - docs/autotune.md
       - docs/deployment.md
       - docs/bundles.md

@@ -66,8 +66,9 @@ def test_logits_agree(name, device):
     assert_near(model(tokens(device)).logits, eager(model)(tokens(device)).logits, 0.015)
 
 
-@pytest.mark.parametrize("name", ["gpt_oss", "qwen3_moe"])
-def test_gradients_agree(name, device):
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", MODELS)
+def test_gradients_agree(name, device="cuda"):
     model = small(name, device)
     if name == "gpt_oss":
         torch.nn.init.normal_(model.model.layers[0].mlp.experts.gate_up_proj_bias, std=5)
@@ -77,10 +78,11 @@ def test_gradients_agree(name, device):
         assert_near(ours.grad, theirs.grad, 0.05)
 
 
+@pytest.mark.gpu
 @torch.no_grad()
-def test_it_compiles_whole(device):
+def test_it_compiles_whole(device="cuda"):
     block, x = small("qwen3_moe", device).model.layers[0].mlp, torch.randn(2, 3, 128, device=device).bfloat16()
-    assert torch.equal(torch.compile(block, fullgraph=True, backend="eager")(x), block(x))
+    assert torch.equal(torch.compile(block, fullgraph=True, backend="aot_eager")(x), block(x))
 
 
 def in_fp8(model):

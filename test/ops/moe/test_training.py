@@ -97,7 +97,8 @@ def test_every_gradient_of_a_ragged_and_sparse_layer(device):
     check(sparse_problem())
 
 
-def test_fp8_training_in_tall_tiles(device):
+@pytest.mark.gpu
+def test_fp8_training_in_tall_tiles(gpu):
     check(problem(60, 128, 128, experts=2), 0.12, ["hidden_states", "w2"], use_fp8=True)  # each FP8 GEMM is 4% off
 
 
