@@ -42,7 +42,7 @@ func.func @a_ragged_end(%s: !vector {tile.aligned}, %t: !vector {tile.aligned}, 
 
 // One test for the whole tile finds whether its vectors are aligned. If not, each lane borrows from the next.
 // CHECK-LABEL: gpu.module @tested_at_run_time
-// REMARK: loads_stores.mlir:[[#@LINE+5]]:{{[0-9]+}}: remark: fallback: for 'arg0': the tile does not start on a multiple
+// REMARK: loads_stores.mlir:[[#@LINE+7]]:{{[0-9]+}}: remark: fallback: for 'arg0': the tile does not start on a multiple
 // CHECK: "@$0 st.global.v4.b32
 // CHECK: } else {
 // CHECK-COUNT-4: nvvm.shfl.sync down
