@@ -27,6 +27,7 @@ MAX_ELEMENTS_PER_THREAD = 512  # of one tile; `ptxas` spills what the registers 
 REGISTERS_BESIDE_ACCUMULATOR = 26  # with fewer, `ptxas` refuses a `wgmma`
 _REGISTERS_BESIDE_TILES = 40  # for addresses and counters
 _REGISTERS_TO_SPARE = 16  # beyond those, before a role gives any away for another's comfort
+MOST_LHS_REGISTERS = 64  # for a dot's left operand, beside its accumulator
 MOST_TILE_REGISTERS = 192  # in a warp-specialised block with two warpgroups that compute
 _REGISTERS_FOR_COMFORT = 32  # more for a role that moves data, if the other roles leave room
 _MOST_REGISTERS, _REGISTER_STEP = 240, 8

@@ -43,6 +43,7 @@ from tilewright_lowering.transforms.mma import (  # noqa: F401
     select_tensor_mma,
     slice_dots,
     subtile_dots,
+    swap_operands,
 )
 from tilewright_lowering.transforms.pipelining import deepen_rings, pipeline_loops  # noqa: F401
 from tilewright_lowering.transforms.simplify import (  # noqa: F401
@@ -79,6 +80,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-approximate-math",
         "tile-keep-waits",
         "tile-close-rings",
+        "tile-swap-operands",
         "tile-assign-layouts",
         "tile-pipeline-loops",
         "tile-split-roles",

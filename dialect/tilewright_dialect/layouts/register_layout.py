@@ -181,6 +181,17 @@ class Layout:
         offsets = np.array(self.offsets, dtype=np.int64).T
         return origins.reshape(self.rank, len(threads), 1) + offsets[:, None, :]
 
+    def holder(self, coordinates: Table, lane: Table, warp: Table) -> list[Table]:
+        """The register, lane and warp that hold each element. Of several copies, the nearest to `lane` and `warp`."""
+        numbers = []
+        for digits, near in ((self.registers, 0), (self.lanes, lane), (self.warps, warp)):
+            number, below = np.zeros(coordinates.shape[1:], dtype=np.int64), 1
+            for digit, own in digit_values(digits, near):
+                number += below * (own if digit.axis is None else coordinates[digit.axis] // digit.stride % digit.size)
+                below *= digit.size
+            numbers.append(number)
+        return numbers
+
     def mapped(self, rank: int, change: Callable[[Digit], Iterable[Digit]]) -> "Layout":
         """Replaces each digit that has an axis by the digits that `change` gives for it."""
         groups = (self.registers, self.lanes, self.warps)
@@ -243,6 +254,41 @@ class Layout:
                 covered = math.prod(digit.size for digit in digits)
                 registers.append(Digit(-(-extent // covered), axis, covered))
         return Layout.of(self.rank, registers, self.lanes, self.warps)
+
+    def narrowed(self, shape: Shape) -> "Layout":
+        """As `resized`, but threads that would hold only padding hold copies."""
+
+        def cut(digit: Digit) -> Iterable[Digit]:
+            assert digit.axis is not None
+            used = -(-shape[digit.axis] // digit.stride)
+            kept = next(size for size in range(min(used, digit.size), digit.size + 1) if digit.size % size == 0)
+            return [Digit(kept, digit.axis, digit.stride), Digit(digit.size // kept)]
+
+        return self.resized(shape).mapped(self.rank, cut)
+
+    def widened(self, axis: int, factor: int) -> "Layout | None":
+        """`factor` times as long along `axis`, in threads that held copies, if there are such."""
+        groups = [list(self.lanes), list(self.warps)]
+        for digits in groups:
+            for index, digit in enumerate(digits):
+                if digit.axis is None and digit.size % factor == 0:
+                    digits[index : index + 1] = Digit(factor, axis, self.cover[axis]), Digit(digit.size // factor)
+                    return Layout.of(self.rank, self.registers, *groups)
+        return None
+
+    def with_run(self, axis: int, longest: int) -> "Layout":
+        """Each thread's elements along `axis` become runs of neighbours, if they were all apart."""
+        digits = self.digits_along(axis)
+        if not digits or digits[0] in self.registers or digits[-1] not in self.registers:
+            return self
+        run = math.gcd(digits[-1].size, longest)
+
+        def moved(digit: Digit) -> Iterable[Digit]:
+            if digit == digits[-1]:
+                return Digit(run, axis, 1), Digit(digit.size // run, axis, digit.stride * run)
+            return [Digit(digit.size, axis, digit.stride * run) if digit.axis == axis else digit]
+
+        return self.mapped(self.rank, moved)
 
 
 def register_sources(source: Layout, wanted: Table, needed: NDArray[np.bool_]) -> list[int | None] | None:

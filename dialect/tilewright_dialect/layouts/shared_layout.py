@@ -23,12 +23,16 @@ class SharedLayout:
     With `panel` set, each matrix of the buffer is cut into panels of that many bytes a row, one after another,
     and the 16-byte chunks of a row are permuted by XOR with higher address bits. That is the one arrangement that
     TMA, `wgmma`, `ldmatrix` and `stmatrix` all take without bank conflicts.
+
+    With a `pace` above 1, the permutation changes so many times more slowly. Only threads can then address the buffer.
+    It suits a transpose, in which neighbouring lanes are `pace` rows apart.
     """
 
     shape: Shape
     itemsize: int
     inner: int
     panel: int = 0
+    pace: int = 1
 
     @staticmethod
     def widest(shape: Shape, itemsize: int, inner: int, limit: int = MAX_PANEL_BYTES) -> "SharedLayout":
@@ -70,7 +74,7 @@ class SharedLayout:
         """Moving by a multiple of this along `axis` adds a constant to every offset."""
         if self.panel and axis == self.inner:
             return self.panel // self.itemsize
-        return PATTERN_ROWS if self.swizzle and axis == self.row_axis else 1
+        return PATTERN_ROWS * self.pace if self.swizzle and axis == self.row_axis else 1
 
     def unswizzled(self, coordinates: Sequence[Any]) -> Any:
         """The byte offset before the XOR. Coordinates may be ints, arrays or symbolic integers."""
@@ -90,7 +94,7 @@ class SharedLayout:
         offset = self.unswizzled(coordinates)
         if not self.swizzle:
             return offset
-        return offset ^ (offset // 128 % (self.panel // CHUNK_BYTES) * CHUNK_BYTES)
+        return offset ^ (offset // (128 * self.pace) % (self.panel // CHUNK_BYTES) * CHUNK_BYTES)
 
 
 def bank_conflicts(addresses: Table, width: int) -> int:

@@ -11,7 +11,7 @@ from tilewright_dialect.definition import Attribute, MemoryUse, Op, Operand, Res
 from tilewright_dialect.effects import Scope, reads, updates, writes
 from tilewright_dialect.kinds import GLOBAL, INDEX, MEMORY, SCALAR, SHARED, VALUE
 from tilewright_dialect.layouts.register_layout import Shape
-from tilewright_dialect.layouts.shared_layout import SharedLayout
+from tilewright_dialect.layouts.shared_layout import PATTERN_ROWS, SharedLayout
 from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_same_dtype
 from tilewright_dialect.ops.views import Gather
@@ -37,19 +37,21 @@ class Buffer(Op):
     offset = Attribute(INT, -1)
     inner = Attribute(INT, -1)
     panel = Attribute(INT, 0)
+    pace = Attribute(INT, 1)
     result = Result(SHARED)
 
     @property
     def layout(self) -> SharedLayout:
         type_ = self.result.type
         inner = self.inner if self.inner >= 0 else types.rank_of(type_) - 1
-        return SharedLayout(types.shape_of(type_), types.dtype_of(type_).itemsize, inner, self.panel)
+        return SharedLayout(types.shape_of(type_), types.dtype_of(type_).itemsize, inner, self.panel, self.pace)
 
     def verify(self) -> None:
         check_buffer_type(self, self.result.type)
         self.check_axis(max(self.inner, 0), types.rank_of(self.result.type))
         layout = self.layout
-        if self.panel and layout != SharedLayout.widest(layout.shape, layout.itemsize, layout.inner, self.panel):
+        widest = SharedLayout.widest(layout.shape, layout.itemsize, layout.inner, self.panel)
+        if self.panel and (self.panel != widest.panel or self.pace < 1 or layout.rows % (PATTERN_ROWS * self.pace)):
             raise self.error(
                 f"this buffer cannot have panels of {self.panel} bytes",
                 cause=f"it has {layout.rows} rows of {layout.shape[layout.inner] * layout.itemsize} bytes",

@@ -16,7 +16,7 @@ def assigned_layout(value: ir.Value) -> Layout:
     return layout
 
 
-def _inside(coordinates: Table, shape: Shape) -> np.ndarray:
+def is_inside(coordinates: Table, shape: Shape) -> np.ndarray:
     extents = np.array(shape, dtype=np.int64).reshape(-1, 1, 1)
     return np.asarray(((coordinates >= 0) & (coordinates < extents)).all(axis=0))
 
@@ -24,7 +24,7 @@ def _inside(coordinates: Table, shape: Shape) -> np.ndarray:
 def holds_all_of(source: Layout, target: Layout, shape: Shape) -> bool:
     """Whether a tile goes from one layout to the other by renaming registers."""
     table = target.table()
-    return source == target or register_sources(source, table, _inside(table, shape)) is not None
+    return source == target or register_sources(source, table, is_inside(table, shape)) is not None
 
 
 def renaming(op: ops.Rearrangement) -> list[tuple[int, int]] | None:
@@ -32,11 +32,11 @@ def renaming(op: ops.Rearrangement) -> list[tuple[int, int]] | None:
     warps = assigned_layout(op.source).warp_count
     result = types.layout_of(op.result.type) or Layout.uniform(warps)
     table = result.table()
-    real = _inside(table, types.shape_of(op.result.type))
+    real = is_inside(table, types.shape_of(op.result.type))
     found: list[tuple[int, int] | None] = [None] * result.register_count
     for index, operand in enumerate(op.operation.operands):
         wanted = op.source_coordinates(table, index)
-        needed = real & _inside(wanted, types.shape_of(operand.type))
+        needed = real & is_inside(wanted, types.shape_of(operand.type))
         sources = register_sources(assigned_layout(operand), wanted, needed)
         if sources is None or any(s is not None and f is not None for s, f in zip(sources, found, strict=True)):
             return None

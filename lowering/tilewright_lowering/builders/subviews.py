@@ -72,7 +72,8 @@ class SubviewBuilder:
 
 def new_buffer(layout: SharedLayout, dtype: DType, label: str, per_warp: bool = False) -> ir.Value:
     type_ = types.shared_type(layout.shape, dtype)
-    return ops.Shared.build(type=type_, label=label, inner=layout.inner, panel=layout.panel, per_warp=per_warp)
+    arrangement = {"inner": layout.inner, "panel": layout.panel, "pace": layout.pace}
+    return ops.Shared.build(type=type_, label=label, per_warp=per_warp, **arrangement)
 
 
 def store_whole(value: ir.Value, buffer: ir.Value) -> None:

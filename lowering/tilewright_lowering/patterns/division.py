@@ -1,32 +1,21 @@
 """Division that rounds down or up, and the remainder."""
 
-import operator
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import Op, defining_op
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
 from tilewright_dialect.structure import Loop, ancestors, definer, is_within
 from tilewright_lowering.analysis.scalars.ranges import Bounds
+from tilewright_lowering.analysis.scalars.tile_ranges import range_of
 from tilewright_lowering.patterns.arithmetic import for_each_element, in_float32, libdevice, unsplat
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter
 
 _LARGEST_WORD = (1 << 32) - 1
-_DEEPEST_INDEX = 10
-# In each operand, so that their extremes lie at the corners.
-_MONOTONIC: dict[type[Op], Callable[[int, int], int]] = {
-    ops.Add: operator.add,
-    ops.Sub: operator.sub,
-    ops.Mul: operator.mul,
-    ops.Minimum: min,
-    ops.Maximum: max,
-}
 
 
 def _is_reused(op: ops.Binary) -> bool:
@@ -58,36 +47,6 @@ def _by_reciprocal(e: Emitter, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.V
     is_short = e.compare("uge", rest, y)
     quotient = e.binary("add", estimate, e.convert("zext", is_short, x.type))
     return quotient, e.select(is_short, e.binary("sub", rest, y), rest)
-
-
-def _range_of(value: ir.Value, ctx: Context, depth: int = _DEEPEST_INDEX) -> Bounds:
-    """For a tile, of all its elements. Index arithmetic is followed back to its `arange` and its scalars."""
-    if types.is_scalar((value := unsplat(value)).type):
-        return ctx.ranges.bounds(value)
-    least, most = types.dtype_of(value.type).int_range
-    op = defining_op(value)
-    low, high = (op and depth and _range_of_result(op, lambda x: _range_of(x, ctx, depth - 1))) or (least, most)
-    return (low, high) if least <= low and high <= most else (least, most)
-
-
-def _range_of_result(op: Op, range_of: Callable[[ir.Value], Bounds]) -> Bounds | None:
-    """Were nothing to wrap."""
-    match op:
-        case ops.Arange():
-            return 0, types.shape_of(op.result.type)[0] - 1
-        case ops.Broadcast() | ops.Reshape() | ops.Transpose() | ops.Extract() | ops.ConvertLayout():
-            return range_of(op.source)
-        case ops.Cast() if types.dtype_of(op.source.type).is_integer:
-            return range_of(op.source)
-        case ops.Binary() if type(op) in _MONOTONIC:
-            corners = [_MONOTONIC[type(op)](a, b) for a, b in product(range_of(op.lhs), range_of(op.rhs))]
-            return min(corners), max(corners)
-        case ops.FloorDiv() | ops.Mod() if (divisor := range_of(op.rhs))[0] >= 0:
-            low, high = range_of(op.lhs)
-            if isinstance(op, ops.FloorDiv):
-                return min(low, 0), max(high, 0) // max(divisor[0], 1)
-            return 0, max(min(divisor[1] - 1, high) if low >= 0 else divisor[1] - 1, 0)
-    return None
 
 
 @dataclass(frozen=True)
@@ -179,7 +138,7 @@ def lower_division(op: ops.Binary, ctx: Context) -> list[ir.Value]:
     if dtype.is_float:
         divide = partial(_divide_floats, ctx, isinstance(op, ops.FloorDiv))
         return for_each_element(op, ctx, partial(in_float32, e, dtype, divide))
-    division = _Division(e, dtype, _range_of(op.lhs, ctx), _range_of(op.rhs, ctx), _is_reused(op))
+    division = _Division(e, dtype, range_of(op.lhs, ctx.ranges), range_of(op.rhs, ctx.ranges), _is_reused(op))
     methods = {ops.FloorDiv: division.floor, ops.CeilDiv: division.ceiling, ops.Mod: division.remainder}
     return for_each_element(op, ctx, methods[type(op)])
 

@@ -82,8 +82,10 @@ class _Floats:
         quotient = self._corrected(e.binary("fmul", x, reciprocal), x, y, reciprocal)
         least = e.binary("fmul", self._abs(reciprocal), self.number(2.0**-100))
         least = e.binary("intr.maximum", least, self.number(2 * _LEAST_NORMAL))
-        # A zero comes out with the right sign if the divisor is positive.
-        least = e.select(e.compare("eq", x, zero), e.select(e.compare("gt", y, zero), zero, least), least)
+        # A zero comes out with the right sign if the divisor is positive. LLVM would move a plain test for zero to
+        # the 16-bit float that x came from, and keep both in registers.
+        is_zero = e.compare("lt", self._abs(x), self.number(2.0**-149))
+        least = e.select(is_zero, e.select(e.compare("gt", y, zero), zero, least), least)
         return quotient, e.compare("ge", self._abs(quotient), least)
 
     def refined_reciprocal(self, y: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -12,10 +12,11 @@ from tilewright_dialect.dtypes import DType
 from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape, digit_values
 from tilewright_lowering.analysis.layouts import all_in_registers, one_per_warp, with_warps_outermost
 from tilewright_lowering.patterns.arithmetic import instruction
-from tilewright_lowering.patterns.context import ALL_LANES, Context, pattern
+from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import equal, less
 from tilewright_lowering.patterns.emit.words import from_words, to_words
+from tilewright_lowering.patterns.shuffles import shuffled
 
 _COMBINERS: dict[str, type[ops.Elementwise]] = {"sum": ops.Add, "max": ops.Maximum, "min": ops.Minimum}
 
@@ -27,16 +28,8 @@ def _identity(kind: str, dtype: DType) -> float:
 
 
 def _from_other_lane(e: Emitter, value: ir.Value, dtype: DType, distance: int) -> ir.Value:
-    def shuffle(word: ir.Value) -> ir.Value:
-        return nvvm.shfl_sync(
-            e.i32, e.constant(ALL_LANES), word, e.constant(distance), e.constant(31), nvvm.ShflKind.bfly
-        )
-
     [word] = to_words(e, [value], dtype)
-    if dtype.bits == 64:
-        halves = e.elements(e.convert("bitcast", word, e.type("vector<2xi32>")))
-        return e.convert("bitcast", e.vector([shuffle(half) for half in halves]), e.i64)
-    return from_words(e, [e.convert("trunc", shuffle(e.convert("zext", word, e.i32)), word.type)], dtype)[0]
+    return from_words(e, [shuffled(e, word, e.constant(distance), nvvm.ShflKind.bfly)], dtype)[0]
 
 
 def _lane_distances(layout: Layout, digit: Digit) -> list[int]:

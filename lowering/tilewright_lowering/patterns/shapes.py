@@ -1,4 +1,4 @@
-"""Ops that only name registers anew."""
+"""Ops that name registers anew, or move them within a warp."""
 
 from mlir import ir
 
@@ -6,9 +6,11 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT32
 from tilewright_dialect.structure import is_within, loops_around
 from tilewright_lowering.analysis.layouts import renaming
+from tilewright_lowering.analysis.shuffles import plan_shuffles
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.conversions import cast
 from tilewright_lowering.patterns.emit.integers import value_of
+from tilewright_lowering.patterns.shuffles import rearranged
 
 
 @pattern(ops.Splat)
@@ -30,12 +32,14 @@ def lower_arange(op: ops.Arange, ctx: Context) -> list[ir.Value]:
 
 @pattern(ops.Rearrangement)
 def lower_rearrangement(op: ops.Rearrangement, ctx: Context) -> list[ir.Value]:
-    if (sources := renaming(op)) is None:
+    operands = [ctx.registers(operand) for operand in op.operation.operands]
+    if (sources := renaming(op)) is not None:
+        return [operands[index][register] for index, register in sources]
+    if (plan := plan_shuffles(op)) is None:
         raise op.error(
             f"this {op.name} moves elements between threads", remedy="run --tile-insert-scratch-buffers first"
         )
-    operands = [ctx.registers(operand) for operand in op.operation.operands]
-    return [operands[index][register] for index, register in sources]
+    return rearranged(plan, [value for each in operands for value in each], types.dtype_of(op.source.type), ctx)
 
 
 @pattern(ops.WarpPart)

@@ -470,6 +470,12 @@ def _shift(op: type[ops.Binary], shifted: Operand, count: Operand) -> Value:
     return _narrowed(apply(op, wide, shifted, count), dtype)
 
 
+def _is_exact(op: type[ops.Binary], *operands: Operand) -> bool:
+    """Whether this adds or multiplies by a small whole literal, which 16 bits hold. Such ops take two at a time."""
+    literals = [given for given in operands if not isinstance(given, Value)]
+    return op in (ops.Add, ops.Sub, ops.Mul) and any(abs(each) <= 256 and each % 1 == 0 for each in literals)
+
+
 def binary(op: type[ops.Binary], left: object, right: object) -> Value:
     lhs, rhs = operand(left), operand(right)
     if op in _SHIFTS and _is_integer(lhs) and _is_integer(rhs):
@@ -488,7 +494,7 @@ def binary(op: type[ops.Binary], left: object, right: object) -> Value:
     if op in _DIVISIONS and dtype.is_integer:
         return _divide(op, dtype, lhs, rhs)
     yields = any(not shape_of(given) and getattr(given, "dtype", None) != dtype for given in (lhs, rhs))
-    if dtype.is_float and dtype.bits == 16 and op in _ROUNDED_ONCE and yields:
+    if dtype.is_float and dtype.bits == 16 and op in _ROUNDED_ONCE and yields and not _is_exact(op, lhs, rhs):
         return apply(op, FLOAT32, lhs, rhs).to(dtype)
     return apply(op, dtype, lhs, rhs)
 

@@ -34,9 +34,21 @@ func.func @a_warps_part() attributes {tile.warps = 2} {
 
 !row = tensor<32xi32, "reg[] lane[32x1@0] warp[]">
 
+// CHECK-LABEL: @between_lanes
+// CHECK: nvvm.shfl.sync bfly
 func.func @between_lanes() attributes {tile.warps = 1} {
   %row = "tile.arange"() : () -> !row
-  // expected-error @below {{this tile.extract moves elements between threads}}
   %reversed = "tile.extract"(%row) {starts = array<i64: 31>, steps = array<i64: -1>} : (!row) -> !row
+  return
+}
+
+// -----
+
+!row = tensor<64xi32, "reg[] lane[32x1@0] warp[2x32@0]">
+
+func.func @between_warps() attributes {tile.warps = 2} {
+  %row = "tile.arange"() : () -> !row
+  // expected-error @below {{this tile.extract moves elements between threads}}
+  %reversed = "tile.extract"(%row) {starts = array<i64: 63>, steps = array<i64: -1>} : (!row) -> !row
   return
 }

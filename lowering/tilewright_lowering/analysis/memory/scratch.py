@@ -5,11 +5,12 @@ import math
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op
 from tilewright_lowering.analysis.layouts import assigned_layout, renaming
+from tilewright_lowering.analysis.shuffles import plan_shuffles
 
 
 def needs_scratch(op: Op) -> bool:
     if isinstance(op, ops.Rearrangement):
-        return renaming(op) is None
+        return renaming(op) is None and plan_shuffles(op) is None
     if (
         isinstance(op, ops.Atomic | ops.Load) and not op.is_removable
     ):  # only an element's first holder updates or polls it

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 from tilewright_dialect import ops, types
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape, Table
-from tilewright_dialect.layouts.shared_layout import SharedLayout, bank_conflicts
+from tilewright_dialect.layouts.shared_layout import PATTERN_ROWS, SharedLayout, bank_conflicts
 from tilewright_dialect.targets import WARP_SIZE, Feature, Target
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo
@@ -145,6 +145,9 @@ def best_layout(shape: Shape, itemsize: int, accesses: Sequence[tuple[Layout, bo
     candidates = dict.fromkeys(
         SharedLayout.widest(shape, itemsize, inner, limit) for inner in inners for limit in (128, 32, 1)
     )
+    for shared in [each for each in candidates if each.swizzle]:
+        paces = (tile.run_along(shared.row_axis) for tile, _ in accesses if shared.row_axis is not None)
+        candidates |= {replace(shared, pace=n): None for n in paces if shared.rows % (PATTERN_ROWS * n) == 0}
 
     def cost(shared: SharedLayout) -> int:
         plans = [plan_access(tile, shape, shared, allows_matrices(tile, writes, target)) for tile, writes in accesses]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tilewright_dialect.dtypes import DType
 from tilewright_lowering.patterns.emit.emitter import Emitter
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f"}
@@ -73,6 +74,13 @@ def eviction_policy(e: Emitter, priority: str) -> ir.Value:
 def approximate_tanh(e: Emitter, x: ir.Value) -> ir.Value:
     text, constraints = ir.StringAttr.get("tanh.approx.f32 $0, $1;"), ir.StringAttr.get("=f,f")
     return e.pure("llvm.inline_asm", e.f32, x, asm_string=text, constraints=constraints)
+
+
+def nearest_integer(e: Emitter, x: ir.Value, dtype: DType) -> ir.Value:
+    """Of 16 bits or fewer, from float32. It rounds and saturates at once, and gives zero for NaN."""
+    text = ir.StringAttr.get(f"cvt.rni.sat.{'s' if dtype.kind == 'int' else 'u'}{dtype.bits}.f32 $0, $1;")
+    word = e.pure("llvm.inline_asm", e.i32, x, asm_string=text, constraints=ir.StringAttr.get("=r,f"))
+    return e.convert("trunc", word, e.register_type(dtype))
 
 
 def logical_shift(e: Emitter, direction: str, value: ir.Value, count: ir.Value) -> ir.Value:

@@ -26,6 +26,7 @@ from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.transforms.layouts import layout_rules as rules
 from tilewright_lowering.transforms.layouts.coalescing import Coalescing
 from tilewright_lowering.transforms.layouts.layout_rules import Link
+from tilewright_lowering.transforms.layouts.operand_layouts import operand_seeds
 
 _RECOMPUTE_OPS = 32
 _RELOAD_ELEMENTS = 1024
@@ -107,6 +108,9 @@ def _choose(
     dots = [op for op in tile_ops if isinstance(op, ops.MatrixMultiply)]
     whole_rows = any(isinstance(op, ops.Reduce) for op in tile_ops) and len(dots) > 1
     spread(given + [(dot.result, rules.accumulator_layout(dot, target, whole_rows)) for dot in dots])
+    for dot in dots:
+        if isinstance(dot, ops.Dot) and not (dot.lhs in chosen and dot.rhs in chosen):
+            spread(operand_seeds(dot, chosen[dot.result], target))
     ranges = IntegerRanges()
     wishes = [Coalescing(op, ranges, target) for op in indexed if op.data in owners and op.data not in chosen]
     seeds: list[tuple[ir.Value, Coalescing | None]] = [(w.op.data, w) for w in sorted(wishes, key=lambda w: w.rank)]

@@ -65,7 +65,11 @@ class Coalescing:
         if _is_of_fragments(current, self.shape):
             return self._within_warps(current) if self._scatters_fragments(current, spare) else None
         is_scattered = min(self._warp_bytes(current), self._burst_bytes(current)) < VECTOR_BYTES
-        return self.natural if is_scattered and self.natural != current else None
+        if not is_scattered or self.natural == current:
+            return None
+        # With runs along both axes, both sides of a transpose move vectors through shared memory.
+        across = max(range(current.rank), key=current.run_along)
+        return self.natural.with_run(across, math.gcd(current.run_along(across), VECTOR_BYTES // self.itemsize))
 
     def _scatters_fragments(self, current: Layout, spare: int) -> bool:
         """What TMA can store is left to `tile-stage-stores`."""

@@ -13,7 +13,7 @@ from tilewright_dialect.layouts.fragments import (
     WarpGrid,
     coalesced,
 )
-from tilewright_dialect.layouts.register_layout import Layout
+from tilewright_dialect.layouts.register_layout import Layout, Shape
 from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
@@ -23,6 +23,8 @@ from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memor
 from tilewright_lowering.analysis.memory.views import warps_at
 
 Rule = Callable[[Layout], Layout | None]
+
+_FEW_REGISTERS = 4
 
 
 def _same(layout: Layout) -> Layout:
@@ -89,7 +91,15 @@ def _rearrangement(op: ops.Rearrangement, index: int) -> Link:
             return Link(*ends, lambda a: a.reshaped(old, new), lambda b: b.reshaped(new, old), binding=False)
         case ops.Extract():
             return Link(*ends, lambda layout: _extracted(layout, op), _unknown, binding=False)
-    return Link(*ends, lambda layout: layout.resized(new), lambda layout: layout.resized(old), binding=False)
+    return Link(*ends, lambda layout: _joined(layout, old, new), lambda layout: layout.narrowed(old), binding=False)
+
+
+def _joined(layout: Layout, part: Shape, whole: Shape) -> Layout:
+    """Threads that hold copies take a part each, or a large tile would grow with every join."""
+    axis = next(axis for axis, extent in enumerate(part) if extent != whole[axis])
+    factor, rest = divmod(whole[axis], part[axis])
+    is_even = not rest and layout.cover[axis] == part[axis] and layout.register_count >= _FEW_REGISTERS
+    return (is_even and layout.widened(axis, factor)) or layout.resized(whole)
 
 
 def _extracted(layout: Layout, op: ops.Extract) -> Layout | None:
@@ -99,7 +109,8 @@ def _extracted(layout: Layout, op: ops.Extract) -> Layout | None:
                 return None
             layout = thinner
     shape = types.shape_of(op.result.type)
-    return layout.resized(shape) if layout.resized(shape).describes(shape) else None
+    layout = layout.resized(shape).with_axes([axis if extent > 1 else None for axis, extent in enumerate(shape)])
+    return layout if layout.describes(shape) else None
 
 
 def is_derived(value: ir.Value) -> bool:

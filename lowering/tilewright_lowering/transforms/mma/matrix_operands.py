@@ -20,21 +20,26 @@ from tilewright_lowering.builders.tiles import is_zero
 from tilewright_lowering.transforms.layouts.layout_rules import may_lie_either_way, natural_layout
 
 
-def in_new_buffer(value: ir.Value, dot: ops.MatrixMultiply, depth_axis: int) -> ir.Value:
-    """A tile is stored where it is made, so that a loop does not store it again and again."""
+def in_new_buffer(value: ir.Value, dot: ops.MatrixMultiply, depth_axis: int, span: int = 0) -> ir.Value:
+    """A tile is stored where it is made, so that a loop does not store it again and again.
+
+    Given the `span` of a descriptor across K, the buffer may lie either way, and lies as the threads' vectors do.
+    """
     shape, dtype = types.shape_of(value.type), types.dtype_of(value.type)
     if types.is_shared(value.type):
         value = load_whole(value, types.tile_type(shape, dtype, natural_layout(value, warps_at(dot.operation))))
-    pieces = _pieces(value, (0,) * len(shape))
-    if len(computed := [piece for piece, _ in pieces if not is_zero(piece)]) == 1:
-        value = computed[0]  # joining it to its padding in registers would take a trip through shared memory too
-    else:
-        pieces = [(value, (0,) * len(shape))]
-    owner = value.owner
-    with before(dot.operation) if isinstance(owner, ir.Block) else after(owner.operation):
-        buffer = new_buffer(SharedLayout.widest(shape, dtype.itemsize, depth_axis), dtype, "operand")
+    pieces = _pieces(value, (0,) * len(shape))  # joining them in registers could take a trip through shared memory too
+    computed = [piece for piece, _ in pieces if not is_zero(piece)]
+    last = computed[0] if len(computed) == 1 else value
+    layout = SharedLayout.widest(shape, dtype.itemsize, depth_axis)
+    across = SharedLayout.widest(shape, dtype.itemsize, 1 - depth_axis, dtype.itemsize * span)
+    if span and across.swizzle and (held := types.layout_of(last.type)):
+        has_vectors_across = held.run_along(across.inner) * dtype.itemsize >= CHUNK_BYTES
+        layout = across if has_vectors_across and held.run_along(depth_axis) == 1 else layout
+    with before(dot.operation) if isinstance(last.owner, ir.Block) else after(last.owner.operation):
+        buffer = new_buffer(layout, dtype, "operand")
         for piece, starts in pieces:
-            stored = piece if piece == value else ops.Splat.build(ops.Constant.of(0, dtype), type=piece.type)
+            stored = piece if piece in computed else ops.Splat.build(ops.Constant.of(0, dtype), type=piece.type)
             ops.Store.create(stored, buffer, scalars.values(starts))
     return buffer
 
@@ -55,7 +60,7 @@ def described(dot: ops.MatrixMultiply, index: int, span: int, ranges: IntegerRan
     # No other compiler gives `tcgen05` an unswizzled operand, so there is nothing to check that form against.
     least = 2 * CHUNK_BYTES if suits_tensor_memory(dot, target) else CHUNK_BYTES
     is_ready = types.is_shared(value.type) and _fit_descriptor(value, depth_axis, span_across, least, ranges)
-    return value if is_ready else in_new_buffer(value, dot, depth_axis)
+    return value if is_ready else in_new_buffer(value, dot, depth_axis, span_across)
 
 
 def _fit_descriptor(view: ir.Value, depth_axis: int, span: int, least_panel: int, ranges: IntegerRanges) -> bool:

@@ -6,11 +6,12 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT8
 from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, WGMMA_ROWS, WarpGrid, is_accumulator, wgmma_columns
 from tilewright_dialect.layouts.register_layout import Layout
-from tilewright_dialect.resources import tile_registers
+from tilewright_dialect.resources import MOST_LHS_REGISTERS, tile_registers
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering import remarks
-from tilewright_lowering.analysis.layouts import assigned_layout, holds_all_of
+from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.analysis.memory.scratch import needs_scratch
 from tilewright_lowering.analysis.memory.views import tile_ops, warps_at
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import after, before, remove_dead_code
@@ -21,8 +22,6 @@ from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.mma.matrix_operands import described, in_new_buffer
-
-_MOST_LHS_REGISTERS = 64
 
 
 @kernel_pass("tile-select-mma")
@@ -71,9 +70,11 @@ def _obstacle_to_wgmma(dot: ops.Dot, grid: WarpGrid) -> Obstacle | None:
 
 
 def _in_registers(value: ir.Value, layout: Layout) -> ir.Value | None:
-    if types.is_tile(value.type) and holds_all_of(assigned_layout(value), layout, types.shape_of(value.type)):
-        return ops.ConvertLayout.build(value, type=types.with_layout(value.type, layout))
-    return None
+    """`value` as fragments, if that takes no shared memory. An accumulator of 32 or 8 bits takes shuffles."""
+    if not types.is_tile(value.type):
+        return None
+    conversion = ops.ConvertLayout.create(value, type=types.with_layout(value.type, layout))
+    return None if needs_scratch(conversion) else conversion.result
 
 
 def _convert_lhs(dot: ops.Dot, grid: WarpGrid) -> None:
@@ -81,7 +82,7 @@ def _convert_lhs(dot: ops.Dot, grid: WarpGrid) -> None:
     (m, _, k), tile = dot.sizes, dot.lhs
     dtype = types.dtype_of(tile.type)
     layout = grid.lhs(m, k, dtype.itemsize)
-    if types.is_tile(tile.type) and tile_registers(layout, dtype) <= _MOST_LHS_REGISTERS:
+    if types.is_tile(tile.type) and tile_registers(layout, dtype) <= MOST_LHS_REGISTERS:
         with before(dot.operation) if isinstance(tile.owner, ir.Block) else after(tile.owner.operation):
             dot.lhs = ops.ConvertLayout.build(tile, type=types.with_layout(tile.type, layout))
 
@@ -106,7 +107,8 @@ def _mma_sync(dot: ops.Dot, grid: WarpGrid) -> ir.Value:
     def source(value: ir.Value, layout: Layout, depth_axis: int) -> ir.Value:
         if types.is_shared(value.type):
             return value
-        return _in_registers(value, layout) or in_new_buffer(value, dot, depth_axis)
+        span = types.shape_of(value.type)[1 - depth_axis] if itemsize == 2 else 0  # `ldmatrix` transposes those
+        return _in_registers(value, layout) or in_new_buffer(value, dot, depth_axis, span)
 
     def step(value: ir.Value, starts: tuple[int, int], type_: ir.Type) -> ir.Value:
         if types.is_shared(value.type):

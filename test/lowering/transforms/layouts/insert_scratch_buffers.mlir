@@ -3,18 +3,18 @@
 !out = memref<?xi32, strided<[1]>, 1>
 !strided = tensor<128xi32, "reg[4x32@0] lane[32x1@0] warp[]">
 !reordered = tensor<128xi32, "reg[2x64@0, 2x32@0] lane[32x1@0] warp[]">
-!blocked = tensor<128xi32, "reg[4x1@0] lane[32x4@0] warp[]">
+!blocked = tensor<128xi32, "reg[4x1@0] lane[32x4@0] warp[4]">
 !over_warps = tensor<128xi32, "reg[] lane[32x1@0] warp[4x32@0]">
 
 // CHECK-LABEL: @a_conversion_between_threads
 // CHECK: %[[TILE:.*]] = "tile.arange"
 // CHECK: %[[SCRATCH:.*]] = "tile.shared"{{.*}} memref<128xi32, 3>
 // CHECK: "tile.store"(%[[TILE]], %[[SCRATCH]],
-// CHECK: %[[MOVED:.*]] = "tile.load"(%[[SCRATCH]], {{.*}} "reg[4x1@0] lane[32x4@0] warp[]">
+// CHECK: %[[MOVED:.*]] = "tile.load"(%[[SCRATCH]], {{.*}} "reg[4x1@0] lane[32x4@0] warp[4]">
 // CHECK-NEXT: "tile.store"(%[[MOVED]], %arg0,
-func.func @a_conversion_between_threads(%out: !out, %i: i64) attributes {tile.warps = 1} {
-  %tile = "tile.arange"() : () -> !strided
-  %moved = "tile.convert_layout"(%tile) : (!strided) -> !blocked
+func.func @a_conversion_between_threads(%out: !out, %i: i64) attributes {tile.warps = 4} {
+  %tile = "tile.arange"() : () -> !over_warps
+  %moved = "tile.convert_layout"(%tile) : (!over_warps) -> !blocked
   "tile.store"(%moved, %out, %i) : (!blocked, !out, i64) -> ()
   return
 }
@@ -82,12 +82,12 @@ func.func @no_layout() {
 
 // -----
 
-!tile = tensor<4x8xf32, "reg[] lane[8x1@1, 4x1@0] warp[]">
+!tile = tensor<8x8xf32, "reg[] lane[8x1@1, 4x1@0] warp[2x4@0]">
 
-func.func @a_transpose_with_the_wrong_layout(%x: f32) attributes {tile.warps = 1} {
+func.func @a_transpose_with_the_wrong_layout(%x: f32) attributes {tile.warps = 2} {
   %tile = "tile.splat"(%x) : (f32) -> !tile
   // expected-error @below {{the layouts of tile.transpose do not match}}
-  %turned = "tile.transpose"(%tile) {order = array<i64: 1, 0>} : (!tile) -> tensor<8x4xf32, "reg[] lane[4x1@1, 8x1@0] warp[]">
+  %turned = "tile.transpose"(%tile) {order = array<i64: 1, 0>} : (!tile) -> !tile
   return
 }
 
