@@ -196,41 +196,60 @@ def test_only_kernels_are_taken():
         custom_op(vectors)
 
 
-def test_a_plain_kernel_breaks_the_graph_and_names_the_decorator(device):
-    plain_axpy, plain_move, graphs = axpy.__wrapped__, move.__wrapped__, []
+plain_axpy, plain_move, plain_increment = (each.__wrapped__ for each in (axpy, move, increment))
+narrow_axpy = plain_axpy.options(warps=2)
 
-    def once(x, y):
-        plain_axpy[1](x * 2, None, out := torch.empty_like(x), None, 3.0)
-        plain_move(out + 1, out, True)
-        return out * y
 
-    def in_a_loop(x, y):
-        """Dynamo gives up this frame, and tries each that it calls."""
+def with_plain_kernels(x, y):
+    grid, out = tw.cdiv(x.shape[0], 64), torch.empty_like(x)
+    plain_axpy[grid](x * 2, None, out, None, 3.0)
+    plain_move(out + 1, out, True)
+    narrow_axpy[grid](out, None, out, None, 2.0)
+    plain_axpy.options(warps=2)[grid](out, None, out, None, 2.0)
+    plain_increment[lambda BLOCK: tw.cdiv(x.shape[0], BLOCK)](out)
+    return out * y
+
+
+def counting(graphs):
+    return lambda graph, inputs: graphs.append(graph) or graph
+
+
+def test_plain_kernels_are_captured_whole_and_once(device):
+    graphs = []
+    function = torch.compile(with_plain_kernels, backend=counting(graphs), fullgraph=True, dynamic=True)
+    for size in 50, 200:
+        x, y = made(vectors, size, device)
+        assert torch.equal(function(x, y), (24 * x + 5) * y)
+    assert len(graphs) == 1
+
+
+def test_plain_kernels_are_exported(simulated):
+    class Module(torch.nn.Module):
+        forward = staticmethod(with_plain_kernels)
+
+    size = torch.export.Dim("size", min=2, max=4096)
+    program = torch.export.export(Module(), vectors(100), dynamic_shapes=({0: size}, {0: size}))
+    x, y = vectors(70)
+    assert torch.equal(program.module()(x, y), (24 * x + 5) * y)
+
+
+def test_a_plain_launch_that_no_graph_can_hold_runs_between_two(simulated, capsys):
+    @tw.kernel
+    def report(x):
+        tw.device_print("first", tw.load(x, (0,)))
+
+    def function(x):
         out = x.clone()
-        for _ in range(3):
-            plain_axpy[1](out, y, out, None, alpha=2.0)
+        for _ in range(2):  # Dynamo gives up this frame, and tries each that it calls
+            plain_axpy.options(stream=0)[1](out, None, out, None, 2.0)
+            plain_axpy[1](out, None, out, None, 2.0)
+        report[1](out)
         return out
 
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    x, y = made(vectors, 50, device)
-    torch.compiler.reset()
-    assert torch.equal(torch.compile(once, backend=backend)(x, y), (6 * x + 1) * y) and len(graphs) == 3
-    assert torch.equal(torch.compile(in_a_loop, backend=backend)(x, y), 8 * x + 7 * y)
-    for launch in lambda x: plain_axpy[1](x, None, x, None, 3.0), lambda x: plain_move(x, x, True):
-        with pytest.raises(Exception, match=r"put tilewright\.integrations\.torch\.custom_op above"):
-            torch.compile(launch, backend=backend, fullgraph=True)(x)
-
-
-def test_exporting_a_plain_kernel_names_the_decorator(simulated):
-    class Module(torch.nn.Module):
-        def forward(self, x):
-            move.__wrapped__(x, x, True)
-
-    with pytest.raises(TypeError, match=r"argument 'left' has no plain storage .* put @custom_op above the kernel"):
-        torch.export.export(Module(), (torch.zeros(8),))
+    assert torch.equal(torch.compile(function, backend="aot_eager")(torch.ones(8)), torch.full((8,), 16.0))
+    assert "first 16" in capsys.readouterr().err
+    with pytest.raises(Exception, match="no graph can hold this Tilewright launch"):
+        torch.compile(lambda x: report[1](x), backend="eager", fullgraph=True)(torch.ones(8))
 
 
 def test_it_is_copied_and_pickled_as_a_function_is():

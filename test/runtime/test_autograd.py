@@ -42,7 +42,15 @@ def launch(request, monkeypatch, tmp_path):
     yield lambda x, out: kernel[1](on_gpu(x), on_gpu(out))
 
 
-def test_autograds_rules(launch):
+@pytest.fixture
+def captured(monkeypatch):
+    """The launches that are handed to a tracer, which could not take the stand-ins for a GPU's tensors."""
+    launches = []
+    monkeypatch.setattr("tilewright.integrations.torch.capture.launch", lambda *launch: launches.append(launch))
+    return launches
+
+
+def test_autograds_rules(launch, captured):
     x, whole = ones(), torch.ones(64)
     launch(x, whole[32:])
     assert (x._version, whole._version) == (0, 1)
@@ -82,21 +90,19 @@ def test_autograds_rules(launch):
     launch(weight.detach(), out := ones())
     assert not out.requires_grad
 
-    with pytest.raises(RuntimeError, match=r"make_fx or torch\.export is tracing"):
-        make_fx(lambda: launch(x, out))()
-    with pytest.raises(RuntimeError, match=r"make_fx or torch\.export is tracing"):
-        make_fx(lambda: launch(x, out), pre_dispatch=True)()
+    for pre_dispatch in False, True:
+        make_fx(lambda: launch(x, out), pre_dispatch=pre_dispatch)()
+    assert len(captured) == 2
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace is tracing"), pytest.warns(Warning):
         torch.jit.trace(lambda given: launch(x, out) or given, ones())
 
 
-def test_a_fast_path_written_under_a_harmless_mode_still_sees_a_tracer(fake, on_gpu):
+def test_a_fast_path_written_under_a_harmless_mode_still_sees_a_tracer(fake, on_gpu, captured):
     kernel, x, out = tw.kernel(double.__wrapped__, warps=1), on_gpu(ones()), on_gpu(ones())
     with FlopCounterMode(display=False):
         kernel[1](x, out)
-    with pytest.raises(RuntimeError, match="is tracing"):
-        make_fx(lambda: kernel[1](x, out))()
-    assert len(fake.launches) == 1
+    make_fx(lambda: kernel[1](x, out))()
+    assert len(fake.launches) == len(captured) == 1
 
 
 def test_a_function_gives_a_kernel_its_gradient():

@@ -116,6 +116,9 @@ def _triton_adapter() -> AbstractContextManager[None]:
 class DryRun(Simulation):
     """While it is entered, this thread's launches run nothing. Each says which code it would have needed."""
 
+    def run(self, name: str, ptx: str, **launch: Any) -> None:
+        """Another compiler's kernel is no part of a bundle."""
+
     def record(self, variant: Any, translation: Any) -> None:
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ the op takes lists, and a description in JSON that says which item is which argu
 import functools
 import json
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -38,7 +38,9 @@ _LIST_OF_NUMBER = {int: "integers", torch.SymInt: "integers", float: "floats", t
 class LaunchOperator:
     """Dynamo traces `call` and all that it uses, so that stays with plain values and the least of Python."""
 
-    def __init__(self, kernel: Kernel | Tuned | Built) -> None:
+    def __init__(self, kernel: Kernel | Tuned | Built, may_break_graph: bool = False) -> None:
+        """With `may_break_graph`, Dynamo runs a launch that no graph can hold between two graphs."""
+        self._may_break_graph = may_break_graph
         self.kernel, self._signature, self._reference = kernel, kernel._signature, reference_to(kernel)
         self._op = _op_named("launch_" + re.sub(r"\W", "_", self._signature.kernel, flags=re.ASCII))
         self._configs = _configured_constants(kernel)
@@ -52,10 +54,12 @@ class LaunchOperator:
     def call(
         self, options: Mapping[str, Any], grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> None:
+        may_break = self._may_break_graph and torch.compiler.is_dynamo_compiling()
         if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
-            self.configured(options)[grid](*args, **kwargs)  # NumPy arrays, while some dispatch mode is on
-            return
+            return self._eagerly(options, grid, args, kwargs)  # NumPy arrays, while some dispatch mode is on
         if options.get("stream") is not None:
+            if may_break:
+                return self._eagerly(options, grid, args, kwargs)
             raise ValueError("stream= cannot be traced; leave it out, and the kernel runs in torch's current stream")
         bound = self._signature.bind(args, {**self._tuned, **kwargs})
         left_out = [name for name in self._constants if name not in (*self._signature.names[: len(args)], *kwargs)]
@@ -69,6 +73,8 @@ class LaunchOperator:
             if name in self._constants or value is None or type(value) in (bool, torch.SymBool):
                 places.append((name, "constant", encoded(value)))
             elif not isinstance(value, torch.Tensor):
+                if may_break and type(value) not in _LIST_OF_NUMBER:
+                    return self._eagerly(options, grid, args, kwargs)
                 places.append((name, _list_of(name, value)))
                 numbers[_list_of(name, value)].append(value)
             elif same := [other for other, tensor in tensors.items() if tensor is value]:
@@ -78,6 +84,8 @@ class LaunchOperator:
                 tensors[name] = value
         described = self._reference, [(name, encoded(value)) for name, value in options.items()], places
         written = _written(*described)
+        if may_break and not written:  # it is there to print or to assert, and a graph would drop it as dead
+            return self._eagerly(options, grid, args, kwargs)
         if is_transformed():
             check_not_captured(f"the kernel {self._signature.kernel}", [tensors[name] for name in written])
         self._op(
@@ -89,6 +97,11 @@ class LaunchOperator:
             _description(*described, written),
         )
 
+    def _eagerly(
+        self, options: Mapping[str, Any], grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> None:
+        outside_the_graph(_launch_plainly, self, options, grid, args, kwargs)
+
     def _grids(self, grid: Any, constants: dict[str, object]) -> list[Any]:
         """No extents, those of one grid, or those of a grid for each configuration."""
         if type(grid) is type(NO_GRID):  # torch 2.11 cannot ask `is` of a symbolic size
@@ -98,6 +111,25 @@ class LaunchOperator:
         defaults = {name: self._signature.defaults.get(name) for name in self._tuned}
         grids = [_evaluated(grid, {**constants, **defaults, **config}) for config in self._configs]
         return [extent for each in grids for extent in _extents(each)]
+
+
+@torch.compiler.disable(
+    reason="no graph can hold this Tilewright launch: it has a stream of its own, writes nothing, is given an array "
+    "that is no torch tensor, or runs without MLIR"
+)
+def outside_the_graph(function: Callable[..., object], *args: object) -> Any:
+    """Dynamo would otherwise trace the runtime, the compiler and the simulator."""
+    return function(*args)
+
+
+def _launch_plainly(
+    operator: LaunchOperator,
+    options: Mapping[str, Any],
+    grid: Any,
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object],
+) -> None:
+    operator.configured(options)[grid](*args, **kwargs)
 
 
 def _configured_constants(kernel: object) -> list[dict[str, object]]:

@@ -30,11 +30,19 @@ def active_tracer() -> str | None:
     return "make_fx or torch.export" if proxies and has_modes() and proxies.get_proxy_mode() else None
 
 
+def is_making_a_graph(values: Iterable[object]) -> bool:
+    """Whether `make_fx` or `torch.export` is recording what is done with these values."""
+    torch = sys.modules.get("torch")
+    if torch is None or not active_tracer() or torch.jit.is_tracing():
+        return False
+    return any(isinstance(value, torch.Tensor) for value in values)
+
+
 def refuse_tracers(kernel: str, values: Iterable[object]) -> None:
-    if sys.modules.get("torch") and (tracer := active_tracer()) and any(map(is_plain_tensor, values)):
+    if (torch := sys.modules.get("torch")) and torch.jit.is_tracing() and any(map(is_plain_tensor, values)):
         raise RuntimeError(
-            f"{kernel} is launched while {tracer} is tracing, and the graph would leave it out; "
-            "put @custom_op, from tilewright.integrations.torch, above the kernel"
+            f"{kernel} is launched while torch.jit.trace is tracing, and the graph would leave it out; "
+            "use torch.export or torch.compile"
         )
 
 

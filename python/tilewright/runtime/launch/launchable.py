@@ -6,7 +6,7 @@ import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import NamedTuple, Self, TypeVar
 
 from tilewright.runtime.guards.checks import Guards
@@ -69,6 +69,7 @@ class Launchable:
     """`f[grid](...)` launches on that grid, and `f(...)` on as many blocks as fit."""
 
     _signature: Signature
+    _origin: "Launchable | None" = None  # if this was made from another by changing its options
     _chooses_code: bool  # whether tensors that its code could take may yet call for better code
 
     def __init__(self, options: KernelOptions) -> None:
@@ -79,8 +80,12 @@ class Launchable:
         self._options, self._stream = options, options.stream
         self._history = self._histories.setdefault(options.code_key, _History())
         self._derived: Recent[Self] = Recent()
+        self._op: object = None  # as torch traces it, once it has
 
     def _with_options(self, changes: Mapping[str, object]) -> Self:
+        is_dynamo_tracing = self._history.is_dynamo_tracing
+        if is_dynamo_tracing():
+            return _capture().with_options(self, changes)
         key = checked_options(changes)
         return self._derived.get(key) or self._derived.remember(key, self._under(self._options._replace(**dict(key))))
 
@@ -89,6 +94,7 @@ class Launchable:
             return self
         other = object.__new__(type(self))
         other.__dict__ = vars(self).copy()  # the caches are shared
+        other._origin = self._origin or self
         other._adopt(options)
         return other
 
@@ -101,6 +107,8 @@ class Launchable:
     def _launch_checked(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
         if run := dry_run():
             return self._rehearse(run, args, kwargs)
+        if autograd.is_making_a_graph((*args, *kwargs.values())):
+            return _capture().launch(self, grid, args, kwargs)
         autograd.refuse_tracers(name := self._signature.kernel, (*args, *kwargs.values()))
         call, names, bound, guards, key_guard = self._check(grid, args, kwargs)
         if 0 not in (extents := call.program.grids_on(call.device).extents(grid)):
@@ -169,6 +177,13 @@ def _is_dynamo_tracing() -> bool:
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
+def _capture() -> ModuleType:
+    """It needs torch, so it waits for a trace. Dynamo really runs an import."""
+    from tilewright.integrations.torch import capture
+
+    return capture
+
+
 def _launch(site: fast_path.Site, /, *args: object, **kwargs: object) -> None:
     _search(site, args, kwargs, None)
 
@@ -178,9 +193,7 @@ def _search(site: fast_path.Site, args: tuple[object, ...], kwargs: Mapping[str,
     history = launchable._history
     is_dynamo_tracing = history.is_dynamo_tracing
     if is_dynamo_tracing():
-        from tilewright.runtime.launch.untraced import outside_the_graph  # Dynamo really runs an import
-
-        return outside_the_graph(_search, site, args, kwargs, None)
+        return _capture().launch(launchable, grid, args, kwargs)
     if not (interceptors or (ever_entered and active())):
         for declines in history.latest:
             if declines is not tried and not declines(site, args, kwargs):
