@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
@@ -54,7 +54,7 @@ class Simulation:
         if sm_count is not None and (type(sm_count) is not int or sm_count < 1):
             raise ValueError(f"sm_count={sm_count!r} is no number of SMs; pass a positive integer")
         self.sm_count = sm_count  # that the library plans for; None: a number that suits each problem
-        self.key = type(self), self.target.name, sm_count  # all that the library's choices may depend on
+        self.key: Hashable = type(self), self.target.name, sm_count  # all that the library's choices may depend on
         self.reports: list[Report] = []
         self._entries: list[ExitStack] = []
 

@@ -34,7 +34,8 @@ def experts_forward(
             arguments.update(w1=arguments["w1"].to(x.dtype), w2=arguments["w2"].to(x.dtype))
     # Routers differ in how they lay these out, and each layout would be a kernel that `workload` has not listed.
     weights, ids = top_k_weights.contiguous(), top_k_index.long().contiguous()
-    return ops.fused_experts(x, topk_weights=weights, topk_ids=ids, **arguments).to(hidden_states.dtype)
+    out: torch.Tensor = ops.fused_experts(x, topk_weights=weights, topk_ids=ids, **arguments)
+    return out.to(hidden_states.dtype)
 
 
 def arguments_of(module: torch.nn.Module) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -46,11 +47,11 @@ def _calls(model: PreTrainedModel) -> Iterator[tuple[Callable[..., None], dict[s
             yield _experts, {"top_k": top_k, **arguments_of(module)}
 
 
-def _linear(tokens: int, dtype: torch.dtype, weight: torch.Tensor, **arguments: object) -> None:
+def _linear(tokens: int, dtype: torch.dtype, weight: torch.Tensor, **arguments: Any) -> None:
     fp8.fp8_linear(weight.new_empty((tokens, weight.shape[1]), dtype=dtype), weight, **arguments)
 
 
-def _experts(tokens: int, dtype: torch.dtype, top_k: int, w1: torch.Tensor, **arguments: object) -> None:
+def _experts(tokens: int, dtype: torch.dtype, top_k: int, w1: torch.Tensor, **arguments: Any) -> None:
     x, ids = w1.new_empty((tokens, w1.shape[2]), dtype=dtype), w1.new_empty((tokens, top_k), dtype=torch.int64)
     for routed_in in dict.fromkeys((dtype, torch.float32)):  # some routers give the one, and some the other
         ops.fused_experts(x, w1, topk_weights=x.new_empty(ids.shape, dtype=routed_in), topk_ids=ids, **arguments)

@@ -57,7 +57,7 @@ def activation_gradients(
             weighted = values if weights_on_input else values * factors
             tw.store(tile.writable(middle, tiling), (tile.first, column), weighted.to(middle.dtype))
         if weights_on_input:
-            return sum(tw.sum(each * half, 1) for each, half in zip(unweighted, kept, strict=True))
+            return tw.sum(sum(each * half for each, half in zip(unweighted, kept, strict=True)), 1)
         return tw.sum(acc * values, 1)
 
     def consume(tile: WorkTile) -> None:
