@@ -57,7 +57,8 @@ def activation_gradients(
             weighted = values if weights_on_input else values * factors
             tw.store(tile.writable(middle, tiling), (tile.first, column), weighted.to(middle.dtype))
         if weights_on_input:
-            return tw.sum(sum(each * half for each, half in zip(unweighted, kept, strict=True)), 1)
+            terms = [each * half for each, half in zip(unweighted, kept, strict=True)]
+            return tw.sum(sum(terms[1:], terms[0]), 1)
         return tw.sum(acc * values, 1)
 
     def consume(tile: WorkTile) -> None:
