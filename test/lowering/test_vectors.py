@@ -117,6 +117,7 @@ def reshaped(x, out, a, b, c):
         (np.s_[:1, :, :24], (4, 2, 12), True),
         (np.s_[::2, :, :], (8, 1, 32), False),
         (np.s_[:2, :3, :8], (3, 2, 8), False),
+        (np.s_[:2, :3, :12], (3, 3, 8), False),
         (np.s_[:1, :, :], (8, 4, 32), False),
     ],
 )
@@ -128,3 +129,30 @@ def test_a_reshape_divides_only_where_no_strides_describe_it(part, shape, has_st
     expected[tuple(map(slice, shape))] = padded[: np.prod(shape)].reshape(shape)
     np.testing.assert_array_equal(out, expected)
     assert any(each.space == "local" for each in simulation.reports[0].traffic) != has_strides
+
+
+@pytest.mark.parametrize("columns", [64, 37])
+def test_bytes_whose_k_is_not_contiguous_are_transposed_in_registers(backend, columns):
+    @tw.kernel
+    def product(a, b, c):
+        acc = tw.zeros((64, 64), tw.int32)
+        for k in tw.range(0, len(b), 64, stages=2):
+            acc = tw.dot(tw.load(a, (0, k), (64, 64)), tw.load(b, (k, 0), (64, 64)), acc)
+        tw.store(c, (0, 0), acc)
+
+    a, b = numbered((64, 80), np.int8)[:, :70], numbered((70, 64), np.int8)[:, :columns]
+    backend.launch(product[1], a, b, c := numbered((64, 64), np.int32)[:, :columns])
+    np.testing.assert_array_equal(c, a.astype(np.int32) @ b)
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["with strides", "without"])
+def test_rows_are_gathered_from_a_reshaped_view(backend, step):
+    @tw.kernel(warps=1)
+    def gather(pages, slots, out):
+        buffer = tw.shared((32, 16), out.dtype)
+        tw.copy(pages.reshape(-1, 16), (tw.load(slots, (0,), (32,)), 0), buffer)
+        tw.store(out, (0, 0), tw.load(buffer, (0, 0), (32, 16)) + 1)
+
+    pages, slots = numbered((8, 4, 16), np.float16)[: 4 * step : step], numbered((32,), np.int32) * 7 % 18 - 1
+    backend.launch(gather[1], pages, slots, out := numbered((32, 16), np.float16))
+    np.testing.assert_array_equal(out, np.pad(pages.reshape(-1, 16), ((0, 1), (0, 0)))[slots] + 1)

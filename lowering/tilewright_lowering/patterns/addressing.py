@@ -242,6 +242,14 @@ class Regrouped(Memory):
     def resolve(self, coords: Sequence[Number]) -> tuple[Address, Flag]:
         return self.source.locate(unravelled(self.e, _row_major(coords, self.sizes), self.source.sizes))
 
+    def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
+        """No such run may cross from one row to the next, here or in the source."""
+        e, source, last = self.e, self.source, len(self.source.sizes) - 1
+        if axis != len(self.sizes) - 1 or source.as_pointer() is None:
+            return False
+        ends = start, source.sizes[last], self.sizes[axis] if axis else 0
+        return e.all(source.is_aligned_at(last, 0, width), *(divides(width, each) for each in ends))
+
     def strided(self) -> tuple[Flag, Memory]:
         e, (condition, view) = self.e, self.source.strided()
         if (source := view.as_pointer()) is None:

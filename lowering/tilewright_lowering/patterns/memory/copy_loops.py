@@ -1,4 +1,4 @@
-"""Copies and fills by loops of plain accesses, which take any view."""
+"""The loop in which threads share the elements of any view, and fills by such loops."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import UINT8, DType
+from tilewright_dialect.dtypes import UINT8
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.targets import Feature
-from tilewright_lowering.analysis.memory.transfers import transfer_layout
-from tilewright_lowering.analysis.memory.vectors import may_realign
 from tilewright_lowering.analysis.memory.views import ViewInfo
 from tilewright_lowering.patterns.addressing import (
     Memory,
@@ -25,13 +23,10 @@ from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, factor_of, less, narrow, value_of
-from tilewright_lowering.patterns.emit.words import to_words
-from tilewright_lowering.patterns.memory import accesses, atomics, realigned
-from tilewright_lowering.patterns.memory.elements import Elements
+from tilewright_lowering.patterns.memory import accesses
 
 Point = tuple[list[Number], Flag]  # coordinates, and whether they are part of the copy
 
-_LOADS_IN_FLIGHT, _SINGLES_IN_FLIGHT = 4, 16
 _BULK_FILL_UNIT = 8
 
 
@@ -64,96 +59,6 @@ def copy_loop(
     else:
         limits = [value_of(e, number, bits) for number in (first, total, threads * batch)]
         e.repeat(*limits, lambda index: visit(Int(e, index, bits, 0, most - 1), True))  # type: ignore[call-arg]
-
-
-@pattern(ops.Copy, ops.StoreBuffer)
-def lower_plain_transfer(op: ops.Copy | ops.StoreBuffer, ctx: Context) -> None:
-    e, dtype, shape = ctx.e, types.dtype_of(op.buffer.type), op.access_shape()
-    place, buffer_place = ViewInfo.of(op.tensor), ViewInfo.of(op.buffer)
-    tensor, buffer, team = memory_of(op.tensor, ctx), memory_of(op.buffer, ctx), ctx.team(buffer_place.is_per_warp)
-    inner, zero = len(shape) - 1 if place.inner is None else place.inner, e.number(0, dtype)
-    accumulates = isinstance(op, ops.StoreBuffer) and op.accumulate
-
-    def mover(
-        far: Memory, start: Sequence[Number], near_start: Sequence[Number], width: int
-    ) -> Callable[[list[Point]], None]:
-        sides = [(far, start), (buffer, near_start)]
-        (source, source_start), (target, target_start) = sides if isinstance(op, ops.Copy) else sides[::-1]
-
-        def move(points: list[Point]) -> None:
-            loaded = []
-            for coords, is_part in points:
-                at, is_inside = source.locate([a + b for a, b in zip(source_start, coords, strict=True)])
-                loaded.append(accesses.load(e, at, e.all(is_part, is_inside), zero, dtype, width))
-            for (coords, is_part), values in zip(points, loaded, strict=True):
-                at, is_inside = target.locate([a + b for a, b in zip(target_start, coords, strict=True)])
-                if accumulates:
-                    atomics.add(ctx, at, e.all(is_part, is_inside), values[0], dtype)
-                else:
-                    accesses.store(e, at, e.all(is_part, is_inside), values, dtype)
-
-        return move
-
-    batch = _LOADS_IN_FLIGHT if isinstance(op, ops.Copy) else 1
-    singles = _SINGLES_IN_FLIGHT if isinstance(op, ops.Copy) and not ctx.is_slow_path else batch
-    if place.gathers:
-        if len(place.gathers) > 1:
-            raise op.error("this copy gathers on several axes", remedy="run --tile-select-transfers first")
-        rows = Elements(op, layout := transfer_layout(op), team, ctx)
-        rest = [1 if axis in place.gathers else extent for axis, extent in enumerate(shape)]
-        for register, at in enumerate(layout.offsets):
-            move = mover(tensor, rows.coords(register), [a + b for a, b in zip(rows.origin, at, strict=True)], 1)
-            is_mine = e.all(rows.is_real(register), ctx.holds_first_copy(layout, team))
-            e.when(is_mine, lambda move=move: copy_loop(e, None, rest, inner, 1, move, singles))  # type: ignore[misc]
-        return
-    start, origin = [ctx.integer(coord) for coord in op.coords], [0] * len(shape)
-    is_rare = accumulates or (ctx.is_slow_path and (isinstance(op, ops.Copy) or not place.subview))
-    width = (
-        1 if is_rare else accesses.widest_vector(dtype, tensor.origin[tensor.axes[inner]] + start[inner], shape[inner])
-    )
-    is_strided, plain = tensor.strided()
-    ends = (plain, start[inner]), (buffer, 0)
-    has_vectors = e.all(*(accesses.whole_vectors(view, inner, at, shape[inner], width) for view, at in ends))
-
-    def loop(view: Memory, each: int, at_once: int) -> Callable[[], None]:
-        return lambda: copy_loop(e, team, shape, inner, each, mover(view, start, origin, each), at_once)
-
-    def unaligned() -> None:
-        widest = math.gcd(VECTOR_BYTES // dtype.itemsize, shape[inner])
-        e.either(
-            not is_rare and _can_realign(op, plain, buffer, start[inner], inner, widest),
-            lambda: copy_loop(e, team, shape, inner, widest, _realigning(plain, buffer, start, dtype, widest), batch),
-            loop(plain, 1, singles),
-        )
-
-    e.either(is_strided, lambda: e.either(has_vectors, loop(plain, width, batch), unaligned), loop(tensor, 1, batch))
-
-
-def _can_realign(op: ops.Transfer, tensor: Memory, buffer: Memory, start: Number, inner: int, width: int) -> Flag:
-    """When the view goes on for a vector's length on either side of the tile's rows."""
-    if not isinstance(op, ops.Copy) or not may_realign(op, width) or not tensor.is_contiguous_along(inner):
-        return False
-    extent = op.access_shape()[inner]
-    is_interior = less(width - 1, start), less(start, tensor.sizes[inner] - extent - width + 1)
-    return tensor.e.all(accesses.whole_vectors(buffer, inner, 0, extent, width), *is_interior)
-
-
-def _realigning(
-    tensor: Memory, buffer: Memory, start: Sequence[Number], dtype: DType, width: int
-) -> Callable[[list[Point]], None]:
-    e = tensor.e
-
-    def move(points: list[Point]) -> None:
-        blank, loaded = to_words(e, [e.number(0, dtype)] * width, dtype), []
-        for coords, is_part in points:
-            at, is_inside = tensor.locate([a + b for a, b in zip(start, coords, strict=True)])
-            excess = realigned.excess_of(e, at, width * dtype.itemsize, dtype.itemsize)
-            loaded.append((realigned.load_around(e, at, excess, e.all(is_part, is_inside), blank), excess))
-        for (coords, is_part), pair in zip(points, loaded, strict=True):
-            at, is_inside = buffer.locate(coords)
-            accesses.store_words(e, at, e.all(is_part, is_inside), realigned.shifted(e, *pair))
-
-    return move
 
 
 @pattern(ops.Clear)

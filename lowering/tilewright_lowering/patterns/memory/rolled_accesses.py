@@ -5,19 +5,21 @@ kernel. So the elements pass through the thread's local memory, where a loop can
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from mlir import ir
 
 from tilewright_dialect.dtypes import INT64, DType
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.register_layout import digit_values
-from tilewright_lowering.patterns.addressing import Address, Memory, address
+from tilewright_lowering.patterns.addressing import Address, address
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, less, value_of
 from tilewright_lowering.patterns.emit.words import Words, from_words, to_words, word_shape
 from tilewright_lowering.patterns.memory import accesses
 from tilewright_lowering.patterns.memory.accesses import Write
 from tilewright_lowering.patterns.memory.elements import Elements
+from tilewright_lowering.patterns.memory.shares import Share
 
 
 class LocalArray:
@@ -36,7 +38,7 @@ class LocalArray:
         accesses.store_words(self.e, self._at(index), True, words)
 
 
-def _locate(elements: Elements, register: Int, indices: dict[int, LocalArray]) -> tuple[list[Number], Flag]:
+def _locate(elements: Elements, register: Number, indices: dict[int, LocalArray]) -> tuple[list[Number], Flag]:
     """The coordinates of a register that is known only at run time, and whether it is no padding."""
     e, layout = elements.e, elements.layout
     digits = digit_values(layout.registers, register)
@@ -51,19 +53,26 @@ def _locate(elements: Elements, register: Int, indices: dict[int, LocalArray]) -
     return coords, e.all(*(less(elements.origin[axis] + offsets[axis], elements.shape[axis]) for axis in padded))
 
 
-def _each_element(elements: Elements, view: Memory, move: Callable[[Int, Address, Flag], None]) -> None:
-    e, count, indices = elements.e, elements.layout.register_count, {}
-    for axis, by_offset in elements.indices.items():
-        indices[axis] = LocalArray(e, axis, INT64, len(by_offset))
-        for position, index in enumerate(by_offset.values()):
-            indices[axis].write(position, [value_of(e, index, 64)])
+def _each_run(share: Share, move: Callable[[Number, int, Address, Flag], None]) -> None:
+    """Calls `move` on each first register and length. A reshape with no strides may still have whole vectors."""
+    e, elements, view, count = share.e, share.elements, share.any_view, share.layout.register_count
+    indices = {axis: LocalArray(e, axis, INT64, len(by_offset)) for axis, by_offset in elements.indices.items()}
+    for axis, array in indices.items():
+        for position, index in enumerate(elements.indices[axis].values()):
+            array.write(position, [value_of(e, index, 64)])
 
-    def body(counter: ir.Value) -> None:
-        coords, is_real = _locate(elements, register := Int(e, counter, 32, 0, count - 1), indices)
-        at, is_inside = view.locate(coords)
-        move(register, at, e.all(is_real, is_inside))
+    def loop(width: int) -> None:
+        def body(counter: ir.Value) -> None:
+            coords, is_real = _locate(elements, register := Int(e, counter, 32, 0, count - width, width), indices)
+            at, is_inside = view.locate(coords)
+            move(register, width, at, e.all(share.takes_part, is_real, is_inside))
 
-    e.repeat(e.constant(0), e.constant(count), e.constant(1), body)
+        e.repeat(e.constant(0), e.constant(count), e.constant(width), body)
+
+    start, extent = elements.start[share.inner], elements.shape[share.inner]
+    may_have_vectors = share.is_strided is not True and _is_in_order(share.groups)
+    has_vectors = may_have_vectors and accesses.whole_vectors(view, share.inner, start, extent, share.width)
+    e.either(has_vectors, partial(loop, share.width), partial(loop, 1))
 
 
 def _is_in_order(groups: list[list[int]]) -> bool:
@@ -71,25 +80,25 @@ def _is_in_order(groups: list[list[int]]) -> bool:
     return order == sorted(order)
 
 
-def load(elements: Elements, view: Memory, groups: list[list[int]], dtype: DType, fill: ir.Value) -> list[Words]:
-    """Gives a vector for each of `groups`."""
-    e, data = elements.e, LocalArray(elements.e, "elements", dtype, elements.layout.register_count)
-    blank = to_words(e, [fill], dtype)
-    _each_element(elements, view, lambda r, at, inside: data.write(r, accesses.load_words(e, at, inside, blank)))
-    if _is_in_order(groups):
-        return [data.read(group[0], len(group)) for group in groups]
-    return [to_words(e, from_words(e, [data.read(r)[0] for r in group], dtype), dtype) for group in groups]
+def load(share: Share, fill: ir.Value) -> list[Words]:
+    e, dtype, data = share.e, share.dtype, LocalArray(share.e, "elements", share.dtype, share.layout.register_count)
+
+    def move(register: Number, width: int, at: Address, condition: Flag) -> None:
+        data.write(register, accesses.load_words(e, at, condition, to_words(e, [fill] * width, dtype)))
+
+    _each_run(share, move)
+    if _is_in_order(share.groups):
+        return [data.read(group[0], len(group)) for group in share.groups]
+    return [to_words(e, from_words(e, [data.read(r)[0] for r in group], dtype), dtype) for group in share.groups]
 
 
-def write(
-    elements: Elements, view: Memory, vectors: list[tuple[list[int], Words]], dtype: DType, takes_part: Flag, put: Write
-) -> None:
-    e, data = elements.e, LocalArray(elements.e, "elements", dtype, elements.layout.register_count)
-    is_in_order = _is_in_order([group for group, _ in vectors])
-    for group, words in vectors:
+def write(share: Share, vectors: list[Words], put: Write) -> None:
+    e, dtype, data = share.e, share.dtype, LocalArray(share.e, "elements", share.dtype, share.layout.register_count)
+    is_in_order = _is_in_order(share.groups)
+    for group, words in zip(share.groups, vectors, strict=True):
         if is_in_order:
             data.write(group[0], words)
         else:
             for register, value in zip(group, from_words(e, words, dtype), strict=True):
                 data.write(register, to_words(e, [value], dtype))
-    _each_element(elements, view, lambda r, at, inside: put(at, e.all(takes_part, inside), data.read(r)))
+    _each_run(share, lambda register, width, at, condition: put(at, condition, data.read(register, width)))

@@ -119,7 +119,7 @@ class Share:
             remarks.fallback(
                 where,
                 f"for {name}: no strides describe its reshaped view",
-                cost="divisions for each element, through local memory",
+                cost="divisions for each vector or element, through local memory",
                 remedy="merge only axes that are contiguous, or pass a contiguous tensor",
             )
         if self.is_aligned is not True:

@@ -96,8 +96,7 @@ class _Load:
         )
 
     def _rolled(self) -> Words:
-        share = self.share.for_a_fallback()
-        return _flat(rolled_accesses.load(share.elements, share.any_view, share.groups, share.dtype, self.fill))
+        return _flat(rolled_accesses.load(self.share.for_a_fallback(), self.fill))
 
 
 def write_tile(op: ops.Store | ops.AtomicAdd, ctx: Context, write: Write) -> None:
@@ -119,8 +118,7 @@ def write_tile(op: ops.Store | ops.AtomicAdd, ctx: Context, write: Write) -> Non
                 write(*piece, to_words(e, [value], share.dtype))
 
     def rolled() -> None:
-        elements, grouped = share.for_a_fallback().elements, list(zip(share.groups, vectors, strict=True))
-        rolled_accesses.write(elements, share.any_view, grouped, share.dtype, share.takes_part, write)
+        rolled_accesses.write(share.for_a_fallback(), vectors, write)
 
     is_unrolled = share.has_unrolled_fallback and share.is_strided
     e.either(share.has_vectors, in_vectors, lambda: e.either(is_unrolled, unrolled, rolled))

@@ -67,7 +67,7 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
         elif loop.operation in chosen:
             loop.stages = 0
     if produced:
-        add_producer(kernel, produced)
+        add_producer(kernel, produced, options.target)
     remove_dead_code(kernel.operation)
 
 

@@ -5,19 +5,21 @@ after:  producer: for t: copy(t, put(ring))
         consumer: for t: use(take(ring))
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
+from tilewright_dialect.definition import as_tile_op
 from tilewright_dialect.structure import Kernel, Loop, walk, with_nested
-from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_dialect.targets import WARPGROUP_WARPS, Target
 from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, tile_ops
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.tiles import tiles_defined_by
 from tilewright_lowering.economies import Economy
+from tilewright_lowering.transforms.layouts.layout_rules import may_lie_either_way
 from tilewright_lowering.transforms.pipelining.prefetchable import buffer_type, copy_instead, read_from
 from tilewright_lowering.transforms.warp_specialization.roles import clone_role, wrap_in_role
 
@@ -34,10 +36,25 @@ class PipelinedLoop:
         return self.stages, *((buffer_type(load), ViewInfo.of(load.source).inner) for load in self.loads)
 
 
-def add_producer(kernel: Kernel, produced: list[PipelinedLoop]) -> None:
-    loads = [load for pipelined in produced for load in pipelined.loads]
-    places = [ViewInfo.of(load.source) for load in loads]
-    needs_threads = any(place.gathers or place.is_regrouped or not place.is_aligned for place in places)
+def _needs_threads(load: ops.Load, target: Target) -> bool:
+    """Whether TMA is sure not to make its copy."""
+    place = ViewInfo.of(load.source)
+    if place.gathers or place.is_regrouped or not place.is_aligned:
+        return True
+    return any(axis != place.inner for axis in _axes_to_be_contiguous(load.result, target))
+
+
+def _axes_to_be_contiguous(tile: ir.Value, target: Target) -> Iterator[int]:
+    """Those that are K of a dot which takes it no other way."""
+    for use in tile.uses:
+        if isinstance(user := as_tile_op(use.owner), ops.Transpose):
+            yield from (user.order[axis] for axis in _axes_to_be_contiguous(user.result, target))
+        elif isinstance(user, ops.AnyDot) and use.operand_number < 2 and not may_lie_either_way(user, target):
+            yield 1 - use.operand_number
+
+
+def add_producer(kernel: Kernel, produced: list[PipelinedLoop], target: Target) -> None:
+    needs_threads = any(_needs_threads(load, target) for pipelined in produced for load in pipelined.loads)
     consumer = wrap_in_role(kernel, kernel.warps)
     producer, copies = clone_role(consumer, WARPGROUP_WARPS if needs_threads else 1, consumer.operation.location)
     kept: list[ir.Operation] = []
