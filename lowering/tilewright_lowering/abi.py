@@ -50,5 +50,10 @@ def tensor_maps_of(kernel: Kernel) -> tuple[TensorMap, ...]:
 
 
 def starts_early(kernel: Kernel, target: Target) -> bool:
-    """`pdl` only allows an early start, so a target without dependent launch starts the kernel as any other."""
-    return kernel.pdl and target.has(Feature.DEPENDENT_LAUNCH)
+    """`pdl` only allows an early start, which not every target has, and which a cooperative launch does without."""
+    return kernel.pdl and target.has(Feature.DEPENDENT_LAUNCH) and not is_cooperative(kernel)
+
+
+def is_cooperative(kernel: Kernel) -> bool:
+    """Whether blocks wait for one another, so that all must run at once."""
+    return any(isinstance(op, ops.Waiting) for op in tile_ops(kernel.body))

@@ -31,7 +31,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     shapes,
 )
 from tilewright_lowering.patterns.addressing import SHARED_SYMBOL, GlobalMemory
-from tilewright_lowering.patterns.barriers import arrivals, fences, mbarriers, slots  # noqa: F401
+from tilewright_lowering.patterns.barriers import arrivals, fences, flags, mbarriers, slots  # noqa: F401
 from tilewright_lowering.patterns.context import ALL_LANES, Context, Threads
 from tilewright_lowering.patterns.control import lower_roles
 from tilewright_lowering.patterns.emit.integers import Int, Number

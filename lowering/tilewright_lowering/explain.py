@@ -12,7 +12,7 @@ from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.memory.tensor_memory import columns_of
-from tilewright_lowering.analysis.memory.views import tile_ops, written_roots
+from tilewright_lowering.analysis.memory.views import name_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.resources.footprint import Allocation, ring_of, size_of
 from tilewright_lowering.remarks import Kind, Remark
 from tilewright_lowering.sync.model.naming import Names
@@ -156,6 +156,10 @@ def _step(op: Op) -> list[Row]:
             Event.at("its registers are last used", source), Event.at("an MMA starts", start)
         )
         name = "wgmma fence"
+    elif isinstance(op, ops.RegisterAccess):
+        what = f"{op.noun} uses the flag {name_of(root_of(op.tensor))}" if op.ordered else ""
+        fences = ("release", "before", op.release), ("acquire", "after", op.acquire)
+        return [(name, side, what, _line(op)) for name, side, is_made in fences if is_made]
     elif isinstance(op, ops.Sync) and not isinstance(op, _BOOKKEEPING):
         name, reason = _name(op) + ", tcgen05 fence" * getattr(op, "tensor", False), Reason.parse(op.reason)
         if reason is None:

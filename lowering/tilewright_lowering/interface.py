@@ -59,3 +59,4 @@ class Compiled:
     persistent: bool
     pdl: bool
     explanation: str
+    cooperative: bool = False  # its blocks wait for one another, so a launch must have all of them resident

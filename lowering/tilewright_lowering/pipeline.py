@@ -199,6 +199,7 @@ def _lower(module: ir.Module, options: Options, once_synced: Callable[[Kernel], 
             cluster=kernel.cluster,
             persistent=kernel.persistent,
             pdl=abi.starts_early(kernel, options.target),
+            cooperative=abi.is_cooperative(kernel),
             explanation=explain(kernel, options.target),
         )
     run_passes(module, _STEPS["nvgpu"] + _STEPS["nvvm"] + _STEPS["ptx"], options)

@@ -37,6 +37,8 @@ from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import CompileError
 
 if TYPE_CHECKING:
+    from tilewright.language.builtins.atomics import atomic_and, atomic_cas, atomic_exchange, atomic_or, atomic_xor
+    from tilewright.language.builtins.cooperation import arrive, grid_barrier, signal, wait
     from tilewright.language.builtins.debugging import device_assert, device_print
     from tilewright.language.builtins.dots import dot, dot_scaled
     from tilewright.language.builtins.elementwise import (
@@ -98,9 +100,15 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "arrive",
     "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
     "atomic_max",
     "atomic_min",
+    "atomic_or",
+    "atomic_xor",
     "autotune",
     "bfloat16",
     "block_id",
@@ -131,6 +139,7 @@ __all__ = [
     "floor",
     "fma",
     "full",
+    "grid_barrier",
     "int8",
     "int16",
     "int32",
@@ -157,6 +166,7 @@ __all__ = [
     "shared",
     "shared_capacity",
     "sigmoid",
+    "signal",
     "simulate",
     "sin",
     "spec",
@@ -172,12 +182,15 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "wait",
     "where",
     "zeros",
 ]
 
 _SUBPACKAGES = ("ops", "sim")
 _LANGUAGE_MODULES = (
+    "atomics",
+    "cooperation",
     "debugging",
     "elementwise",
     "grid",

@@ -111,6 +111,17 @@ def test_it_packs_what_python_packs(tmp_path):
     assert noted[:4] == [launches + 1, 2 * 60, 1, 1]
 
 
+def test_blocks_that_wait_for_one_another_are_launched_cooperatively(tmp_path):
+    def meet(counter):
+        tw.grid_barrier(counter)
+
+    counter = Array((1,), (1,), "int32", 0x1000, 0)
+    c = library_for(tw.kernel(meet, target="sm_90a", cluster=2, pdl=True).compile(counter), tmp_path)
+    assert c.call("load") == c.launch((4, 1, 1), counter) == 0
+    assert c.variable("cooperative", ctypes.c_int).value == 1
+    assert c.variable("launch", ctypes.c_uint64 * 9)[7:] == [2, 0]
+
+
 def test_small_tensors_green_contexts_and_other_gpus(tmp_path):
     def relay(x, out):
         for i in tw.tiles(2):

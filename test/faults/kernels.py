@@ -247,3 +247,36 @@ def running_sum_of_a_block(a, b, sums):
     for i in tw.tiles(tw.cdiv(len(a), 64)):
         x = tw.load(a, (i * 64, 0), (64, 32))
         tw.store(sums, (own, 0, 0), tw.dot(x, tw.load(b, (0, 0), (32, 32)).T, tw.load(sums, (own, 16, 0), (64, 32))))
+
+
+@tw.kernel(warps=2)
+def last_block(x, parts, arrived, out):
+    """Each block writes its part with a bulk store. The last to arrive reads them all with a bulk copy."""
+    row, rows = tw.shared((1, 256), x.dtype), tw.shared((4, 256), x.dtype)
+    tw.store(row, (0, 0), 2 * tw.load(x, (tw.block_id(0), 0), (1, 256)))
+    tw.store(parts, (tw.block_id(0), 0), row)
+    if tw.arrive(arrived, (0,), tw.num_blocks(0)):
+        tw.copy(parts, (0, 0), rows)
+        tw.store(out, (0,), sum(tw.load(rows, (i, 0), (256,)) for i in tw.static_range(4)))
+
+
+@tw.kernel(warps=2)
+def two_phases(x, middle, counter, out):
+    """Threads write a row, and after a grid barrier another block's bulk copy reads it."""
+    block, row = tw.block_id(0), tw.shared((1, 256), x.dtype)
+    tw.store(middle, (block, 0), tw.load(x, (block, 0), (256,)) + 1)
+    tw.grid_barrier(counter)
+    tw.copy(middle, ((block + 1) % tw.num_blocks(0), 0), row)
+    tw.store(out, (block, 0), 2 * tw.load(row, (0, 0), (256,)))
+
+
+@tw.kernel(warps=2)
+def counted_wait(x, middle, count, out):
+    """The first block waits until all the others have counted themselves in."""
+    block = tw.block_id(0)
+    if block > 0:
+        tw.store(middle, (block - 1, 0), tw.load(x, (block - 1, 0), (256,)) + 1)
+        tw.arrive(count, (0,))
+    else:
+        tw.wait(count, (0,), at_least=tw.num_blocks(0) - 1)
+        tw.store(out, (0, 0), 2 * tw.load(middle, (0, 0), (2, 256)))

@@ -158,6 +158,11 @@ def _transpose(array):
     return (x, _stale(60, 40)), x.T
 
 
+def _cumsum(array):
+    x = array(1700)
+    return (x, np.zeros(7, np.int32), _stale(7), _stale(7), _stale(1700)), x.cumsum()
+
+
 def _fp8_kernel(blocks):
     return gemm_kernel(dense, Tiling(64, 32, 3, warps=4, cluster=(1, blocks)), 128, False)
 
@@ -185,6 +190,7 @@ _example("attention", _attention, grid=3, constants={"D": 16, "BM": 64, "BN": 32
 _example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
 _example("rms_norm", _rms_norm, grid=2, constants={"WIDTH": 1024}, tolerance=2e-6)
 _example("transpose", _transpose)
+_example("cumsum", _cumsum, grid=4, constants={"BLOCK": 256, "WINDOW": 2})
 
 
 @_fault(variants=({}, {"width": 508}))
@@ -315,6 +321,24 @@ def running_sum_of_a_block(array):
     for tile in np.split(_product(a, b), 3):
         expected = tile + np.pad(expected[16:], [(0, 16), (0, 0)])
     return (a, b, _stale(1, 64, 32)), expected[None]
+
+
+@_fault(grid=3, variants=({}, {"width": 254}))
+def last_block(array, width=256):
+    x = array(3, 256)
+    return (x, _stale(3, 256)[:, :width], np.zeros(1, np.int32), _stale(width)), 2 * x.sum(0)[:width]
+
+
+@_fault(grid=3)
+def two_phases(array):
+    x = array(3, 256)
+    return (x, _stale(3, 256), np.zeros(1, np.int32), _stale(3, 256)), 2 * (np.roll(x, -1, 0) + 1)
+
+
+@_fault(grid=3)
+def counted_wait(array):
+    x = array(2, 256)
+    return (x, _stale(2, 256), np.zeros(1, np.int32), _stale(2, 256)), 2 * (x + 1)
 
 
 WORKLOADS = EXAMPLES | FAULTS

@@ -24,6 +24,8 @@ from tilewright_lowering.sync.model.rings import ring_uses
 
 SEEDS = (0, 1)
 
+_FENCES = ("fence", "release", "acquire")  # the marks that stand for a step of the op that bears them
+
 # What an attribute of any sync op may become, so that the op promises less or counts wrongly.
 _WEAKER_WORDS = {"cluster": "block", "role": "warp", "global": "shared", "bulk": "bulk_read"}
 _WEAKER = {
@@ -212,7 +214,7 @@ def _changes(op):
         yield None
     for field in op.attribute_fields:
         value = getattr(op, field.name)
-        if field.codec is MARK and value and (isinstance(op, ops.Sync) or field.name == "fence"):
+        if field.codec is MARK and value and (isinstance(op, ops.Sync) or field.name in _FENCES):
             yield field.name, False
         elif isinstance(op, ops.Sync) and field.name in _WEAKER:
             yield from ((field.name, weaker) for weaker in _WEAKER[field.name](value, op) if weaker is not None)

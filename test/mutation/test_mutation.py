@@ -18,6 +18,7 @@ SAMPLED = [
     ("around_the_roles", "sm_80"),
     ("dot_after_dot", "sm_100a"),
     ("paired_dot", "sm_100a"),
+    ("counted_wait", "sm_80"),
 ]
 
 

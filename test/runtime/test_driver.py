@@ -65,6 +65,19 @@ def test_grids(fake):
     assert early.programmaticStreamSerializationAllowed == 1 and not fake.launches[0].attributes
 
 
+def test_blocks_that_wait_for_one_another_are_launched_together_or_not_at_all(fake):
+    @tw.kernel
+    def meet(counter):
+        tw.grid_barrier(counter)
+
+    counter = Array((1,), (1,), "int32", 0x1000, 0)
+    meet[132, 3](counter)
+    with pytest.raises(ValueError, match=r"the grid \(397, 1, 1\) has 397 and this GPU holds 396"):
+        meet[397](counter)
+    [launch] = fake.launches
+    assert launch.attributes["CU_LAUNCH_ATTRIBUTE_COOPERATIVE"].cooperative == 1
+
+
 def test_a_tensor_map_is_made_once_and_only_where_tma_can_serve(fake):
     kernel = tw.kernel(relay)
     for source in matrix(0x1000), matrix(0x1000), matrix(0x5000), matrix(0x1000, rows=0):

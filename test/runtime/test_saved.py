@@ -132,7 +132,7 @@ def test_code_for_an_earlier_gpu_runs(reloaded):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2, "more": 1}, "is a kernel in format 2, and this Tilewright reads format 1"),
+        ({"format": 3, "more": 1}, "is a kernel in format 3, and this Tilewright reads formats 1 to 2"),
         ({"positional": "7"}, "'positional' is malformed"),
         ({"more": 1}, "'more' is not a known field"),
         ({"aliases": [{"name": "x"}]}, "'value' is missing"),

@@ -48,6 +48,16 @@ from tilewright_dialect.ops.arithmetic import (
     Unary,
     Xor,
 )
+from tilewright_dialect.ops.atomics import (
+    AtomicAnd,
+    AtomicBitwise,
+    AtomicCas,
+    AtomicExchange,
+    AtomicOr,
+    AtomicXor,
+    WordAtomic,
+)
+from tilewright_dialect.ops.cooperation import Await, CountArrival, GridBarrier, Waiting
 from tilewright_dialect.ops.debugging import Assert, CheckMultiple, Field, Print, Report
 from tilewright_dialect.ops.grid import (
     BlockId,
@@ -152,9 +162,16 @@ __all__ = [
     "AsyncCopy",
     "Atomic",
     "AtomicAdd",
+    "AtomicAnd",
+    "AtomicBitwise",
+    "AtomicCas",
+    "AtomicExchange",
     "AtomicExtreme",
     "AtomicMax",
     "AtomicMin",
+    "AtomicOr",
+    "AtomicXor",
+    "Await",
     "Barrier",
     "Binary",
     "Bitcast",
@@ -179,6 +196,7 @@ __all__ = [
     "Copy",
     "CopyArrive",
     "Cos",
+    "CountArrival",
     "Cumsum",
     "Dim",
     "Div",
@@ -198,6 +216,7 @@ __all__ = [
     "Fma",
     "FreeTensorPool",
     "Gather",
+    "GridBarrier",
     "GridPosition",
     "GroupedStore",
     "HasStrides",
@@ -280,9 +299,11 @@ __all__ = [
     "Unary",
     "View",
     "Wait",
+    "Waiting",
     "WarpId",
     "WarpPart",
     "WarpReduce",
     "Wgmma",
+    "WordAtomic",
     "Xor",
 ]

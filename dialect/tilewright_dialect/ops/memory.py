@@ -114,9 +114,12 @@ class RegisterAccess(TileAccess):
 
     With the `scope` of the device it is to a flag in global memory, and is never removed, merged or moved: a read
     acquires what other blocks did before they wrote the flag, and a write releases what this role has done.
+    `tile-infer-sync` marks it `release` or `acquire` for the fence that this takes, before it or after it.
     """
 
     scope = Attribute(one_of(*(scope.value for scope in Scope)), Scope.BLOCK.value)
+    release = Attribute(MARK, False)
+    acquire = Attribute(MARK, False)
 
     @property
     def ordered(self) -> bool:  # type: ignore[override]

@@ -116,6 +116,11 @@ def _described(declarations: Sequence[str], parameters: Sequence[Parameter]) -> 
     )
 
 
+def _grid_note(compiled: Compiled) -> str:
+    note = "With NULL, it runs on as many blocks as fit." if compiled.persistent else "It may not be NULL."
+    return note + " The launch is cooperative: more blocks than fit at once are refused." * compiled.cooperative
+
+
 def write(built: Built, stem: str) -> dict[str, str]:
     """The text of `stem.h` and of `stem.c`, by suffix."""
     compiled = built._program.compiled
@@ -133,6 +138,7 @@ def write(built: Built, stem: str) -> dict[str, str]:
         "shared_bytes": compiled.shared_bytes,
         "persistent": int(compiled.persistent),
         "pdl": int(compiled.pdl),
+        "cooperative": int(compiled.cooperative),
         "cluster": _list(compiled.cluster),
         "largest_extent": abi.LARGEST_EXTENT,
         "stride_limit": abi.STRIDE_LIMIT,
@@ -141,7 +147,7 @@ def write(built: Built, stem: str) -> dict[str, str]:
         "runs_on": _runs_on(built._program.target),
         "cubin": _bytes(built.cubin),
         "ptx": _bytes((built.ptx.encode() if built._program.target.is_portable else b"") + b"\0"),
-        "grid_note": "With NULL, it runs on as many blocks as fit." if compiled.persistent else "It may not be NULL.",
+        "grid_note": _grid_note(compiled),
         "declared": _list(declarations) or "void",
         "further": "".join(f", {each}" for each in declarations),
         "described": _described(declarations, parameters),

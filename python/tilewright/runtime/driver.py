@@ -362,7 +362,7 @@ class Function:
         """
         return self._in_primary if context is self.device.primary else self._anywhere
 
-    def _configuration(self, grid: Triple) -> cu.CUlaunchConfig:
+    def _configuration(self, grid: Triple, is_probe: bool = False) -> cu.CUlaunchConfig:
         compiled, attributes = self._compiled, []
         if self._is_clustered:
             attributes.append(attribute := cu.CUlaunchAttribute())
@@ -373,6 +373,10 @@ class Function:
             attributes.append(attribute := cu.CUlaunchAttribute())
             attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1
+        if compiled.cooperative and not is_probe:
+            attributes.append(attribute := cu.CUlaunchAttribute())
+            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            attribute.value.cooperative = 1
         configuration = cu.CUlaunchConfig()
         configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = grid
         configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = compiled.threads, 1, 1
@@ -391,7 +395,7 @@ class Function:
         compiled, handle, sm_count = self._compiled, self.handle_in(context), self.device.sm_count_in(context)
         if self._is_clustered:
             x, y, z = compiled.cluster
-            probe = self._configuration((x * sm_count, y, z))
+            probe = self._configuration((x * sm_count, y, z), is_probe=True)
             return max(_within(context, _checked, cu.cuOccupancyMaxActiveClusters, handle, probe), 1)
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return max(_within(context, _checked, query, handle, compiled.threads, compiled.shared_bytes), 1) * sm_count

@@ -32,6 +32,9 @@ _REMEDIES = {
         "The driver will not assemble PTX here; compile the kernel for the target that `tilewright doctor` names"
     ),
     ("LAUNCH_OUT_OF_RESOURCES",): "A block needs more registers or threads than an SM has; use fewer warps",
+    ("COOPERATIVE_LAUNCH_TOO_LARGE",): (
+        "The blocks wait for one another, and the stream's SMs cannot hold them all; use tw.tiles, and give no grid"
+    ),
     ("INVALID_CLUSTER_SIZE",): "The stream's SMs cannot hold such a cluster; use a smaller one",
     ("ECC_UNCORRECTABLE",): "The GPU's memory has failed; nvidia-smi -q says more",
 }

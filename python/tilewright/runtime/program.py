@@ -50,7 +50,9 @@ class Program:
             return simulation.RESIDENT_CLUSTERS if device < 0 else self.loaded_on(device).resident_clusters
 
         compiled = self.compiled
-        return Grids(self.name, self.constants, compiled.cluster, resident_clusters if compiled.persistent else None)
+        default = resident_clusters if compiled.persistent else None
+        most = resident_clusters if compiled.cooperative and device >= 0 else None  # the simulator finds the deadlock
+        return Grids(self.name, self.constants, compiled.cluster, default, most)
 
     def _assemble(self, architecture: str) -> "Assembly":
         if self.saved:

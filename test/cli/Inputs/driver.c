@@ -50,12 +50,15 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     return CUDA_SUCCESS;
 }
 
+int cooperative;
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
     uint64_t seen[9] = {launch[0] + 1,     config->gridDimX,       config->gridDimY,         config->gridDimZ,
                          config->blockDimX, config->sharedMemBytes, (uint64_t)config->hStream};
     for (unsigned at = 0; at < config->numAttrs; at++) {
         CUlaunchAttribute each = config->attrs[at];
         if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) seen[7] = each.value.clusterDim.x;
+        if (each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) cooperative = each.value.cooperative;
         if (each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
             seen[8] = each.value.programmaticStreamSerializationAllowed;
     }

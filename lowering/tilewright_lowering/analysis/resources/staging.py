@@ -13,7 +13,7 @@ Write = ops.Store | ops.AtomicAdd
 def writes_an_accumulator(op: Write) -> bool:
     """Whether it sends MMA fragments to global memory, and wants nothing back."""
     layout = types.layout_of(op.value.type)
-    if not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
+    if op.ordered or not layout or layout.has_copies or not has_fragment_rows(layout, op.access_shape()):
         return False
     return types.is_global(op.target.type) and not (isinstance(op, ops.AtomicAdd) and list(op.result.uses))
 

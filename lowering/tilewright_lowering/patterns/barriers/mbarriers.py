@@ -11,15 +11,14 @@ from tilewright_dialect.resources import MBARRIER_BYTES
 from tilewright_dialect.structure import walk
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.patterns.addressing import shared_address
-from tilewright_lowering.patterns.assertions import fail_assertion
 from tilewright_lowering.patterns.barriers.tensor_sync import commit_to, fence_after_sync
+from tilewright_lowering.patterns.barriers.timeouts import Timeout
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import nvgpu_values
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import Number, equal
 
 _SUSPEND_NANOSECONDS = 10_000_000
-_TIMEOUT_NANOSECONDS = 5_000_000_000
 
 
 @dataclass(frozen=True)
@@ -86,19 +85,14 @@ def wait_for_phase(
         nvgpu.mbarrier_try_wait_parity(group, parity, nvgpu_values.index(e, _SUSPEND_NANOSECONDS), index)
         return
     pointer, phase = barrier.pointer(e), e.convert("zext", parity, e.i32)
-    start = nvvm.read_ptx_sreg_globaltimer(e.i64) if ctx.options.wait_timeout else None
+    timeout = Timeout(op, f"this wait never ended: {op.reason}", ctx) if isinstance(op, ops.Sync) else None
 
     def has_passed() -> ir.Value:
         passed = (nvvm.mbarrier_try_wait if can_sleep else nvvm.mbarrier_test_wait)(e.i1, pointer, phase, scope=scope)
         if closed is not None:
             e.either(passed, lambda: None, partial(_trap_if_in_vain, barrier, parity, closed, e))
-        if start is not None and isinstance(op, ops.Sync):
-            waited = e.binary("sub", nvvm.read_ptx_sreg_globaltimer(e.i64), start)
-            is_late = e.compare("sgt", waited, e.constant(_TIMEOUT_NANOSECONDS, 64))
-            e.when(
-                e.all(is_late, e.binary("xor", passed, e.flag(True)), equal(ctx.threads.lane, 0)),
-                lambda: fail_assertion(op, f"this wait never ended: {op.reason}", ctx),
-            )
+        if timeout and ctx.options.wait_timeout:
+            timeout.check(e.all(e.binary("xor", passed, e.flag(True)), equal(ctx.threads.lane, 0)))
         return passed
 
     e.until(has_passed)

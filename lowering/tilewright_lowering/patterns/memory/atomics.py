@@ -1,5 +1,8 @@
 """Single atomic instructions."""
 
+from collections.abc import Callable
+from functools import partial
+
 from mlir import ir
 from mlir.dialects import llvm
 
@@ -12,6 +15,9 @@ from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.words import Words
+
+_RELAXED = llvm.AtomicOrdering.monotonic
+_SCOPES = {"global": "device", "shared": "block"}
 
 
 def reduce_words(e: Emitter, dtype: DType, at: Address, condition: Flag, words: Words) -> None:
@@ -40,8 +46,29 @@ def _add_by_swapping(e: Emitter, at: Address, value: ir.Value) -> ir.Value:
 
 
 def _atomic(e: Emitter, kind: str, at: Address, value: ir.Value) -> ir.Value:
-    scope = "device" if at.space == "global" else "block"
-    return llvm.atomicrmw(llvm.AtomicBinOp[kind], at.pointer(e), value, llvm.AtomicOrdering.monotonic, syncscope=scope)
+    return llvm.atomicrmw(llvm.AtomicBinOp[kind], at.pointer(e), value, _RELAXED, syncscope=_SCOPES[at.space])
+
+
+def _on_bits(e: Emitter, condition: Flag, apply: Callable[..., ir.Value], *values: ir.Value) -> ir.Value:
+    """What `apply` gives for the values' bits, in their own type; zero where `condition` fails."""
+    type_ = values[0].type
+    bits = type_.width
+    words = [e.convert("bitcast", value, e.integer_type(bits)) for value in values]
+    [old] = e.either(condition, lambda: [apply(*words)], lambda: [e.constant(0, bits)], types=[words[0].type])
+    return e.convert("bitcast", old, type_)
+
+
+def update(e: Emitter, kind: str, at: Address, condition: Flag, value: ir.Value) -> ir.Value:
+    """`kind` is LLVM's name for an operation on integers."""
+    return _on_bits(e, condition, partial(_atomic, e, kind, at), value)
+
+
+def compare_and_swap(e: Emitter, at: Address, condition: Flag, expected: ir.Value, value: ir.Value) -> ir.Value:
+    def swap(old: ir.Value, new: ir.Value) -> ir.Value:
+        outcome = llvm.cmpxchg(at.pointer(e), old, new, _RELAXED, _RELAXED, syncscope=_SCOPES[at.space])
+        return e.unpack(outcome, old.type, 1)[0]
+
+    return _on_bits(e, condition, swap, expected, value)
 
 
 def add(ctx: Context, at: Address, condition: Flag, value: ir.Value, dtype: DType) -> ir.Value:

@@ -23,20 +23,27 @@ from tilewright_lowering.patterns.memory.vectors import load_together, write_til
 
 T = TypeVar("T")
 
+_WORD_UPDATES: dict[type[ops.WordAtomic], str] = {
+    ops.AtomicAnd: "_and",
+    ops.AtomicOr: "_or",
+    ops.AtomicXor: "_xor",
+    ops.AtomicExchange: "xchg",
+}
 
-def _each_element(op: ops.RegisterAccess, ctx: Context, move: Callable[[Address, Flag, int], T]) -> list[T]:
+
+def each_element(op: ops.RegisterAccess, ctx: Context, move: Callable[[Address, Flag, int], T]) -> list[T]:
     """What `move` gives for each register, in the first thread that holds it."""
     layout, view = ctx.layout(op.data, len(op.coords)), memory_of(op.tensor, ctx)
     team = ctx.team(ViewInfo.of(op.tensor).is_per_warp)
     elements, takes_part, results = Elements(op, layout, team, ctx), ctx.holds_first_copy(layout, team), []
     remark_on_coalescing(op, layout, 1)
-    if op.ordered and not isinstance(op, ops.Load):
-        accesses.fence_device()
+    if op.release:
+        ctx.e.when(takes_part, accesses.fence_device)
     for register in range(layout.register_count):
         at, is_inside = view.locate(elements.coords(register))
         results.append(move(at, ctx.e.all(takes_part, elements.is_real(register), is_inside), register))
-    if op.ordered and not isinstance(op, ops.Store):
-        accesses.fence_device()
+    if op.acquire:
+        ctx.e.when(takes_part, accesses.fence_device)
     return results
 
 
@@ -74,7 +81,7 @@ def lower_load(op: ops.Load, ctx: Context) -> list[ir.Value] | None:
     """The last of a run of global loads makes them all."""
     e, dtype, fill = ctx.e, types.dtype_of(op.result.type), ctx.scalar(op.fill)
     if op.ordered:
-        return _each_element(op, ctx, lambda at, condition, _: accesses.load_flag(e, at, condition, fill, dtype))
+        return each_element(op, ctx, lambda at, condition, _: accesses.load_flag(e, at, condition, fill, dtype))
     if plan := _plan(op, ctx):
         registers: dict[int, ir.Value] = {}
         for group, at, condition in _planned(op, plan, ctx):
@@ -96,7 +103,7 @@ def lower_load(op: ops.Load, ctx: Context) -> list[ir.Value] | None:
 def lower_store(op: ops.Store, ctx: Context) -> None:
     e, dtype, registers = ctx.e, types.dtype_of(op.value.type), ctx.registers(op.value)
     if op.ordered:
-        _each_element(op, ctx, lambda at, condition, r: accesses.store_flag(e, at, condition, registers[r], dtype))
+        each_element(op, ctx, lambda at, condition, r: accesses.store_flag(e, at, condition, registers[r], dtype))
     elif plan := _plan(op, ctx):
         for group, at, condition in _planned(op, plan, ctx):
             values = [registers[register] for register in group]
@@ -114,11 +121,23 @@ def lower_atomic_add(op: ops.AtomicAdd, ctx: Context) -> list[ir.Value]:
     if is_reduction(op, ctx.target):
         write_tile(op, ctx, partial(atomics.reduce_words, ctx.e, dtype))
         return []
-    return _each_element(op, ctx, lambda at, condition, r: atomics.add(ctx, at, condition, registers[r], dtype))
+    return each_element(op, ctx, lambda at, condition, r: atomics.add(ctx, at, condition, registers[r], dtype))
 
 
 @pattern(ops.AtomicExtreme)
 def lower_atomic_extreme(op: ops.AtomicExtreme, ctx: Context) -> list[ir.Value]:
     dtype, registers = types.dtype_of(op.value.type), ctx.registers(op.value)
     update = partial(atomics.extreme, ctx.e, isinstance(op, ops.AtomicMax), dtype)
-    return _each_element(op, ctx, lambda at, condition, register: update(at, condition, registers[register]))
+    return each_element(op, ctx, lambda at, condition, register: update(at, condition, registers[register]))
+
+
+@pattern(*_WORD_UPDATES)
+def lower_word_atomic(op: ops.WordAtomic, ctx: Context) -> list[ir.Value]:
+    registers, update = ctx.registers(op.value), partial(atomics.update, ctx.e, _WORD_UPDATES[type(op)])
+    return each_element(op, ctx, lambda at, condition, register: update(at, condition, registers[register]))
+
+
+@pattern(ops.AtomicCas)
+def lower_atomic_cas(op: ops.AtomicCas, ctx: Context) -> list[ir.Value]:
+    pairs = list(zip(ctx.registers(op.expected), ctx.registers(op.value), strict=True))
+    return each_element(op, ctx, lambda at, condition, r: atomics.compare_and_swap(ctx.e, at, condition, *pairs[r]))

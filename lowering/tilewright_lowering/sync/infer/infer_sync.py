@@ -14,6 +14,7 @@ from tilewright_lowering.sync.infer.handover import hand_over
 from tilewright_lowering.sync.infer.lifetime import drop_idle_mbarriers, set_up_and_give_back
 from tilewright_lowering.sync.infer.repair import Repairer, commit_groups
 from tilewright_lowering.sync.infer.trim import Trimmer
+from tilewright_lowering.sync.model.flags import acquires, releases
 from tilewright_lowering.sync.model.machine import Machines
 from tilewright_lowering.sync.model.nodes import Body, Statement, Step
 from tilewright_lowering.sync.model.program import Program, check_scheduled
@@ -44,6 +45,8 @@ def infer_sync(kernel: Kernel, options: Options) -> None:
         for node in role.nested():
             if isinstance(node, Statement) and isinstance(node.op, ops.Wgmma) and not continues_an_mma(node.op):
                 node.op.fence = True
+            if isinstance(node, Statement) and isinstance(node.op, ops.RegisterAccess) and node.op.ordered:
+                node.op.release, node.op.acquire = releases(node.op), acquires(node.op)
     drop_idle_mbarriers(kernel)
 
 

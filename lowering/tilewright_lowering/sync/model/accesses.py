@@ -14,9 +14,10 @@ from tilewright_lowering.analysis.memory.tensor_memory import columns_of
 from tilewright_lowering.analysis.memory.views import ViewInfo, root_of, slot_of
 from tilewright_lowering.analysis.resources.footprint import size_of
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.sync.model.flags import acquires
 from tilewright_lowering.sync.model.nodes import EVERYWHERE, Access, Statement
 
-FIRST_THREAD = "the first thread"  # the owner of each write of a scalar
+FIRST_THREAD = "the first thread"  # the owner of each write of a scalar, and of each read of one flag
 
 
 class Elected(NamedTuple):
@@ -51,11 +52,16 @@ def access_of(statement: Statement, op: Op, use: MemoryUse, ranges: IntegerRange
         access.warp_owner = _warp_owner(op, use, buffer, ranges)
     if isinstance(op, ops.SignallingLoad):
         access.signal = op.signal
-    access.owner = _owner(op, use, access)
+    access.owner, access.acquires = _owner(op, use, access), acquires(op)
     if use.effect.atomic and not any(users(result) for result in op.operation.results):
-        sum_ = "sum" if types.dtype_of(use.view.type).is_integer else None
-        access.commutes = op.name if isinstance(op, ops.AtomicExtreme) else sum_
+        access.commutes = _commuting_kind(op, use)
     return access
+
+
+def _commuting_kind(op: Op, use: MemoryUse) -> str | None:
+    if isinstance(op, ops.AtomicExtreme | ops.AtomicBitwise):
+        return op.name
+    return "sum" if isinstance(op, ops.AtomicAdd | ops.Transfer) and types.dtype_of(use.view.type).is_integer else None
 
 
 def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
@@ -71,7 +77,7 @@ def _owner(op: Op, use: MemoryUse, access: Access) -> Hashable:
     if not isinstance(op, ops.RegisterAccess) or access.space != "global":
         return None
     if types.is_scalar(op.data.type):
-        return FIRST_THREAD if use.effect.writes else None
+        return FIRST_THREAD if use.effect.writes or op.ordered else None
     return _holders(op.data, use)
 
 

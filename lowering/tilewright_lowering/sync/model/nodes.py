@@ -47,6 +47,7 @@ class Access:
     owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
     warp_owner: Hashable = None  # accesses with the same one touch each byte from the same warp
     per_warp: bool = False
+    acquires: bool = False  # it reads a flag, and so stands for what other blocks have done to any tensor
     commutes: str | None = None  # accesses that are marked alike give the same result in any order
     guard: Linear | None = None  # it happens only if this is negative
     conditions: frozenset[Condition] = frozenset()  # it happens only in a block in which these always hold

@@ -17,12 +17,13 @@ from tilewright_lowering.analysis.memory.global_order import GlobalOrder, uses_a
 from tilewright_lowering.analysis.memory.views import root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.scalars.linear import Linear
 from tilewright_lowering.sync.model.accesses import access_of, may_meet, share_memory
+from tilewright_lowering.sync.model.flags import talks_to_other_kernels
 from tilewright_lowering.sync.model.naming import CommonRanges, Condition, Names
 from tilewright_lowering.sync.model.nodes import Access, Body, Node, Statement, Step
 
 
 class Program:
-    """One statement for each role. Reads of what the kernel never writes are left out."""
+    """One statement for each role. Reads of what nothing writes meanwhile are left out."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.target = target
@@ -31,6 +32,7 @@ class Program:
         self.ranges = CommonRanges(self.names)
         self.global_order, self.is_clustered = GlobalOrder(kernel), kernel.cluster_size > 1
         self.has_flags = any(map(uses_a_flag, tile_ops(kernel.body)))
+        self._keeps_all_reads = self.has_flags and talks_to_other_kernels(tile_ops(kernel.body))
         self.in_flight = InFlight(kernel.body)
         self.acquires: dict[ir.Value, Statement] = {}
         self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
@@ -74,7 +76,7 @@ class Program:
     def _add_accesses(self, statement: Statement, op: Op, conditions: frozenset[Condition]) -> None:
         accesses = statement.accesses
         for use in op.memory_uses():
-            if not types.is_global(use.view.type) or root_of(use.view) in self.written:
+            if not types.is_global(use.view.type) or root_of(use.view) in self.written or self._keeps_all_reads:
                 accesses.append(access := access_of(statement, op, use, self.ranges))
                 access.guard, access.conditions = self._guard(op.operation), conditions
                 if access.space == "global" and not (self.has_flags or self.global_order.concerns_others(op)):

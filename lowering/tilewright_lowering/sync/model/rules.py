@@ -108,16 +108,16 @@ class Rules:
         for second in statement.accesses if not first.is_of_registers else ():
             # Two slots that a role holds at once are different stages; an earlier one has been handed over.
             is_other_stage = first.root == second.root and not same(first.slot, second.slot)
-            if second.sets_flag and first.space == "global":
-                yield self._before_flag(first, second)
+            if (second.sets_flag or first.acquires) and first.space == second.space == "global":
+                yield self._around_flag(first, second)
             elif conflict(first, entry.region, second) and not is_other_stage and not run_in_order(first, second):
                 yield self._between(entry, second)
 
-    def _before_flag(self, first: Access, flag: Access) -> Need:
-        """The thread that sets a flag releases all that it knows of, so it must know of the whole role's accesses."""
-        is_same_thread = first.owner == flag.owner == FIRST_THREAD
+    def _around_flag(self, first: Access, second: Access) -> Need:
+        """One thread releases or acquires for its role. It must know of the role's accesses, or the role of its own."""
+        is_same_thread = first.owner == second.owner == FIRST_THREAD
         reach = Reach.THREAD if is_same_thread else Reach.WARP if self.warps == 1 else Reach.ROLE
-        return Need(flag, reach, self.needs_fence(first))
+        return Need(second, reach, self.needs_fence(first))
 
     def _cannot_outlast(self, access: Access, statement: Statement) -> str | None:
         """What `statement` does, if `access` cannot be left running across it."""
@@ -190,7 +190,7 @@ class Rules:
 
         def is_rival(other: Access) -> bool:
             if program.orders_blocks:
-                return other.sets_flag or share_memory(access, other)
+                return other.sets_flag or share_memory(access, other) or (access.acquires and other.space == "global")
             return conflict(access, EVERYWHERE if access.is_merged else region, other)
 
         found = ((role.operation, next(filter(is_rival, role.all_accesses), None)) for role in program.roles)

@@ -11,6 +11,7 @@ from tilewright_lowering.sync.model.pending import COUNTED_QUEUES, UNCOMMITTED, 
 from tilewright_lowering.sync.model.program import Program, check_scheduled
 from tilewright_lowering.sync.model.rings import ring_uses
 from tilewright_lowering.sync.model.rules import Hazard
+from tilewright_lowering.sync.verify.between_blocks import check_between_blocks
 from tilewright_lowering.sync.verify.between_roles import check_between_roles
 from tilewright_lowering.sync.verify.deadlocks import check_for_deadlock
 from tilewright_lowering.sync.verify.protocol import INFER, check_protocol
@@ -30,6 +31,7 @@ def verify_sync(kernel: Kernel, options: Options) -> None:
         check_counts(use, program.names)
     check_protocol(kernel, rings)
     check_between_roles(program, rings)
+    check_between_blocks(kernel)
     Machines(program).run(_report)
     check_for_deadlock(program, rings)
 

@@ -147,7 +147,7 @@ def _coalesce(kernel: Kernel, tile_ops: list[Op], recomputer: "_Recomputer", tar
     for op in accesses:
         if isinstance(op, ops.Load) and not roles:  # it may yet become a copy
             continue
-        if isinstance(op, ops.Atomic) and any(op.result.uses):
+        if isinstance(op, ops.AtomicCas) or (isinstance(op, ops.Atomic) and any(op.result.uses)):
             continue
         if not (layout := Coalescing(op, ranges, target).better_than(assigned_layout(op.data), spare)):
             continue

@@ -67,7 +67,9 @@ def links_of(operation: ir.Operation) -> list[Link]:
         case ops.MatrixMultiply() if op.acc is not None:
             return [Link(operation, len(operation.operands) - 1, result, _unknown)]
         case ops.Atomic():
-            return [Link(operation, 0, result)]
+            return [
+                Link(operation, at, result) for at, each in enumerate(operation.operands) if types.is_tile(each.type)
+            ]
         case ops.Reduce():
             return [Link(operation, 0, result, lambda layout: layout.without(op.axis), _unknown, binding=False)]
         case ops.Cumsum():

@@ -44,7 +44,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
     ranges, spare, replaced = IntegerRanges(), spare_bytes(kernel, options.target), []
     unbuffered = _unbuffered_operands(kernel)
     for load in tile_ops(kernel.body):
-        if not isinstance(load, ops.Load) or not types.is_tile(load.result.type):
+        if not isinstance(load, ops.Load) or load.ordered or not types.is_tile(load.result.type):
             continue
         shape, uses = load.access_shape(), _uses(load.result)
         size = math.prod(shape) * types.dtype_of(load.result.type).itemsize
@@ -115,7 +115,7 @@ def _takes_buffer(use: Use, load: ops.Load, size: int, target: Target) -> bool:
     user, index, is_transposed = use
     if isinstance(user, ops.AnyDot):
         return index < 2
-    if not isinstance(user, ops.Store) or not types.is_global(user.target.type) or is_transposed:
+    if not isinstance(user, ops.Store) or user.ordered or not types.is_global(user.target.type) or is_transposed:
         return False
     places = [ViewInfo.of(view) for view in (user.target, load.source) if types.is_global(view.type)]
     inner = places[0].inner

@@ -49,6 +49,7 @@ def _may_drop(access: ops.RegisterAccess, matrix: ir.Value) -> bool:
         len(shape) > len(kept) == 2
         and types.shape_of(matrix.type) == tuple(shape[axis] for axis in kept)
         and types.is_global(tensor.type)
+        and not access.ordered
         and types.unit_axis_of(tensor.type) in kept
         and not gathers_of(tensor)[1]
     )

@@ -16,23 +16,28 @@ from tilewright_lowering.passes import kernel_pass
 def keep_waits(kernel: Kernel, options: Options) -> None:
     """Give device scope to the accesses with which a `while` loop polls a tensor, and to all writes of that tensor.
 
-    Each poll then reaches memory, and sees what its writer did before. A loop that does nothing else that could
-    keep it gets a `tile.pause`, since it may never end.
+    So too for the writes of a tensor that a `tile.await` reads. Each poll then reaches memory, and sees what its
+    writer did before. A loop that does nothing else that could keep it gets a `tile.pause`, since it may never end.
     """
-    written = written_roots(kernel.body)
+    written, accesses = written_roots(kernel.body), _global_accesses(tile_ops(kernel.body))
+    writes = [op for op in accesses if not isinstance(op, ops.Load)]
+    _make_flags({root_of(op.source) for op in accesses if isinstance(op, ops.Await)}, writes)
     for loop in [operation for operation in walk(kernel.body) if operation.name == "scf.while"]:
         inside = [op for block in blocks_of(loop) for op in tile_ops(block)]
         deciding = _deciding_accesses(loop, kernel)
         flags = {
             root_of(op.tensor) for op in deciding if is_within(op.operation, loop) and _polls(op, loop, inside, written)
         }
-        writes = [op for op in _global_accesses(tile_ops(kernel.body)) if not isinstance(op, ops.Load)]
-        for access in deciding + writes:
-            if root_of(access.tensor) in flags:
-                access.scope = "device"
+        _make_flags(flags, deciding + writes)
         if all(op.is_removable for op in inside) and not any(True for result in loop.results for _ in result.uses):
             with before(terminator(blocks_of(loop)[1]), loop.location):
                 ops.Pause.create()
+
+
+def _make_flags(roots: set[ir.Value], accesses: list[ops.RegisterAccess]) -> None:
+    for access in accesses:
+        if root_of(access.tensor) in roots:
+            access.scope = "device"
 
 
 def _global_accesses(operations: list[Op]) -> list[ops.RegisterAccess]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 
@@ -56,7 +57,10 @@ def keywords_for(function: Callable[..., object], constants: Mapping[str, object
 
 
 class Grids:
-    """Those of one kernel on one device. `resident_clusters` is None for a kernel that needs to be given a grid."""
+    """Those of one kernel on one device. `resident_clusters` is None for a kernel that needs to be given a grid.
+
+    `most_clusters` is for one whose blocks wait for one another.
+    """
 
     def __init__(
         self,
@@ -64,9 +68,10 @@ class Grids:
         constants: Mapping[str, object],
         cluster: tuple[int, ...],
         resident_clusters: Callable[[], int] | None,
+        most_clusters: Callable[[], int] | None = None,
     ) -> None:
         self._name, self._constants, self._cluster = name, constants, cluster
-        self._resident_clusters = resident_clusters
+        self._resident_clusters, self._most_clusters = resident_clusters, most_clusters
         self._last_checked: Triple | None = None
         self._last_function: tuple[CodeType | None, dict[str, object] | None] = None, None  # and its keywords
 
@@ -93,6 +98,11 @@ class Grids:
             raise GridError(f"the grid is {grid}, and its extents run from 0 to {_LIMITS}; put the longest axis first")
         if (x % cluster[0] or y % cluster[1] or z % cluster[2]) and 0 not in grid:
             raise GridError(f"the grid {grid} is not a whole number of clusters of {cluster}; round it up")
+        if self._most_clusters and x * y * z > (most := self._most_clusters() * math.prod(cluster)):
+            raise GridError(
+                f"the blocks of {self._name} wait for one another, so all must run at once; the grid {grid} has "
+                f"{x * y * z} and this GPU holds {most}. Share the work with a tw.tiles loop, and give no grid"
+            )
 
     @functools.cached_property
     def _persistent(self) -> Triple:

@@ -21,7 +21,7 @@ from tilewright_dialect.targets import target_named
 from tilewright_lowering.interface import Compiled
 from tilewright_lowering.support import files
 
-FORMAT = 1  # any change to `_Manifest`, to `Compiled` or to the entry's parameters needs a new one
+FORMAT = 2  # any change to `_Manifest`, to `Compiled` or to the entry's parameters needs a new one
 _MANIFEST, _PTX, _CUBIN, _IR = "manifest.json", "kernel.ptx", "kernel.cubin", "kernel.mlir"
 _CHECKED = "checked.json"  # only for a kernel with promises: the code that tests them, which the simulator runs
 _LARGEST_MEMBER = 256 << 20
@@ -134,7 +134,7 @@ def read(file: BinaryIO, name: str) -> tuple[Program, Signature]:
             return _load(archive, name)
     except _OtherFormat as other:
         raise ValueError(
-            f"{name} is a kernel in format {other}, and this Tilewright reads format {FORMAT}; "
+            f"{name} is a kernel in format {other}, and this Tilewright reads formats 1 to {FORMAT}; "
             "install the version that saved it, or save it again with this one"
         ) from None
     except DAMAGE as error:
@@ -153,8 +153,10 @@ def member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
     data = json.loads(member(archive, _MANIFEST))
-    if isinstance(data, dict) and type(data.get("format")) is int and data["format"] != FORMAT:
+    if isinstance(data, dict) and type(data.get("format")) is int and not 1 <= data["format"] <= FORMAT:
         raise _OtherFormat(data["format"])
+    if isinstance(data, dict) and "launch" in data:
+        data["launch"] = _upgraded(data["launch"], data.get("format"))
     manifest, text = records.typed(_Manifest, data), member(archive, _IR).decode()
     _check(manifest)
 
@@ -177,12 +179,16 @@ def _load(archive: zipfile.ZipFile, name: str) -> tuple[Program, Signature]:
         saved=Assembly(member(archive, _CUBIN), manifest.registers, manifest.spill_bytes),
     )
     if _CHECKED in archive.namelist():
-        checked = replace(
-            records.typed(Compiled, json.loads(member(archive, _CHECKED))), parameters=manifest.launch.parameters
-        )
+        launch = records.typed(Compiled, _upgraded(json.loads(member(archive, _CHECKED)), manifest.format))
+        checked = replace(launch, parameters=manifest.launch.parameters)
         _check(replace(manifest, launch=checked))
         program.checked = lambda: checked
     return program, Signature(manifest.name, manifest.parameters, manifest.positional, defaults)
+
+
+def _upgraded(launch: object, format: object) -> object:
+    """A stored `Compiled` with the fields of today's. Format 1 had no cooperative launches."""
+    return {"cooperative": False} | launch if format == 1 and isinstance(launch, dict) else launch
 
 
 def _check(manifest: _Manifest) -> None:
