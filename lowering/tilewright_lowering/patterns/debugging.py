@@ -16,6 +16,7 @@ from tilewright_lowering.patterns.conversions import cast
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, less, value_of
+from tilewright_lowering.patterns.emit.words import to_words
 from tilewright_lowering.patterns.memory.rolled_accesses import LocalArray
 
 _NAN = 0x7FF8 << 48  # with no sign, which C would print
@@ -74,7 +75,7 @@ def _for_each_element(op: ops.Report, tested: list[ir.Value], ctx: Context, visi
     def spilled(index: int, tile: ir.Value) -> LocalArray:
         array = LocalArray(e, ("shown", index), types.dtype_of(tile.type), layout.register_count)
         for register, value in enumerate(ctx.registers(tile)):
-            array.write(register, [value])
+            array.write(register, to_words(e, [value], array.dtype))
         return array
 
     def visit_all() -> None:
@@ -86,7 +87,7 @@ def _for_each_element(op: ops.Report, tested: list[ir.Value], ctx: Context, visi
                 assert digit.axis is not None
                 coords[digit.axis] += value * digit.stride
             is_real: Flag = e.all(*map(less, coords, op.shape))
-            elements = [arrays[each].read(register)[0] if each in arrays else ctx.scalar(each) for each in operands]
+            elements = [arrays[each].element(register) if each in arrays else ctx.scalar(each) for each in operands]
             e.when(is_real, lambda: visit(coords, elements))
 
         if (count := layout.register_count) == 1:

@@ -34,6 +34,9 @@ class LocalArray:
         bits, words = word_shape(self.dtype, count)
         return accesses.load_words(self.e, self._at(index), True, [self.e.undefined(self.e.integer_type(bits))] * words)
 
+    def element(self, index: Number) -> ir.Value:
+        return from_words(self.e, self.read(index), self.dtype)[0]
+
     def write(self, index: Number, words: Words) -> None:
         accesses.store_words(self.e, self._at(index), True, words)
 
@@ -89,7 +92,7 @@ def load(share: Share, fill: ir.Value) -> list[Words]:
     _each_run(share, move)
     if _is_in_order(share.groups):
         return [data.read(group[0], len(group)) for group in share.groups]
-    return [to_words(e, from_words(e, [data.read(r)[0] for r in group], dtype), dtype) for group in share.groups]
+    return [to_words(e, [data.element(register) for register in group], dtype) for group in share.groups]
 
 
 def write(share: Share, vectors: list[Words], put: Write) -> None:

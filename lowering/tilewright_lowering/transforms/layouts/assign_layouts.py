@@ -116,8 +116,20 @@ def _choose(
     seeds: list[tuple[ir.Value, Coalescing | None]] = [(w.op.data, w) for w in sorted(wishes, key=lambda w: w.rank)]
     seeds += [(value, None) for value in owners]
     scanned = {types.shape_of(op.source.type): op.axis for op in tile_ops if isinstance(op, ops.Cumsum)}
+
+    def scattered_by(value: ir.Value, layout: Layout) -> list[Coalescing]:
+        """The accesses that would need a layout conversion, were that layout to spread."""
+        known = len(chosen)
+        spread([(value, layout)])
+        reached = dict(chosen.popitem() for _ in range(len(chosen) - known))
+        return [w for w in wishes if w.op.data in reached and w.better_than(reached[w.op.data], 0)]
+
     for value, wish in sorted(seeds, key=lambda seed: -math.prod(types.shape_of(seed[0].type))):
         if value not in chosen and not rules.is_derived(value):
+            if wish and len(wishes) > 2 and len(losers := scattered_by(value, wish.natural)) > 1:
+                rival = losers[0]  # one transposed tensor among several others is the one to convert
+                if rival.rank == wish.rank and len(scattered_by(rival.op.data, rival.natural)) < len(losers):
+                    spread([(rival.op.data, rival.natural)])
             natural = wish.natural if wish else rules.natural_layout(value, warps_at(owners[value]))
             # What a scan needs serves memory as well, and saves a conversion.
             along = scanned.get(types.shape_of(value.type))

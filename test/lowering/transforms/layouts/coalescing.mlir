@@ -23,12 +23,14 @@ func.func @the_wider_type_sets_the_vector(%x: !halves {tile.aligned}, %y: !float
   return
 }
 
+// It is the odd one out, although it comes first.
 // CHECK-LABEL: @a_scattered_load_is_converted
 // CHECK: %[[LOADED:.*]] = "tile.load"(%arg1, {{.*}} "reg[8x1@0,
 // CHECK-NEXT: "tile.convert_layout"(%[[LOADED]]) {{.*}} -> {{.*}} "reg[8x1@1,
+// CHECK-NOT: tile.convert_layout
 func.func @a_scattered_load_is_converted(%x: !rows {tile.aligned}, %y: !columns {tile.aligned}, %fill: f16, %i: i64) {
-  %a = "tile.load"(%x, %fill, %i, %i) : (!rows, f16, i64, i64) -> !square
   %b = "tile.load"(%y, %fill, %i, %i) : (!columns, f16, i64, i64) -> !square
+  %a = "tile.load"(%x, %fill, %i, %i) : (!rows, f16, i64, i64) -> !square
   %sum = "tile.add"(%a, %b) : (!square, !square) -> !square
   "tile.store"(%sum, %x, %i, %i) : (!square, !rows, i64, i64) -> ()
   return
