@@ -43,6 +43,7 @@ from tilewright_lowering.transforms.mma import (  # noqa: F401
     select_tensor_mma,
     slice_dots,
     subtile_dots,
+    subtile_epilogues,
     swap_operands,
 )
 from tilewright_lowering.transforms.pipelining import deepen_rings, pipeline_loops  # noqa: F401
@@ -93,6 +94,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-select-2cta-mma",
         "tile-expand-scaled-dots",
         "tile-subtile-dots",
+        "tile-subtile-epilogues",
         "tile-select-mma",
         "tile-specialize-store-warp",
         "tile-stage-stores",

@@ -163,6 +163,9 @@ class EpiloguePlanner:
         accumulators = {result for node in self._mainloops for result in node.operation.results}
         gain -= sum(cycles_to_copy(value, self._effects.role.warps) for value in copies & accumulators)
         registers = sum(map(registers_of, copies)) + max(map(self._temporaries, parts))
+        if not in_place:  # a function of held copies is invariant in the mainloop: LLVM hoists it, and holds both
+            functions = (node.operation.results for node in tail if node.cost.unit is Unit.SFU)
+            registers += max((registers_of(result) for results in functions for result in results), default=0)
         return Plan(Loop(self._loop), mainloop, tail, parts, in_place, gain, registers)
 
     def _part(self, run: list[Node]) -> Part:
@@ -177,8 +180,12 @@ class EpiloguePlanner:
         return Part(sorted(nodes, key=graph.positions.__getitem__), held, self._anchors[0])
 
     def _temporaries(self, part: Part) -> int:
-        """`ptxas` does element-wise steps a few registers at a time, but what is loaded is all live at once."""
-        loaded = sum(registers_of(node.op.result) for node in part.nodes if isinstance(node.op, ops.Load))
+        """`ptxas` does element-wise steps a few registers at a time, but what is loaded is all live at once.
+
+        A global load takes as many again for its addresses and its edges.
+        """
+        loads = [node.op for node in part.nodes if isinstance(node.op, ops.Load)]
+        loaded = sum(registers_of(load.result) * (1 + types.is_global(load.source.type)) for load in loads)
         return loaded + _SFU_REGISTERS * any(node.cost.unit is Unit.SFU for node in part.nodes)
 
     def _last_free_anchor(self, index: int) -> int:

@@ -24,6 +24,7 @@ from tilewright_lowering.transforms.pipelining.depth import (
     operand_loads,
     stages_for,
 )
+from tilewright_lowering.transforms.pipelining.epilogue_inputs import epilogue_inputs
 from tilewright_lowering.transforms.pipelining.multi_buffering import multi_buffer
 from tilewright_lowering.transforms.pipelining.prefetchable import Prefetchable, prefetchable
 from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop, add_producer
@@ -67,7 +68,7 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
         elif loop.operation in chosen:
             loop.stages = 0
     if produced:
-        add_producer(kernel, produced, options.target)
+        add_producer(kernel, produced + epilogue_inputs(kernel, produced, written, options.target), options.target)
     remove_dead_code(kernel.operation)
 
 

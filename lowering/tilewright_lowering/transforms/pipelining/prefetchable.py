@@ -29,7 +29,7 @@ def prefetchable(loop: Loop, scope: ir.Operation, written: set[ir.Value]) -> Pre
     found, needed = Prefetchable(), set[ir.Value]()
     for load in _direct_loads(loop.body):
         needs = needs_of([load], loop, scope)
-        if obstacle := _obstacle(load, needs, written):
+        if obstacle := obstacle_to_prefetching(load, needs, written):
             found.refused.append((load, obstacle))
         else:
             found.loads.append(load)
@@ -66,7 +66,7 @@ def _is_scale(load: ops.Load) -> bool:
     return types.dtype_of(load.result.type) == FLOAT32 and fills_with_zero(load)
 
 
-def _obstacle(load: ops.Load, needs: Slice, written: set[ir.Value]) -> Obstacle | None:
+def obstacle_to_prefetching(load: ops.Load, needs: Slice, written: set[ir.Value]) -> Obstacle | None:
     if ViewInfo.of(load.source).is_regrouped and not fills_with_zero(load):
         return Obstacle("a copy from a reshaped view can only fill with zeros", "leave the fill at zero")
     needed = filter(None, map(as_tile_op, needs.operations))

@@ -84,8 +84,10 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop], target: Target) 
 
 
 def _new_ring(pipelined: PipelinedLoop) -> tuple[ir.Value, list[ir.Value]]:
-    feeds_mmas = any(isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body))
-    ring = ops.Ring.build(stages=pipelined.stages, label="stages", elastic=feeds_mmas)
+    feeds_mmas = pipelined.stages > 1 and any(isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body))
+    ring = ops.Ring.build(
+        stages=pipelined.stages, label="stages" if pipelined.stages > 1 else "inputs", elastic=feeds_mmas
+    )
     return ring, [
         ops.RingBuffer.build(ring, type=buffer_type(load), label=label_for(load.source)) for load in pipelined.loads
     ]
