@@ -96,7 +96,8 @@ def verdict(report):
         return "passed" if dict(report.user_properties)["simulated_launches"] else "passed with no launch"
     if report.skipped:
         return "too large" if "too large to simulate" in report.longreprtext else "skipped"
-    return "hazard" if "is not safe to run" in report.longreprtext else "failed"
+    has_hazard = "allowed_hazard" in dict(report.user_properties) or "is not safe to run" in report.longreprtext
+    return "stopped or wrong, with a hazard" if has_hazard else "failed"
 
 
 class Sample:

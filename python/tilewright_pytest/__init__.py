@@ -36,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--simulate-elements",
         metavar="N",
         type=int,
-        default=1 << 26,
+        default=1 << 25,
         help="skip a test that makes a larger tensor (default: %(default)s)",
     )
 

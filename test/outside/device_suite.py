@@ -44,6 +44,7 @@ def test_default_devices_generators_and_autocast():
         assert layer(draws[0]).dtype == torch.float16
     half = torch.full((1, 1), 300, dtype=torch.float16, device=GPU)
     assert torch.mm(half, half, out_dtype=torch.float32).item() == 90000
+    assert (half @ (half / 300)).dtype == torch.float16 and torch.addmm(half, half, half / 300).item() == 600
 
 
 def test_backward_passes_and_custom_ops_see_the_gpu():

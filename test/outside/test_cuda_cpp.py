@@ -49,7 +49,7 @@ def test_a_missing_barrier_is_reported_at_its_lines(check):
 def test_host_code_needs_nvcc(check):
     Path("k.cu").write_text(REVERSE + "int main() { uint32_t* x; cudaMalloc(&x, 256); reverse<32><<<1, 32>>>(x); }")
     result = check(f"k.cu --kernel reverse<64> -I lib {LAUNCH}")
-    assert result.exit_code == 2 and "cudaMalloc" in result.stderr and "add --nvcc" in result.stderr
+    assert result.exit_code == 2 and "k.cu(12)" in result.stderr and "add --nvcc" in result.stderr
     assert check(f"k.cu --kernel reverse<64> -I lib {LAUNCH} --nvcc --save .").stdout == "no hazards\n"
     assert np.load("arg0.npy").tolist() == list(range(63, -1, -1))
 

@@ -23,6 +23,14 @@ _INSTALL = "install Tilewright with its `cuda` extra"
 _ENTRY = "tilewright_entry"
 _LONGEST_LOG = 40  # lines
 _HOST_CODE = "If the file has host code or the host's headers, add --nvcc (nvcc=True), which needs g++"
+# nvcc declares these unasked. Their header does not compile with an older NVRTC, and as templates they yield to it.
+_PRELUDE_NAME = "tilewright_prelude.h"
+_PRELUDE = """
+template <class = void> void cudaGridDependencySynchronize() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+template <class = void> void cudaTriggerProgrammaticLaunchCompletion() {
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -102,11 +110,11 @@ def _with_nvrtc(path: Path, kernel: str | None, options: list[str]) -> CudaKerne
     source = path.read_bytes()
     if b"\0" in source:  # NVRTC would stop reading there
         raise sim.SimulationError(f"{path} is binary, or UTF-16; save it as UTF-8")
-    options = [*options, "-default-device", "-device-int128", "-include=cuda_device_runtime_api.h"]
+    options = [*options, "-default-device", "-device-int128", f"-include={_PRELUDE_NAME}"]
     with ExitStack() as cleanup:
         # A folder, rather than headers in memory, so that it is searched last.
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        for name, text in _standard_headers().items():
+        for name, text in (_standard_headers() | {_PRELUDE_NAME: _PRELUDE}).items():
             (folder / name).write_text(text)
         program = _call(nvrtc.nvrtcCreateProgram, source.removeprefix(b"\xef\xbb\xbf"), os.fsencode(path), 0, [], [])
         cleanup.callback(nvrtc.nvrtcDestroyProgram, program)

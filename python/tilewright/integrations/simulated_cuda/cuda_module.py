@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 from unittest import mock
 
 import torch
@@ -56,7 +56,7 @@ class _Scope(nullcontext[None]):
 
 
 class _Graph:
-    def __init__(self, *args: object, **kwargs: object) -> NoReturn:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         raise simulated_gpu.NeedsGpuError("CUDA graphs are not simulated; launch the kernels directly")
 
 
@@ -65,7 +65,7 @@ class _AnyGenerator(type(_CpuGenerator)):  # type: ignore[misc]
         return isinstance(instance, _CpuGenerator)
 
 
-class _Generator(_CpuGenerator, metaclass=_AnyGenerator):
+class _Generator(torch.Generator, metaclass=_AnyGenerator):
     def __new__(cls, device: object = "cpu") -> Self:
         return _CpuGenerator()
 
@@ -96,7 +96,7 @@ _MEMORY_USED = ("memory_allocated", "max_memory_allocated", "memory_reserved", "
 def replaced() -> Iterator[None]:
     """Each name gets an object of its own, since Dynamo keeps a rule for each."""
     total, stream = simulated_gpu.current().total_memory, _Stream()
-    cuda = {
+    cuda: dict[str, Any] = {
         **{name: _constant(None) for name in _NO_EFFECT},
         **{name: _constant(0) for name in _MEMORY_USED},
         **{name: _constant(True) for name in ("is_available", "is_bf16_supported", "is_tf32_supported")},
@@ -117,7 +117,9 @@ def replaced() -> Iterator[None]:
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
     }
-    autocast = {name: _asked_of_cpu(getattr(torch, name)) for name in ("is_autocast_enabled", "get_autocast_dtype")}
+    autocast: dict[str, Any] = {
+        name: _asked_of_cpu(getattr(torch, name)) for name in ("is_autocast_enabled", "get_autocast_dtype")
+    }
     with (
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.multiple(torch.cuda.nvtx, range_push=_constant(0), range_pop=_constant(0), mark=_constant(None)),

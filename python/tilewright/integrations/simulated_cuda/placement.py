@@ -14,11 +14,12 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
+from tilewright.integrations.simulated_cuda import products
+
 _GPU = torch.device("cuda", 0)
 _KINDS = {Tensor.is_cuda.__get__: True, Tensor.is_cpu.__get__: False, Tensor.get_device: 0}
 _QUERIES = {Tensor.device.__get__: _GPU, **_KINDS}
 _FROM_SHAPE = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint}
-_PRODUCTS = {torch.mm, torch.addmm, torch.bmm, torch.baddbmm}
 _MAKES_NO_TENSOR = {torch.device, torch._C._nn._parse_to}
 
 # Autograd makes tensors out of our sight, and in a GPU program they are the GPU's. So it is the host's that are listed.
@@ -94,8 +95,8 @@ class _Placement(TorchFunctionMode):
             return _on_host(args[0]) if func is Tensor.pin_memory else func(*args, **kwargs)
         if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and _is_custom(func):
             return self.around(torch.overrides.redispatch_function)(func, types, args, kwargs)
-        if func in _PRODUCTS and (dtype := kwargs.pop("out_dtype", None)):  # which torch has only for a GPU
-            args = tuple(each.to(dtype) if isinstance(each, Tensor) else each for each in args)
+        if func in products.FUNCTIONS and any_on_gpu(list(args)):
+            return products.as_on_gpu(func, args, kwargs)
         if moved := _as_move(func, args, kwargs):
             func, args = Tensor.to, moved
         if func in _FROM_SHAPE:

@@ -19,7 +19,7 @@ from tilewright.sim.machine.tensor_map import TF32, encode_map
 Signature = str | tuple["Signature", ...]
 Hook = Callable[[object], object] | None
 
-_FLOATS = {"fp16": np.float16, "fp32": np.float32, "f32": np.float32, "fp64": np.float64}
+_FLOATS = {"fp16": "float16", "fp32": "float32", "f32": "float32", "fp64": "float64"}
 
 
 class Launcher:
@@ -98,7 +98,7 @@ class _Parameters:
             self._add_descriptor(name, value)
         elif kind in _FLOATS:
             with np.errstate(over="ignore"):
-                self.values.append(_FLOATS[kind](float(value)).tobytes())
+                self.values.append(np.array(float(value), _FLOATS[kind]).tobytes())
         elif kind == "bf16":  # Triton truncates
             self.values.append(np.float32(value).tobytes()[2:])
         elif kind[0] in "iu" and kind[1:].isdecimal():
