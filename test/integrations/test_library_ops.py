@@ -44,7 +44,8 @@ def end_process_group():
 
 
 def test_every_function_but_the_switches_is_an_op():
-    names = [name for name in ops.__all__ if not name.startswith(("get_", "set_", "PermuteHandle"))]
+    others = ("get_", "set_", "PermuteHandle", *ops.attention.__all__)  # attention's calls share their ops
+    names = [name for name in ops.__all__ if not name.startswith(others)]
     assert len(names) > 20
     for name in names:
         assert getattr(torch.ops.tilewright, name).default.name() == f"tilewright::{name}"

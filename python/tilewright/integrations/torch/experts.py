@@ -6,12 +6,10 @@ from typing import Any
 import torch
 from torch.autograd.function import FunctionCtx
 
-from tilewright.integrations.torch.registration import define
-from tilewright.ops.core.tracing import is_traced
+from tilewright.integrations.torch.registration import define, needs_op
 from tilewright.ops.moe.layer import Layer, checked_layer
 from tilewright.ops.moe.tiling import most_slots
 from tilewright.ops.moe.training.backward import Gradients, backward
-from tilewright.runtime.simulation import dry_run
 
 _TENSORS = (*Gradients._fields, "topk_ids", "expert_map", "w1_scale", "w2_scale")  # the differentiable ones first
 _SETTINGS = {
@@ -75,9 +73,7 @@ _OPS = {
 
 
 def _call(function: Callable[..., Any], *values: Any) -> Any:
-    """By way of its op if a tracer must see it, if there is no data, or if a second derivative must be refused."""
-    needs_op = is_traced() or torch.is_grad_enabled() or (values[0].is_meta and not dry_run())
-    return (_OPS[function] if needs_op else function)(*values)
+    return (_OPS[function] if needs_op(values[0]) else function)(*values)
 
 
 class _FusedExperts(torch.autograd.Function):

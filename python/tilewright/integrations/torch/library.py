@@ -10,6 +10,7 @@ import torch
 
 from tilewright import cdiv, ops
 from tilewright.integrations.torch import experts
+from tilewright.integrations.torch.attention import AttentionOperator
 from tilewright.integrations.torch.operators import Operator
 from tilewright.integrations.torch.schemas import torch_dtype
 
@@ -116,4 +117,7 @@ _DECLARATIONS: dict[str, dict[str, Any]] = {
     "silu_and_mul": {"writes": "out"},
 }
 
-OPERATORS = {name: Operator(getattr(ops, name), **declaration) for name, declaration in _DECLARATIONS.items()}
+OPERATORS = {
+    "attention": AttentionOperator(),
+    **{name: Operator(getattr(ops, name), **declaration) for name, declaration in _DECLARATIONS.items()},
+}

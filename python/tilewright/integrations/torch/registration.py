@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 
 from tilewright.integrations.torch.gradients import is_differentiated, without_gradient
+from tilewright.ops.core.tracing import is_traced
+from tilewright.runtime.simulation import dry_run
 
 _LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 
@@ -14,6 +16,11 @@ _PLAIN = {
     (torch.DispatchKeySet(torch.DispatchKey.AutogradCPU) | torch.DispatchKeySet(torch.DispatchKey.CPU)).raw_repr(),
     (torch.DispatchKeySet(torch.DispatchKey.AutogradCUDA) | torch.DispatchKeySet(torch.DispatchKey.CUDA)).raw_repr(),
 }
+
+
+def needs_op(like: torch.Tensor) -> bool:
+    """In an autograd function: whether a tracer must see a call, there is no data, or a second derivative is asked."""
+    return is_traced() or torch.is_grad_enabled() or (like.is_meta and not dry_run())
 
 
 def define(

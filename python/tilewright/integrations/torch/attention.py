@@ -1,0 +1,140 @@
+"""Attention as custom ops, with its gradient. All of the library's calls come down to one record and these ops."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.autograd.function import FunctionCtx
+
+from tilewright.integrations.torch.constants import decoded, encoded
+from tilewright.integrations.torch.gradients import is_plain_autograd
+from tilewright.integrations.torch.registration import define, needs_op
+from tilewright.ops.attention.backward import Gradients, backward
+from tilewright.ops.attention.launch import attention
+from tilewright.ops.attention.problem import Attention
+from tilewright.ops.attention.variant import Functions
+
+_SETTINGS = {
+    "aux_tensors": "Tensor[]",
+    "is_cache": "bool",
+    **dict.fromkeys(["length", "max_seqlen_q", "max_seqlen_k", "left", "right"], "SymInt?"),
+    "softmax_scale": "float?",
+    "softcap": "float",
+    "num_splits": "int",
+    "functions": "str",
+}
+_TENSORS = Attention._fields.index("aux_tensors")  # the fields before it
+_DIFFERENTIABLE = ("q", "k", "v", "learnable_sink")  # the first fields
+_TITLE = "this call of Tilewright's attention"
+
+
+def _schema(*written: str) -> str:
+    types = _SETTINGS | {name: f"Tensor({name}!)" for name in written}
+    return ", ".join(f"{types.get(name, 'Tensor?')} {name}" for name in Attention._fields)
+
+
+@torch.compiler.assume_constant_result
+def _text(functions: object) -> str:
+    return json.dumps(functions)
+
+
+@functools.cache
+def _functions(text: str) -> Functions:
+    return decoded(json.loads(text)) if text else Functions()
+
+
+def _call_of(fields: tuple[Any, ...]) -> Any:
+    return Attention(*fields)._replace(functions=_functions(fields[-1]))
+
+
+def _forward(*fields: Any) -> tuple[Any, Any]:
+    return attention(*_call_of(fields))
+
+
+def _fake_forward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: object) -> tuple[torch.Tensor, torch.Tensor]:
+    *batch, tokens, heads, _ = q.shape
+    out = q.new_empty((*batch, tokens, heads, v.shape[-1]), dtype=q.dtype if q.itemsize > 1 else torch.bfloat16)
+    return out, q.new_empty((*batch, heads, tokens), dtype=torch.float32)
+
+
+def _fake_backward(results: list[torch.Tensor], grad_lse: object, wanted: list[int], *fields: Any) -> list[Any]:
+    return [fields[position].new_empty(fields[position].shape) for position in wanted]
+
+
+def _backward(results: list[torch.Tensor], grad_lse: torch.Tensor | None, wanted: list[int], *fields: Any) -> list[Any]:
+    call, (out, lse, grad) = _call_of(fields), results
+    # Tokens after the last sequence belong to no block, and their gradients are zero.
+    room = torch.Tensor.new_empty if call.cu_seqlens_q is None else torch.Tensor.new_zeros
+    dq, dk, dv = (room(x, x.shape) if place in (0, *wanted) else None for place, x in enumerate(fields[:3]))
+    terms = room(lse, lse.shape) if 3 in wanted else None
+    grad = grad if grad.stride(-1) == 1 and 0 not in grad.stride() else grad.contiguous()
+    backward(call, out, lse, grad, grad_lse, Gradients(dq, dk, dv, terms))
+    dsinks = None if terms is None else terms.movedim(-2, 0).flatten(1).sum(1).to(call.learnable_sink.dtype)
+    return [(dq, dk, dv, dsinks)[position] for position in wanted]
+
+
+def _run(function: Callable[..., Any], like: torch.Tensor, *values: Any) -> Any:
+    return (_OPS[function] if needs_op(like) else function)(*values)
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: FunctionCtx, *fields: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        out, lse = _run(_forward, fields[0], *fields)
+        ctx.save_for_backward(out, lse, *fields[:_TENSORS], *fields[_TENSORS])
+        ctx.settings = fields[_TENSORS + 1 :]
+        ctx.set_materialize_grads(False)
+        return out, lse
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, grad: torch.Tensor | None, grad_lse: torch.Tensor | None) -> tuple[Any, ...]:
+        out, lse, *tensors = ctx.saved_tensors
+        fields = *tensors[:_TENSORS], tensors[_TENSORS:], *ctx.settings
+        wanted = [position for position, is_wanted in enumerate(ctx.needs_input_grad) if is_wanted]
+        results = [out, lse, torch.zeros_like(out) if grad is None else grad]
+        gradients = _run(_backward, out, results, grad_lse, wanted, *fields)
+        return tuple(map(dict(zip(wanted, gradients, strict=True)).get, range(len(fields))))
+
+
+def _with_gradient(*fields: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """None unless there is a gradient for all that requires one."""
+    call = _call_of(fields)
+    others = [each for each in (*fields[len(_DIFFERENTIABLE) : _TENSORS], *call.aux_tensors) if each is not None]
+    is_inference = call.is_cache or call.block_table is not None or call.lengths is not None or call.q.itemsize == 1
+    lacks_slope = call.functions.score_mod is not None and call.functions.score_grad is None
+    if is_inference or lacks_slope or any(each.requires_grad for each in others) or not is_plain_autograd():
+        return None
+    return _Attention.apply(*fields)
+
+
+_RESULTS = "(Tensor, Tensor)"
+_OPS = {
+    _forward: define("attention", f"({_schema()}) -> {_RESULTS}", _forward, _fake_forward, _TITLE, _with_gradient),
+    _backward: define(
+        "attention_backward",
+        f"(Tensor[] results, Tensor? grad_lse, int[] wanted, {_schema()}) -> Tensor[]",
+        _backward,
+        _fake_backward,
+        "the backward pass of attention",
+    ),
+}
+_READING = _OPS[_forward]
+_APPENDING = define("attention_append", f"({_schema('k', 'v')}) -> {_RESULTS}", _forward, _fake_forward, _TITLE)
+
+
+class AttentionOperator:
+    """What `traceable` calls in place of `attention`."""
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, object]) -> object:
+        """Dynamo traces this."""
+        call = Attention(*args)
+        if not isinstance(call.q, torch.Tensor):  # NumPy arrays, while some dispatch mode is on
+            return attention(*args)
+        functions = call.functions
+        text = "" if functions.score_mod is None and functions.mask_mod is None else _text(encoded(functions))
+        op = _READING if call.new_k is None else _APPENDING
+        return op(*args[:_TENSORS], list(call.aux_tensors), *args[_TENSORS + 1 : -1], text)
+
+    call_eagerly = call

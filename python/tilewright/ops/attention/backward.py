@@ -1,0 +1,151 @@
+"""The backward pass: a kernel for the queries' gradients, and then one for those of the keys and values.
+
+Each recomputes the weights and keeps its own sums in registers, so there are no atomics, and every run gives the same
+bits. That takes seven matrix multiplications for each tile, where one kernel with atomics takes five.
+"""
+
+import math
+from typing import NamedTuple
+
+import tilewright as tw
+from tilewright.ops.attention.launch import grid
+from tilewright.ops.attention.problem import Array, Attention, checked
+from tilewright.ops.attention.scoring import LOG2_E, Bound, Scoring, Walk, coordinates, positions
+from tilewright.ops.attention.sequences import Optional, Span, locate
+from tilewright.ops.attention.variant import Tiles, Variant, backward_tiles
+from tilewright.ops.core.arrays import empty
+
+_WIDEST_PAIR = 320  # of head sizes whose two gradients fit in registers together
+
+
+class Gradients(NamedTuple):
+    """Where to write them. `sinks` is shaped as the log-sum-exp, and gets each query's term of its head's sum."""
+
+    q: tw.ArrayLike
+    k: Array
+    v: Array
+    sinks: Array
+
+
+def backward(
+    given: Attention, out: tw.ArrayLike, lse: tw.ArrayLike, grad: tw.ArrayLike, grad_lse: Array, into: Gradients
+) -> None:
+    """`out` and `lse` are the forward pass's results."""
+    problem = call, sizes, variant, _, where = checked(given)
+    results = out, lse, grad, grad_lse, *into
+    *results, dq, dk, dv, dsinks = [each if each is None or given.q.ndim == 4 else each[None] for each in results]
+    batch, tokens = call.q.shape[:2]
+    logs, deltas = (empty(call.q, (batch, sizes.heads, tw.cdiv(tokens, 4) * 4), "float32") for _ in range(2))
+    shared = call.q, call.k, call.v, logs, deltas, call.cu_seqlens_q, call.cu_seqlens_k, *problem.scoring, *problem.aux
+    widths, group = variant.key_width + variant.value_width, sizes.heads // sizes.kv_heads
+
+    tiles = backward_tiles(variant, False, where.target)
+    blocks = grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, tiles.held), sizes.keys * widths * 2 // group)
+    query_gradients.options(warps=tiles.warps)[blocks](
+        *shared, call.key_lists, *results, call.learnable_sink, dq, dsinks, variant, tiles
+    )
+    tiles = backward_tiles(variant, True, where.target)
+    blocks = grid(sizes.batch * sizes.kv_heads, tw.cdiv(sizes.keys, tiles.held), sizes.queries * widths * 2)
+    for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
+        if any(each is not None for each in pair):
+            key_gradients.options(warps=tiles.warps)[blocks](
+                *shared, call.query_lists, results[2], *pair, variant, tiles
+            )
+
+
+@tw.kernel
+def query_gradients(
+    q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
+    k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
+    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
+    out: tw.Tensor, lse: tw.Tensor, grad: tw.Tensor, grad_lse: Optional, sinks: Optional, dq: tw.Tensor,
+    dsinks: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+) -> None:  # fmt: skip
+    """Also writes, for the next kernel, each row's log-sum-exp in base 2 and its weights' mean gradient, delta."""
+    height, width = tiles.held, tiles.streamed
+    batch, head, _ = locate(q.shape[2])
+    row = (tw.num_blocks(1) - 1 - tw.block_id(1)).to(tw.int32) * height
+    kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
+    queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
+    scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
+    walk = Walk(scoring.keys_seen(row, row + height - 1), width, lists, batch, head, row)
+
+    query = tw.load(queries.rows(q, head), (row, 0), (height, variant.key_width))
+    incoming, result = [tw.load(queries.rows(x, head), (row, 0), (height, variant.value_width)) for x in (grad, out)]
+    delta = tw.sum(incoming.to(tw.float32) * result.to(tw.float32), 1)
+    if grad_lse is not None:
+        delta -= tw.load(queries.statistics(grad_lse, head), (row,), (height,))
+    log = tw.load(queries.statistics(lse, head), (row,), (height,)) * LOG2_E
+    log = tw.where(log == -math.inf, math.inf, log)  # so a row that sees no key has weights of zero
+    tw.store(queries.statistics(logs, head), (row,), log)
+    tw.store(queries.statistics(deltas, head), (row,), delta)
+    if dsinks is not None:
+        share = tw.exp2(sinks[head].to(tw.float32) * LOG2_E - log)
+        tw.store(queries.statistics(dsinks, head), (row,), -share * delta)
+
+    acc = tw.zeros((height, variant.key_width))
+    for step in tw.range(walk.first, walk.last, stages=tiles.stages):
+        column, is_masked = walk.at(step)
+        key = tw.load(keys.rows(k, kv_head), (column, 0), (width, variant.key_width))
+        products = tw.dot(query, key.T)
+        spread = tw.dot(incoming, tw.load(keys.rows(v, kv_head), (column, 0), (width, variant.value_width)).T)
+        scores = scoring.scores(products, *coordinates(head, row, column, products.shape))
+        if is_masked | scoring.is_cut(row, row + height - 1, column, width):
+            scores = scoring.masked(scores, *coordinates(head, row, column, products.shape))
+        logits = _weights(scores, scoring, log[:, None]) * (spread - delta[:, None])
+        logits = scoring.chained(logits, products, *coordinates(head, row, column, products.shape))
+        acc = tw.dot(logits.to(k.dtype), key, acc)
+    tw.store(queries.rows(dq, head), (row, 0), (acc * scale).to(dq.dtype))
+
+
+@tw.kernel
+def key_gradients(
+    q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
+    k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
+    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
+    grad: tw.Tensor, dk: Optional, dv: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+) -> None:  # fmt: skip
+    """Its tiles of scores are transposed, with a row for each key, so that they are the left operands of its dots."""
+    height, width = tiles.held, tiles.streamed
+    batch, kv_head, _ = locate(k.shape[2])
+    row, group = tw.block_id(1).to(tw.int32) * height, q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32)
+    queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
+    scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
+
+    key = tw.load(keys.rows(k, kv_head), (row, 0), (height, variant.key_width))
+    value = tw.load(keys.rows(v, kv_head), (row, 0), (height, variant.value_width))
+    key_acc, value_acc = tw.zeros(key.shape), tw.zeros(value.shape)
+    for member in range(group):
+        head = kv_head * group + member.to(tw.int32)
+        walk = Walk(scoring.queries_seeing(row, row + height - 1), width, lists, batch, head, row)
+        for step in tw.range(walk.first, walk.last, stages=tiles.stages):
+            column, is_masked = walk.at(step)
+            query = tw.load(queries.rows(q, head), (column, 0), (width, variant.key_width))
+            incoming = tw.load(queries.rows(grad, head), (column, 0), (width, variant.value_width))
+            products = tw.dot(key, query.T)
+            if dk is not None:
+                spread = tw.dot(value, incoming.T)
+            scores = scoring.scores(products, *_transposed(head, row, column, products.shape))
+            if is_masked | scoring.is_cut(column, column + width - 1, row, height):
+                scores = scoring.masked(scores, *_transposed(head, row, column, products.shape))
+            weights = _weights(scores, scoring, tw.load(queries.statistics(logs, head), (column,), (width,)))
+            if dk is not None:
+                logits = weights * (spread - tw.load(queries.statistics(deltas, head), (column,), (width,)))
+                logits = scoring.chained(logits, products, *_transposed(head, row, column, products.shape))
+            if dv is not None:
+                value_acc = tw.dot(weights.to(v.dtype), incoming, value_acc)
+            if dk is not None:
+                key_acc = tw.dot(logits.to(q.dtype), query, key_acc)
+    if dk is not None:
+        tw.store(keys.rows(dk, kv_head), (row, 0), (key_acc * scale).to(dk.dtype))
+    if dv is not None:
+        tw.store(keys.rows(dv, kv_head), (row, 0), value_acc.to(dv.dtype))
+
+
+def _weights(scores: tw.Tile, scoring: Scoring, log: tw.Tile) -> tw.Tile:
+    """None is above 1, though the rounding error of a huge log-sum-exp could make it infinite."""
+    return tw.exp2(tw.minimum(tw.fma(scores, scoring.factor, -log) if scoring.is_plain else scores - log, 0.0))
+
+
+def _transposed(head: tw.Scalar, row: tw.Scalar, column: tw.Scalar, shape: tuple[int, ...]) -> tuple[tw.Tile, ...]:
+    return head, positions(column, shape[1])[None], positions(row, shape[0])[:, None]

@@ -1,0 +1,84 @@
+"""In a kernel: where a block's queries and keys lie, whether the batch is dense, packed end to end or paged."""
+
+import tilewright as tw
+from tilewright.ops.attention.variant import Variant
+
+Optional = tw.Tensor | None
+
+
+def locate(heads: tw.Scalar, splits: tw.Scalar | None = None) -> tuple[tw.Scalar, tw.Scalar, tw.Scalar]:
+    """This block's sequence, head and split, on the grid that `launch.grid` makes."""
+    lane = (tw.block_id(2) * tw.num_blocks(0) + tw.block_id(0)).to(tw.uint32)
+    rest, head = divmod(lane, heads.to(tw.uint32))
+    batch, split = (rest, 0) if splits is None else divmod(rest, splits.to(tw.uint32))
+    return batch.to(tw.int32), head.to(tw.int32), split
+
+
+class Span:
+    """One sequence's part of tensors that are [batch, tokens, ...], or with `starts` [1, all tokens, ...]."""
+
+    def __init__(self, like: tw.Tensor, batch: tw.Scalar, starts: Optional) -> None:
+        self.index, self.start, self.is_whole = batch, 0, starts is None
+        self.length = like.shape[1].to(tw.int32)
+        if starts is not None:
+            self.index, self.start = 0, starts[batch]
+            self.length = min(starts[batch + 1], self.length) - self.start
+
+    def of(self, tensor: tw.Tensor) -> tw.Tensor:
+        return tensor[self.index] if self.is_whole else tensor[self.index, self.start : self.start + self.length]
+
+    def rows(self, tensor: tw.Tensor, head: tw.Scalar, pack: int = 1) -> tw.Tensor:
+        """A row for each token, or for each token and each of `pack` heads from this one on."""
+        if pack == 1:
+            return self.of(tensor)[:, head]
+        return self.of(tensor)[:, head : head + pack].reshape(self.length * pack, *tensor.shape[3:])
+
+    def statistics(self, tensor: tw.Tensor, head: tw.Scalar, pack: int = 1) -> tw.Tensor:
+        """The same of a tensor that is [batch, heads, tokens]."""
+        return self.rows(tensor.permute(0, 2, 1), head, pack)
+
+
+class Keys(Span):
+    """A sequence's keys. It has `lengths[batch] + added` of them, if either is given, less its left padding."""
+
+    def __init__(
+        self, k: tw.Tensor, batch: tw.Scalar, starts: Optional, lengths: Optional, added: tw.Scalar | None,
+        cache_rows: Optional, padding: Optional, pages: Optional, variant: Variant,
+    ) -> None:  # fmt: skip
+        Span.__init__(self, k, batch, starts)
+        self.page, self.pages = variant.page, None if pages is None else pages[batch]
+        if pages is not None:
+            self.start, self.length = 0, (pages.shape[1] * self.page).to(tw.int32)
+            if starts is not None:
+                self.length = min(starts[batch + 1] - starts[batch], self.length)
+        if cache_rows is not None:
+            self.index = cache_rows[batch]
+        if lengths is not None or added is not None:
+            used = (0 if lengths is None else lengths[batch]) + (0 if added is None else added.to(tw.int32))
+            self.length, self.is_whole = min(used, self.length), False
+        if padding is not None:
+            self.start, self.length, self.is_whole = padding[batch], self.length - padding[batch], False
+
+    def load(
+        self, tensor: tw.Tensor, head: tw.Scalar, first: tw.Scalar, shape: tuple[int, int], clipped: bool = True
+    ) -> tw.Tile:
+        """`first` is a multiple of the tile's height. Unless it is `clipped`, anything may follow the last key."""
+        if self.pages is None and clipped:
+            return tw.load(self.rows(tensor, head), (first, 0), shape)
+        if self.pages is None:
+            return tw.load(tensor[self.index, :, head], (self.start + first, 0), shape)
+        if self.page % shape[0] == 0:
+            number, offset = divmod(first, self.page)
+            page = tensor[self.pages[number], :, head]
+            return tw.load(page[: self.length - number * self.page] if clipped else page, (offset, 0), shape)
+        slots = self.slots(first + tw.arange(shape[0], dtype=tw.int32))
+        return tw.load(self.flat(tensor, head), (slots, 0), shape)
+
+    def flat(self, cache: tw.Tensor, head: tw.Scalar) -> tw.Tensor:
+        """A head's rows in all pages."""
+        return cache[:, : self.page, head].reshape(len(cache) * self.page, cache.shape[3])
+
+    def slots(self, keys: tw.Tile) -> tw.Tile:
+        """Where these keys lie among `flat`'s rows, or -1."""
+        slots = tw.load(self.pages, (keys // self.page,)) * self.page + keys % self.page
+        return tw.where(keys < self.length, slots, -1)

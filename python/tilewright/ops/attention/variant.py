@@ -1,0 +1,83 @@
+"""What an attention kernel is compiled for, and the sizes of its tiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tilewright as tw
+from tilewright_dialect.targets import Feature, Target
+
+MASK_BLOCK = 128  # queries and keys in a block of a BlockMask; every tile's sides divide it
+_SPARE_BYTES = 3 << 10  # of shared memory, for barriers and reductions
+
+Function = Callable[..., tw.Tile]
+
+
+@dataclass(frozen=True)
+class Functions:
+    """The user's own, as `flex_attention` takes them."""
+
+    score_mod: Function | None = None
+    score_grad: Function | None = None
+    mask_mod: Function | None = None
+    mask_tensors: int = 0  # the first so many of a call's `aux_tensors` are the mask's, and the rest the score's
+
+
+@dataclass(frozen=True)
+class Variant:
+    key_width: int  # the head sizes, padded
+    value_width: int
+    is_plain: bool  # a score is the product times a factor in (0, 1], which can then wait for the exponential's FMA
+    functions: Functions
+    page: int = 0  # keys in a page of the cache
+    pack: int = 1  # query heads whose rows share a tile, token by token
+
+
+@dataclass(frozen=True)
+class Tiles:
+    held: int  # rows that a block keeps: queries, or keys when it computes their gradients
+    streamed: int  # rows of the other side in each iteration
+    stages: int
+    warps: int
+
+
+def padded(head_size: int) -> int:
+    step = 32 if head_size <= 128 else 64
+    return tw.cdiv(head_size, step) * step
+
+
+def forward_tiles(variant: Variant, rows: int, itemsize: int, has_qv: bool, target: Target) -> Tiles:
+    """For sequences of up to `rows` queries, counting each packed head."""
+    width, is_hopper = variant.value_width, target.has(Feature.WGMMA)
+    row_bytes = (variant.key_width + width) * itemsize
+    query_bytes = row_bytes if has_qv else variant.key_width * itemsize
+    if width > 256:
+        tiles = Tiles(64, 32, 4, 8) if rows > 32 and is_hopper else Tiles(16, 64, 2, 8)
+    elif rows <= 64:  # bound by memory: two blocks on an SM cover each other's start and end
+        tiles = Tiles(16 if rows <= 16 else 64, 64 if width <= 128 else 32, 3, 4)
+    elif is_hopper:
+        tiles = Tiles(128, 128 if width <= 128 else 64, 2, 8)
+    else:
+        tiles = Tiles(128, 64, 2, 8) if width <= 128 else Tiles(64, 32, 2, 4)
+    return _fitted(tiles, query_bytes, row_bytes, target)
+
+
+def backward_tiles(variant: Variant, for_keys: bool, target: Target) -> Tiles:
+    width, row_bytes = max(variant.key_width, variant.value_width), (variant.key_width + variant.value_width) * 2
+    if target.has(Feature.WGMMA):
+        tiles = Tiles(128, 32 if width > 128 else 64, 3, 8)
+    else:
+        tiles = Tiles(64, 32 if width > 64 else 64, 2, 4)
+    return _fitted(tiles, row_bytes, row_bytes + 8 * for_keys, target)
+
+
+def _fitted(tiles: Tiles, held_bytes: int, streamed_bytes: int, target: Target) -> Tiles:
+    """Gives up stages and then rows, until shared memory holds both sides, whose rows have these sizes."""
+    held, streamed, stages = tiles.held, tiles.streamed, tiles.stages
+    while held * held_bytes + stages * streamed * streamed_bytes > target.shared_bytes - _SPARE_BYTES:
+        if stages > 2:
+            stages -= 1
+        elif streamed > 16:
+            streamed //= 2
+        else:
+            held //= 2
+    return Tiles(held, streamed, stages, tiles.warps)
