@@ -30,6 +30,7 @@ class Feature(Flag):
     WGMMA = auto()
     BULK_FILL = auto()
     TENSOR_MEMORY = auto()  # and the `tcgen05` MMAs that write it
+    TENSOR_INT8 = auto()  # `tcgen05` MMAs of int8
     PACKED_FLOAT32 = auto()
 
 
@@ -90,7 +91,7 @@ _WITH_TCGEN05 = _BLACKWELL | Feature.MULTICAST | Feature.TENSOR_MEMORY | Feature
 _KIB = 1024
 
 # A block may use an SM's shared memory less 1 KiB. Family targets came with PTX 8.8, and sm_110f with 9.0. They lack
-# `tcgen05.mma`'s int8 MMAs and its `.scale_vec` qualifiers, so no pattern may use those without a new feature.
+# `tcgen05.mma`'s int8 MMAs, and its `.scale_vec` qualifiers, which no pattern may use without a new feature.
 # Even sm_100a needs 8.8: ptxas 13.0 reads block scales with no such qualifier as `.block32`.
 TARGETS = {
     target.name: target
@@ -100,7 +101,7 @@ TARGETS = {
         Target("sm_87", (8, 7), 87, 163 * _KIB, Feature.NONE),
         Target("sm_89", (8, 9), 87, 99 * _KIB, Feature.FP8),
         Target("sm_90a", (9, 0), 87, 227 * _KIB, _SINCE_HOPPER | Feature.MULTICAST | Feature.WGMMA),
-        Target("sm_100a", (10, 0), 88, 227 * _KIB, _WITH_TCGEN05),
+        Target("sm_100a", (10, 0), 88, 227 * _KIB, _WITH_TCGEN05 | Feature.TENSOR_INT8),
         Target("sm_100f", (10, 0), 88, 227 * _KIB, _WITH_TCGEN05, later_cards=((10, 3),)),
         Target("sm_110f", (11, 0), 90, 227 * _KIB, _WITH_TCGEN05),
         Target("sm_120a", (12, 0), 87, 99 * _KIB, _BLACKWELL),

@@ -38,6 +38,7 @@ from tilewright_lowering.transforms.memory import (  # noqa: F401
 )
 from tilewright_lowering.transforms.mma import (  # noqa: F401
     expand_scaled_dots,
+    join_stages,
     select_2cta_mma,
     select_mma,
     select_tensor_mma,
@@ -86,6 +87,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-pipeline-loops",
         "tile-split-roles",
         "tile-assign-layouts",
+        "tile-join-stages",
         "tile-bypass-registers",
         "tile-slice-dots",
         "tile-assign-swizzles",

@@ -196,3 +196,19 @@ def test_too_much_tensor_memory_is_refused():
     assert "576 columns at once and there are 512: 576 for 512 x 144 accumulator" in caught.value.cause
     assert "128 x 512 elements" in caught.value.remedy
     assert caught.value.where.file == __file__
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_int8_accumulates_in_tensor_memory_where_the_target_allows(rng, order):
+    @tw.kernel
+    def product(a, b, out):
+        acc = tw.zeros((128, 128), tw.int32)
+        for k in tw.range(0, a.shape[1], 128, stages=2):
+            acc = tw.dot(tw.load(a, (0, k), (128, 128)), tw.load(b, (0, k), (128, 128)).T, acc)
+        tw.store(out, (0, 0), acc)
+
+    a, b = (rng.integers(-128, 128, (128, 272)).astype(np.int8, order=each) for each in ("C", order))
+    out = np.zeros((128, 128), np.int32)
+    assert "kind::i8" in run(product, 1, a, b, out).ptx
+    np.testing.assert_array_equal(out, a.astype(np.int32) @ b.astype(np.int32).T)
+    assert "tcgen05" not in product.options(target="sm_100f").compile(a, b, out).ptx

@@ -133,3 +133,23 @@ def test_rounding_to_a_narrow_integer_saturates(backend):
     x = np.array([0.5, 1.5, -2.5, 127.5, -1e9, np.inf, np.nan, -0.7], np.float32)
     run(backend, quantise, x, out := np.ones(8, np.int8))
     assert out.tolist() == [0, 2, -2, 127, -128, 127, 0, -1]
+
+
+@pytest.mark.parametrize("how", ["joined", "reshaped"])
+def test_a_rearranged_operand_needs_no_buffer_of_its_own(backend, rng, how):
+    @tw.kernel(warps=4)
+    def product(a, b, out):
+        acc = tw.zeros((64, 32))
+        for k in tw.range(0, b.shape[1], 64, stages=2):
+            if how == "joined":
+                x = tw.concat([tw.load(a, (i, 0, k), (16, 64)) for i in range(4)])
+                y = tw.concat([tw.load(b, (row, k), (16, 64)) for row in (0, 16)])
+            else:
+                x, y = tw.load(a, (0, 0, k), (4, 16, 64)).reshape(64, 64), tw.load(b, (0, k), (32, 64))
+            acc = tw.dot(x, y.T, acc)
+        tw.store(out, (0, 0), acc)
+
+    a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in ((4, 16, 136), (32, 136)))
+    built = run(backend, product, a, b, out := np.zeros((64, 32), np.float32))
+    np.testing.assert_array_equal(out, a.reshape(64, 136).astype(np.float32) @ b.T.astype(np.float32))
+    assert not has_operand_buffer(built) and "slow paths:\n  none" in built.explain()

@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, MARK, TEXT
 from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
-from tilewright_dialect.dtypes import FLOAT32, UINT8
+from tilewright_dialect.dtypes import FLOAT32, INT32, UINT8
 from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
 from tilewright_dialect.kinds import FLAG, MBARRIER, RING, SHARED, TENSOR_MEMORY, TENSOR_POOL, TILE
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
@@ -48,7 +48,7 @@ class TensorPool(TensorOp, name="tensor_pool"):
 
 
 class TensorBuffer(TensorOp, name="tensor_buffer"):
-    """A float32 accumulator, or the uint8 block scales of an operand's rows, from `column` of the pool on.
+    """A 32-bit accumulator, or the uint8 block scales of an operand's rows, from `column` of the pool on.
 
     With `ring`, every slot has a copy, which is reached through `tile.slot_buffer`.
     """
@@ -61,12 +61,13 @@ class TensorBuffer(TensorOp, name="tensor_buffer"):
 
     def verify(self) -> None:
         shape, dtype = types.extents_of(self.result.type), types.dtype_of(self.result.type)
-        multiples = {FLOAT32: (WGMMA_ROWS, MMA_COLUMNS), UINT8: (WARP_SIZE, CELL_BYTES)}.get(dtype, ())
+        accumulators = dict.fromkeys((FLOAT32, INT32), (WGMMA_ROWS, MMA_COLUMNS))
+        multiples = {**accumulators, UINT8: (WARP_SIZE, CELL_BYTES)}.get(dtype, ())
         if len(shape) != len(multiples) or any(not n or n % each for n, each in zip(shape, multiples, strict=True)):
             raise self.error(
                 "tensor memory cannot hold this",
                 cause=f"it is {types.describe(self.result.type)}",
-                remedy=f"use float32 in multiples of {WGMMA_ROWS} x {MMA_COLUMNS}, "
+                remedy=f"use float32 or int32 in multiples of {WGMMA_ROWS} x {MMA_COLUMNS}, "
                 f"or uint8 in multiples of {WARP_SIZE} x {CELL_BYTES}",
             )
 

@@ -12,7 +12,7 @@ func.func @columns_come_in_powers_of_two() {
 func.func @too_few_rows() {
   // expected-error @below {{tensor memory cannot hold this}}
   // expected-error @below {{cause: it is a 32 x 64 float32 buffer in tensor memory}}
-  // expected-error @below {{remedy: use float32 in multiples of 64 x 8, or uint8 in multiples of 32 x 4}}
+  // expected-error @below {{remedy: use float32 or int32 in multiples of 64 x 8, or uint8 in multiples of 32 x 4}}
   %accumulator = "tile.tensor_buffer"() : () -> memref<32x64xf32, 6>
   return
 }

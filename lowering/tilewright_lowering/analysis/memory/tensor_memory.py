@@ -2,28 +2,41 @@
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.dtypes import FLOAT32
+from tilewright_dialect.dtypes import INT32
 from tilewright_dialect.layouts.fragments import SCALED_DEPTH
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells
 from tilewright_dialect.ops.tensor_memory import cells_of
-from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
+from tilewright_dialect.targets import (
+    TENSOR_COLUMNS,
+    TENSOR_LANES,
+    WARP_SIZE,
+    WARPGROUP_WARPS,
+    Feature,
+    Target,
+    targets_with,
+)
 from tilewright_lowering.analysis.memory.views import kernel_of, warps_at
 from tilewright_lowering.economies import Economy
 from tilewright_lowering.remarks import Obstacle
 
+_INT8_COLUMNS = 32  # every multiple has an instruction, for one block and for a pair
+
 
 def suits_tensor_memory(dot: ops.MatrixMultiply, target: Target) -> bool:
-    return target.has(Feature.TENSOR_MEMORY) and obstacle_to_tensor_memory(dot) is None
+    return target.has(Feature.TENSOR_MEMORY) and obstacle_to_tensor_memory(dot, target) is None
 
 
-def obstacle_to_tensor_memory(dot: ops.MatrixMultiply) -> Obstacle | None:
+def obstacle_to_tensor_memory(dot: ops.MatrixMultiply, target: Target) -> Obstacle | None:
     m, n, k = dot.sizes
     if (warps := warps_at(dot.operation)) % WARPGROUP_WARPS:
         return Obstacle("only whole warpgroups can read it", f"use a multiple of {WARPGROUP_WARPS} warps, not {warps}")
-    if (dtype := types.dtype_of(dot.result.type)) != FLOAT32:
-        return Obstacle(f"it accumulates in {dtype}", "multiply floats, which accumulate in float32")
+    is_integer = types.dtype_of(dot.result.type) == INT32
+    if is_integer and not target.has(Feature.TENSOR_INT8):
+        return Obstacle("it accumulates in int32", f"multiply floats, or build for {targets_with(Feature.TENSOR_INT8)}")
     if not AccumulatorCells.covers(m, n):
         return Obstacle(f"its result is {m} x {n}", "use a multiple of 64 rows and of 8 columns")
+    if is_integer and AccumulatorCells((m, n)).block_columns % _INT8_COLUMNS:
+        return Obstacle(f"its int32 result is {m} x {n}", f"use a multiple of {_INT8_COLUMNS} columns")
     whole_lanes = f"use a multiple of {TENSOR_LANES} rows and of 16 columns"
     if m * n <= TENSOR_LANES * TENSOR_COLUMNS and (columns := AccumulatorCells((m, n)).columns) > TENSOR_COLUMNS:
         # Only the unused lanes keep it out, and the registers may still hold it.

@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, FLOAT32, DType
+from tilewright_dialect.dtypes import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, FLOAT32, INT8, DType
 from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, SCALED_DEPTH
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells
 from tilewright_lowering.patterns.context import Context, pattern
@@ -16,8 +16,8 @@ from tilewright_lowering.patterns.memory.tcgen05_memory import cell_pointer
 from tilewright_lowering.patterns.mma.descriptors import Matrix
 
 _KINDS = {1: nvvm.Tcgen05MMAKind.F8F6F4, 2: nvvm.Tcgen05MMAKind.F16, 4: nvvm.Tcgen05MMAKind.TF32}
-_TYPE_CODES = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2, FLOAT8_E4M3: 0, FLOAT8_E5M2: 1}
-_FLOAT32_RESULT, _POWER_OF_TWO_SCALES = 1 << 4, 1 << 23
+_TYPE_CODES = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2, FLOAT8_E4M3: 0, FLOAT8_E5M2: 1, INT8: 1}
+_FLOAT32_RESULT, _INT32_RESULT, _POWER_OF_TWO_SCALES = 1 << 4, 2 << 4, 1 << 23
 
 
 def instruction_descriptor(
@@ -25,7 +25,8 @@ def instruction_descriptor(
 ) -> int:
     """`scale_byte` says which of a cell's four block scales applies, if the MMA has any."""
     operands = _TYPE_CODES[dtypes[0]] << 7 | _TYPE_CODES[dtypes[1]] << 10 | transposed[0] << 15 | transposed[1] << 16
-    result = _FLOAT32_RESULT if scale_byte is None else _POWER_OF_TWO_SCALES | scale_byte << 4 | scale_byte << 29
+    plain = _INT32_RESULT if dtypes[0] == INT8 else _FLOAT32_RESULT
+    result = plain if scale_byte is None else _POWER_OF_TWO_SCALES | scale_byte << 4 | scale_byte << 29
     return result | operands | n // 8 << 17 | m // 16 << 24
 
 
@@ -53,6 +54,7 @@ def lower_tensor_mma(op: ops.AnyTensorMma, ctx: Context) -> None:
                 kind, bits = nvvm.MMABlockScaleKind.MXF8F6F4, shape_bits(block % CELL_BYTES)
                 nvvm.tcgen05_mma_block_scale(kind, group, acc, *operands, bits, adds, by_row, by_column)
             else:
-                nvvm.tcgen05_mma(_KINDS[dtypes[0].itemsize], group, acc, *operands, shape_bits(), adds)
+                plain = nvvm.Tcgen05MMAKind.I8 if dtypes[0] == INT8 else _KINDS[dtypes[0].itemsize]
+                nvvm.tcgen05_mma(plain, group, acc, *operands, shape_bits(), adds)
 
     e.when(not op.pair or equal(cluster_rank(ctx), 0), lambda: ctx.as_leader(issue))

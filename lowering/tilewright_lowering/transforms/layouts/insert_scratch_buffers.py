@@ -44,20 +44,23 @@ def insert_scratch_buffers(kernel: Kernel, options: Options) -> None:
 
 
 def _report(op: Op) -> None:
-    """Reductions and atomics have no other way, so they pass without remark."""
+    """Reductions and atomics have no other way, so they pass without remark. A conversion may be the kernel's aim."""
     where = op.operation.location
     if isinstance(op, ops.ConvertLayout):  # it stands where the tile is made, but a use asked for it
         uses = [user.operation.location for user in users(op.result) if user]
-        where = min(uses, key=source_lines, default=where)
-        what, cause = "layout conversion", "is made in one layout and used in another"
-        remedy = "unless the aim is to transpose it, load and store it along the same contiguous axis"
+        remarks.missed(
+            min(uses, key=source_lines, default=where),
+            "layout conversion through shared memory",
+            cause=f"{types.describe(op.result.type)} is made in one layout and used in another",
+            remedy="unless the aim is to transpose it, load and store it along the same contiguous axis",
+        )
     elif isinstance(op, ops.Rearrangement):
-        what, cause = "rearrangement", "takes elements that other threads hold"
-        remedy = "slice or reshape the view, and load each part in the shape that is needed"
-    else:
-        return
-    summary, cause = f"{what} through shared memory", f"{types.describe(op.result.type)} {cause}"
-    remarks.missed(where, summary, cause=cause, remedy=remedy)
+        remarks.slow_path(
+            where,
+            f"a scratch buffer for {types.describe(op.result.type)}, which takes elements that other threads hold",
+            cost="a store, a barrier and a load",
+            remedy="slice or reshape the view, and load each part in the shape that is needed",
+        )
 
 
 def _largest_piece(kernel: Kernel, target: Target) -> int:

@@ -9,7 +9,9 @@ from tilewright_dialect.definition import defining_op
 from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
+from tilewright_dialect.structure import definer, is_within, loops_around
 from tilewright_dialect.targets import Target
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
 from tilewright_lowering.analysis.memory.views import ViewInfo, warps_at
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
@@ -26,9 +28,10 @@ def in_new_buffer(value: ir.Value, dot: ops.MatrixMultiply, depth_axis: int, spa
     Given the `span` of a descriptor across K, the buffer may lie either way, and lies as the threads' vectors do.
     """
     shape, dtype = types.shape_of(value.type), types.dtype_of(value.type)
+    _report(value, dot)
     if types.is_shared(value.type):
         value = load_whole(value, types.tile_type(shape, dtype, natural_layout(value, warps_at(dot.operation))))
-    pieces = _pieces(value, (0,) * len(shape))  # joining them in registers could take a trip through shared memory too
+    pieces = pieces_of(value)  # joining them in registers could take a trip through shared memory too
     computed = [piece for piece, _ in pieces if not is_zero(piece)]
     last = computed[0] if len(computed) == 1 else value
     layout = SharedLayout.widest(shape, dtype.itemsize, depth_axis)
@@ -44,13 +47,27 @@ def in_new_buffer(value: ir.Value, dot: ops.MatrixMultiply, depth_axis: int, spa
     return buffer
 
 
-def _pieces(value: ir.Value, starts: Shape) -> list[tuple[ir.Value, Shape]]:
+def _report(value: ir.Value, dot: ops.MatrixMultiply) -> None:
+    """Once outside a loop it costs little."""
+    loop = next(iter(loops_around(dot.operation)), None)
+    if loop is None or (types.is_tile(value.type) and not is_within(definer(value), loop)):
+        return
+    if types.is_shared(value.type):
+        why, remedy = "no descriptor can address it", "load it whole, and for 8 or 32 bits with K contiguous"
+    else:
+        why = "it is computed, reshaped or padded in registers"
+        remedy = "load it in the type and shape that the dot takes, or make it the left operand of 64 rows or more"
+    summary = f"an operand is stored to shared memory in each iteration, because {why}"
+    remarks.slow_path(dot.operation.location, summary, cost="a barrier, and a wait for the last MMA", remedy=remedy)
+
+
+def pieces_of(value: ir.Value, starts: Shape = (0, 0)) -> list[tuple[ir.Value, Shape]]:
     """The tiles that were joined to make `value`, and where each starts."""
     if not isinstance(op := defining_op(value), ops.Concat):
         return [(value, starts)]
     length = types.shape_of(op.source.type)[op.axis]
     later = tuple(start + length * (axis == op.axis) for axis, start in enumerate(starts))
-    return _pieces(op.source, starts) + _pieces(op.rest, later)
+    return pieces_of(op.source, starts) + pieces_of(op.rest, later)
 
 
 def described(dot: ops.MatrixMultiply, index: int, span: int, ranges: IntegerRanges, target: Target) -> ir.Value:

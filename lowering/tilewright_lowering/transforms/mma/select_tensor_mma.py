@@ -38,7 +38,7 @@ def select_tensor_mma(kernel: Kernel, options: Options) -> None:
     if not options.target.has(Feature.TENSOR_MEMORY):
         return
     for dot in tile_ops(kernel.body):
-        if isinstance(dot, ops.AnyDot) and (obstacle := obstacle_to_tensor_memory(dot)):
+        if isinstance(dot, ops.AnyDot) and (obstacle := obstacle_to_tensor_memory(dot, options.target)):
             obstacle.remark(dot.operation.location, "dot uses mma.sync, not tcgen05.mma and tensor memory")
     for role in kernel.roles:
         selector = _Selector(role, options.target)
