@@ -31,6 +31,21 @@ def softmax_of(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
+@pytest.mark.parametrize("width", [700, 9001])
+def test_long_softmax_with_parts_that_are_masked_or_empty(backend, rng, width):
+    x, out = 10 * rng.standard_normal((2, width), np.float32), poisoned((2, width), np.float32)
+    x[1, : width // 2] = -np.inf
+    backend.launch(example("long_softmax"), x, out, 1024)
+    check(out, softmax_of(x.astype(np.float64)), 1e-6)
+
+
+def test_cumsum_of_more_tiles_than_blocks(backend, rng):
+    x, out = rng.integers(-9, 9, 5000).astype(np.float32), poisoned((5000,), np.float32)
+    kernel = runpy.run_path(str(EXAMPLES / "cumsum.py"))["look_back"]
+    backend.launch(kernel, x, np.zeros(10, np.int32), *np.zeros((2, 10), np.float32), out, 512)
+    check(out, x.cumsum(), 0)
+
+
 @pytest.mark.parametrize("width", [1096, 1099])
 def test_softmax(backend, rng, width):
     x, out = 10 * rng.standard_normal((3, 1100), np.float32), poisoned((3, width), np.float32)

@@ -86,6 +86,7 @@ def allocation_row(op: Allocation, digits: int) -> Row:
         parts = [f"{' x '.join(map(str, op.layout.shape))} {types.dtype_of(op.result.type)}"]
         parts += [_count(ring_of(op).stages, "stage")] if isinstance(op, ops.RingBuffer) else []
         parts += ["one for each warp"] if isinstance(op, ops.Shared) and op.per_warp else []
+        parts += ["this block's part of the cluster's"] if isinstance(op, ops.ClusterShared) else []
         parts += [f"{op.layout.swizzle}-byte swizzle"] if op.layout.swizzle else []
         name, what = op.label or "buffer", ", ".join(parts)
     elif isinstance(op, ops.Ring):
@@ -173,7 +174,7 @@ def _step(op: Op) -> list[Row]:
 def _name(op: ops.Sync) -> str:
     match op:
         case ops.Barrier():
-            return f"{op.scope} barrier"
+            return f"{op.scope} barrier{', relaxed' * (op.order == 'relaxed')}"
         case ops.ProxyFence():
             return f"proxy fence, {op.space}"
         case ops.Wait() if Completion(op.until).queue not in COUNTED_QUEUES:

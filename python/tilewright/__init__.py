@@ -38,6 +38,14 @@ from tilewright_dialect.errors import CompileError
 
 if TYPE_CHECKING:
     from tilewright.language.builtins.atomics import atomic_and, atomic_cas, atomic_exchange, atomic_or, atomic_xor
+    from tilewright.language.builtins.clusters import (
+        cluster_gather,
+        cluster_max,
+        cluster_min,
+        cluster_shared,
+        cluster_size,
+        cluster_sum,
+    )
     from tilewright.language.builtins.cooperation import arrive, grid_barrier, signal, wait
     from tilewright.language.builtins.debugging import device_assert, device_print
     from tilewright.language.builtins.dots import dot, dot_scaled
@@ -117,7 +125,13 @@ __all__ = [
     "ceil",
     "clamp",
     "clear",
+    "cluster_gather",
+    "cluster_max",
+    "cluster_min",
     "cluster_rank",
+    "cluster_shared",
+    "cluster_size",
+    "cluster_sum",
     "compile_ir",
     "concat",
     "copy",
@@ -190,6 +204,7 @@ __all__ = [
 _SUBPACKAGES = ("ops", "sim")
 _LANGUAGE_MODULES = (
     "atomics",
+    "clusters",
     "cooperation",
     "debugging",
     "elementwise",

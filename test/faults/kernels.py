@@ -280,3 +280,12 @@ def counted_wait(x, middle, count, out):
     else:
         tw.wait(count, (0,), at_least=tw.num_blocks(0) - 1)
         tw.store(out, (0, 0), 2 * tw.load(middle, (0, 0), (2, 256)))
+
+
+@tw.kernel(warps=2, cluster=2)
+def neighbour_rows(x, out):
+    """Each block refills its part of a buffer while the other may still read it, and may end before the other has."""
+    rows, rank = tw.cluster_shared((256,), x.dtype), tw.cluster_rank()
+    for i in range(0, len(x), 2):
+        tw.store(rows, (rank, 0), tw.load(x, (i + rank, 0), (256,)))
+        tw.store(out, (i + rank, 0), tw.load(rows, (1 - rank, 0), (256,)))

@@ -190,6 +190,10 @@ _example("attention", _attention, grid=3, constants={"D": 16, "BM": 64, "BN": 32
 _example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
 _example("rms_norm", _rms_norm, grid=2, constants={"WIDTH": 1024}, tolerance=2e-6)
 _example("transpose", _transpose)
+_PARTS = runpy.run_path(str(_HERE.parents[1] / "examples" / "long_softmax.py"))["softmax_part"].options(cluster=(1, 4))
+_example(
+    "long_softmax", _softmax, _PARTS, grid=(2, 4), constants={"WIDTH": 384}, tolerance=1e-8, needs=Feature.CLUSTERS
+)
 _example("cumsum", _cumsum, grid=4, constants={"BLOCK": 256, "WINDOW": 2})
 
 
@@ -339,6 +343,12 @@ def two_phases(array):
 def counted_wait(array):
     x = array(2, 256)
     return (x, _stale(2, 256), np.zeros(1, np.int32), _stale(2, 256)), 2 * (x + 1)
+
+
+@_fault(grid=2, needs=Feature.CLUSTERS)
+def neighbour_rows(array):
+    x = array(6, 256)
+    return (x, _stale(6, 256)), x[np.arange(6) ^ 1]
 
 
 WORKLOADS = EXAMPLES | FAULTS

@@ -29,13 +29,24 @@ _FENCES = ("fence", "release", "acquire")  # the marks that stand for a step of 
 # What an attribute of any sync op may become, so that the op promises less or counts wrongly.
 _WEAKER_WORDS = {"cluster": "block", "role": "warp", "global": "shared", "bulk": "bulk_read"}
 _WEAKER = {
-    "scope": lambda word, op: [_WEAKER_WORDS.get(word)],
+    "scope": lambda word, op: [_narrower_scope(op)],
+    "order": lambda word, op: ["relaxed"] * (word != "relaxed" and _is_of_cluster_in_role(op)),
     "space": lambda word, op: [_WEAKER_WORDS.get(word)],
     "until": lambda word, op: [_WEAKER_WORDS.get(word)],
     "pending": lambda count, op: [None if op.until.startswith(("tensor", "tmem")) else count + 1],
     "putters": lambda count, op: [count - 1 or None, count + 1],
     "takers": lambda count, op: [count - 1 or None, count + 1],
 }
+
+
+def _is_of_cluster_in_role(barrier):
+    return barrier.scope == "cluster" and Role.around(barrier.operation) is not None
+
+
+def _narrower_scope(barrier):
+    if barrier.order == "relaxed":
+        return None
+    return "role" if _is_of_cluster_in_role(barrier) else _WEAKER_WORDS.get(barrier.scope)
 
 
 @dataclass(frozen=True)
@@ -75,12 +86,14 @@ WARNINGS = {
 }
 
 
-def _accepted_by(op, refusal):
+def _accepted_by(op, change, refusal):
     """The rule, if any, by which a mutant is no fault at all. It counts only if the simulator finds nothing."""
     if "no barrier follows the proxy fence" in refusal:
         return "a proxy fence may also stand on the reader's side of the barrier"
     if isinstance(op, ops.Barrier) and op.reason.startswith("after an mbarrier is initialised"):
         return "the thread that initialised an mbarrier may signal it at once, and the others meet a later barrier"
+    if change == ("order", "relaxed") and "before the other blocks end" in op.reason:
+        return "a relaxed barrier keeps the other blocks alive too, though the ISA does not order it after a load"
     if isinstance(op, ops.ArriveKept) and not any(view.operation.name == ops.Keep.name for view in op.operation.block):
         return "a kept slot that is not freed after its loop is freed in the next, or never needed"
     role = Role.around(op.operation)
@@ -194,7 +207,7 @@ class Subject:
         module, operations = self._parsed()
         with module.context:
             op = operations[mutant.index]
-            rule = _accepted_by(op, refusal)
+            rule = _accepted_by(op, mutant.change, refusal)
             is_on_slow_path = any(map(Branch.is_slow_side, [op.operation, *ancestors(op.operation)][:-2]))
         ptx, launches, warnings = self._ptx_of(mutant), list(self.launches()), []
         for seed in SEEDS:

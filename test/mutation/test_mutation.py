@@ -19,6 +19,7 @@ SAMPLED = [
     ("dot_after_dot", "sm_100a"),
     ("paired_dot", "sm_100a"),
     ("counted_wait", "sm_80"),
+    ("neighbour_rows", "sm_90a"),
 ]
 
 

@@ -57,6 +57,7 @@ from tilewright_dialect.ops.atomics import (
     AtomicXor,
     WordAtomic,
 )
+from tilewright_dialect.ops.clusters import ClusterShared
 from tilewright_dialect.ops.cooperation import Await, CountArrival, GridBarrier, Waiting
 from tilewright_dialect.ops.debugging import Assert, CheckMultiple, Field, Print, Report
 from tilewright_dialect.ops.grid import (
@@ -187,6 +188,7 @@ __all__ = [
     "Clear",
     "ClusterId",
     "ClusterRank",
+    "ClusterShared",
     "Commit",
     "Compare",
     "Concat",

@@ -6,6 +6,7 @@ from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, MARK, TEXT, one_of
 from tilewright_dialect.definition import Attribute, Op, Result, operand, optional
 from tilewright_dialect.kinds import MBARRIER, RING, SIGNAL, SLOT, TENSOR_POOL
+from tilewright_dialect.structure import Role
 from tilewright_dialect.targets import Feature
 
 
@@ -26,10 +27,17 @@ class ThreadSync(Sync):
 class Barrier(ThreadSync, name="barrier"):
     """Waits for the other threads in `scope`, and orders their completed accesses before what follows.
 
-    `warp` and `role` barriers stand inside a role; `block` and `cluster` barriers outside all of them.
+    `warp` and `role` barriers stand inside a role; `block` and `cluster` barriers outside all of them. The one role
+    of a kernel with a `tile.cluster_shared` may hold `cluster` barriers too. A `relaxed` one orders no
+    access, and only shows that every block has started.
     """
 
     scope = Attribute(one_of("warp", "role", "block", "cluster"))
+    order = Attribute(one_of("acq_rel", "relaxed"), "acq_rel")
+
+    def verify(self) -> None:
+        if self.order == "relaxed" and (self.scope != "cluster" or not Role.around(self.operation)):
+            raise self.error("only a cluster barrier in a role can be relaxed", remedy="leave the order out")
 
 
 class Rendezvous(ThreadSync, name="rendezvous"):

@@ -23,6 +23,7 @@ from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.instructions import instruction_of, is_fallback
 from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.analysis.memory.clusters import spans_cluster
 from tilewright_lowering.analysis.memory.shared_access import SharedAccess, plan_access, plan_of
 from tilewright_lowering.analysis.memory.tensor_memory import columns_of, copy_columns
 from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
@@ -170,7 +171,7 @@ def _cost(op: Op, ranges: IntegerRanges, target: Target) -> tuple[str, int | Non
 def _atomic_plan(op: ops.Atomic, ranges: IntegerRanges) -> SharedAccess | None:
     """An atomic takes one element at a time."""
     view, shape = ViewInfo.of(op.tensor), op.access_shape()
-    if view.gathers or not all(view.covers(ranges, shape, op.coords)):
+    if view.gathers or spans_cluster(op.tensor) or not all(view.covers(ranges, shape, op.coords)):
         return None
     shared, start = view.buffer.layout, view.start(ranges, op.coords)
     return plan_access(assigned_layout(op.data), shape, shared, False, view.axes, start, widest=shared.itemsize)

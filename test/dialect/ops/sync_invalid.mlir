@@ -24,3 +24,12 @@ func.func @mmas_without_their_mbarrier() {
   "tile.wait"() {pending = 0, until = "tensor_mma"} : () -> ()
   return
 }
+
+// -----
+
+func.func @relaxed_block_barrier() {
+  // expected-error @below {{only a cluster barrier in a role can be relaxed}}
+  // expected-error @below {{remedy: leave the order out}}
+  "tile.barrier"() {order = "relaxed", scope = "block"} : () -> ()
+  return
+}

@@ -15,6 +15,7 @@ from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape, Tab
 from tilewright_dialect.layouts.shared_layout import PATTERN_ROWS, SharedLayout, bank_conflicts
 from tilewright_dialect.targets import WARP_SIZE, Feature, Target
 from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.analysis.memory.clusters import spans_cluster
 from tilewright_lowering.analysis.memory.views import ViewInfo
 from tilewright_lowering.analysis.scalars.linear import Linear
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
@@ -133,6 +134,8 @@ def plan_of(op: ops.RegisterAccess, ranges: IntegerRanges, target: Target) -> Sh
     """The plan for a load or store of a tile that lies inside its view; None if each element must be checked."""
     place, shape = ViewInfo.of(op.tensor), op.access_shape()
     if isinstance(op, ops.Atomic) or not types.is_tile(op.data.type) or not all(place.covers(ranges, shape, op.coords)):
+        return None
+    if spans_cluster(op.tensor):
         return None
     layout = assigned_layout(op.data)
     matrices = allows_matrices(layout, isinstance(op, ops.Store), target)

@@ -30,7 +30,7 @@ def _barrier(op: ops.Barrier, ctx: Context) -> None:
     if op.scope == "warp" or (op.scope == "role" and ctx.threads.warps == 1):
         nvvm.bar_warp_sync(ctx.e.constant(ALL_LANES))
     elif op.scope == "cluster" and ctx.kernel.cluster_size > 1:
-        nvvm.cluster_arrive()
+        (nvvm.cluster_arrive_relaxed if op.order == "relaxed" else nvvm.cluster_arrive)()
         nvvm.cluster_wait()
     elif op.scope == "role" and ctx.role:
         _named_barrier(ctx, 1 + [role.operation for role in ctx.kernel.roles].index(ctx.role.operation), ctx.role.warps)

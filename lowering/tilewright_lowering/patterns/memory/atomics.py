@@ -17,7 +17,7 @@ from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.words import Words
 
 _RELAXED = llvm.AtomicOrdering.monotonic
-_SCOPES = {"global": "device", "shared": "block"}
+_SCOPES = {"global": "device", "shared": "block", "shared::cluster": "cluster"}
 
 
 def reduce_words(e: Emitter, dtype: DType, at: Address, condition: Flag, words: Words) -> None:

@@ -111,7 +111,7 @@ def _settle_slow_path(hazards: list[Hazard], body: Body) -> None:
     around = list(end.enclosing())
     for hazard in hazards:
         guard = _slow_path_of(hazard.access)
-        if guard is None or guard in around:
+        if guard is None or guard in around or hazard.barrier is Reach.CLUSTER:
             continue
         # What has passed since then is of no use at the end of the slow side.
         fresh = replace(hazard, status=Status.started(hazard.access.effect.until))
@@ -163,5 +163,5 @@ def _steps(hazards: list[Hazard], slot: ir.Value | None = None, barriers: bool =
     widest = max(hazards, key=lambda hazard: hazard.barrier or Reach.NOBODY)
     if barriers and widest.barrier:
         tensor = any(hazard.barrier and hazard.access.space == "tensor" for hazard in hazards)
-        add(ops.Barrier, widest, scope="role" if widest.barrier is Reach.ROLE else "warp", tensor=tensor)
+        add(ops.Barrier, widest, scope=widest.barrier.name.lower(), tensor=tensor)
     return steps

@@ -15,6 +15,7 @@ from tilewright_lowering.sync.model.program import Program
 from tilewright_lowering.sync.model.rules import Hazard
 
 _MOVABLE = (ops.Wait, ops.MbarrierWait, ops.ProxyFence, ops.Barrier)
+_NARROWER_SCOPES = {"cluster": "role", "role": "warp"}
 _MOST_VISITS = 200_000  # bounds the time spent on a very large kernel; what is left is still right
 
 
@@ -28,8 +29,12 @@ def _refuse(hazards: list[Hazard], body: Body, index: int) -> None:
 
 def _weaker_forms(kind: type[ops.Sync], attributes: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The smallest changes to a step's attributes that make it promise less."""
-    if attributes.get("scope") == "role":
-        yield {"scope": "warp"}
+    if attributes.get("order") == "relaxed":
+        return
+    if narrower := _NARROWER_SCOPES.get(attributes.get("scope", "")):
+        yield {"scope": narrower}
+    if attributes.get("scope") == "cluster":
+        yield {"order": "relaxed"}
     if kind is ops.Wait and attributes["until"] == Completion.BULK_GROUP.value:
         yield {"until": Completion.BULK_READ.value}
     if attributes.get("tensor"):
@@ -91,7 +96,7 @@ class Trimmer:
         for step in reversed(home[: home.index(guard)]):
             if not isinstance(step, Step) or not _is_new(step, *_MOVABLE):
                 return
-            if step.attributes.get("scope") != "role" or guard.is_uniform:
+            if (scope := step.attributes.get("scope")) != "cluster" and (scope != "role" or guard.is_uniform):
                 self._adopt([(home, [node for node in home if node is not step]), (slow, [step, *slow])])
 
     def _adopt(self, trials: list[tuple[Body, Body]], changed: Step | None = None) -> bool:

@@ -9,6 +9,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import MemoryUse, Op, defining_op
 from tilewright_dialect.effects import Completion
 from tilewright_lowering.analysis.dependence import users
+from tilewright_lowering.analysis.memory.clusters import may_be_remote
 from tilewright_lowering.analysis.memory.regions import Region
 from tilewright_lowering.analysis.memory.tensor_memory import columns_of
 from tilewright_lowering.analysis.memory.views import ViewInfo, root_of, slot_of
@@ -50,6 +51,8 @@ def access_of(statement: Statement, op: Op, use: MemoryUse, ranges: IntegerRange
         if buffer.offset >= 0:
             access.byte_range = range(buffer.offset, buffer.offset + size_of(buffer))
         access.warp_owner = _warp_owner(op, use, buffer, ranges)
+    if isinstance(buffer, ops.ClusterShared) and isinstance(op, ops.RegisterAccess):
+        access.spans_cluster, access.is_remote = True, may_be_remote(op)
     if isinstance(op, ops.SignallingLoad):
         access.signal = op.signal
     access.owner, access.acquires = _owner(op, use, access), acquires(op)
@@ -114,6 +117,13 @@ def may_meet(first: Access, second: Access) -> bool:
     return share_memory(first, second) and not any(
         (name, not holds) in second.conditions for name, holds in first.conditions
     )
+
+
+def meet_across_blocks(first: Access, second: Access) -> bool:
+    """Whether their order matters if two blocks of a cluster make them, each with coordinates of its own."""
+    commute = first.commutes is not None and first.commutes == second.commutes
+    is_changed = first.effect.writes or second.effect.writes
+    return first.root == second.root and (first.is_remote or second.is_remote) and is_changed and not commute
 
 
 def run_in_order(first: Access, second: Access) -> bool:

@@ -55,8 +55,9 @@ class Machine:
 
     def run(self, handler: Handler) -> list[Access]:
         """Gives the writes that the role leaves for its takers to fence."""
-        start = self._states.of(self._everywhere(access, DONE_BY_THREAD) for access in self.program.set_up)
-        end = self._body(self.role.bodies[0], start, handler)
+        start = [self._everywhere(access, DONE_BY_THREAD) for access in self.program.set_up]
+        start += [self._everywhere(access, DONE_BY_ALL) for access in self.program.block_starts]
+        end = self._body(self.role.bodies[0], self._states.of(start), handler)
         return [entry.access for entry, _ in end.items if entry.access.phase is Phase.HANDED_OVER]
 
     def _body(self, body: Body, state: State, handler: Handler) -> State:
@@ -121,7 +122,7 @@ class Machine:
             return item
         handles = tuple(handle and hash(handle) for handle in (access.root, access.slot, access.signal))
         like = self._stand_ins.setdefault(
-            (access.statement.loop, access.effect, access.phase, access.tiles, handles), access
+            (access.statement.loop, access.effect, access.phase, access.tiles, access.is_remote, handles), access
         )
         if not like.is_merged:
             owners = {"owner": None, "warp_owner": like.warp_owner if like.per_warp else None}
@@ -132,13 +133,17 @@ class Machine:
         access = entry.access
         if access.is_of_registers:
             return status.age == COMPLETE
-        return (status.fenced_for if self.rules.needs_fence(access) else status.completed_for) is Reach.ROLE
+        reach = status.fenced_for if self.rules.needs_fence(access) else status.completed_for
+        return reach >= (Reach.CLUSTER if access.spans_cluster else Reach.ROLE)
 
     def _step(self, step: Step, items: Iterable[Item]) -> Iterable[Item]:
         given, operand = step.attributes, step.operand
         match step.kind:
+            case ops.Barrier if given.get("order") == "relaxed":
+                return ((entry, status) for entry, status in items if entry.access not in self.program.block_starts)
             case ops.Barrier:
                 reach = Reach.ROLE if given["scope"] == "role" or self.rules.warps == 1 else Reach.WARP
+                reach = Reach.CLUSTER if given["scope"] == "cluster" else reach
                 return _widened(items, reach, given.get("tensor", False))
             case ops.Rendezvous:
                 own = (item for item in items if not self.rules.concerns_other_roles(item[0].access))

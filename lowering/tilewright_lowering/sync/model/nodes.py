@@ -15,7 +15,7 @@ from tilewright_dialect.structure import Branch
 from tilewright_lowering.analysis.memory.regions import Region
 from tilewright_lowering.analysis.memory.views import kernel_of, name_of, same
 from tilewright_lowering.analysis.scalars.linear import Linear
-from tilewright_lowering.analysis.uniformity import differs_between_warps
+from tilewright_lowering.analysis.uniformity import differs_between_blocks, differs_between_warps
 from tilewright_lowering.sync.model.naming import Condition
 from tilewright_lowering.sync.model.reasons import Event, Reason
 
@@ -47,6 +47,8 @@ class Access:
     owner: Hashable = None  # accesses with the same owner and region touch each element from the same thread
     warp_owner: Hashable = None  # accesses with the same one touch each byte from the same warp
     per_warp: bool = False
+    spans_cluster: bool = False  # it is to a buffer that other blocks use too
+    is_remote: bool = False  # and may be to another block's part of it
     acquires: bool = False  # it reads a flag, and so stands for what other blocks have done to any tensor
     commutes: str | None = None  # accesses that are marked alike give the same result in any order
     guard: Linear | None = None  # it happens only if this is negative
@@ -132,6 +134,11 @@ class Statement:
     def is_uniform(self) -> bool:
         """Whether all warps of the role run it alike, so that a role barrier may stand inside."""
         return not differs_between_warps(kernel_of(self.operation), self.operation)
+
+    @cached_property
+    def parts_blocks(self) -> bool:
+        """Whether it is a branch or a loop that the blocks of a cluster may run differently, and so cannot meet in."""
+        return bool(self.bodies) and differs_between_blocks(kernel_of(self.operation), [self.operation]) is not None
 
     @cached_property
     def loop(self) -> "Statement":

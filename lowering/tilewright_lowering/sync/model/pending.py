@@ -26,6 +26,7 @@ class Reach(IntEnum):
     THREAD = 0
     WARP = 1
     ROLE = 2
+    CLUSTER = 3  # the one role of each block
 
 
 class Status(NamedTuple):

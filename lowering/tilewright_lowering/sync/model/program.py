@@ -13,6 +13,7 @@ from tilewright_dialect.structure import Branch, Kernel, Loop, Role, blocks_of, 
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import carried_groups, statements
 from tilewright_lowering.analysis.inflight_mma import InFlight
+from tilewright_lowering.analysis.memory.clusters import cluster_buffers
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder, uses_a_flag
 from tilewright_lowering.analysis.memory.views import root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.scalars.linear import Linear
@@ -37,6 +38,8 @@ class Program:
         self.acquires: dict[ir.Value, Statement] = {}
         self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
         self.set_up = list(_unannounced_mbarriers(kernel))
+        self.cluster_buffers = cluster_buffers(kernel)
+        self.block_starts = list(map(_start_of_blocks, self.cluster_buffers))
         accesses = [access for role in self.roles for access in role.all_accesses]
         self.asynchronous = [access for access in accesses if access.effect.proxy is Proxy.ASYNC]
 
@@ -130,6 +133,12 @@ def _tile_loops_behind(statement: Statement, places: list[ir.Value]) -> frozense
             feeds = next(feeds for values, feeds in carried_groups(owner) if value in values)
             places += [user.operands[index] for user, index in feeds]
     return frozenset(loop for counter, loop in counters.items() if counter in seen)
+
+
+def _start_of_blocks(buffer: ops.ClusterShared) -> Access:
+    """A block's part of a buffer exists only once that block runs, which counts as its first write."""
+    statement = Statement(buffer.operation, buffer, None, [])
+    return Access(statement, buffer.result, writes(), spans_cluster=True, what="every block has started")
 
 
 def _unannounced_mbarriers(kernel: Kernel) -> Iterator[Access]:

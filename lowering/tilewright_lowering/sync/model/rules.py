@@ -18,6 +18,7 @@ from tilewright_lowering.sync.model.accesses import (
     Elected,
     conflict,
     may_meet,
+    meet_across_blocks,
     run_in_order,
     share_memory,
 )
@@ -102,6 +103,8 @@ class Rules:
 
     def _of_statement(self, statement: Statement, entry: Entry) -> Iterator[Need]:
         first = entry.access
+        if first.spans_cluster:
+            yield from self._across_blocks(first, statement)
         if later := self._cannot_outlast(first, statement):
             yield Need(later, Reach.THREAD)
             return
@@ -112,6 +115,16 @@ class Rules:
                 yield self._around_flag(first, second)
             elif conflict(first, entry.region, second) and not is_other_stage and not run_in_order(first, second):
                 yield self._between(entry, second)
+
+    def _across_blocks(self, first: Access, statement: Statement) -> Iterator[Need]:
+        """Code that the blocks run differently counts as one statement, since they can meet only outside it."""
+        if statement is self.role.bodies[0][-1] and first.is_remote:
+            yield Need("the other blocks end", Reach.CLUSTER)
+        if statement.parent and statement.parent.parts_blocks:
+            return
+        for second in statement.all_accesses if statement.parts_blocks else statement.accesses:
+            if meet_across_blocks(first, second):
+                yield Need(second, Reach.CLUSTER, is_certain=False)
 
     def _around_flag(self, first: Access, second: Access) -> Need:
         """One thread releases or acquires for its role. It must know of the role's accesses, or the role of its own."""

@@ -10,6 +10,7 @@ from tilewright_dialect.locations import line_of
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_lowering.analysis.dependence import statements, users
 from tilewright_lowering.analysis.inflight_mma import continues_an_mma
+from tilewright_lowering.analysis.memory.clusters import cluster_buffers
 from tilewright_lowering.analysis.memory.views import ViewInfo, same, slot_of, tile_ops
 from tilewright_lowering.analysis.resources.footprint import Allocation, size_of
 from tilewright_lowering.analysis.uniformity import differs_between_blocks, differs_between_warps
@@ -87,6 +88,8 @@ class _Frame:
 
 def _check_reached_by_all(kernel: Kernel, op: Op, knows_warps: bool) -> None:
     scope = op.scope if isinstance(op, ops.Barrier) else None
+    if scope == "cluster" and Role.around(op.operation) and cluster_buffers(kernel):
+        scope = "role"  # the only one, as `check_cluster_buffers` makes sure
     if isinstance(op, ops.Sync):
         is_for_block = isinstance(op, _FOR_THE_BLOCK) or scope in ("block", "cluster")
         if op.operation.block != kernel.body if is_for_block else Role.around(op.operation) is None:

@@ -13,6 +13,7 @@ from tilewright_lowering.sync.model.rings import ring_uses
 from tilewright_lowering.sync.model.rules import Hazard
 from tilewright_lowering.sync.verify.between_blocks import check_between_blocks
 from tilewright_lowering.sync.verify.between_roles import check_between_roles
+from tilewright_lowering.sync.verify.clusters import check_cluster_buffers
 from tilewright_lowering.sync.verify.deadlocks import check_for_deadlock
 from tilewright_lowering.sync.verify.protocol import INFER, check_protocol
 from tilewright_lowering.sync.verify.ring_counts import check_counts
@@ -29,6 +30,7 @@ def verify_sync(kernel: Kernel, options: Options) -> None:
     program, rings = Program(kernel, options.target), ring_uses(kernel)
     for use in rings:
         check_counts(use, program.names)
+    check_cluster_buffers(kernel, program)
     check_protocol(kernel, rings)
     check_between_roles(program, rings)
     check_between_blocks(kernel)

@@ -15,6 +15,7 @@ from tilewright_dialect.structure import Kernel, ancestors, with_nested
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import statements
+from tilewright_lowering.analysis.memory.clusters import spans_cluster
 from tilewright_lowering.analysis.memory.views import (
     ViewInfo,
     label_for,
@@ -57,7 +58,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
             continue
         with before(load.operation):
             if types.is_shared(load.source.type):
-                if not all(ViewInfo.of(load.source).covers(ranges, shape, load.coords)):
+                if spans_cluster(load.source) or not all(ViewInfo.of(load.source).covers(ranges, shape, load.coords)):
                     continue
                 takers = [use for use in takers if _is_unchanged(load, use[0].operation)]
                 view = SubviewBuilder.of(load.source).part(load.coords, shape).build(shape)

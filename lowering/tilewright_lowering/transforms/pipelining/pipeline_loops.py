@@ -10,6 +10,7 @@ from tilewright_dialect.structure import Kernel, Loop, ancestors, loops_around, 
 from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice
+from tilewright_lowering.analysis.memory.clusters import cluster_buffers
 from tilewright_lowering.analysis.memory.global_order import may_change_during
 from tilewright_lowering.analysis.memory.views import name_of, root_of
 from tilewright_lowering.builders.rewriting import remove_dead_code
@@ -101,6 +102,8 @@ def _obstacle_to_a_producer(kernel: Kernel, in_loop: Prefetchable, early: Prefet
     """`early` is what a producer could load, and `in_loop` what the loop itself could prefetch."""
     if kernel.warps > (most := MAX_WARPS - WARPGROUP_WARPS) and early.loads:
         return Obstacle(f"the kernel's {kernel.warps} warps leave no room for one", f"use at most {most} warps")
+    if cluster_buffers(kernel) and early.loads:
+        return Obstacle("every warp must take part in the cluster's barriers", "combine the blocks with tw.arrive")
     if len(early.loads) < len(in_loop.loads):
         prefetched = {load.operation for load in in_loop.loads}
         lost = (obstacle for load, obstacle in early.refused if load.operation in prefetched)

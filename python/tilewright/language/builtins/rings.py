@@ -129,7 +129,7 @@ def label(thing: object, name: str) -> None:
     """Gives a new ring or shared buffer the name that it is first assigned to, for messages and `explain()`."""
     if isinstance(thing, Ring | Tensor) and not thing.obstacle():
         op = defining_op(thing.handle)
-        if isinstance(op, ops.Ring | ops.Shared) and not op.label:
+        if isinstance(op, ops.Ring | ops.Shared | ops.ClusterShared) and not op.label:
             op.label = name
             for buffer in thing._buffers.values() if isinstance(thing, Ring) else ():
                 buffer.label = f"{name}.{buffer.label}"
