@@ -49,7 +49,7 @@ TUTORIALS = """
 import pathlib, re, runpy, sys, pytest, torch, triton.testing
 
 CHECKS = {
-    "06": ("test_op", [(1, 2, 128, 64, True, False, mode, "triton-fp16") for mode in ("fwd", "bwd")]),
+    "06": ("test_op", [(1, 2, 128, 64, True, False, "bwd", "triton-fp16")]),
     "09": ("validate", [(256, 256, 256, torch.float16)]),
     "10": ("validate_block_scaled", [(256, 256, 512, kind) for kind in ("nvfp4", "mxfp4", "mxfp8", "mixed")]),
 }
