@@ -1,6 +1,7 @@
 """Unchanged Triton and Gluon kernels inside `tw.simulate()`."""
 
 import inspect
+import runpy
 import threading
 
 import pytest
@@ -55,6 +56,14 @@ def test_a_race_between_blocks_names_both_lines():
     with tw.simulate(), pytest.raises(tw.HazardError, match="race") as raised:
         scale[(4,)](x, x[16:], 1024, 2.0, BLOCK=256)
     assert place_of(scale, "tl.load") in str(raised.value) and place_of(scale, "tl.store") in str(raised.value)
+
+
+def test_the_manual_s_example_raises_at_its_last_launch(pytestconfig, tmp_path):
+    code = (pytestconfig.rootpath / "docs/testing.md").read_text().split("```python\n")[1].partition("```")[0]
+    (tmp_path / "example.py").write_text(code)
+    with pytest.raises(tw.HazardError, match="two blocks") as raised:
+        runpy.run_path(str(tmp_path / "example.py"))
+    assert any(entry.lineno + 1 == code.count("\n") and entry.path.name == "example.py" for entry in raised.traceback)
 
 
 def test_tuples_and_scalars_of_every_width():
