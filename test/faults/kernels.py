@@ -267,7 +267,7 @@ def two_phases(x, middle, counter, out):
     tw.store(middle, (block, 0), tw.load(x, (block, 0), (256,)) + 1)
     tw.grid_barrier(counter)
     tw.copy(middle, ((block + 1) % tw.num_blocks(0), 0), row)
-    tw.store(out, (block, 0), 2 * tw.load(row, (0, 0), (256,)))
+    tw.store(out, (block, 0), 2 * tw.load(row, (0, 64), (256,)))
 
 
 @tw.kernel(warps=2)

@@ -336,7 +336,7 @@ def last_block(array, width=256):
 @_fault(grid=3)
 def two_phases(array):
     x = array(3, 256)
-    return (x, _stale(3, 256), np.zeros(1, np.int32), _stale(3, 256)), 2 * (np.roll(x, -1, 0) + 1)
+    return (x, _stale(3, 256), np.zeros(1, np.int32), _stale(3, 192)), 2 * (np.roll(x, -1, 0)[:, 64:] + 1)
 
 
 @_fault(grid=3)

@@ -3,6 +3,8 @@
 A launch that waits is cooperative, and every wait here is for a block of the same launch, so none can hang a GPU.
 """
 
+import re
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,41 @@ def test_the_last_to_arrive_sees_every_part_and_clears_the_counter(backend, rng)
         backend.launch(split_sum[5, 2], x, np.zeros_like(x), arrived, out)
     np.testing.assert_array_equal(out, 4 * x.sum(1))
     assert not arrived.any() and not split_sum.compile(x, x.copy(), arrived, out)._program.compiled.cooperative
+
+
+@pytest.mark.parametrize("returns_early", [False, True])
+def test_a_plain_count_that_picks_the_last_block_is_an_arrival(backend, rng, returns_early):
+    @tw.kernel
+    def split_sum(x, parts, arrived, out):
+        tw.store(parts, (tw.block_id(0), 0), 2 * tw.load(x, (tw.block_id(0), 0), (128,)))
+        ticket = tw.atomic_add(arrived, (0,), 1)
+        if returns_early and ticket != tw.num_blocks(0) - 1:
+            return
+        if returns_early or ticket == tw.num_blocks(0) - 1:
+            tw.store(out, (0,), tw.sum(tw.load(parts, (0, 0), (4, 128)), 0))
+
+    x, out = rng.integers(-9, 9, (4, 128)).astype(np.float32), np.zeros(128, np.float32)
+    backend.launch(split_sum[4], x, np.zeros_like(x), np.zeros(1, np.int32), out)
+    np.testing.assert_array_equal(out, 2 * x.sum(0))
+
+
+def test_a_ticket_for_work_orders_nothing():
+    @tw.kernel(target="sm_90a")
+    def take_one(counter, x):
+        if (ticket := tw.atomic_add(counter, (0,), 1)) != len(x):
+            tw.store(x, (ticket, 0), 2 * tw.load(x, (ticket, 0), (128,)))
+
+    assert "fence" not in take_one.compile(COUNTER, ROWS).ptx
+
+
+def test_what_another_kernel_has_published_is_fenced_before_tma_reads_it():
+    @tw.kernel(target="sm_90a")
+    def consume(flags, x, out):
+        tw.wait(flags, (0,))
+        tw.store(out, (0, 0), tw.load(x, (0, 0), (4, 128)))
+
+    ptx = consume.compile(COUNTER, ROWS, ROWS).ptx
+    assert re.search(r"ld.relaxed.gpu.*fence.acq_rel.gpu.*fence.proxy.async.global.*bar.sync.*cp.async.bulk", ptx, re.S)
 
 
 @tw.kernel

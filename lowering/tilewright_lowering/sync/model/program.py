@@ -33,7 +33,7 @@ class Program:
         self.ranges = CommonRanges(self.names)
         self.global_order, self.is_clustered = GlobalOrder(kernel), kernel.cluster_size > 1
         self.has_flags = any(map(uses_a_flag, tile_ops(kernel.body)))
-        self._keeps_all_reads = self.has_flags and talks_to_other_kernels(tile_ops(kernel.body))
+        self._hears_other_kernels = self.has_flags and talks_to_other_kernels(tile_ops(kernel.body))
         self.in_flight = InFlight(kernel.body)
         self.acquires: dict[ir.Value, Statement] = {}
         self.roles = [self._statement(role.operation, None, [], frozenset()) for role in kernel.roles]
@@ -51,6 +51,8 @@ class Program:
 
     def needs_fence(self, access: Access) -> bool:
         """Whether it is generic, and an access in the async proxy, anywhere, could conflict with it."""
+        if access.acquires and self._hears_other_kernels:  # whose writers cannot know that TMA will read
+            return any(other.space == "global" for other in self.asynchronous)
         meets = share_memory if access.space == "global" and self.orders_blocks else may_meet
         return access.effect.proxy is Proxy.GENERIC and any(meets(access, other) for other in self.asynchronous)
 
@@ -79,7 +81,7 @@ class Program:
     def _add_accesses(self, statement: Statement, op: Op, conditions: frozenset[Condition]) -> None:
         accesses = statement.accesses
         for use in op.memory_uses():
-            if not types.is_global(use.view.type) or root_of(use.view) in self.written or self._keeps_all_reads:
+            if not types.is_global(use.view.type) or root_of(use.view) in self.written or self._hears_other_kernels:
                 accesses.append(access := access_of(statement, op, use, self.ranges))
                 access.guard, access.conditions = self._guard(op.operation), conditions
                 if access.space == "global" and not (self.has_flags or self.global_order.concerns_others(op)):

@@ -1,11 +1,14 @@
-"""Finds the `while` loops that wait for another block, and the flags through which they do."""
+"""Finds the loops that wait for another block and the branches of the last to arrive, and the flags that they use."""
+
+from collections.abc import Iterator
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op
-from tilewright_dialect.structure import Kernel, blocks_of, is_within, walk
-from tilewright_lowering.analysis.dependence import backward_slice, terminator
+from tilewright_dialect.structure import Branch, Kernel, blocks_of, is_within, walk
+from tilewright_lowering.analysis.dependence import backward_slice, terminator, users
+from tilewright_lowering.analysis.memory.global_order import global_uses
 from tilewright_lowering.analysis.memory.views import root_of, tile_ops, written_roots
 from tilewright_lowering.builders.rewriting import before
 from tilewright_lowering.interface import Options
@@ -16,12 +19,14 @@ from tilewright_lowering.passes import kernel_pass
 def keep_waits(kernel: Kernel, options: Options) -> None:
     """Give device scope to the accesses with which a `while` loop polls a tensor, and to all writes of that tensor.
 
-    So too for the writes of a tensor that a `tile.await` reads. Each poll then reaches memory, and sees what its
-    writer did before. A loop that does nothing else that could keep it gets a `tile.pause`, since it may never end.
+    So too for the writes of a tensor that a `tile.await` reads, or on which blocks count to find the last. Each poll
+    then reaches memory, and sees what its writer did before. A loop that does nothing else that could keep it gets a
+    `tile.pause`, since it may never end.
     """
     written, accesses = written_roots(kernel.body), _global_accesses(tile_ops(kernel.body))
     writes = [op for op in accesses if not isinstance(op, ops.Load)]
     _make_flags({root_of(op.source) for op in accesses if isinstance(op, ops.Await)}, writes)
+    _make_flags({root_of(op.target) for op in _arrivals(kernel, accesses)}, writes)
     for loop in [operation for operation in walk(kernel.body) if operation.name == "scf.while"]:
         inside = [op for block in blocks_of(loop) for op in tile_ops(block)]
         deciding = _deciding_accesses(loop, kernel)
@@ -38,6 +43,25 @@ def _make_flags(roots: set[ir.Value], accesses: list[ops.RegisterAccess]) -> Non
     for access in accesses:
         if root_of(access.tensor) in roots:
             access.scope = "device"
+
+
+def _arrivals(kernel: Kernel, accesses: list[ops.RegisterAccess]) -> Iterator[ops.AtomicAdd]:
+    """The additions whose old value picks the one block that goes on to read what each has written before them."""
+    counts = {op.operation: op for op in accesses if isinstance(op, ops.AtomicAdd) and types.is_scalar(op.value.type)}
+    if not any(users(op.result) for op in counts.values()):
+        return
+    written, written_before = set[ir.Value](), {}
+    for op in tile_ops(kernel.body):
+        if op.operation in counts:
+            written_before[op.operation] = written - {root_of(counts[op.operation].target)}
+        written |= {root_of(use.view) for use in global_uses(op) if use.effect.writes}
+    for branch in (operation for operation in walk(kernel.body) if operation.name == Branch.OP_NAME):
+        uses = (use for block in blocks_of(branch) for op in tile_ops(block) for use in global_uses(op))
+        read = {root_of(use.view) for use in uses if not use.effect.writes}
+        for test in map(as_tile_op, backward_slice([branch], branch.parent).operations):
+            if isinstance(test, ops.Compare) and test.predicate in ("eq", "ne"):
+                sources = backward_slice([test.operation], branch.parent).operations
+                yield from (counts[each] for each in sources if read & written_before.get(each, set()))
 
 
 def _global_accesses(operations: list[Op]) -> list[ops.RegisterAccess]:

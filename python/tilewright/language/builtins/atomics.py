@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from tilewright.language.builtins.memory import _address, _tensor, _written
+from tilewright.language.builtins.accesses import address, as_tensor, written
 from tilewright.language.trace import builtin
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 
 
 def _update(op: type[ops.WordAtomic], tensor: object, coords: object, *operands: object) -> Value:
-    target = _tensor(tensor, f"the target of tw.{op.name.removeprefix('tile.')}")
-    given = [_written(each, target, coords) for each in operands]
+    target = as_tensor(tensor, f"the target of tw.{op.name.removeprefix('tile.')}")
+    given = [written(each, target, coords) for each in operands]
     shape = max((each.shape for each in given), key=len)
     handles = [(each if each.shape else each.broadcast_to(shape)).handle for each in given]
-    return Value.of(op.build(*handles, *_address(target, coords, len(shape))))
+    return Value.of(op.build(*handles, *address(target, coords, len(shape))))
 
 
 @builtin

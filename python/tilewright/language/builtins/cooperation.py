@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright.language import static, values
 from tilewright.language.builtins import grid
-from tilewright.language.builtins.memory import _address, _element, _gathered_shape, _tensor, _written
+from tilewright.language.builtins.accesses import address, as_tensor, element_of, gathered_shape, written
 from tilewright.language.builtins.tensors import Tensor
 from tilewright.language.trace import builtin, current, error
 from tilewright.language.values import Value
@@ -15,7 +15,7 @@ _TOP_BIT = 1 << 31
 
 
 def _flags(thing: object, user: str) -> Tensor:
-    tensor = _tensor(thing, f"the first argument of tw.{user}")
+    tensor = as_tensor(thing, f"the first argument of tw.{user}")
     if tensor.is_shared or not tensor.dtype.is_integer or tensor.dtype.bits < 32:
         raise error(
             f"tw.{user} needs integers of 32 or 64 bits in global memory",
@@ -40,20 +40,20 @@ def arrive(counters: Any, coords: Any, count: Any = None) -> Any:
     """
     target = _flags(counters, "arrive")
     if count is None:
-        one = _written(1, target, coords)
-        ops.AtomicAdd.build(one.handle, *_address(target, coords, one.ndim), scope=Scope.DEVICE.value)
+        one = written(1, target, coords)
+        ops.AtomicAdd.build(one.handle, *address(target, coords, one.ndim), scope=Scope.DEVICE.value)
         return None
     last = (_count(count, "the count of arrivals") - 1).to(target.dtype)
-    spread = _written(last, target, coords)
-    return Value.of(ops.CountArrival.build(spread.handle, *_address(target, coords, spread.ndim))) == last
+    spread = written(last, target, coords)
+    return Value.of(ops.CountArrival.build(spread.handle, *address(target, coords, spread.ndim))) == last
 
 
 @builtin
 def signal(flags: Any, coords: Any, value: Any = 1) -> None:
     """Publishes all that this block has stored, and then stores `value` at `coords`."""
     target = _flags(flags, "signal")
-    data = _written(value, target, coords)
-    ops.Store.create(data.handle, *_address(target, coords, data.ndim), scope=Scope.DEVICE.value)
+    data = written(value, target, coords)
+    ops.Store.create(data.handle, *address(target, coords, data.ndim), scope=Scope.DEVICE.value)
 
 
 @builtin
@@ -64,11 +64,11 @@ def wait(flags: Any, coords: Any, shape: Any = None, *, at_least: Any = 1) -> Va
     """
     source = _flags(flags, "wait")
     is_integer = isinstance(at_least, Value) and at_least.dtype.is_integer
-    least = _element(at_least.to(source.dtype) if is_integer else at_least, source, "at_least")
+    least = element_of(at_least.to(source.dtype) if is_integer else at_least, source, "at_least")
     if least.shape:
         raise error("at_least must be a scalar", cause=f"it is {least!r}", remedy="wait for each value in turn")
-    extents = _gathered_shape(coords) if shape is None else static.shape(shape)
-    view, places = _address(source, coords, len(extents))
+    extents = gathered_shape(coords) if shape is None else static.shape(shape)
+    view, places = address(source, coords, len(extents))
     return Value.of(ops.Await.build(view, least.handle, places, type=types.tile_type(extents, source.dtype)))
 
 
@@ -89,4 +89,4 @@ def grid_barrier(counter: Any) -> None:
     others = grid.num_blocks(0) * grid.num_blocks(1) * grid.num_blocks(2) - 1
     is_first = grid.block_id(0) + grid.block_id(1) + grid.block_id(2) == 0
     share = values.select(is_first, _TOP_BIT - others, 1).to(target.dtype)
-    ops.GridBarrier.build(share.handle, *_address(target, (0,) * target.ndim, 0))
+    ops.GridBarrier.build(share.handle, *address(target, (0,) * target.ndim, 0))

@@ -19,7 +19,10 @@ from tilewright.sim.hazards.visits import Pattern, Visit, Visits
 from tilewright.sim.lanes import Lanes
 from tilewright.sim.report import Site, two_sided
 
-_UNORDERED = "blocks are unordered: give each its own elements, use atomics, or release in one and acquire in the other"
+_UNORDERED = (
+    "blocks are unordered: give each its own elements, use atomics, or release in one and acquire in the other, "
+    "as tw.arrive, tw.signal and tw.wait do"
+)
 _UNFENCED = (
     "fence.proxy.async.global between them, in the first block before it releases or in the second after it acquires"
 )
