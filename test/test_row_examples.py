@@ -85,3 +85,21 @@ def test_attention_on_other_targets(rng, target):
     with tw.simulate(target=target):
         example("attention")(*arguments)
     check(arguments[-1], expected, 4e-3)
+
+
+def test_dropout_keeps_the_same_elements_for_any_block(backend, rng):
+    x, outs = rng.uniform(1, 2, 3000).astype(np.float32), [poisoned((3000,), np.float32) for _ in range(2)]
+    for out, block in zip(outs, (256, 1024), strict=True):
+        backend.launch(example("dropout"), x, out, 0.5, 99, block)
+        check(out, 2 * x * (outs[0] != 0), 0)
+    assert 0.46 < np.mean(outs[0] != 0) < 0.54
+
+
+def test_sampling_draws_from_the_nucleus_in_proportion(backend):
+    rows, logits = 48, np.full(100, -9, np.float32)
+    logits[[70, 3, 99, 40]] = np.log([0.6, 0.25, 0.1, 0.05])
+    scratch = np.zeros((rows, 8), np.float32), np.zeros((rows, 8), np.int64), np.zeros(rows, np.int32)
+    kernel, tokens = runpy.run_path(str(EXAMPLES / "sampling.py"))["sample_row"], np.zeros(rows, np.int64)
+    backend.launch(kernel.options(warps=1)[2, rows], np.tile(logits, (rows, 1)), *scratch, tokens, 0.8, 5, 4, 64, 2)
+    assert set(tokens) == {70, 3}
+    assert abs(np.mean(tokens == 70) - 0.6 / 0.85) < 0.15

@@ -46,5 +46,8 @@ INTS: Codec[tuple[int, ...]] = Codec(
     "an array<i64>", lambda ns: ir.DenseI64ArrayAttr.get(list(ns)), lambda a: tuple(ir.DenseI64ArrayAttr(a))
 )
 TEXT: Codec[str] = Codec("a string", lambda text: ir.StringAttr.get(as_utf8(text)), _decode_text)
+SYMBOL: Codec[str] = Codec(
+    "a symbol", lambda name: ir.FlatSymbolRefAttr.get(name), lambda a: ir.FlatSymbolRefAttr(a).value
+)
 MARK: Codec[bool] = Codec("a unit attribute", lambda _: ir.UnitAttr.get(), lambda a: ir.UnitAttr(a) is not None)
 RAW: Codec[ir.Attribute] = Codec("an attribute", lambda a: a, lambda a: a)

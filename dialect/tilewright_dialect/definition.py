@@ -16,13 +16,15 @@ from tilewright_dialect.targets import Feature
 
 T = TypeVar("T")
 DIALECT = "tile"
+_OPERAND_SEGMENTS, _RESULT_SEGMENTS = "operandSegmentSizes", "resultSegmentSizes"
 
 
 class Operand(Generic[T]):
-    """An operand field. Only an op's last may be optional or variadic, so no op needs segment sizes."""
+    """An operand field. Only an op's last may stand for other than one operand."""
 
     name: str
     position: int
+    slots = 0  # for `several`
 
     def __init__(
         self, kind: Kind, effect: Effect | None, count: Literal["single", "optional", "variadic"], at: str | None = None
@@ -62,12 +64,34 @@ def variadic(kind: Kind) -> Operand[list[ir.Value]]:
     return Operand(kind, None, "variadic")
 
 
+def several(kind: Kind, most: int) -> Operand[list[ir.Value]]:
+    """As `variadic`, but of mixed types. IRDL gives a variadic group one type, so each has an optional slot there."""
+    field = variadic(kind)
+    field.slots = most
+    return field
+
+
 class Result:
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
 
     def __get__(self, op: "Op", owner: type | None = None) -> ir.Value:
         return op.operation.result
+
+
+class Results:
+    """From one to `slots` results, of mixed types."""
+
+    def __init__(self, kind: Kind, most: int) -> None:
+        self.kind, self.slots = kind, most
+
+    def __get__(self, op: "Op", owner: type | None = None) -> list[ir.Value]:
+        results = op.operation.results
+        return [results[index] for index in range(len(results))]
+
+
+def _segments(used: int, slots: int) -> ir.Attribute:
+    return ir.DenseI32ArrayAttr.get([int(slot < used) for slot in range(slots)])
 
 
 _REQUIRED: Any = object()
@@ -120,13 +144,15 @@ class Op:
     noun: ClassVar[str]  # what a kernel's author would call it; needed if it accesses memory
     operand_fields: ClassVar[list[Operand[Any]]]
     attribute_fields: ClassVar[list[Attribute[Any]]]
-    result_kind: ClassVar[Kind | None]
+    result_kind: ClassVar[Kind | None]  # of its one `Result`
+    results_fields: ClassVar[list[Results]]  # none or one; in a list, or the descriptor would answer
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         members = {key: field for base in reversed(cls.__mro__) for key, field in vars(base).items()}
         cls.operand_fields = [field for field in members.values() if isinstance(field, Operand)]
         cls.attribute_fields = [field for field in members.values() if isinstance(field, Attribute)]
         cls.result_kind = next((field.kind for field in members.values() if isinstance(field, Result)), None)
+        cls.results_fields = [field for field in members.values() if isinstance(field, Results)]
         for position, field in enumerate(cls.operand_fields):
             field.position = position
         if any(field.count != "single" for field in cls.operand_fields[:-1]):
@@ -147,6 +173,22 @@ class Op:
         Operands come in declaration order, a variadic one as a sequence. `type` is the result's, where the op
         cannot infer it.
         """
+        op = cls._unchecked(operands, [type or ir.NoneType.get()] if cls.result_kind else [], attributes)
+        op._check_fields()
+        if cls.result_kind and type is None:
+            op.operation.result.set_type(op._inferred_type())
+        op._check_meaning()
+        return op
+
+    @classmethod
+    def build_all(cls, *operands: Given, types: Sequence[ir.Type], **attributes: object) -> list[ir.Value]:
+        """As `build`, for an op with `Results`."""
+        op = cls._unchecked(operands, list(types), attributes)
+        op.check()
+        return list(op.operation.results)
+
+    @classmethod
+    def _unchecked(cls, operands: Sequence[Given], results: list[ir.Type], attributes: dict[str, object]) -> Self:
         flat: list[ir.Value] = []
         for field, given in zip(cls.operand_fields, operands, strict=False):
             if given is not None:
@@ -158,13 +200,11 @@ class Op:
         }
         if attributes:
             raise TypeError(f"{cls.name} has no attribute {', '.join(attributes)}")
-        results = [type or ir.NoneType.get()] if cls.result_kind else []
-        op = cls(ir.Operation.create(cls.name, results, flat, encoded).operation)
-        op._check_fields()
-        if results and type is None:
-            op.operation.result.set_type(op._inferred_type())
-        op._check_meaning()
-        return op
+        if cls.operand_fields and (last := cls.operand_fields[-1]).slots:
+            encoded[_OPERAND_SEGMENTS] = _segments(len(flat), last.position + last.slots)
+        for group in cls.results_fields:
+            encoded[_RESULT_SEGMENTS] = _segments(len(results), group.slots)
+        return cls(ir.Operation.create(cls.name, results, flat, encoded).operation)
 
     @classmethod
     def build(cls, *operands: Given, type: ir.Type | None = None, **attributes: object) -> ir.Value:
@@ -232,6 +272,8 @@ class Op:
         declared = {field.name: field for field in self.attribute_fields}
         for index in range(len(attributes)):
             named = attributes[index]
+            if named.name in (_OPERAND_SEGMENTS, _RESULT_SEGMENTS):  # IRDL checks these
+                continue
             if named.name not in declared:
                 raise self.error(
                     f"{self.name} has no attribute '{named.name}'",
@@ -258,6 +300,11 @@ class Op:
                     cause=f"it is {actual}, but the operands give {inferred}",
                     remedy=f"declare it as {inferred}",
                 )
+        for field in self.results_fields:
+            if not len(self.operation.results):
+                raise self.error(f"{self.name} has no result", remedy=f"give it from 1 to {field.slots}")
+            for result in field.__get__(self):
+                self._check_kind(f"a result of {self.name}", field.kind, result.type)
         self.verify()
 
 

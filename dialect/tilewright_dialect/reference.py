@@ -30,7 +30,7 @@ def _paragraphs() -> Iterator[str]:
     yield f"The element types are {', '.join(f'`{dtype.mlir}`' for dtype in DTYPES.values())}."
     yield f"The handles are {', '.join(f'`!tile.{name}`' for name in types.HANDLES)}."
     yield from _heading("Structure", structure)
-    for carrier in (structure.Kernel, structure.Role, structure.Loop, structure.Branch):
+    for carrier in (structure.Kernel, structure.Combiner, structure.Role, structure.Loop, structure.Branch):
         yield f"### {carrier.__name__}"
         yield inspect.getdoc(carrier) or ""
         yield _fields([_attribute(field) for field in vars(carrier).values() if isinstance(field, Attribute)])
@@ -61,6 +61,7 @@ def _entry(op: type[Op]) -> Iterator[str]:
     rows = [_operand(field) for field in op.operand_fields] + [_attribute(field) for field in op.attribute_fields]
     if op.result_kind:
         rows.append(("", "result", op.result_kind.description))
+    rows += [("", f"up to {field.slots} results", field.kind.description) for field in op.results_fields]
     yield _fields(rows)
 
 
@@ -82,6 +83,7 @@ def _feature_names(features: Feature) -> str:
 
 def _operand(field: Operand[Any]) -> tuple[str, str, str]:
     role = "operand" if field.count == "single" else f"{field.count} operand"
+    role = f"up to {field.slots} operands" if field.slots else role
     effect = f"; {field.effect}" if field.kind.is_memory else ""
     return f"`{field.name}`", role, field.kind.description + effect + (f", at `{field.at}`" if field.at else "")
 

@@ -1,6 +1,7 @@
 """Registers the dialect with MLIR, through IRDL generated from the op declarations."""
 
 import sys
+from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import irdl
@@ -18,13 +19,24 @@ def _constraint(kind: Kind) -> ir.Value:
     return irdl.base(base_name=kind.irdl_base) if kind.irdl_base else irdl.any()
 
 
+def _groups(fields: Sequence[tuple[Kind, str, str, int]]) -> tuple[list[ir.Value], list[str], list[irdl.Variadicity]]:
+    """IRDL's constraints, names and counts. A field with slots becomes as many optional groups."""
+    groups = []
+    for kind, name, count, slots in fields:
+        groups += [(kind, f"{name}{slot}", "optional") for slot in range(slots)] or [(kind, name, count)]
+    kinds, names, counts = zip(*groups, strict=True)
+    return list(map(_constraint, kinds)), list(names), [irdl.Variadicity[count] for count in counts]
+
+
 def _declare(op: type[Op]) -> None:
     with ir.InsertionPoint(irdl.operation_(op.name.removeprefix(f"{DIALECT}.")).body):
-        if fields := op.operand_fields:
-            counts = [irdl.Variadicity[field.count] for field in fields]
-            irdl.operands_([_constraint(field.kind) for field in fields], [field.name for field in fields], counts)
+        operands = [(field.kind, field.name, field.count, field.slots) for field in op.operand_fields]
+        if operands:
+            irdl.operands_(*_groups(operands))
         if op.result_kind:
-            irdl.results_([_constraint(op.result_kind)], ["result"], [irdl.Variadicity.single])
+            irdl.results_(*_groups([(op.result_kind, "result", "single", 0)]))
+        for results in op.results_fields:
+            irdl.results_(*_groups([(results.kind, "result", "variadic", results.slots)]))
         if required := [field.name for field in op.attribute_fields if field.required]:
             irdl.attributes_([irdl.any() for _ in required], required)
 

@@ -1,8 +1,10 @@
 """Kernels, roles and loops: `func` and `scf` ops that carry the dialect's attributes.
 
-An IRDL op cannot be a terminator, so the dialect has no region ops of its own.
+An IRDL op cannot be a terminator, so the dialect has no region ops of its own, and a reduction's
+combiner is a function that it names.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -92,7 +94,7 @@ class Kernel(Carrier):
 
     @classmethod
     def all_in(cls, module: ir.Operation) -> list[Self]:
-        return [cls(op) for op in module.regions[0].blocks[0] if op.operation.name == cls.OP_NAME]
+        return [cls(function) for function in _functions_in(module) if not Combiner(function).combiner]
 
     @property
     def name(self) -> str:
@@ -121,6 +123,40 @@ class Kernel(Carrier):
     def same_as(self, index: int) -> int | None:
         attributes = self.argument_attributes(index)
         return INT.decode(attributes["tile.same_as"]) if "tile.same_as" in attributes else None
+
+
+class Combiner(Carrier):
+    """A private `func.func` that a reduction or scan names: it joins two neighbouring runs of elements into one.
+
+    It takes a scalar for each tile from the earlier run, as many from the later run, and then the op's own scalars.
+    It returns a scalar for each tile, and holds only constants, element-wise ops and `scf.if`.
+    """
+
+    OP_NAME = "func.func"
+    combiner = _Prefixed(MARK, False)  # what tells it from a kernel
+
+    @classmethod
+    def create(cls, module: ir.Operation, body: ir.Block, results: Sequence[ir.Type]) -> Self:
+        """Takes `body`, which ends with `func.return`, to the end of `module`."""
+        taken = {cls(function).name for function in _functions_in(module)}
+        name = next(name for number in itertools.count() if (name := f"combiner.{number}") not in taken)
+        signature = [argument.type for argument in body.arguments], list(results)
+        function = cls(func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(blocks_of(module)[0])))
+        function.combiner = True
+        body.append_to(function.operation.regions[0])
+        return function
+
+    @classmethod
+    def all_in(cls, module: ir.Operation) -> list[Self]:
+        return [found for function in _functions_in(module) if (found := cls(function)).combiner]
+
+    @property
+    def name(self) -> str:
+        return TEXT.decode(self.operation.attributes["sym_name"])
+
+
+def _functions_in(module: ir.Operation) -> list[ir.Operation]:
+    return [op.operation for op in module.regions[0].blocks[0] if op.operation.name == Kernel.OP_NAME]
 
 
 class Role(Carrier):

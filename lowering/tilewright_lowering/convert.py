@@ -14,6 +14,7 @@ from tilewright_lowering import abi
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.analysis.scalars.ranges import MAX_EXTENT
 from tilewright_lowering.analysis.slow_paths import remark_on_slow_paths
+from tilewright_lowering.builders.combiners import remove_unused_combiners
 from tilewright_lowering.builders.rewriting import before
 from tilewright_lowering.interface import Options, Parameter
 from tilewright_lowering.passes import kernel_pass
@@ -21,6 +22,8 @@ from tilewright_lowering.passes import kernel_pass
 # Importing a module registers its patterns.
 from tilewright_lowering.patterns import (  # noqa: F401
     arithmetic,
+    assembly,
+    combining,
     conversions,
     debugging,
     division,
@@ -29,6 +32,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     probes,
     reductions,
     shapes,
+    sorting,
 )
 from tilewright_lowering.patterns.addressing import SHARED_SYMBOL, GlobalMemory
 from tilewright_lowering.patterns.barriers import arrivals, fences, mbarriers, slots  # noqa: F401
@@ -75,6 +79,7 @@ def convert_tile_to_nvgpu(kernel: Kernel, options: Options) -> None:
             ctx.e.statement("llvm.return")
     module.attributes["targets"] = ir.ArrayAttr.get([_target(ctx)])
     kernel.operation.erase()
+    remove_unused_combiners(module.operation.parent)
 
 
 def _parameter_types(parameter: Parameter) -> list[str]:

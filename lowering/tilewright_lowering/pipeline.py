@@ -28,6 +28,7 @@ from tilewright_lowering.scheduler import schedule_mma  # noqa: F401
 from tilewright_lowering.sync.infer import infer_sync  # noqa: F401
 from tilewright_lowering.sync.verify import verify_sync  # noqa: F401
 from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
+from tilewright_lowering.transforms.combining import distribute_combiners, expand_sorts  # noqa: F401
 from tilewright_lowering.transforms.layouts import assign_layouts, assign_swizzles, insert_scratch_buffers  # noqa: F401
 from tilewright_lowering.transforms.memory import (  # noqa: F401
     allocate,
@@ -103,6 +104,8 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-select-transfers",
         "tile-assign-layouts",
         "tile-cluster-loads",
+        "tile-distribute-combiners",
+        "tile-expand-sorts",
         "tile-insert-scratch-buffers",
         "tile-canonicalize",
         "tile-merge-guards",

@@ -37,6 +37,7 @@ from tilewright_dialect.dtypes import DType
 from tilewright_dialect.errors import CompileError
 
 if TYPE_CHECKING:
+    from tilewright.language.builtins.assembly import inline_asm_elementwise
     from tilewright.language.builtins.atomics import atomic_and, atomic_cas, atomic_exchange, atomic_or, atomic_xor
     from tilewright.language.builtins.clusters import (
         cluster_gather,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         cluster_size,
         cluster_sum,
     )
+    from tilewright.language.builtins.combiners import associative_scan, cumprod, reduce
     from tilewright.language.builtins.cooperation import arrive, grid_barrier, signal, wait
     from tilewright.language.builtins.debugging import device_assert, device_print
     from tilewright.language.builtins.dots import dot, dot_scaled
@@ -61,6 +63,9 @@ if TYPE_CHECKING:
         expm1,
         floor,
         fma,
+        isfinite,
+        isinf,
+        isnan,
         log,
         log1p,
         log2,
@@ -69,6 +74,7 @@ if TYPE_CHECKING:
         round,
         rsqrt,
         sigmoid,
+        signbit,
         sin,
         sqrt,
         tanh,
@@ -77,12 +83,23 @@ if TYPE_CHECKING:
     from tilewright.language.builtins.grid import block_id, cluster_rank, num_blocks
     from tilewright.language.builtins.memory import atomic_add, atomic_max, atomic_min, clear, copy, load, shared, store
     from tilewright.language.builtins.promises import multiple_of, static_assert
+    from tilewright.language.builtins.random import (
+        philox,
+        rand,
+        rand4x,
+        randint,
+        randint4x,
+        randn,
+        randn4x,
+        stochastic_round,
+    )
     from tilewright.language.builtins.ranges import range, static_range, tiles
     from tilewright.language.builtins.reductions import all, any, argmax, argmin, cumsum, max, min, sum
     from tilewright.language.builtins.rings import ring, role
+    from tilewright.language.builtins.sorting import argsort, histogram, sort, topk
     from tilewright.language.builtins.target import shared_capacity
     from tilewright.language.builtins.tensors import Tensor
-    from tilewright.language.builtins.tiles import arange, concat, full, stack, zeros
+    from tilewright.language.builtins.tiles import arange, concat, flip, full, stack, zeros
     from tilewright.language.values import Value as Scalar
     from tilewright.language.values import Value as Tile
 else:
@@ -108,7 +125,9 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "arrive",
+    "associative_scan",
     "atomic_add",
     "atomic_and",
     "atomic_cas",
@@ -136,6 +155,7 @@ __all__ = [
     "concat",
     "copy",
     "cos",
+    "cumprod",
     "cumsum",
     "device_assert",
     "device_print",
@@ -146,6 +166,7 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "flip",
     "float8_e4m3fn",
     "float8_e5m2",
     "float16",
@@ -154,10 +175,15 @@ __all__ = [
     "fma",
     "full",
     "grid_barrier",
+    "histogram",
+    "inline_asm_elementwise",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isfinite",
+    "isinf",
+    "isnan",
     "kernel",
     "list_kernels",
     "load",
@@ -170,9 +196,17 @@ __all__ = [
     "minimum",
     "multiple_of",
     "num_blocks",
+    "philox",
     "precompile",
     "profile",
+    "rand",
+    "rand4x",
+    "randint",
+    "randint4x",
+    "randn",
+    "randn4x",
     "range",
+    "reduce",
     "ring",
     "role",
     "round",
@@ -181,17 +215,21 @@ __all__ = [
     "shared_capacity",
     "sigmoid",
     "signal",
+    "signbit",
     "simulate",
     "sin",
+    "sort",
     "spec",
     "sqrt",
     "stack",
     "static_assert",
     "static_range",
+    "stochastic_round",
     "store",
     "sum",
     "tanh",
     "tiles",
+    "topk",
     "uint8",
     "uint16",
     "uint32",
@@ -203,6 +241,8 @@ __all__ = [
 
 _SUBPACKAGES = ("ops", "sim")
 _LANGUAGE_MODULES = (
+    "assembly",
+    "combiners",
     "atomics",
     "clusters",
     "cooperation",
@@ -212,9 +252,11 @@ _LANGUAGE_MODULES = (
     "memory",
     "dots",
     "promises",
+    "random",
     "ranges",
     "reductions",
     "rings",
+    "sorting",
     "target",
     "tiles",
 )

@@ -134,9 +134,13 @@ def test_the_kernels_of_the_language_reference_run(tmp_path, capsys):
         names["column_sums"][1](x, sums)
         names["split_sum"][3](x, torch.empty(3, 64), torch.zeros(1, dtype=torch.int32), split_sums := torch.empty(64))
         names["normalise"][8](x, units := torch.empty(2, 64))
+        names["recurrence"][1](torch.full((64,), 0.5), torch.ones(64), states := torch.empty(64))
+        names["count_bits"][1](torch.arange(64).int(), counts := torch.empty(64).int())
         names["checked_gather"][1](x, torch.tensor([31, 0]), torch.empty(2, 2))
     torch.testing.assert_close(rows, x[:2].softmax(1))
     torch.testing.assert_close(sums, x.sum(0))
+    torch.testing.assert_close(states, 2 - 0.5 ** torch.arange(64))
+    assert counts.tolist() == [n.bit_count() for n in range(64)]
     torch.testing.assert_close(split_sums, x.sum(0))
     torch.testing.assert_close(units, torch.nn.functional.normalize(x[:2]))
     assert is_quoted_from(blocks("docs/language.md", "text")[0][1], capsys.readouterr().err)

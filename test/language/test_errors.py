@@ -1,7 +1,5 @@
 """A faulty kernel gets an error at the line marked `# here`, with a cause and a remedy."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -359,7 +357,7 @@ HABITS = {
     "torch's exp takes only constants in a kernel | it is given an 8-": lambda t, x, n: torch.exp(x),  # here
     "no value until the kernel runs | use tw.concat": lambda t, x, n: torch.cat([x, x]),  # here
     "numpy's tanh takes only constants": lambda t, x, n: np.tanh(x),  # here
-    "use x != x": lambda t, x, n: math.isnan(n),  # here
+    "use tw.reduce(x, axis, operator.mul)": lambda t, x, n: np.prod(x),  # here
     "it is given (8,) and (4,)": lambda t, x, n: tw.stack((x, x[:4])),  # here
 }
 

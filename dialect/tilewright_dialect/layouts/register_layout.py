@@ -143,6 +143,11 @@ class Layout:
     def warps_along(self, axis: int) -> int:
         return math.prod(digit.size for digit in self.warps if digit.axis == axis)
 
+    def warps_within(self, axis: int, extent: int) -> int:
+        """How many of the warps along `axis` hold more than padding."""
+        digits = [digit for digit in self.warps if digit.axis == axis]
+        return sum(_coordinates(digits, warp, self.rank)[axis] < extent for warp in range(self.warps_along(axis)))
+
     def run_along(self, axis: int) -> int:
         """How many neighbours along `axis` one thread holds."""
         run = 1

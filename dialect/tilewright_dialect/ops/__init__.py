@@ -48,6 +48,7 @@ from tilewright_dialect.ops.arithmetic import (
     Unary,
     Xor,
 )
+from tilewright_dialect.ops.assembly import InlinePtx
 from tilewright_dialect.ops.atomics import (
     AtomicAnd,
     AtomicBitwise,
@@ -58,6 +59,16 @@ from tilewright_dialect.ops.atomics import (
     WordAtomic,
 )
 from tilewright_dialect.ops.clusters import ClusterShared
+from tilewright_dialect.ops.combining import (
+    Combining,
+    CompareExchange,
+    Jointly,
+    ReduceWith,
+    Relabel,
+    ScanWith,
+    Sort,
+    WarpReduceWith,
+)
 from tilewright_dialect.ops.cooperation import Await, CountArrival, GridBarrier, Waiting
 from tilewright_dialect.ops.debugging import Assert, CheckMultiple, Field, Print, Report
 from tilewright_dialect.ops.grid import (
@@ -189,8 +200,10 @@ __all__ = [
     "ClusterId",
     "ClusterRank",
     "ClusterShared",
+    "Combining",
     "Commit",
     "Compare",
+    "CompareExchange",
     "Concat",
     "Constant",
     "Conversion",
@@ -226,6 +239,8 @@ __all__ = [
     "InitMbarrier",
     "InitRing",
     "InitTensorPool",
+    "InlinePtx",
+    "Jointly",
     "Keep",
     "Load",
     "Log",
@@ -257,8 +272,10 @@ __all__ = [
     "Rearrangement",
     "Reciprocal",
     "Reduce",
+    "ReduceWith",
     "RegisterAccess",
     "Regroup",
+    "Relabel",
     "Relay",
     "Release",
     "Rendezvous",
@@ -269,6 +286,7 @@ __all__ = [
     "Round",
     "Rsqrt",
     "ScaledTensorMma",
+    "ScanWith",
     "Select",
     "Shared",
     "ShiftLeft",
@@ -277,6 +295,7 @@ __all__ = [
     "Sin",
     "Slice",
     "SlotBuffer",
+    "Sort",
     "Splat",
     "Sqrt",
     "StartProbes",
@@ -305,6 +324,7 @@ __all__ = [
     "WarpId",
     "WarpPart",
     "WarpReduce",
+    "WarpReduceWith",
     "Wgmma",
     "WordAtomic",
     "Xor",

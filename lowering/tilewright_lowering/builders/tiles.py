@@ -4,6 +4,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
+from tilewright_dialect.layouts.register_layout import Layout
 from tilewright_dialect.structure import values_defined_by
 
 
@@ -23,3 +24,10 @@ def is_zero(value: ir.Value | None) -> bool:
 
 def tiles_defined_by(operation: ir.Operation) -> list[ir.Value]:
     return [value for value in values_defined_by(operation) if types.is_tile(value.type)]
+
+
+def in_layout(value: ir.Value, layout: Layout | None) -> ir.Value:
+    """`value`, converted if it has another layout. A scalar has none."""
+    if types.layout_of(value.type) == layout:
+        return value
+    return ops.ConvertLayout.build(value, type=types.with_layout(value.type, layout))

@@ -32,6 +32,7 @@ def pattern(*sources: type[Op] | str, when: Feature = Feature.NONE) -> Callable[
     """Registers the lowering of `tile` op classes, or of other ops by name. The first that the target can use wins.
 
     A pattern returns what stands for the op's result: registers for a scalar or tile, any object otherwise.
+    For an op with several results, it returns a list of those.
     """
 
     def register(lower: P) -> P:
@@ -95,6 +96,8 @@ class Context:
                 result = lower(op or operation, self)
             if op and op.result_kind:
                 self.lowered[operation.result] = result
+            elif op and op.results_fields:
+                self.lowered |= zip(operation.results, result, strict=True)
         self.lowered |= {value: registers for value, registers in self.settled.items() if value not in outer}
         self.settled = outer
 

@@ -27,12 +27,12 @@ def _identity(kind: str, dtype: DType) -> float:
     return ((-math.inf, math.inf) if dtype.is_float else dtype.int_range)[kind == "min"]
 
 
-def _from_other_lane(e: Emitter, value: ir.Value, dtype: DType, distance: int) -> ir.Value:
+def from_other_lane(e: Emitter, value: ir.Value, dtype: DType, distance: int) -> ir.Value:
     [word] = to_words(e, [value], dtype)
     return from_words(e, [shuffled(e, word, e.constant(distance), nvvm.ShflKind.bfly)], dtype)[0]
 
 
-def _lane_distances(layout: Layout, digit: Digit) -> list[int]:
+def lane_distances(layout: Layout, digit: Digit) -> list[int]:
     below = math.prod(lower.size for lower in layout.lanes[: layout.lanes.index(digit)])
     return [below << bit for bit in range(digit.size.bit_length() - 1)]
 
@@ -68,8 +68,8 @@ def lower_reduce(op: ops.Reduce | ops.WarpReduce, ctx: Context) -> list[ir.Value
     combine, totals = instruction(ctx.e, _COMBINERS[op.kind], dtype), {}
     for at, line in _lines(op, op.kind, ctx).items():
         total = _in_a_tree(combine, list(line.values()))
-        for distance in (n for digit in layout.lanes if digit.axis == axis for n in _lane_distances(layout, digit)):
-            total = combine(total, _from_other_lane(ctx.e, total, dtype, distance))
+        for distance in (n for digit in layout.lanes if digit.axis == axis for n in lane_distances(layout, digit)):
+            total = combine(total, from_other_lane(ctx.e, total, dtype, distance))
         totals[at if keeps_axis else at[:axis] + at[axis + 1 :]] = total
     return [totals[at] for at in expected.offsets]
 
@@ -89,10 +89,10 @@ def lower_cumsum(op: ops.Cumsum, ctx: Context) -> list[ir.Value]:
         for digit in layout.digits_along(axis):
             if digit in layout.registers:
                 runs = [_joined(add, runs[index : index + digit.size]) for index in range(0, len(runs), digit.size)]
-            for distance in _lane_distances(layout, digit) if digit in layout.lanes else ():
+            for distance in lane_distances(layout, digit) if digit in layout.lanes else ():
                 is_upper = equal(ctx.threads.lane // distance % 2, 1)
                 for index, (values, total) in enumerate(runs):
-                    other = _from_other_lane(e, total, dtype, distance)
+                    other = from_other_lane(e, total, dtype, distance)
                     runs[index] = [add(e.select(is_upper, other, nothing), x) for x in values], add(total, other)
         [(values, _)] = runs
         if totals and op.warp_totals is not None:

@@ -107,7 +107,7 @@ def _with_their_slots(mmas: list[Node], graph: Graph) -> list[Node]:
     found, pending = set[Node](), [*mmas, *steps]
     while pending:
         found.add(node := pending.pop())
-        is_view = (each for each in graph.inputs(node) if each.op and types.is_memory(each.operation.result.type))
+        is_view = (each for each in graph.inputs(node) if each.op and types.is_memory(each.operation.results[0].type))
         pending += [*is_view, *(each for each in graph.inputs(node) if isinstance(each.op, ops.Constant))]
     return sorted(found, key=graph.positions.__getitem__)
 

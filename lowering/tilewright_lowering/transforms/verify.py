@@ -10,12 +10,14 @@ from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.dtypes import FLOAT64, INT64
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at
+from tilewright_dialect.ops.combining import check_allowed_in_combiner
 from tilewright_dialect.structure import (
     FORMAT_VERSION,
     MAX_STAGES,
     VERSION_ATTRIBUTE,
     Branch,
     Carrier,
+    Combiner,
     Kernel,
     Loop,
     Role,
@@ -47,6 +49,8 @@ def verify(module: ir.Operation, options: Options) -> None:
     for view in module.regions[0].blocks[0]:
         if view.operation.name != Kernel.OP_NAME:
             raise _refuse(view.operation, f"{view.operation.name} stands outside a kernel", "put it in a func.func")
+    for combiner in Combiner.all_in(module):
+        _check_combiner(combiner, options.target)
     for kernel in Kernel.all_in(module):
         _check_kernel(kernel, options.target)
         operations = nested_in(kernel.body)
@@ -131,6 +135,18 @@ def _check_kernel(kernel: Kernel, target: Target) -> None:
         raise _refuse(operation, f"cannot make clusters of {kernel.cluster}", remedy)
     if kernel.cluster_size > 1:
         _require(operation, target, Feature.CLUSTERS, "clusters")
+
+
+def _check_combiner(combiner: Combiner, target: Target) -> None:
+    if len(blocks_of(combiner.operation)) != 1:
+        raise _refuse(combiner.operation, "a combiner has one block", "give it a body, with scf.if for control")
+    for operation in nested_in(combiner.body):
+        if op := as_tile_op(operation):
+            op.check()
+            _check_features(op, target)
+        else:
+            _check_control(operation)
+        check_allowed_in_combiner(operation)
 
 
 def _has_free_strides(type_: ir.Type) -> bool:

@@ -47,8 +47,9 @@ class Region:
 
 
 class Trace:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, call: Callable[..., object]) -> None:
         self.kernel = kernel
+        self.call = call  # calls a function of the author's, with the meaning that it has in a kernel
         self.region = Region(kernel.body, "kernel", None)
         self.is_paused = False  # while Python runs a helper that is taken not to use the language
         self.was_needed = False  # whether that helper did use it, even if it caught the exception

@@ -115,7 +115,7 @@ def _choose(
     wishes = [Coalescing(op, ranges, target) for op in indexed if op.data in owners and op.data not in chosen]
     seeds: list[tuple[ir.Value, Coalescing | None]] = [(w.op.data, w) for w in sorted(wishes, key=lambda w: w.rank)]
     seeds += [(value, None) for value in owners]
-    scanned = {types.shape_of(op.source.type): op.axis for op in tile_ops if isinstance(op, ops.Cumsum)}
+    scanned = {types.shape_of(op.source.type): op.axis for op in tile_ops if rules.keeps_order(op)}
 
     def scattered_by(value: ir.Value, layout: Layout) -> list[Coalescing]:
         """The accesses that would need a layout conversion, were that layout to spread."""
@@ -191,7 +191,7 @@ class _Recomputer:
         self.costs: dict[ir.Value, int] = {}
         self._made: dict[tuple[ir.Value, Layout], ir.Value] = {}
         for op in tile_ops:
-            if len(op.operation.results) and types.is_tile(op.operation.result.type) and _is_cheap(op):
+            if _is_cheap(op) and types.is_tile(op.operation.result.type):
                 tiles = [value for value in op.operation.operands if types.is_tile(value.type)]
                 if (cost := 1 + sum(self.costs.get(tile, _RECOMPUTE_OPS) for tile in tiles)) <= _RECOMPUTE_OPS:
                     self.costs[op.operation.result] = cost

@@ -7,7 +7,7 @@ after:  store(scratch, x); y = load(scratch)
 from mlir import ir
 
 from tilewright_dialect import ops, resources, types
-from tilewright_dialect.definition import Op
+from tilewright_dialect.definition import Op, defining_op
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Kernel
 from tilewright_dialect.targets import Target
@@ -44,8 +44,12 @@ def insert_scratch_buffers(kernel: Kernel, options: Options) -> None:
 
 
 def _report(op: Op) -> None:
-    """Reductions and atomics have no other way, so they pass without remark. A conversion may be the kernel's aim."""
+    """Reductions, sorts and atomics have no other way, and get no remark. A conversion may be the kernel's aim."""
     where = op.operation.location
+    if isinstance(op, ops.ConvertLayout) and any(
+        isinstance(each, ops.Jointly) for each in (defining_op(op.source), *users(op.result))
+    ):
+        return
     if isinstance(op, ops.ConvertLayout):  # it stands where the tile is made, but a use asked for it
         uses = [user.operation.location for user in users(op.result) if user]
         remarks.missed(

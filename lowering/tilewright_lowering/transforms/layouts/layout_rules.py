@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeGuard
 
 from mlir import ir
 
@@ -17,6 +19,7 @@ from tilewright_dialect.layouts.register_layout import Layout, Shape
 from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
+from tilewright_lowering.analysis.combining import result_layout
 from tilewright_lowering.analysis.dependence import carried_groups
 from tilewright_lowering.analysis.layouts import with_warps_outermost
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
@@ -58,6 +61,8 @@ def links_of(operation: ir.Operation) -> list[Link]:
     if isinstance(op := as_tile_op(operation), ops.Report) and op.tiles:
         first = op.tiles[0]
         return [Link(user, 0, first, _unknown if is_derived(first) else _same) for user in op.tile_users[1:]]
+    if isinstance(op, ops.Jointly | ops.InlinePtx):
+        return _joint_links(op)
     if op is None or not len(operation.results) or not types.is_tile(operation.result.type):
         return []
     result = operation.result
@@ -77,6 +82,25 @@ def links_of(operation: ir.Operation) -> list[Link]:
         case ops.Rearrangement() if not isinstance(op, ops.ConvertLayout):
             return [_rearrangement(op, index) for index in range(len(operation.operands))]
     return []
+
+
+def _joint_links(op: ops.Jointly | ops.InlinePtx) -> list[Link]:
+    """The op's tiles all take the layout of the first, from which those of the results follow."""
+    user, first = op.operation, op.operation.operands[0]
+    if not types.is_tile(first.type):
+        return []
+    if isinstance(op, ops.InlinePtx) and len(op.results) == 1:
+        return [Link(user, index, user.result) for index in range(len(user.operands))]
+    rule = _same if isinstance(op, ops.InlinePtx) else partial(result_layout, op)
+    links = [Link(user, index, first, _unknown if is_derived(first) else _same) for index in range(1, len(op.sources))]
+    return links + [
+        Link(user, 0, each, rule, _unknown, binding=False) for each in op.results if types.is_tile(each.type)
+    ]
+
+
+def keeps_order(op: Op) -> TypeGuard[ops.AlongAxis]:
+    """Whether `op` needs each warp to hold one unbroken run along its axis."""
+    return isinstance(op, ops.Cumsum) or (isinstance(op, ops.Combining) and not op.commutative)
 
 
 def _rearrangement(op: ops.Rearrangement, index: int) -> Link:
@@ -117,7 +141,8 @@ def _extracted(layout: Layout, op: ops.Extract) -> Layout | None:
 
 def is_derived(value: ir.Value) -> bool:
     """Whether only the op that makes `value` may choose its layout."""
-    return isinstance(defining_op(value), ops.MatrixMultiply | ops.Reduce | ops.Cumsum)
+    op = defining_op(value)
+    return isinstance(op, ops.MatrixMultiply | ops.AlongAxis) or (isinstance(op, ops.InlinePtx) and len(op.results) > 1)
 
 
 def accumulator_layout(dot: ops.MatrixMultiply, target: Target, whole_rows: bool) -> Layout:
@@ -137,14 +162,14 @@ def natural_layout(value: ir.Value, warps: int) -> Layout:
 
 def default_warps(operations: list[Op]) -> int:
     """Enough warps to keep the largest tile to a fair share of each thread's registers."""
-    results = [(op, math.prod(types.shape_of(r.type))) for op in operations for r in op.operation.results]
-    tiles = [(op, size) for op, size in results if types.is_tile(op.operation.result.type)]
-    dots = [size for op, size in tiles if isinstance(op, ops.MatrixMultiply)]
+    results = [result for op in operations for result in op.operation.results if types.is_tile(result.type)]
+    tiles = [(result, math.prod(types.shape_of(result.type))) for result in results]
+    dots = [size for tile, size in tiles if isinstance(defining_op(tile), ops.MatrixMultiply)]
     # Two warpgroups that take a producer's registers hold a larger accumulator than four.
     largest, fair, most = (max(dots), 64, 192) if dots else (max((n for _, n in tiles), default=1), 32, 64)
     warps = 4 if largest <= 4 * WARP_SIZE * fair else 8 if largest <= 8 * WARP_SIZE * most else 16
     # An operand may be far larger than its dot's result, and any tile may be padded.
-    values = [op.operation.result for op, size in tiles if size > warps * WARP_SIZE * most]
+    values = [tile for tile, size in tiles if size > warps * WARP_SIZE * most]
     while warps < MAX_WARPS and any(natural_layout(v, warps).register_count > MAX_ELEMENTS_PER_THREAD for v in values):
         warps *= 2
     return warps

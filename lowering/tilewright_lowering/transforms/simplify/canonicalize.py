@@ -30,7 +30,7 @@ def canonicalize(kernel: Kernel, options: Options) -> None:
 def _simplify(operations: list[ir.Operation], known: Known, ranges: IntegerRanges, settled: list[ir.Operation]) -> None:
     for operation in operations:
         if op := as_tile_op(operation):
-            if op.is_pure and not isinstance(op, ops.Gather):
+            if op.is_pure and len(operation.results) == 1 and not isinstance(op, ops.Gather):
                 _merge(op, known, ranges)
         elif (taken := _taken_blocks(operation, ranges)) is not None:
             for block in taken:

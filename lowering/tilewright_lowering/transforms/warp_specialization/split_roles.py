@@ -122,8 +122,7 @@ def _pass_scalars(
         wanted = [op for op in walk(kernel.body) if op in private and any(r in needs.values for r in op.results)]
         if not wanted:
             return
-        for operation in wanted:
-            value = operation.result
+        for operation, value in [(op, result) for op in wanted for result in op.results if result in needs.values]:
             if not types.is_scalar(value.type):
                 raise error_at(operation.location, "a role uses a tile from outside it", remedy="make it in the role")
             uses = Uses(value)

@@ -9,7 +9,7 @@ from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Operand, Value, as_value, operand
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.dtypes import BOOL, FLOAT32
+from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32
 
 
 @builtin
@@ -189,3 +189,37 @@ def tanh(x: Any, *, fast: bool | None = None) -> Value:
 def erf(x: Any) -> Value:
     """The error function."""
     return _real(ops.Erf, x)
+
+
+def _classified(x: object) -> Value:
+    """`x` in a type that has comparisons, and holds all its values."""
+    value = as_value(x)
+    return value.to(FLOAT32) if value.dtype.is_fp8 else value
+
+
+@builtin
+def isnan(x: Any) -> Value:
+    """Whether `x` is NaN. No integer is."""
+    value = _classified(x)
+    return value != value
+
+
+@builtin
+def isinf(x: Any) -> Value:
+    """Whether `x` is infinite, of either sign."""
+    value = _classified(x)
+    return builtins.abs(value) == math.inf if value.dtype.is_float else values.convert(False, BOOL, value.shape)
+
+
+@builtin
+def isfinite(x: Any) -> Value:
+    """Whether `x` is neither infinite nor NaN."""
+    value = _classified(x)
+    return builtins.abs(value) < math.inf if value.dtype.is_float else values.convert(True, BOOL, value.shape)
+
+
+@builtin
+def signbit(x: Any) -> Value:
+    """Whether the sign bit of `x` is set, as it is for -0.0."""
+    value = as_value(x)
+    return (value.bitcast(DTYPES[f"int{value.dtype.bits}"]) if value.dtype.is_float else value) < 0

@@ -1,14 +1,17 @@
 """Functions that reduce or scan a tile along its axes."""
 
 import functools
+import operator
 from typing import Any
 
 from tilewright.language import static, values
-from tilewright.language.builtins.tiles import arange, as_tile
+from tilewright.language.builtins.combiners import associative_scan, reduce
+from tilewright.language.builtins.ranking import Ranking
+from tilewright.language.builtins.tiles import as_tile
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
-from tilewright_dialect.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, DType
+from tilewright_dialect.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
 
 
 def _reduce(kind: str, tile: Value, axis: object, keepdims: object) -> Value:
@@ -67,12 +70,16 @@ def _position(kind: str, x: object, axis: object, keepdims: object) -> Value:
         found = _position(kind, tile.reshape(-1), 0, False)
         return found.broadcast_to((1,) * tile.ndim) if static.flag(keepdims, "keepdims") else found
     along = static.axis(axis, tile.ndim)
-    is_extreme = tile == _reduce(kind, tile, along, True)
-    if tile.dtype.is_float:
-        is_extreme |= tile != tile
-    count = tile.shape[along]
-    positions = arange(count, dtype=INT32).reshape(count, *[1] * (tile.ndim - 1 - along))
-    return _reduce("min", values.select(is_extreme, positions, count), along, keepdims).to(INT64)
+    ranking = Ranking(tile.dtype, descending=kind == "max", nan_first=True)
+    words = ranking.with_positions(tile, along)
+    if len(words) == 1:
+        return ranking.position(_reduce("min", words[0], along, keepdims))
+    return ranking.position(reduce(words, along, _lesser, keepdims, commutative=True)[1])
+
+
+def _lesser(key: Value, place: Value, other_key: Value, other_place: Value) -> tuple[Value, Value]:
+    is_less = (key < other_key) | ((key == other_key) & (place < other_place))
+    return values.select(is_less, key, other_key), values.select(is_less, place, other_place)
 
 
 @builtin
@@ -100,11 +107,13 @@ def all(x: Any, axis: Any = None, keepdims: Any = False) -> Value:
 
 
 @builtin
-def cumsum(x: Any, axis: Any = None, *, dtype: Any = None) -> Value:
+def cumsum(x: Any, axis: Any = None, reverse: Any = False, *, dtype: Any = None) -> Value:
     """The inclusive running sum along `axis`, which a tile of one axis may leave out. Types are as for `sum`."""
     tile = as_tile(x, "cumsum")
     if axis is None and tile.ndim > 1:
         raise error("tw.cumsum needs an axis", cause=f"it is given {tile!r}", remedy="write, say, tw.cumsum(x, -1)")
     wide, result = _summation_types(tile, dtype)
     along = static.axis(0 if axis is None else axis, tile.ndim)
+    if static.flag(reverse, "reverse"):
+        return associative_scan(tile.to(wide), along, operator.add, reverse=True).to(result)
     return Value.of(ops.Cumsum.build(tile.to(wide).handle, axis=along)).to(result)

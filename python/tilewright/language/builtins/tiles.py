@@ -98,3 +98,13 @@ def stack(tiles: Sequence[Any], axis: Any = 0) -> Value:
     along, dtype = static.axis(axis, len(shape) + 1), values.common_dtype(*parts)
     widened = (*shape[:along], 1, *shape[along:])
     return concat([values.convert(part, dtype, shape).reshape(widened) for part in parts], along)
+
+
+@builtin
+def flip(x: Any, axis: Any = None) -> Value:
+    """`x` with its elements in reverse order along an axis, or a tuple of axes. Only a row may leave that out."""
+    tile = as_tile(x, "flip")
+    if axis is None and tile.ndim > 1:  # NumPy would flip every axis, and Triton the last
+        raise error("tw.flip needs an axis", cause=f"it is given {tile!r}", remedy="write, say, tw.flip(x, -1)")
+    axes = static.axes(static.sequence(0 if axis is None else axis), tile.ndim)
+    return tile[tuple(slice(None, None, -1 if along in axes else 1) for along in range(tile.ndim))]

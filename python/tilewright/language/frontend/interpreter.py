@@ -237,9 +237,9 @@ class Interpreter(Executor):
 
     def _callback(self, function: object) -> object:
         """`function` for Python to call, with the meaning that it has in a kernel."""
-        return function if function is None else functools.partial(self._call_back, function)
+        return function if function is None else functools.partial(self.call_back, function)
 
-    def _call_back(self, function: object, /, *args: object) -> object:
+    def call_back(self, function: object, /, *args: object) -> object:
         with active().own_questions():
             return self.call(function, args, {})
 

@@ -171,7 +171,22 @@ def _print(*things: object, **options: object) -> NoReturn:
     )
 
 
-_MATHEMATICS = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf")
+_MATHEMATICS = (
+    "isnan",
+    "isinf",
+    "isfinite",
+    "sqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log1p",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+)
 
 # Used in place of the key when any argument holds something that exists only at run time.
 ON_TRACED: dict[object, Callable[..., Any]] = {

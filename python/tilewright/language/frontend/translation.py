@@ -17,6 +17,7 @@ from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import location_name
 from tilewright_dialect.registration import new_context
 from tilewright_dialect.structure import Argument, Kernel, new_module
+from tilewright_lowering.builders.combiners import remove_unused_combiners
 from tilewright_lowering.builders.rewriting import remove_dead_code
 from tilewright_lowering.interface import Parameter
 
@@ -62,7 +63,7 @@ def translate(
             kernel = Kernel.create(symbol, declared := _arguments(function, parameters, aliases))
         for name, value in attributes.items():
             setattr(kernel, name, value)
-        trace = Trace(kernel)
+        trace = Trace(kernel, interpreter.call_back)
         with tracing(trace), trace.inside(trace.region):
             arguments: dict[str, object] = {
                 each.name: Tensor(handle) if types.is_memory(each.type) else Value.of(handle)
@@ -76,4 +77,5 @@ def translate(
             func.return_([])
         # Translation carries values on the chance that they will be read. A promise is checked even if it is unused.
         remove_dead_code(kernel.operation, sparing=(ops.MultipleOf,))
+        remove_unused_combiners(module.operation)
     return module
