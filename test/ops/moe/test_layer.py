@@ -105,7 +105,7 @@ def config(**settings):
         ({"topk_ids": torch.zeros(5, 2).int()}, ValueError, r"'topk_ids' has shape \(5, 2\), but with T = 4"),
         ({"topk_weights": torch.zeros(4, 3)}, ValueError, r"'topk_weights' has shape.*T = 4, k = 2"),
         ({"w2_scale": None}, TypeError, "'w2_scale' is a NoneType"),
-        ({"w1_scale": torch.ones(4)}, ValueError, r"'w1_scale' has shape \(4,\).*\[E, 2, 1\]"),
+        ({"w1_scale": torch.ones(4, 2)}, ValueError, r"'w1_scale' has shape \(4, 2\).*\[E, 2, 1\]"),
         ({"w2_bias": torch.ones(4, 3)}, ValueError, r"'w2_bias' has shape \(4, 3\)"),
         ({"block_shape": [64, 64]}, ValueError, r"'block_shape' is \[64, 64\], which is not supported"),
         ({"activation": "swiglustep"}, ValueError, "'activation' is 'swiglustep', which is not supported"),

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch.autograd.function import FunctionCtx
 
+from tilewright import cdiv
 from tilewright.integrations.torch.registration import define, needs_op
 from tilewright.ops.moe.layer import Layer, checked_layer
-from tilewright.ops.moe.tiling import most_slots
+from tilewright.ops.moe.tiling import PANEL, most_slots
 from tilewright.ops.moe.training.backward import Gradients, backward
 
 _TENSORS = (*Gradients._fields, "topk_ids", "expert_map", "w1_scale", "w2_scale")  # the differentiable ones first
@@ -92,13 +93,24 @@ class _FusedExperts(torch.autograd.Function):
         return tuple(map(dict(zip(wanted, gradients, strict=True)).get, range(len(_NAMES))))
 
 
+def _is_in_blocks(w: torch.Tensor | None, scales: torch.Tensor | None) -> bool:
+    return w is None or scales is None or list(scales.shape[1:]) == [cdiv(extent, PANEL) for extent in w.shape[1:]]
+
+
 def with_gradient(arguments: Mapping[str, Any]) -> torch.Tensor | None:
-    """`fused_experts` with a backward pass. None unless it has one for all that requires grad: FP8 has none."""
+    """`fused_experts` with a backward pass. None unless it has one for all that requires grad.
+
+    FP8 weights and their scales have none, and nothing passes back through four bits or through scales not in blocks.
+    """
     arguments = {**arguments, "activation": getattr(arguments["activation"], "value", arguments["activation"])}
     tensors = {name: tensor for name in _TENSORS if (tensor := arguments[name]) is not None}
     if "hidden_states" not in tensors or not all(isinstance(each, torch.Tensor) for each in tensors.values()):
         return None
     wanted = [name for name, tensor in tensors.items() if tensor.requires_grad]
     if any(name not in Gradients._fields or tensors[name].itemsize == 1 for name in wanted):
+        return None
+    if any(arguments[name] is not None for name in ("weight_format", "w1_zeros", "w2_zeros")):
+        return None
+    if not all(_is_in_blocks(tensors.get(name), tensors.get(f"{name}_scale")) for name in ("w1", "w2")):
         return None
     return _FusedExperts.apply(*[arguments[name] for name in _NAMES])

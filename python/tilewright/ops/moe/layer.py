@@ -29,18 +29,22 @@ def fused_experts(
     w2_bias: tw.ArrayLike | None = None,
     use_ue8m0: bool = False,
     use_fp8: bool = False,
+    weight_format: str | None = None,
+    w1_zeros: tw.ArrayLike | None = None,
+    w2_zeros: tw.ArrayLike | None = None,
 ) -> tw.ArrayLike:
     """Gives `out[t] = sum over j of topk_weights[t, j] * W2[e] @ (silu(gate) * up)`, where `e = topk_ids[t, j]`.
 
     `gate` and `up` are the halves of `W1[e] @ hidden_states[t]`. `hidden_states` is `[T, H]`, `w1` is `[E, 2 * I, H]`
-    and `w2` is `[E, H, I]`. FP8 weights need a float32 scale for each 128 x 128 block, as keywords or in vLLM's
-    `quant_config`. `expert_map` turns global ids into local ones. A route that has no expert here adds nothing.
+    and `w2` is `[E, H, I]`. FP8 weights need a float32 scale for each 128 x 128 block, channel or expert, as keywords
+    or in vLLM's `quant_config`. Four-bit weights are as a checkpoint of their `weight_format` has them: "mxfp4", "awq",
+    "gptq" or "gptq_v2". `expert_map` turns global ids into local ones. A route that has no expert here adds nothing.
 
     In torch it has gradients. `use_fp8` casts plain weights to FP8 in each call, which is how to train in FP8.
     """
     return checked_layer(
         hidden_states, w1, w2, topk_weights, topk_ids, activation, apply_router_weight_on_input, global_num_experts,
-        expert_map, use_ue8m0, use_fp8, quant_config,
+        expert_map, use_ue8m0, use_fp8, quant_config, weight_format, (w1_zeros, w2_zeros),
         w1_scale=w1_scale, w2_scale=w2_scale, block_shape=block_shape, w1_bias=w1_bias, w2_bias=w2_bias,
     ).forward()  # fmt: skip
 
@@ -74,12 +78,24 @@ def checked_layer(
     use_ue8m0: bool,
     use_fp8: bool,
     quant_config: object = None,
+    weight_format: str | None = None,
+    zeros: tuple[tw.ArrayLike | None, tw.ArrayLike | None] = (None, None),
     **keywords: object,
 ) -> Layer:
     call = Arguments()
     check_tokens(call, hidden_states, topk_weights, topk_ids)
     experts = checked_experts(
-        call, w1, w2, activation, apply_router_weight_on_input, use_ue8m0, quant_config, use_fp8, **keywords
+        call,
+        w1,
+        w2,
+        activation,
+        apply_router_weight_on_input,
+        use_ue8m0,
+        quant_config,
+        use_fp8,
+        weight_format,
+        zeros,
+        **keywords,
     )
     total = integer("global_num_experts", global_num_experts, -1)
     if expert_map is not None:

@@ -15,6 +15,8 @@ def up_projection(
     x_scales: tw.Tensor | None,
     w: tw.Tensor,
     w_scales: tw.Tensor | None,
+    w_zeros: tw.Tensor | None,
+    packing: tw.Const,
     bias: tw.Tensor | None,
     weights: tw.Tensor | None,
     out: tw.Tensor,
@@ -34,7 +36,7 @@ def up_projection(
 
     For a backward pass, `first` keeps the product as it was before the routing weights and the activation.
     """
-    gemm = ExpertGemm(x, x_scales, w, w_scales, tiling, straddles)
+    gemm = ExpertGemm(x, x_scales, w, w_scales, tiling, straddles, packing, w_zeros)
     scheduler = DynamicScheduler(table, counts, UP, tw.cdiv(out.shape[1], PANEL), tiling)
 
     def columns(tile: WorkTile) -> list[Index]:
@@ -70,13 +72,15 @@ def down_projection(
     x_scales: tw.Tensor | None,
     w: tw.Tensor,
     w_scales: tw.Tensor | None,
+    w_zeros: tw.Tensor | None,
+    packing: tw.Const,
     bias: tw.Tensor | None,
     out: tw.Tensor,
     table: tw.Tensor,
     counts: tw.Tensor,
     tiling: tw.Const,
 ) -> None:
-    gemm = ExpertGemm(x, x_scales, w, w_scales, tiling)
+    gemm = ExpertGemm(x, x_scales, w, w_scales, tiling, packing=packing, b_zeros=w_zeros)
     scheduler = DynamicScheduler(table, counts, DOWN, tw.cdiv(out.shape[1], tiling.columns), tiling)
 
     def produce(tile: WorkTile) -> None:
@@ -88,7 +92,7 @@ def down_projection(
         for acc, column in zip(accumulators, columns, strict=True):
             tw.store(tile.writable(out, tiling), (tile.first, column), acc.to(out.dtype))
 
-    with tw.role(warps=1):
+    with tw.role(warps=1 if packing is None else GATHER_WARPS):
         scheduler.lead(produce)
     with tw.role(warps=tiling.warps):
         scheduler.follow(consume)

@@ -7,7 +7,6 @@ import tilewright as tw
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.moe import halves
-from tilewright.ops.moe.experts import launch_down
 from tilewright.ops.moe.layer import Layer
 from tilewright.ops.moe.row_kernels import launch_sum
 from tilewright.ops.moe.scheduler import Plan, Quantising, make_plan
@@ -33,7 +32,7 @@ def backward(layer: Layer, first: tw.ArrayLike, grad: tw.ArrayLike, out: Gradien
     With FP8 weights the two GEMMs that read them are in FP8. The weights' own gradients never are.
     """
     experts, where, x, weights, ids, expert_map, total = layer
-    (tokens, top_k), (count, _, width) = ids.shape, experts.w2.shape
+    (tokens, top_k), (count, _, width) = ids.shape, experts.shape
     weights, rows = weights.reshape(tokens * top_k), experts.tile_rows(tokens * top_k / total, where.target)
     tiling = tiling_of(rows, 1, where.target)
     plan = make_plan(where, ids, expert_map, count, tiling, Quantising(), with_spans=True)  # the forward pass's again
@@ -43,7 +42,7 @@ def backward(layer: Layer, first: tw.ArrayLike, grad: tw.ArrayLike, out: Gradien
     middle = None if out.w2 is None else empty(x, (slots, width), experts.dtype)
     partials = None if out.topk_weights is None else empty(x, (tw.cdiv(width, PANEL), slots), "float32")
     with_early_start(kernels.activation_gradients, where)[where.sm_count](
-        *experts.prepare(where, grad), *experts.transposed(where, experts.w2, experts.w2_scale), weights,
+        *experts.prepare(where, grad), *experts.transposed(where, experts.w2)[:2], weights,
         halves.in_parts(first, experts.activation), halves.in_parts(grad_first, experts.activation), middle, partials,
         plan.order, plan.table, plan.counts, top_k, experts.activation, experts.weights_on_input, tiling,
     )  # fmt: skip
@@ -63,8 +62,8 @@ def backward(layer: Layer, first: tw.ArrayLike, grad: tw.ArrayLike, out: Gradien
             grid = tw.cdiv(bias.shape[1], PANEL), count
             with_early_start(kernels.bias_gradients, where)[grid](*terms, plan.spans, bias, top_k)
     if out.hidden_states is not None:
-        w1 = experts.transposed(where, experts.w1, experts.w1_scale)
-        results = launch_down(where, plan, experts.prepare(where, grad_first), w1, None, experts.dtype, rows, total)
+        w1 = experts.transposed(where, experts.w1)
+        results = experts.launch_down(where, plan, experts.prepare(where, grad_first), w1, None, rows, total)
         launch_sum(where, results, plan.slots.reshape(tokens, top_k), None, out.hidden_states)
 
 

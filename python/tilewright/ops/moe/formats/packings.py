@@ -1,0 +1,86 @@
+"""Four-bit weights, as their checkpoints lay them out. Kernels see every array with N before K.
+
+An int32 word holds eight weights. `words` loads those of a panel, and `unpack` turns them into float32.
+"""
+
+import math
+from dataclasses import dataclass
+
+import tilewright as tw
+from tilewright.ops.core.mainloop import Index
+from tilewright.ops.moe.tiling import PANEL
+
+PER_WORD, K_STEP = 8, 64
+_TWO_TO_23 = 0x4B000000  # the bits of a float32 whose last place is worth 1
+_E2M1_BITS = -0x7E400000  # a float32's sign, two last bits of exponent and first of mantissa
+
+
+@dataclass(frozen=True)
+class Packing:
+    group: int  # how many weights along K share a scale: a divisor or a multiple of `K_STEP`
+
+    def words(self, packed: tw.Tensor, column: Index, k: Index) -> tw.Tile:
+        return tw.load(packed, (column, k // PER_WORD), (PANEL, K_STEP // PER_WORD))
+
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
+        raise NotImplementedError
+
+    def _of_groups(self, tensor: tw.Tensor, rows: Index | tw.Tile, k: Index) -> tw.Tile:
+        """A value for each of the panel's columns and each group in a step."""
+        return tw.load(tensor, (rows, k // self.group), (PANEL, max(K_STEP // self.group, 1)))[:, :, None]
+
+
+def _in_groups(weights: tw.Tile, like: tw.Tile) -> tw.Tile:
+    return weights.reshape(PANEL, like.shape[1], K_STEP // like.shape[1])
+
+
+@dataclass(frozen=True)
+class Mxfp4(Packing):
+    """E2M1 values, lowest first, each times `2 ** (scale - 127)`. A scale of 255 is NaN."""
+
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
+        exponents = self._of_groups(scales, column, k).to(tw.int32)
+        factors = tw.where(exponents == 255, math.nan, tw.maximum(exponents << 23, 1 << 22).bitcast(tw.float32))
+        at_top = words[:, :, None] << 28 - 4 * tw.arange(PER_WORD, dtype=tw.int32)
+        values = (at_top >> 6 & _E2M1_BITS).bitcast(tw.float32) * 2.0**126  # E2M1's subnormal is float32's too
+        return (_in_groups(values, factors) * factors).reshape(PANEL, K_STEP)
+
+
+@dataclass(frozen=True)
+class Gptq(Packing):
+    """`(q - zero) * scale`. Weights are packed along K and zeros along N, both lowest first."""
+
+    zero_offset: int = 0  # the first version of the format stores one less than the zero
+
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
+        places = tw.arange(PANEL, dtype=tw.int32)
+        stored = self._of_groups(zeros, column // PER_WORD + places // PER_WORD, k)
+        zero = ((stored >> self._shift(places % PER_WORD)[:, None, None]) + self.zero_offset) & 15
+        differences = _as_float(_in_groups(self._spread(words), zero) & 15) - _as_float(zero)
+        return (differences * self._of_groups(scales, column, k).to(tw.float32)).reshape(PANEL, K_STEP)
+
+    def _shift(self, place: tw.Tile) -> tw.Tile:
+        return 4 * place
+
+    def _spread(self, words: tw.Tile) -> tw.Tile:
+        """Each weight in the lowest bits of a word of its own."""
+        return words[:, :, None] >> self._shift(tw.arange(PER_WORD, dtype=tw.int32))
+
+
+@dataclass(frozen=True)
+class Awq(Gptq):
+    """Weights too are packed along N. From the lowest, a word has columns 0, 2, 4, 6, 1, 3, 5 and 7."""
+
+    def words(self, packed: tw.Tensor, column: Index, k: Index) -> tw.Tile:
+        return tw.load(packed, (column // PER_WORD, k), (PANEL // PER_WORD, K_STEP))
+
+    def _shift(self, place: tw.Tile) -> tw.Tile:
+        return 4 * (place // 2) + 16 * (place % 2)
+
+    def _spread(self, words: tw.Tile) -> tw.Tile:
+        return words[:, None, :] >> self._shift(tw.arange(PER_WORD, dtype=tw.int32))[:, None]
+
+
+def _as_float(nibbles: tw.Tile) -> tw.Tile:
+    """Each plus 2^23, with no conversion."""
+    return (nibbles | _TWO_TO_23).bitcast(tw.float32)
