@@ -71,6 +71,7 @@ nav:
   - The library:
       - docs/gemm.md
       - docs/moe.md
+      - docs/moe-formats.md
       - docs/moe-training.md
       - docs/benchmarks.md
   - API reference:

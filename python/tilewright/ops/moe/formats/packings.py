@@ -41,8 +41,8 @@ class Mxfp4(Packing):
     def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
         exponents = self._of_groups(scales, column, k).to(tw.int32)
         factors = tw.where(exponents == 255, math.nan, tw.maximum(exponents << 23, 1 << 22).bitcast(tw.float32))
-        at_top = words[:, :, None] << 28 - 4 * tw.arange(PER_WORD, dtype=tw.int32)
-        values = (at_top >> 6 & _E2M1_BITS).bitcast(tw.float32) * 2.0**126  # E2M1's subnormal is float32's too
+        at_top = words[:, :, None] << (28 - 4 * tw.arange(PER_WORD, dtype=tw.int32))
+        values = ((at_top >> 6) & _E2M1_BITS).bitcast(tw.float32) * 2.0**126  # E2M1's subnormal is float32's too
         return (_in_groups(values, factors) * factors).reshape(PANEL, K_STEP)
 
 
@@ -78,7 +78,10 @@ class Awq(Gptq):
         return 4 * (place // 2) + 16 * (place % 2)
 
     def _spread(self, words: tw.Tile) -> tw.Tile:
-        return words[:, None, :] >> self._shift(tw.arange(PER_WORD, dtype=tw.int32))[:, None]
+        """Through shared memory: a thread stores a run along K, and so needs one nibble of many words."""
+        turned, places = tw.shared(words.shape, tw.int32), tw.arange(PANEL, dtype=tw.int32)
+        tw.store(turned, (0, 0), words)
+        return tw.load(turned, (places // PER_WORD, 0), (PANEL, K_STEP)) >> self._shift(places % PER_WORD)[:, None]
 
 
 def _as_float(nibbles: tw.Tile) -> tw.Tile:
