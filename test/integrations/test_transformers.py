@@ -1,6 +1,7 @@
 """The real package, on small configurations, against its eager path."""
 
 import copy
+import itertools
 import re
 from pathlib import Path
 
@@ -83,6 +84,56 @@ def test_gradients_agree(name, device="cuda"):
 def test_it_compiles_whole(device="cuda"):
     block, x = small("qwen3_moe", device).model.layers[0].mlp, torch.randn(2, 3, 128, device=device).bfloat16()
     assert torch.equal(torch.compile(block, fullgraph=True, backend="aot_eager")(x), block(x))
+
+
+def exact_attention(q, k, v, *, causal, window_size=(-1, -1), softmax_scale, softcap, learnable_sink):
+    behind = torch.arange(-q.shape[1], 0)[:, None] - torch.arange(-k.shape[1], 0)
+    mask = (behind >= 0) & ((behind <= window_size[0]) | (window_size[0] < 0))
+    assert causal and not softcap and learnable_sink is None
+    heads_first = (each.transpose(1, 2) for each in (q, k, v))
+    return torch.nn.functional.scaled_dot_product_attention(*heads_first, mask, scale=softmax_scale).transpose(1, 2)
+
+
+def exact_varlen(q, k, v, q_bounds, k_bounds, most_q, most_k, **options):
+    pieces = (
+        each[None].split(bounds.diff().tolist(), 1) for each, bounds in [(q, q_bounds), (k, k_bounds), (v, k_bounds)]
+    )
+    return torch.cat([exact_attention(*each, **options)[0] for each in zip(*pieces, strict=True)])
+
+
+@pytest.mark.parametrize("window", [None, 3])
+@torch.no_grad()
+def test_masks_become_the_right_sequences(window, monkeypatch):
+    """In float32, with the kernels' contract written in torch, so that one wrong key shows."""
+    for name in "flash_attn_func", "flash_attn_with_kvcache":
+        monkeypatch.setattr(tw.ops, name, exact_attention)
+    monkeypatch.setattr(tw.ops, "flash_attn_varlen_func", exact_varlen)
+    theirs = eager(small("mixtral", sliding_window=window)).float()
+    (ours := copy.deepcopy(theirs)).set_attn_implementation("tilewright")
+    ids, left = torch.randint(32, (2, 6)), torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
+    positions = torch.tensor([[0, 1, 0, 1, 2, 3], [0, 1, 2, 3, 4, 0]])
+    for inputs in {}, {"attention_mask": left}, {"attention_mask": left.flip(1)}, {"position_ids": positions}:
+        is_real = inputs.get("attention_mask", ids >= 0).bool()
+        torch.testing.assert_close(*(each(ids, use_cache=False, **inputs).logits[is_real] for each in (ours, theirs)))
+    steps = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    for mask, cache in itertools.product([left, torch.ones_like(left)], ["dynamic", "static"]):
+        both = (each.generate(ids, attention_mask=mask, cache_implementation=cache, **steps) for each in (ours, theirs))
+        torch.testing.assert_close(*(each.logits for each in both))
+    with pytest.raises(NotImplementedError, match="a mask that is given element by element"):
+        ours(ids, attention_mask=torch.ones(2, 1, 6, 6, dtype=torch.bool))
+
+
+@pytest.mark.parametrize("name", ["gpt_oss", *(pytest.param(name, marks=pytest.mark.gpu) for name in [*MODELS][:3])])
+@torch.no_grad()
+def test_attention_agrees_on_a_padded_batch(name, device):
+    theirs = eager(small(name, device, sliding_window=2))
+    (ours := copy.deepcopy(theirs)).set_attn_implementation("tilewright")
+    outputs, mask = [], torch.tensor([[0, 1, 1], [1, 1, 1]], device=device)
+    for model in ours, theirs:
+        attention = model.model.layers[0].self_attn
+        attention.register_forward_hook(lambda module, inputs, output: outputs.append(output[0][mask.bool()]))
+        model(tokens(device), attention_mask=mask)
+    assert_near(*outputs, 0.015)
 
 
 def in_fp8(model):
