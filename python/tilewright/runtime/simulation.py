@@ -54,7 +54,11 @@ class Simulation:
         if sm_count is not None and (type(sm_count) is not int or sm_count < 1):
             raise ValueError(f"sm_count={sm_count!r} is no number of SMs; pass a positive integer")
         self.sm_count = sm_count  # that the library plans for; None: a number that suits each problem
-        self.key: Hashable = type(self), self.target.name, sm_count  # all that the library's choices may depend on
+        self.key: Hashable = (
+            type(self).__name__,
+            self.target.name,
+            sm_count,
+        )  # all that the library's choices may depend on
         self.reports: list[Report] = []
         self._entries: list[ExitStack] = []
 

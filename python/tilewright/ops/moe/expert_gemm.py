@@ -1,5 +1,7 @@
 """The mainloop as the expert GEMMs use it: with a loader that can gather rows, and a bias."""
 
+from typing import Any
+
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index, Mainloop, Slot
 from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
@@ -58,7 +60,9 @@ class ExpertGemm:
         self, packing: Packing, rows: Index | tw.Tile, expert: Index, columns: list[Index], steps: Index
     ) -> None:
         """Each step's words are asked for before those of the step before are unpacked."""
-        b, scales, zeros = (None if each is None else each[expert] for each in (self.b, self.b_scales, self.b_zeros))
+        b = self.b[expert]
+        tables: list[Any] = [each if each is None else each[expert] for each in (self.b_scales, self.b_zeros)]
+        scales, zeros = tables
         ahead = [packing.words(b, column, 0) for column in columns]
         for step in range(steps):
             k = step * K_STEP

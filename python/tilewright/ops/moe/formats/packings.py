@@ -1,6 +1,7 @@
 """Four-bit weights, as their checkpoints lay them out. Kernels see every array with N before K.
 
 An int32 word holds eight weights. `words` loads those of a panel, and `unpack` turns them into float32.
+A format with no zeros is given None for them.
 """
 
 import math
@@ -22,7 +23,7 @@ class Packing:
     def words(self, packed: tw.Tensor, column: Index, k: Index) -> tw.Tile:
         return tw.load(packed, (column, k // PER_WORD), (PANEL, K_STEP // PER_WORD))
 
-    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor, column: Index, k: Index) -> tw.Tile:
         raise NotImplementedError
 
     def _of_groups(self, tensor: tw.Tensor, rows: Index | tw.Tile, k: Index) -> tw.Tile:
@@ -38,7 +39,7 @@ def _in_groups(weights: tw.Tile, like: tw.Tile) -> tw.Tile:
 class Mxfp4(Packing):
     """E2M1 values, lowest first, each times `2 ** (scale - 127)`. A scale of 255 is NaN."""
 
-    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor, column: Index, k: Index) -> tw.Tile:
         exponents = self._of_groups(scales, column, k).to(tw.int32)
         factors = tw.where(exponents == 255, math.nan, tw.maximum(exponents << 23, 1 << 22).bitcast(tw.float32))
         at_top = words[:, :, None] << (28 - 4 * tw.arange(PER_WORD, dtype=tw.int32))
@@ -52,7 +53,7 @@ class Gptq(Packing):
 
     zero_offset: int = 0  # the first version of the format stores one less than the zero
 
-    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor | None, column: Index, k: Index) -> tw.Tile:
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor, column: Index, k: Index) -> tw.Tile:
         places = tw.arange(PANEL, dtype=tw.int32)
         stored = self._of_groups(zeros, column // PER_WORD + places // PER_WORD, k)
         zero = ((stored >> self._shift(places % PER_WORD)[:, None, None]) + self.zero_offset) & 15

@@ -72,4 +72,5 @@ def packed(call: Arguments, weight_format: str, name: str, given: tuple[Any, Any
 
 
 def _as_words(octets: Any) -> tw.ArrayLike:
-    return octets.view(empty(octets, (0,), "int32").dtype)
+    words: Any = empty(octets, (0,), "int32")  # for the dtype as that library spells it
+    return octets.view(words.dtype)
