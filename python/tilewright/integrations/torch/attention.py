@@ -67,7 +67,7 @@ def _backward(results: list[torch.Tensor], grad_lse: torch.Tensor | None, wanted
     call, (out, lse, grad) = _call_of(fields), results
     # Tokens after the last sequence belong to no block, and their gradients are zero.
     room = torch.Tensor.new_empty if call.cu_seqlens_q is None else torch.Tensor.new_zeros
-    dq, dk, dv = (room(x, x.shape) if place in (0, *wanted) else None for place, x in enumerate(fields[:3]))
+    dq, dk, dv = (room(x, x.shape) if place in wanted else None for place, x in enumerate(fields[:3]))
     terms = room(lse, lse.shape) if 3 in wanted else None
     grad = grad if grad.stride(-1) == 1 and 0 not in grad.stride() else grad.contiguous()
     backward(call, out, lse, grad, grad_lse, Gradients(dq, dk, dv, terms))

@@ -1,4 +1,4 @@
-"""The backward pass: a kernel for the queries' gradients, and then one for those of the keys and values.
+"""The backward pass: one kernel for the queries' gradients, and one for those of the keys and values.
 
 Each recomputes the weights and keeps its own sums in registers, so there are no atomics, and every run gives the same
 bits. That takes seven matrix multiplications for each tile, where one kernel with atomics takes five.
@@ -15,13 +15,14 @@ from tilewright.ops.attention.sequences import Optional, Span, locate
 from tilewright.ops.attention.variant import Tiles, Variant, backward_tiles
 from tilewright.ops.core.arrays import empty
 
+_ROWS = 64  # of a block of `row_statistics`
 _WIDEST_PAIR = 320  # of head sizes whose two gradients fit in registers together
 
 
 class Gradients(NamedTuple):
     """Where to write them. `sinks` is shaped as the log-sum-exp, and gets each query's term of its head's sum."""
 
-    q: tw.ArrayLike
+    q: Array
     k: Array
     v: Array
     sinks: Array
@@ -32,36 +33,56 @@ def backward(
 ) -> None:
     """`out` and `lse` are the forward pass's results."""
     problem = call, sizes, variant, _, where = checked(given)
-    results = out, lse, grad, grad_lse, *into
-    *results, dq, dk, dv, dsinks = [each if each is None or given.q.ndim == 4 else each[None] for each in results]
+    out, lse, grad, grad_lse, dq, dk, dv, dsinks = (
+        each if each is None or given.q.ndim == 4 else each[None] for each in (out, lse, grad, grad_lse, *into)
+    )
     batch, tokens = call.q.shape[:2]
     logs, deltas = (empty(call.q, (batch, sizes.heads, tw.cdiv(tokens, 4) * 4), "float32") for _ in range(2))
-    shared = call.q, call.k, call.v, logs, deltas, call.cu_seqlens_q, call.cu_seqlens_k, *problem.scoring, *problem.aux
-    widths, group = variant.key_width + variant.value_width, sizes.heads // sizes.kv_heads
-
-    tiles = backward_tiles(variant, False, where.target)
-    blocks = grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, tiles.held), sizes.keys * widths * 2 // group)
-    query_gradients.options(warps=tiles.warps)[blocks](
-        *shared, call.key_lists, *results, call.learnable_sink, dq, dsinks, variant, tiles
+    row_statistics[grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, _ROWS))](
+        out, lse, grad, grad_lse, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, variant.value_width
     )
-    tiles = backward_tiles(variant, True, where.target)
-    blocks = grid(sizes.batch * sizes.kv_heads, tw.cdiv(sizes.keys, tiles.held), sizes.queries * widths * 2)
+    shared = *call[:3], grad, logs, deltas, call.cu_seqlens_q, call.cu_seqlens_k, *problem.scoring, *problem.aux
+    widths, group = variant.key_width + variant.value_width, max(sizes.heads // sizes.kv_heads, 1)
+
+    if dq is not None:
+        tiles = backward_tiles(variant, "q", where.target)
+        blocks = grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, tiles.held), sizes.keys * widths * 2 // group)
+        query_gradients.options(warps=tiles.warps)[blocks](*shared, call.key_lists, dq, variant, tiles)
     for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
-        if any(each is not None for each in pair):
-            key_gradients.options(warps=tiles.warps)[blocks](
-                *shared, call.query_lists, results[2], *pair, variant, tiles
-            )
+        if wanted := "".join(name for name, each in zip("kv", pair, strict=True) if each is not None):
+            tiles = backward_tiles(variant, wanted, where.target)
+            blocks = grid(sizes.batch * sizes.kv_heads, tw.cdiv(sizes.keys, tiles.held), sizes.queries * widths * 2)
+            key_gradients.options(warps=tiles.warps)[blocks](*shared, call.query_lists, *pair, variant, tiles)
+
+
+@tw.kernel(warps=4)
+def row_statistics(
+    out: tw.Tensor, lse: tw.Tensor, grad: tw.Tensor, grad_lse: Optional, sinks: Optional, q_starts: Optional,
+    logs: tw.Tensor, deltas: tw.Tensor, dsinks: Optional, width: tw.Const[int],
+) -> None:  # fmt: skip
+    """Each query's log-sum-exp in base 2, and delta: the mean of its weights' gradients under those weights."""
+    batch, head, _ = locate(out.shape[2])
+    queries, row = Span(out, batch, q_starts), tw.block_id(1) * _ROWS
+    incoming, result = [tw.load(queries.rows(each, head), (row, 0), (_ROWS, width)) for each in (grad, out)]
+    delta = tw.sum(incoming.to(tw.float32) * result.to(tw.float32), 1)
+    if grad_lse is not None:
+        delta -= tw.load(queries.statistics(grad_lse, head), (row,), (_ROWS,))
+    log = tw.load(queries.statistics(lse, head), (row,), (_ROWS,)) * LOG2_E
+    log = tw.where(log == -math.inf, math.inf, log)  # so a row that sees no key has weights of zero
+    tw.store(queries.statistics(logs, head), (row,), log)
+    tw.store(queries.statistics(deltas, head), (row,), delta)
+    if dsinks is not None:
+        share = tw.exp2(sinks[head].to(tw.float32) * LOG2_E - log)
+        tw.store(queries.statistics(dsinks, head), (row,), -share * delta)
 
 
 @tw.kernel
 def query_gradients(
-    q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
+    q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, grad: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
     k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
     aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
-    out: tw.Tensor, lse: tw.Tensor, grad: tw.Tensor, grad_lse: Optional, sinks: Optional, dq: tw.Tensor,
-    dsinks: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+    dq: tw.Tensor, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
-    """Also writes, for the next kernel, each row's log-sum-exp in base 2 and its weights' mean gradient, delta."""
     height, width = tiles.held, tiles.streamed
     batch, head, _ = locate(q.shape[2])
     row = (tw.num_blocks(1) - 1 - tw.block_id(1)).to(tw.int32) * height
@@ -71,18 +92,8 @@ def query_gradients(
     walk = Walk(scoring.keys_seen(row, row + height - 1), width, lists, batch, head, row)
 
     query = tw.load(queries.rows(q, head), (row, 0), (height, variant.key_width))
-    incoming, result = [tw.load(queries.rows(x, head), (row, 0), (height, variant.value_width)) for x in (grad, out)]
-    delta = tw.sum(incoming.to(tw.float32) * result.to(tw.float32), 1)
-    if grad_lse is not None:
-        delta -= tw.load(queries.statistics(grad_lse, head), (row,), (height,))
-    log = tw.load(queries.statistics(lse, head), (row,), (height,)) * LOG2_E
-    log = tw.where(log == -math.inf, math.inf, log)  # so a row that sees no key has weights of zero
-    tw.store(queries.statistics(logs, head), (row,), log)
-    tw.store(queries.statistics(deltas, head), (row,), delta)
-    if dsinks is not None:
-        share = tw.exp2(sinks[head].to(tw.float32) * LOG2_E - log)
-        tw.store(queries.statistics(dsinks, head), (row,), -share * delta)
-
+    incoming = tw.load(queries.rows(grad, head), (row, 0), (height, variant.value_width))
+    log, delta = [tw.load(queries.statistics(each, head), (row,), (height,))[:, None] for each in (logs, deltas)]
     acc = tw.zeros((height, variant.key_width))
     for step in tw.range(walk.first, walk.last, stages=tiles.stages):
         column, is_masked = walk.at(step)
@@ -92,7 +103,7 @@ def query_gradients(
         scores = scoring.scores(products, *coordinates(head, row, column, products.shape))
         if is_masked | scoring.is_cut(row, row + height - 1, column, width):
             scores = scoring.masked(scores, *coordinates(head, row, column, products.shape))
-        logits = _weights(scores, scoring, log[:, None]) * (spread - delta[:, None])
+        logits = _weights(scores, scoring, log) * (spread - delta)
         logits = scoring.chained(logits, products, *coordinates(head, row, column, products.shape))
         acc = tw.dot(logits.to(k.dtype), key, acc)
     tw.store(queries.rows(dq, head), (row, 0), (acc * scale).to(dq.dtype))
@@ -100,10 +111,10 @@ def query_gradients(
 
 @tw.kernel
 def key_gradients(
-    q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
+    q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, grad: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
     k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
     aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
-    grad: tw.Tensor, dk: Optional, dv: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+    dk: Optional, dv: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     """Its tiles of scores are transposed, with a row for each key, so that they are the left operands of its dots."""
     height, width = tiles.held, tiles.streamed

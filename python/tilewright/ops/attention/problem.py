@@ -100,8 +100,7 @@ def checked(call: Attention) -> Checked:
     depth = extents["head_size"] + (0 if call.qv is None else extents["value_size"])
     scale = depth**-0.5 if call.softmax_scale is None else _finite("softmax_scale", call.softmax_scale)
     softcap = max(_finite("softcap", call.softcap), 0.0)
-    changes = softcap or None, slopes, call.functions.score_mod
-    is_plain = 1e-30 < scale <= math.log(2) and dtype in HALVES and all(each is None for each in changes)
+    is_plain = 1e-12 < scale <= math.log(2) and dtype in HALVES and not softcap and call.functions.score_mod is None
     widths = padded(extents["head_size"]), padded(extents["value_size"])
     variant = Variant(*widths, is_plain, call.functions, extents.get("page_size", 0))
     q, k, v = (each if each.ndim == 4 else each[None] for each in call[:3])

@@ -30,20 +30,19 @@ class Scoring:
         captured, count = [Captured(tensor) for tensor in aux if tensor is not None], self.functions.mask_tensors
         self.mask_aux, self.aux = captured[:count], captured[count:]
         self.factor = scale * LOG2_E if self.is_plain else 1.0
+        self.per_slope = -1 / scale if self.is_plain else -LOG2_E
 
     def scores(self, products: tw.Tile, head: tw.Tile, query: tw.Tile, key: tw.Tile) -> tw.Tile:
-        if self.is_plain:
-            return products
         if self.functions.score_mod is not None:
             scores = self.functions.score_mod(products * self.scale, self.batch, head, query, key, *self.aux)
             return scores.to(tw.float32).broadcast_to(products.shape) * LOG2_E
-        if self.softcap is None:
-            scores = products * (self.scale * LOG2_E)
-        else:
+        if self.softcap is not None:
             scores = self._capped(products) * (self.softcap * LOG2_E)
+        else:
+            scores = products if self.is_plain else products * (self.scale * LOG2_E)
         if self.slopes is not None:
-            distance = abs((query + self.shift).to(tw.float32) - key.to(tw.float32))
-            scores = tw.fma(distance, self.slopes[head] * -LOG2_E, scores)
+            distance = abs((query + self.shift - key).to(tw.float32))
+            scores = tw.fma(distance, self.slopes[head] * self.per_slope, scores)
         return scores
 
     def chained(self, grad: tw.Tile, products: tw.Tile, head: tw.Tile, query: tw.Tile, key: tw.Tile) -> tw.Tile:

@@ -26,7 +26,7 @@ class Functions:
 class Variant:
     key_width: int  # the head sizes, padded
     value_width: int
-    is_plain: bool  # a score is the product times a factor in (0, 1], which can then wait for the exponential's FMA
+    is_plain: bool  # scores need only a factor in (0, 1], which can then wait for the exponential's FMA
     functions: Functions
     page: int = 0  # keys in a page of the cache
     pack: int = 1  # query heads whose rows share a tile, token by token
@@ -51,7 +51,7 @@ def forward_tiles(variant: Variant, rows: int, itemsize: int, has_qv: bool, targ
     row_bytes = (variant.key_width + width) * itemsize
     query_bytes = row_bytes if has_qv else variant.key_width * itemsize
     if width > 256:
-        tiles = Tiles(64, 32, 4, 8) if rows > 32 and is_hopper else Tiles(16, 64, 2, 8)
+        tiles = Tiles(64, 64, 2, 8) if rows > 32 and is_hopper else Tiles(16, 64, 2, 8)
     elif rows <= 64:  # bound by memory: two blocks on an SM cover each other's start and end
         tiles = Tiles(16 if rows <= 16 else 64, 64 if width <= 128 else 32, 3, 4)
     elif is_hopper:
@@ -61,13 +61,16 @@ def forward_tiles(variant: Variant, rows: int, itemsize: int, has_qv: bool, targ
     return _fitted(tiles, query_bytes, row_bytes, target)
 
 
-def backward_tiles(variant: Variant, for_keys: bool, target: Target) -> Tiles:
+def backward_tiles(variant: Variant, wanted: str, target: Target) -> Tiles:
+    """For the gradients that are `wanted`: "q", "kv", "k" or "v"."""
     width, row_bytes = max(variant.key_width, variant.value_width), (variant.key_width + variant.value_width) * 2
-    if target.has(Feature.WGMMA):
-        tiles = Tiles(128, 32 if width > 128 else 64, 3, 8)
-    else:
+    if not target.has(Feature.WGMMA):
         tiles = Tiles(64, 32 if width > 64 else 64, 2, 4)
-    return _fitted(tiles, row_bytes, row_bytes + 8 * for_keys, target)
+    elif wanted == "q" and width <= 128 and variant.is_plain:
+        tiles = Tiles(128, 128, 2, 8)
+    else:
+        tiles = Tiles(128, 32 if variant.key_width + variant.value_width > 256 and wanted == "kv" else 64, 3, 8)
+    return _fitted(tiles, variant.key_width * 2 if wanted == "v" else row_bytes, row_bytes + 8, target)
 
 
 def _fitted(tiles: Tiles, held_bytes: int, streamed_bytes: int, target: Target) -> Tiles:
