@@ -160,3 +160,17 @@ def test_fast_is_a_constant(refusal):
         x[0] = tw.exp(x[0], fast=x[1] > 0)  # here
 
     assert refusal(choose, tw.spec((2,), tw.float32)).startswith("fast must be a constant")
+
+
+def test_masks_compare_int64_by_value(backend):
+    @tw.kernel(warps=1)
+    def masks(limits, out):
+        row = tw.block_id(0)
+        indices = row * (1 << 30) - 100 + tw.arange(256)
+        for which, mask in enumerate((indices < limits[row], limits[row] <= indices, indices == limits[row])):
+            tw.store(out, (which, row, 0), mask)
+
+    limits = np.array([-7, (1 << 30) + 9, 5, -(1 << 63), (1 << 63) - 1, (5 << 30) + (1 << 32)])
+    backend.launch(masks[len(limits)], limits, out := np.zeros((3, len(limits), 256), bool))
+    indices, limits = (np.arange(len(limits))[:, None] << 30) - 100 + np.arange(256), limits[:, None]
+    np.testing.assert_array_equal(out, [indices < limits, limits <= indices, indices == limits])

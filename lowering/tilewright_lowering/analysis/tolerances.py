@@ -63,7 +63,9 @@ class LowerBounds:
                 return max(self.of(op.lhs), self.of(op.rhs))
             case ops.Cast():
                 return min(self.of(op.source), 0)
-            case ops.Splat() | ops.Rearrangement() | ops.Reduce() | ops.Minimum() | ops.Select():
+            case ops.Reduce(kind="sum" | "max" | "min"):
+                return self.of(op.source)
+            case ops.Splat() | ops.Rearrangement() | ops.Minimum() | ops.Select():
                 return min(self.of(value) for value in op.operation.operands if _is_float(value))
         return -math.inf
 

@@ -1,15 +1,16 @@
 """Element-by-element arithmetic."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.dtypes import FLOAT32, FLOAT64, DType
+from tilewright_dialect.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tilewright_dialect.layouts.fragments import ACCUMULATOR_LANES
 from tilewright_dialect.targets import Feature
+from tilewright_lowering.analysis.scalars.tile_ranges import spread_of
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter
@@ -34,6 +35,8 @@ _SPECIAL_FUNCTIONS: dict[type[ops.Unary], str] = {
     ops.Exp2: "llvm.nvvm.ex2.approx.ftz.f32",
     ops.Reciprocal: "llvm.nvvm.rcp.approx.ftz.f",
 }
+_FAR = 1 << 30
+_LEAST_FOR_EACH_LIMIT = 8  # comparisons, to repay narrowing it
 _FLOAT64_FRACTION = (1 << 52) - 1
 _PACKED = (
     ops.Add | ops.Sub | ops.Mul | ops.Fma
@@ -163,7 +166,33 @@ def lower_compare(op: ops.Compare, ctx: Context) -> list[ir.Value]:
         wide = e.register_type(dtype) if dtype == FLOAT64 else e.f32
         return for_each_element(op, ctx, lambda *xs: e.compare(predicate, *(e.convert("fpext", x, wide) for x in xs)))
     sign = "" if predicate in ("eq", "ne") else "s" if dtype.kind == "int" else "u"
-    return for_each_element(op, ctx, partial(e.compare, sign + predicate))
+    compare = partial(e.compare, sign + predicate)
+    if dtype == INT64 and (narrowed := _as_distances(op, ctx)):
+        return for_each_element(op, ctx, lambda *operands: compare(*map(narrowed, operands, (0, 1))))
+    return for_each_element(op, ctx, compare)
+
+
+def _as_distances(op: ops.Compare, ctx: Context) -> Callable[[ir.Value, int], ir.Value] | None:
+    """For a mask such as `start + arange(n) < limit`: gives either side, in 32 bits, less the thread's first index.
+
+    The indices then become constants, and each comparison one instruction in place of three.
+    """
+    e, sides = ctx.e, [list(dict.fromkeys(ctx.registers(value))) for value in (op.lhs, op.rhs)]
+    indices = int(len(sides[1]) > len(sides[0]))
+    is_worth_it = len(distinct_operands(op, ctx)) >= _LEAST_FOR_EACH_LIMIT * len(sides[1 - indices])
+    if not is_worth_it or spread_of(op.operation.operands[indices], ctx.ranges) >= _FAR:
+        return None
+    first = sides[indices][0]
+
+    @cache
+    def distance(value: ir.Value, side: int) -> ir.Value:
+        if side == indices:
+            return e.binary("sub", e.convert("trunc", value, e.i32), e.convert("trunc", first, e.i32))
+        raised = e.binary("intr.smax", e.binary("intr.ssub.sat", value, first), e.constant(-_FAR, 64))
+        near = e.convert("trunc", e.binary("intr.smin", raised, e.constant(_FAR, 64)), e.i32)
+        return inline_ptx.opaque(e, near)  # or LLVM would widen the comparisons again
+
+    return distance
 
 
 @pattern(ops.Select)

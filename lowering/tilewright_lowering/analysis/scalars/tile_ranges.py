@@ -8,6 +8,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, defining_op
+from tilewright_dialect.structure import Loop, definer
 from tilewright_lowering.analysis.scalars.ranges import Bounds, IntegerRanges
 
 _DEEPEST = 10  # ops to follow back
@@ -24,11 +25,33 @@ _MONOTONIC: dict[type[Op], Callable[[int, int], int]] = {
 def range_of(value: ir.Value, ranges: IntegerRanges, depth: int = _DEEPEST) -> Bounds:
     """Of an integer scalar, or of all the elements of a tile."""
     if types.is_scalar(value.type):
-        return ranges.bounds(value)
+        return _range_of_scalar(value, ranges)
     least, most = types.dtype_of(value.type).int_range
     op = defining_op(value)
     low, high = (op and depth and _range_of_result(op, lambda x: range_of(x, ranges, depth - 1))) or (least, most)
     return (low, high) if least <= low and high <= most else (least, most)
+
+
+def _range_of_scalar(value: ir.Value, ranges: IntegerRanges) -> Bounds:
+    """A loop's counter lies between its ends, which its linear form forgets if the start varies."""
+    (low, high), loop = ranges.bounds(value), definer(value)
+    if loop.name != Loop.OP_NAME or value != Loop(loop).body.arguments[0]:
+        return low, high
+    first, last = max(low, ranges.bounds(loop.operands[0])[0]), min(high, ranges.bounds(loop.operands[1])[1] - 1)
+    return first, max(first, last)
+
+
+def spread_of(value: ir.Value, ranges: IntegerRanges) -> int:
+    """The most by which two elements of `value` differ."""
+    low, high = range_of(value, ranges)
+    match op := defining_op(value):
+        case ops.Splat():
+            return 0
+        case ops.Broadcast() | ops.Reshape() | ops.Transpose() | ops.ConvertLayout():
+            return spread_of(op.source, ranges)
+        case ops.Add() | ops.Sub() if (low, high) != types.dtype_of(value.type).int_range:  # so nothing has wrapped
+            return min(spread_of(op.lhs, ranges) + spread_of(op.rhs, ranges), high - low)
+    return high - low
 
 
 def _range_of_result(op: Op, range_of: Callable[[ir.Value], Bounds]) -> Bounds | None:

@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.structure import Branch, Kernel, Role, attributes_of, blocks_of, with_nested
 from tilewright_lowering.analysis.dependence import statements
+from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges, is_integer_scalar
 from tilewright_lowering.builders.rewriting import before, inline, remove_dead_code
 from tilewright_lowering.interface import Options
@@ -25,6 +26,24 @@ def canonicalize(kernel: Kernel, options: Options) -> None:
     for branch in settled:
         branch.erase()
     remove_dead_code(kernel.operation)
+    _sink_masks(kernel)
+
+
+def _sink_masks(kernel: Kernel) -> None:
+    """To their use. A thread has seven predicates, and saving another across a branch takes two instructions."""
+    for op in tile_ops(kernel.body):
+        if isinstance(op, ops.Compare) and types.is_tile(op.result.type) and all(map(_is_index, (op.lhs, op.rhs))):
+            uses = [use.owner.operation for use in op.result.uses]
+            if len(uses) == 1 and uses[0].block == op.operation.block:
+                op.operation.move_before(uses[0])
+
+
+def _is_index(tile: ir.Value) -> bool:
+    """Whether it is a scalar plus constants, and so takes next to no registers."""
+    op = defining_op(tile)
+    if isinstance(op, ops.Add) and isinstance(defining_op(op.lhs), ops.Splat):
+        op = defining_op(op.rhs)
+    return isinstance(op, ops.Arange | ops.Splat)
 
 
 def _simplify(operations: list[ir.Operation], known: Known, ranges: IntegerRanges, settled: list[ir.Operation]) -> None:
