@@ -14,6 +14,7 @@ from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_lowering.analysis.resources.footprint import copy_stride
 from tilewright_lowering.patterns.context import Context, pattern
+from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import (
     Int,
@@ -69,6 +70,12 @@ def shared_address(e: Emitter, offset: Number) -> Address:
     return address(e, "shared", shared_start(e), offset)
 
 
+def _pinned(numbers: Sequence[Number]) -> tuple[Number, ...]:
+    return tuple(
+        n if isinstance(n, int) else replace(n, base=inline_ptx.pinned(n.emitter, [n.base])[0]) for n in numbers
+    )
+
+
 @dataclass(frozen=True)
 class Memory:
     """A root or a view. Subclasses say where its elements are."""
@@ -102,6 +109,10 @@ class Memory:
     def as_pointer(self) -> "GlobalMemory | None":
         return None
 
+    def pinned(self) -> "Memory":
+        """The same view for rarely run code: nothing that is computed from it will be hoisted to hold registers."""
+        return replace(self, sizes=_pinned(self.sizes))
+
     def is_contiguous_along(self, axis: int) -> bool:
         """Whether it is sure to be global memory with a stride of one element."""
         plain = self.as_pointer()
@@ -121,6 +132,9 @@ class GlobalMemory(Memory):
 
     def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
         return self.e.all(self.is_aligned, equal(self.strides[axis], self.itemsize), divides(width, start))
+
+    def pinned(self) -> Memory:
+        return replace(self, sizes=_pinned(self.sizes), strides=_pinned(self.strides))
 
     def as_pointer(self) -> "GlobalMemory":
         return self
@@ -172,6 +186,9 @@ class SubviewMemory(Memory):
     def strided(self) -> tuple[Flag, "SubviewMemory"]:
         condition, base = self.base.strided()
         return condition, replace(self, base=base)
+
+    def pinned(self) -> Memory:
+        return replace(self, sizes=_pinned(self.sizes), base=self.base.pinned(), origin=_pinned(self.origin))
 
     def as_pointer(self) -> GlobalMemory | None:
         if (base := self.base.as_pointer()) is None:
@@ -241,6 +258,9 @@ class Regrouped(Memory):
 
     def resolve(self, coords: Sequence[Number]) -> tuple[Address, Flag]:
         return self.source.locate(unravelled(self.e, _row_major(coords, self.sizes), self.source.sizes))
+
+    def pinned(self) -> Memory:
+        return replace(self, sizes=_pinned(self.sizes), source=(self.source.as_pointer() or self.source).pinned())
 
     def is_aligned_at(self, axis: int, start: Number, width: int) -> Flag:
         """No such run may cross from one row to the next, here or in the source."""

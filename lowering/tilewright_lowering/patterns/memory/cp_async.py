@@ -19,7 +19,7 @@ from tilewright_lowering.patterns.memory.copy_loops import Point, copy_loop
 from tilewright_lowering.patterns.memory.elements import Elements, Window
 from tilewright_lowering.patterns.memory.shared_tiles import planned_addresses
 
-_MOST_UNROLLED = 16
+_MOST_UNROLLED, _MOST_UNROLLED_IN_A_FALLBACK = 16, 8  # copies a thread; a lone warp has no registers for any
 
 
 @pattern(ops.AsyncCopy)
@@ -47,7 +47,8 @@ def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
             ),
         )
 
-    if not place.gathers and (ctx.is_slow_path or math.prod(shape) > _MOST_UNROLLED * width * team.count):
+    most = _MOST_UNROLLED_IN_A_FALLBACK * (team.warps > 1) if ctx.is_slow_path else _MOST_UNROLLED
+    if not place.gathers and math.prod(shape) > most * width * team.count:
         start = [ctx.integer(coord) for coord in op.coords]
 
         def body(points: list[Point]) -> None:

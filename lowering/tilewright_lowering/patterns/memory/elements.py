@@ -75,14 +75,17 @@ class Span(NamedTuple):
 
 
 class Window:
-    """The part of a tile that is inside its view, found once so that each register's test is one 32-bit comparison."""
+    """The part of a tile that is inside its view, found once so that each register's test is one 32-bit comparison.
 
-    def __init__(self, elements: Elements, view: Memory) -> None:
-        self.elements, self.view = elements, view
+    With `is_interior`, the caller has found all of it to be inside, but for what is gathered.
+    """
+
+    def __init__(self, elements: Elements, view: Memory, is_interior: bool = False) -> None:
+        self.elements, self.view, self.is_interior = elements, view, is_interior
         self.spans = {
-            axis: Span.inside(size, start, extent)
+            axis: Span(0, extent) if is_interior else Span.inside(size, start, extent)
             for axis, (size, start, extent) in enumerate(zip(view.sizes, elements.start, elements.shape, strict=True))
-            if extent > 1 and axis not in elements.indices
+            if (extent > 1 or is_interior) and axis not in elements.indices
         }
 
     def holds_along(self, axis: int, offset: int, count: int = 1) -> Flag:

@@ -72,6 +72,8 @@ class Realigner:
     def _is_interior(self, register: int) -> Flag:
         """Whether the view goes on for a vector's length on either side. That may be beyond the tile."""
         elements, inner, width, offset = self.elements, self.inner, self.width, self._offset(register)
+        if self.window.is_interior:
+            return self.window.holds(register, inner, width)
         span = Span.inside(self.view.sizes[inner], elements.start[inner] - width, elements.shape[inner] + 2 * width)
         return self.e.all(
             self.window.holds_row(register, inner), span.holds(self.e, elements.origin[inner], offset, 3 * width)
@@ -87,6 +89,8 @@ class Realigner:
     def _finish_load(self, group: Sequence[int], pair: Words, condition: Flag, fill: ir.Value) -> Words:
         e, first = self.e, group[0]
         words = shifted(e, pair, self._place(first)[1])
+        if self.window.is_interior:
+            return words
         low, high = (end - self.elements.origin[self.inner] for end in self.window.spans[self.inner])
         overlaps = e.all(less(low, self._offset(first) + self.width), less(self._offset(first), high))
         is_wanted = e.all(condition, self.window.holds_row(first, self.inner), overlaps)

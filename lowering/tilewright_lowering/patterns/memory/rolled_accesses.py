@@ -5,7 +5,6 @@ kernel. So the elements pass through the thread's local memory, where a loop can
 """
 
 from collections.abc import Callable
-from functools import partial
 
 from mlir import ir
 
@@ -56,26 +55,19 @@ def _locate(elements: Elements, register: Number, indices: dict[int, LocalArray]
     return coords, e.all(*(less(elements.origin[axis] + offsets[axis], elements.shape[axis]) for axis in padded))
 
 
-def _each_run(share: Share, move: Callable[[Number, int, Address, Flag], None]) -> None:
-    """Calls `move` on each first register and length. A reshape with no strides may still have whole vectors."""
-    e, elements, view, count = share.e, share.elements, share.any_view, share.layout.register_count
+def _each_element(share: Share, move: Callable[[Number, Address, Flag], None]) -> None:
+    e, elements, view, count = share.e, share.elements, share.any_view.pinned(), share.layout.register_count
     indices = {axis: LocalArray(e, axis, INT64, len(by_offset)) for axis, by_offset in elements.indices.items()}
     for axis, array in indices.items():
         for position, index in enumerate(elements.indices[axis].values()):
             array.write(position, [value_of(e, index, 64)])
 
-    def loop(width: int) -> None:
-        def body(counter: ir.Value) -> None:
-            coords, is_real = _locate(elements, register := Int(e, counter, 32, 0, count - width, width), indices)
-            at, is_inside = view.locate(coords)
-            move(register, width, at, e.all(share.takes_part, is_real, is_inside))
+    def body(counter: ir.Value) -> None:
+        coords, is_real = _locate(elements, register := Int(e, counter, 32, 0, count - 1), indices)
+        at, is_inside = view.locate(coords)
+        move(register, at, e.all(share.takes_part, is_real, is_inside))
 
-        e.repeat(e.constant(0), e.constant(count), e.constant(width), body)
-
-    start, extent = elements.start[share.inner], elements.shape[share.inner]
-    may_have_vectors = share.is_strided is not True and _is_in_order(share.groups)
-    has_vectors = may_have_vectors and accesses.whole_vectors(view, share.inner, start, extent, share.width)
-    e.either(has_vectors, partial(loop, share.width), partial(loop, 1))
+    e.repeat(e.constant(0), e.constant(count), e.constant(1), body)
 
 
 def _is_in_order(groups: list[list[int]]) -> bool:
@@ -86,10 +78,10 @@ def _is_in_order(groups: list[list[int]]) -> bool:
 def load(share: Share, fill: ir.Value) -> list[Words]:
     e, dtype, data = share.e, share.dtype, LocalArray(share.e, "elements", share.dtype, share.layout.register_count)
 
-    def move(register: Number, width: int, at: Address, condition: Flag) -> None:
-        data.write(register, accesses.load_words(e, at, condition, to_words(e, [fill] * width, dtype)))
+    def move(register: Number, at: Address, condition: Flag) -> None:
+        data.write(register, accesses.load_words(e, at, condition, to_words(e, [fill], dtype)))
 
-    _each_run(share, move)
+    _each_element(share, move)
     if _is_in_order(share.groups):
         return [data.read(group[0], len(group)) for group in share.groups]
     return [to_words(e, [data.element(register) for register in group], dtype) for group in share.groups]
@@ -104,4 +96,4 @@ def write(share: Share, vectors: list[Words], put: Write) -> None:
         else:
             for register, value in zip(group, from_words(e, words, dtype), strict=True):
                 data.write(register, to_words(e, [value], dtype))
-    _each_run(share, lambda register, width, at, condition: put(at, condition, data.read(register, width)))
+    _each_element(share, lambda register, at, condition: put(at, condition, data.read(register)))

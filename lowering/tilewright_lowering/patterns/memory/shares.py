@@ -22,6 +22,7 @@ from tilewright_lowering.patterns.memory.elements import Elements, Window
 from tilewright_lowering.patterns.memory.realigned import Realigner
 
 _MOST_UNROLLED = 64  # elements, in code that may never run
+_FEW_TESTS, _MOST_COPIED = 4, 32  # instructions
 
 
 class Share:
@@ -52,6 +53,29 @@ class Share:
     def _locate(self, team: Threads) -> None:
         self.elements = Elements(self.op, self.layout, team, self._ctx)
         self.window = Window(self.elements, self.view)
+
+    @property
+    def gains_in_the_interior(self) -> bool:
+        """Whether a second copy of its code with no edge tests would save much, and be short."""
+        has_many_tests = self.width > 1 or len(self.groups) >= _FEW_TESTS
+        return has_many_tests and len(self.groups) <= _MOST_COPIED and types.is_global(self.op.tensor.type)
+
+    @property
+    def is_interior(self) -> Flag:
+        """Whether it has vectors and no edge of the view is near, gathered axes apart."""
+        tests = [self.has_vectors]
+        for axis, (start, extent) in enumerate(zip(self.elements.start, self.elements.shape, strict=True)):
+            margin = self.width if self.always_realigns and axis == self.inner else 0
+            if axis not in self.elements.indices:
+                tests += less(margin - 1, start), less(start, self.view.sizes[axis] - (extent + margin - 1))
+        return self.e.all(*tests)
+
+    def in_the_interior(self) -> "Share":
+        """The same, where `is_interior` holds."""
+        other = copy.copy(self)
+        other.window = Window(self.elements, self.view, is_interior=True)
+        other.is_strided = other.is_aligned = other.has_vectors = True
+        return other
 
     def for_a_fallback(self) -> "Share":
         """The same from a lane number of its own, or the fallback's addresses would be hoisted and hold registers."""
@@ -119,7 +143,7 @@ class Share:
             remarks.fallback(
                 where,
                 f"for {name}: no strides describe its reshaped view",
-                cost="divisions for each vector or element, through local memory",
+                cost="divisions for each element, through local memory",
                 remedy="merge only axes that are contiguous, or pass a contiguous tensor",
             )
         if self.is_aligned is not True:

@@ -1,11 +1,13 @@
-"""Moves a thread's share of a tile in vectors, each under its own predicate.
+"""Moves a thread's share of a tile in vectors.
 
-The view's end can cut at most one vector of each row. That one goes in pieces of a half, a quarter and so on, behind a
-branch that all threads take alike. Vectors that start off the alignment are left to `realigned.py`.
+Most tiles lie in the interior of their view, and after one test for that need no predicates. At an edge, the view's end
+can cut at most one vector of each row. That one goes in pieces of a half, a quarter and so on, behind a branch that all
+threads take alike. Vectors that start off the alignment are left to `realigned.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 
 from mlir import ir
 
@@ -13,7 +15,7 @@ from tilewright_dialect import ops
 from tilewright_dialect.locations import without_callers
 from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit.emitter import Flag
-from tilewright_lowering.patterns.emit.words import Words, chosen, from_words, halves, joined, to_words
+from tilewright_lowering.patterns.emit.words import Words, chosen, from_words, halves, joined, to_words, word_shape
 from tilewright_lowering.patterns.memory import accesses, rolled_accesses
 from tilewright_lowering.patterns.memory.accesses import Write
 from tilewright_lowering.patterns.memory.shares import Share
@@ -24,7 +26,38 @@ def load_together(loads: Sequence[ops.Load], ctx: Context) -> list[list[ir.Value
 
     For that they also stay whole words until the last branch is behind them.
     """
-    e, started = ctx.e, [_Load(load, ctx) for load in loads]
+    e, shares = ctx.e, []
+    for load in loads:
+        with without_callers(load.operation.location):
+            shares.append(Share(load, ctx))
+    gains = [share.gains_in_the_interior for share in shares]
+    kinds = [_word_types(share) for share in shares]
+
+    def load_with(change: Callable[[Share], Share]) -> Words:
+        return _load_all([change(share) if gain else share for share, gain in zip(shares, gains, strict=True)], ctx)
+
+    words = e.either(
+        any(gains) and e.all(*(share.is_interior for share in compress(shares, gains))),
+        partial(load_with, Share.in_the_interior),
+        partial(load_with, Share.for_a_fallback),
+        types=[kind for each in kinds for kind in each],
+    )
+    return [_registers(share, [words.pop(0) for _ in each]) for share, each in zip(shares, kinds, strict=True)]
+
+
+def _word_types(share: Share) -> list[ir.Type]:
+    bits, count = word_shape(share.dtype, share.width)
+    return [share.e.integer_type(bits)] * count * len(share.groups)
+
+
+def _registers(share: Share, words: Words) -> list[ir.Value]:
+    order = [register for group in share.groups for register in group]
+    registers = dict(zip(order, from_words(share.e, words, share.dtype), strict=True))
+    return [registers[register] for register in sorted(registers)]
+
+
+def _load_all(shares: list[Share], ctx: Context) -> Words:
+    e, started = ctx.e, [_Load(share, ctx) for share in shares]
     cut = [load for load in started if load.share.is_cut is not False]
     words = _flat([_flat(load.vectors) for load in cut])
     met = e.either(
@@ -35,16 +68,17 @@ def load_together(loads: Sequence[ops.Load], ctx: Context) -> list[list[ir.Value
     )
     for load in cut:
         load.vectors = [[met.pop(0) for _ in vector] for vector in load.vectors]
-    return [load.finish() for load in started]
+    return _flat([load.finish() for load in started])
 
 
 class _Load:
     """One whose whole vectors are in flight."""
 
-    def __init__(self, op: ops.Load, ctx: Context) -> None:
-        self.e, self.fill, self.location = ctx.e, ctx.scalar(op.fill), without_callers(op.operation.location)
+    def __init__(self, share: Share, ctx: Context) -> None:
+        assert isinstance(share.op, ops.Load)
+        self.e, self.share, self.fill = ctx.e, share, ctx.scalar(share.op.fill)
+        self.location = without_callers(share.op.operation.location)
         with self.location:
-            share = self.share = Share(op, ctx)
             blank = self._blank(share.width)
             if share.always_realigns:
                 self.vectors = share.realigner.start_loads(share.groups, share.has_vectors, blank)
@@ -72,18 +106,14 @@ class _Load:
         rest = self._cut_run(register, condition, width // 2)
         return joined(e, chosen(e, has_half, front, rest), chosen(e, has_half, rest, blank))
 
-    def finish(self) -> list[ir.Value]:
+    def finish(self) -> Words:
         e, share, vectors = self.e, self.share, self.vectors
         with self.location:
             if share.always_realigns:
                 vectors = share.realigner.finish_loads(share.groups, vectors, share.has_vectors, self.fill)
             words, is_unrolled = _flat(vectors), share.has_unrolled_fallback and share.is_strided
             fallback = partial(e.either, is_unrolled, self._unrolled, self._rolled, types=_types(words))
-            loaded = from_words(
-                e, e.either(share.has_vectors, lambda: words, fallback, types=_types(words)), share.dtype
-            )
-        registers = dict(zip((register for group in share.groups for register in group), loaded, strict=True))
-        return [registers[register] for register in sorted(registers)]
+            return e.either(share.has_vectors, lambda: words, fallback, types=_types(words))
 
     def _unrolled(self) -> Words:
         e, share = self.e, self.share.for_a_fallback()
@@ -100,9 +130,21 @@ class _Load:
 
 
 def write_tile(op: ops.Store | ops.AtomicAdd, ctx: Context, write: Write) -> None:
-    e, share, registers = ctx.e, Share(op, ctx), ctx.registers(op.value)
+    share, registers = Share(op, ctx), ctx.registers(op.value)
     values = [[registers[register] for register in group] for group in share.groups]
-    vectors = [to_words(e, each, share.dtype) for each in values]
+    vectors = [to_words(ctx.e, each, share.dtype) for each in values]
+    if share.gains_in_the_interior:
+        ctx.e.either(
+            share.is_interior,
+            lambda: _write(share.in_the_interior(), values, vectors, write),
+            lambda: _write(share.for_a_fallback(), values, vectors, write),
+        )
+    else:
+        _write(share, values, vectors, write)
+
+
+def _write(share: Share, values: list[list[ir.Value]], vectors: list[Words], write: Write) -> None:
+    e = share.e
 
     def in_vectors() -> None:
         for piece, words in zip(share.pieces(share.width), vectors, strict=True):
