@@ -27,7 +27,7 @@ def exchange(x, y, tile, first, last, at, adds: tw.Const):
     (tw.atomic_add if adds else tw.store)(y[:, first:last], (0, at), given)
 
 
-EDGES = [(0, last, 0) for last in (0, 1, 6, 15, 300, 509, 640)]
+EDGES = [(0, last, 0) for last in (0, 1, 6, 15, 300, 511, 512)]
 EDGES += [
     (0, 333, -32),
     (3, 333, 13),
@@ -44,12 +44,12 @@ EDGES += [
     [(np.int8, False), (np.float16, False), (np.int64, False), (np.float16, True), (np.float32, True)],
 )
 def test_each_edge_is_kept_to_the_element(backend, dtype, adds):
-    for first, last, at in EDGES:
-        x, y, tile = numbered((3, 640), dtype), numbered((3, 640), dtype), numbered((ROWS, COLUMNS), dtype)
+    for rows, (first, last, at) in [(ROWS - 1, (0, 640, 0)), *((ROWS, each) for each in EDGES)]:
+        x, y, tile = numbered((rows, 640), dtype), numbered((rows, 640), dtype), numbered((ROWS, COLUMNS), dtype)
         inside = np.array([n for n in range(COLUMNS) if 0 <= at + n < last - first], int)
         places = inside + (first + at if len(inside) else 0)
         loaded, stored = np.full_like(tile, FILL), y.copy()
-        loaded[:3, inside], stored[:, places] = x[:, places], tile[:3, inside] + y[:, places] * adds
+        loaded[:rows, inside], stored[:, places] = x[:, places], tile[:rows, inside] + y[:, places] * adds
         backend.launch(exchange[1], x, y, tile, first, last, at, adds)
         np.testing.assert_array_equal(tile, loaded, str((first, last, at)))
         np.testing.assert_array_equal(y, stored, str((first, last, at)))
@@ -66,10 +66,10 @@ def shifted(x, tile, copied, at, by: tw.Const):
 
 @pytest.mark.parametrize(("dtype", "width", "by"), [(np.int8, 643, 0), (np.float16, 643, 0), (np.float16, 640, -3)])
 def test_unaligned_rows_are_read_as_the_vectors_that_they_straddle(backend, dtype, width, by):
-    x, (tile, copied) = numbered((3, width), dtype), numbered((2, ROWS, COLUMNS), dtype)
-    for at in (-2, 0, 1, 3, 8, 30, 50):
+    x, (tile, copied) = numbered((ROWS, width), dtype), numbered((2, ROWS, COLUMNS), dtype)
+    for at in (-2, 0, 1, 7, 8, 30, 50):
         backend.launch(shifted[1], x, tile, copied, at, by)
-        padded = np.pad(x, ((0, 1), (1024, 1024)), constant_values=-1)[:, 1024 + at * 16 + by :][:, :COLUMNS]
+        padded = np.pad(x, ((0, 0), (1024, 1024)), constant_values=-1)[:, 1024 + at * 16 + by :][:, :COLUMNS]
         np.testing.assert_array_equal(tile, np.where(padded < 0, FILL, padded), str(at))
         np.testing.assert_array_equal(copied, np.maximum(padded, 0) + 1, str(at))
     with tw.simulate():

@@ -15,15 +15,14 @@ from tilewright_lowering.patterns.addressing import (
     SharedMemory,
     SubviewMemory,
     memory_of,
-    product,
     shared_address,
-    unravelled,
 )
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, factor_of, less, narrow, value_of
 from tilewright_lowering.patterns.memory import accesses
+from tilewright_lowering.patterns.memory.reshapes import product, unravelled
 
 Point = tuple[list[Number], Flag]  # coordinates, and whether they are part of the copy
 

@@ -16,8 +16,12 @@ func.func @inside_and_aligned(%t: !fixed {tile.aligned}, %fill: f32) attributes 
   return
 }
 
-// Both loads start before any branch. The vector that the end cuts then moves as a half and a quarter.
+// In the interior no load has a predicate. At an edge both start before any branch, and the vector that the end cuts
+// then moves as a half and a quarter.
 // CHECK-LABEL: llvm.func @a_ragged_end
+// CHECK: scf.if
+// CHECK-COUNT-2: llvm.load %{{.*}} -> vector<4xi32>
+// CHECK: } else {
 // CHECK-NOT: scf.if
 // CHECK: "@$4 ld.global.v4.b32
 // CHECK-NOT: scf.if
@@ -28,7 +32,7 @@ func.func @inside_and_aligned(%t: !fixed {tile.aligned}, %fill: f32) attributes 
 // CHECK: "@$2 ld.global.v2.b32
 // CHECK: "@$1 ld.global.b32
 // CHECK-NOT: ld.global
-// CHECK: "@$0 red.relaxed.gpu.global.add.v4.f32
+// CHECK-COUNT-2: "@$0 red.relaxed.gpu.global.add.v4.f32
 // CHECK: scf.if
 // CHECK: "@$0 red.relaxed.gpu.global.add.v2.f32
 // CHECK: "@$0 red.relaxed.gpu.global.add.f32
