@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from mlir import ir
@@ -15,6 +16,7 @@ from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import WARP_SIZE, Feature
 from tilewright_lowering.analysis.inflight_mma import InFlight
 from tilewright_lowering.analysis.layouts import assigned_layout
+from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.interface import Options, TensorMap
 from tilewright_lowering.internal_errors import working_on
@@ -107,6 +109,10 @@ class Context:
             if value not in self.settled:
                 self.settled[value] = self.registers(value)
                 self.lowered[value] = inline_ptx.pinned(self.e, self.registers(value))
+
+    @cached_property
+    def has_mmas(self) -> bool:
+        return any(isinstance(op, ops.MatrixMultiply | ops.AnyTensorMma) for op in tile_ops(self.kernel.body))
 
     def registers(self, value: ir.Value) -> list[ir.Value]:
         return self.lowered[value]

@@ -56,9 +56,10 @@ class Share:
 
     @property
     def gains_in_the_interior(self) -> bool:
-        """Whether a second copy of its code with no edge tests would save much, and be short."""
+        """Whether a second copy of its code, with no edge tests, is worth having. Beside MMAs it would cause spills."""
         has_many_tests = self.width > 1 or len(self.groups) >= _FEW_TESTS
-        return has_many_tests and len(self.groups) <= _MOST_COPIED and types.is_global(self.op.tensor.type)
+        is_short = len(self.groups) <= _MOST_COPIED
+        return has_many_tests and is_short and types.is_global(self.op.tensor.type) and not self._ctx.has_mmas
 
     @property
     def is_interior(self) -> Flag:
