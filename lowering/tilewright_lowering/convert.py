@@ -40,18 +40,10 @@ from tilewright_lowering.patterns.context import ALL_LANES, Context, Threads
 from tilewright_lowering.patterns.control import lower_roles
 from tilewright_lowering.patterns.emit.integers import Int, Number
 from tilewright_lowering.patterns.emit.words import from_words
-from tilewright_lowering.patterns.memory import (  # noqa: F401
-    cluster_buffers,
-    copies,
-    copy_loops,
-    cp_async,
-    flags,
-    loads_stores,
-    reshapes,
-    tma,
-)
+from tilewright_lowering.patterns.memory import cluster_buffers, flags, loads_stores, reshapes  # noqa: F401
 from tilewright_lowering.patterns.memory.tcgen05_memory import read_pool_address
 from tilewright_lowering.patterns.mma import mma_sync, tcgen05_mma, wgmma  # noqa: F401
+from tilewright_lowering.patterns.transfers import copies, copy_loops, cp_async, tma  # noqa: F401
 from tilewright_lowering.support import toolkit
 
 _TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"

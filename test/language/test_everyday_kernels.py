@@ -28,7 +28,7 @@ def test_softmax(launch, rng, target):
     x, out = rng.normal(size=(2, 1000)).astype(np.float16), np.zeros((2, 1000), np.float32)
     built = launch(target, softmax, 2, x, out)
     np.testing.assert_allclose(out, softmax_of(x.astype(np.float64)), rtol=1e-5)
-    assert not built.spill_bytes and "ld.global.v4.b32" in built.ptx
+    assert not built.spill_bytes and "ld.global.v2.b32" in built.ptx and "st.global.v4.b32" in built.ptx  # four a lane
 
 
 @tw.kernel

@@ -135,7 +135,7 @@ def test_the_key_covers_the_lowering_and_mlir(monkeypatch):
     monkeypatch.setattr(toolchain, "_digest", lambda sources: sources)
     identity = repr(toolchain.lowering_identity())
     for file in (
-        "patterns/memory/tma.py",
+        "patterns/transfers/tma.py",
         "ops/memory.py",
         "runtime/storage/records.py",
         "libMLIRPythonCAPI",

@@ -1,1 +1,1 @@
-"""Patterns for loads, stores and copies."""
+"""Patterns for loads, stores and atomics."""

@@ -18,8 +18,8 @@ from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Number, less
 from tilewright_lowering.patterns.emit.words import Words, from_words, to_words
 from tilewright_lowering.patterns.memory import accesses, atomics, realigned
-from tilewright_lowering.patterns.memory.copy_loops import Point, copy_loop
 from tilewright_lowering.patterns.memory.elements import Elements
+from tilewright_lowering.patterns.transfers.copy_loops import Point, copy_loop
 
 _VECTORS_IN_FLIGHT, _SINGLES_IN_FLIGHT, _BLOCKS_IN_FLIGHT = 4, 16, 2
 _WORD_BYTES = 4

@@ -15,9 +15,9 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import nvgpu_values
 from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, clamped, value_of
-from tilewright_lowering.patterns.memory.copy_loops import Point, copy_loop
 from tilewright_lowering.patterns.memory.elements import Elements, Window
 from tilewright_lowering.patterns.memory.shared_tiles import planned_addresses
+from tilewright_lowering.patterns.transfers.copy_loops import Point, copy_loop
 
 _MOST_UNROLLED, _MOST_UNROLLED_IN_A_FALLBACK = 16, 8  # copies a thread; a lone warp has no registers for any
 
