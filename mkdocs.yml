@@ -61,6 +61,7 @@ nav:
       - docs/bundles.md
       - docs/show.md
       - docs/profile.md
+      - docs/testing.md
       - docs/simulator.md
   - What the compiler does:
       - docs/pipelining.md

@@ -15,7 +15,7 @@ PAIRS = [
     ("two_groups", "sm_89"),
     ("uneven_slots", "sm_90a"),
     ("around_the_roles", "sm_80"),
-    ("paired_product", "sm_100a"),
+    ("paired_dot", "sm_100a"),
 ]
 
 # The ballast moves every later object, and so changes the order of any set that is hashed by address.

@@ -1,10 +1,13 @@
 """Compiles, checks, tunes and times one case."""
 
 import os
+import runpy
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 from benchmarks.kernels.cases import Case, Config, Problem, blank, normal
@@ -12,7 +15,6 @@ from benchmarks.kernels.outcomes import Outcome, Side
 from benchmarks.kernels.twins import compile_twin
 from benchmarks.kernels.workers import Gpu
 from benchmarks.timing import Runs, median_seconds
-from examples.matmul import matmul
 from triton import OutOfResources
 
 import tilewright as tw
@@ -37,9 +39,17 @@ def against_twin(case: Case, rounds: int, gpu: Gpu) -> Outcome:
     return Outcome(ours, peer, torch.cuda.get_device_name())
 
 
+def readme_matmul(folder: str) -> Callable[..., None]:
+    """The README's first kernel. Its source must stay in `folder` until it has been compiled."""
+    block = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8").split("```python\n")[1]
+    (source := Path(folder, "readme.py")).write_text(block.partition("\nmatmul(")[0], encoding="utf-8")
+    return runpy.run_path(str(source))["matmul"]
+
+
 def against_cublas(size: int, rounds: int, gpu: Gpu) -> Outcome:
     """The README's matmul as it is printed, with no tuning."""
-    with gpu.held(), torch.device("cuda"):
+    with gpu.held(), torch.device("cuda"), tempfile.TemporaryDirectory() as folder:
+        matmul = readme_matmul(folder)
         a, b, c = normal(size, size), normal(size, size), blank(size, size)
         runs: Runs = {"ours": partial(matmul, a, b, c), "peer": partial(torch.matmul, a, b.T, out=c)}
         problem = Problem((), (a, b, c), {c: a.float() @ b.float().T})

@@ -80,7 +80,7 @@ def moving_descriptors(a, b, c):
     tw.copy(a, (0, 0), x)
     tw.copy(b, (0, 0), y)
     acc = tw.zeros((64, 16), tw.float32)
-    for k in range(4):
+    for k in tw.range(4, stages=1):
         acc = tw.dot(tw.load(x, (0, k * 32), (64, 32)), tw.load(y, (0, k * 32), (16, 32)).T, acc)
     tw.store(c, (0, 0), acc)
 
@@ -156,7 +156,7 @@ def running_maximum(a, b, out):
 def dot_after_dot(a, b, out):
     """Each dot overwrites the accumulator that every warp has just read."""
     x, highest = tw.load(a, (0, 0), (64, 32)), tw.zeros((64, 16), tw.float32)
-    for row in range(0, len(b), 16):
+    for row in tw.range(0, len(b), 16, stages=1):
         highest = tw.maximum(highest, tw.dot(x, tw.load(b, (row, 0), (16, 32)).T))
     tw.store(out, (0, 0), highest)
 

@@ -212,7 +212,7 @@ def test_the_least_recently_used_go_first(cache, monkeypatch):
 
 def test_a_writer_killed_midway_leaves_nothing_that_is_read(cache):
     script = (
-        "import resource, signal; from tilewright.runtime import store\n"
+        "import resource, signal; from tilewright.runtime.storage import store\n"
         "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))\n"
         "store.write(store.key(), 'ptx', bytes(10000))"

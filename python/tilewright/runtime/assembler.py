@@ -14,8 +14,8 @@ from tilewright_dialect.errors import HOW_TO_REPORT, CompileError, SourceLine
 # ptxas only remarks on these, but each makes a kernel several times slower than it was written to be.
 # Each has a number for every cause, so they are known by their words.
 _SLOWING_NOTE = re.compile(r"^.*(?:instructions are serialized|'setmaxnreg' ignored|is injected in).*$", re.MULTILINE)
-# These the author can mend, or they cast doubt on our synchronisation. For the rest, a slow kernel is better than none.
-_IS_REFUSED = re.compile(r"insufficient register|C7510|'setmaxnreg' ignored|is injected in")
+# These the author can mend. For the rest, a slow kernel is better than none.
+_IS_REFUSED = re.compile(r"insufficient register|C7510|'setmaxnreg' ignored")
 _SHORT_OF_REGISTERS = re.compile(r"Register allocation failed|Insufficient registers")
 _FEWER_REGISTERS = "use smaller tiles, or more warps for the role that holds the accumulator"
 # A kernel that prints or asserts calls one, and is expected to be slow.
@@ -68,7 +68,7 @@ def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:
             raise CompileError(
                 "ptxas would give up this kernel's asynchronous MMAs or its split of registers",
                 refused,
-                HOW_TO_REPORT if "is injected in" in refused else _FEWER_REGISTERS,
+                _FEWER_REGISTERS,
                 where,
             )
         cubin = Path(directory, "kernel.cubin").read_bytes()
