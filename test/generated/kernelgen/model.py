@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from kernelgen import model_memory as memory
+from kernelgen.model_combining import Combining
 from kernelgen.model_values import Unspecified, Value, converted, data_of, dtype_named, elementwise, product, summed
 
 _INT64 = np.dtype(np.int64)
@@ -34,7 +35,7 @@ class _Ring:
         yield self.slots[self.taken[self.block.role_line] - 1]
 
 
-class Block:
+class Block(Combining):
     """What `tw` means in one block of a grid along x."""
 
     load, store, atomic_add = map(staticmethod, (memory.load, memory.store, memory.atomic_add))

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager, nullcontext
 
-from kernelgen import buffers, integers, products, tensors, tiles
+from kernelgen import buffers, combining, integers, products, tensors, tiles
 from kernelgen.draft import Scalar
 
 _MOST_RUNS = 12  # of a scope that may still get a loop
@@ -34,6 +34,9 @@ def statements(d, count):
             tiles.masking: 2,
             tiles.through_a_scalar: 2,
             buffers.draw_a_ticket: 1,
+            combining.combination: 1.5,
+            combining.ranking: 1.5,
+            combining.bits: 1,
         }
         if has_room or d.chance(0.3):
             d.favoured(weights)(d)
