@@ -31,7 +31,8 @@ def test_packed_elements_and_several_results(backend, rng, size):
 
 def test_scalars_and_broadcast_arguments(backend, rng):
     def distance(a, b):
-        text = "{ .reg .pred p; setp.lt.s32 p, $1, $2; sub.s32 $0, $1, $2; @p neg.s32 $0, $0; }"
+        """The text declares the very names that LLVM gives to registers."""
+        text = ".reg .pred p; .reg .b32 %r<999>; setp.lt.s32 p, $1, $2; sub.s32 $0, $1, $2; @p neg.s32 $0, $0;"
         return tw.inline_asm_elementwise(text, "=r,r,r", (a, b), tw.int32)
 
     @tw.kernel

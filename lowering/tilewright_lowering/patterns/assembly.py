@@ -17,6 +17,7 @@ from tilewright_lowering.patterns.emit.words import from_words, to_words, word_s
 from tilewright_lowering.support import toolkit
 
 _FLOAT_REGISTERS = {"f": "f32", "d": "f64"}
+_OWN = "%own_"
 
 
 def _register_type(e: Emitter, constraint: str) -> ir.Type:
@@ -40,7 +41,8 @@ def lower_inline_ptx(op: ops.InlinePtx, ctx: Context) -> list[list[ir.Value]]:
         raise op.error(f"the layouts of {op.name} do not match", remedy="run --tile-assign-layouts first")
     outputs, inputs = words[: len(op.results)], words[len(op.results) :]
     written, read = ([letter for each in side for letter in each.constraints] for side in (outputs, inputs))
-    text = f"{{ {op.statements} }}"  # a scope, so that each copy has its own registers
+    # Each copy has a scope for its registers, whose names must not hide those that LLVM gives the operands.
+    text = f"{{ {op.statements.replace('%', _OWN)} }}"
     if complaint := _complaint(text, "".join(written + read), ctx.target):
         raise op.error(
             f"ptxas refuses this inline PTX for {ctx.target.name}",
@@ -90,5 +92,6 @@ def _complaint(text: str, constraints: str, target: Target) -> str:
         finished = subprocess.run(command, cwd=directory, capture_output=True, encoding="utf-8", errors="replace")
     if not finished.returncode:
         return ""
-    problems = re.findall(r"(?:error|fatal) *: (.*)", finished.stdout + finished.stderr)
-    return problems[0].replace("%operand", "$") if problems else f"it ended with status {finished.returncode}"
+    log = (finished.stdout + finished.stderr).replace("%operand", "$").replace(_OWN, "%")
+    problems = re.findall(r"(?:error|fatal) *: (.*)", log)
+    return problems[0] if problems else f"it ended with status {finished.returncode}"
