@@ -118,3 +118,37 @@ def test_a_combiner_cannot_reach_memory(refusal):
         x[0] = tw.reduce(tw.load(x, (0,), (8,)), 0, looking_up)
 
     assert "a combiner may only compute on scalars" in refusal(faulty, np.zeros(8, np.int64))
+
+
+def test_an_online_softmax_of_a_product_in_a_loop(backend, rng):
+    def merged(peak, total, other_peak, other_total):
+        both = tw.maximum(peak, other_peak)
+        return both, total * tw.exp(peak - both) + other_total * tw.exp(other_peak - both)
+
+    @tw.kernel
+    def log_sum_exp(q, k, out):
+        state = tw.full(64, -1e30), tw.zeros(64)
+        for first in range(0, len(k), 32):
+            scores = tw.dot(tw.load(q, (0, 0), (64, 32)), tw.load(k, (first, 0), (32, 32)).T)
+            state = merged(*state, *tw.reduce((scores, 1.0), 1, merged))
+        tw.store(out, (0,), state[0] + tw.log(state[1]))
+
+    (q, k), out = rng.standard_normal((2, 64, 32)).astype(np.float16), np.zeros(64, np.float32)
+    backend.launch(log_sum_exp[1], q, k, out)
+    np.testing.assert_allclose(out, np.logaddexp.reduce(q.astype(float) @ k.T.astype(float), 1), rtol=1e-5)
+
+
+def test_several_scalar_results_reach_a_role_and_survive_as_stored_ir(backend):
+    @tw.kernel
+    def ends(x, out):
+        tile = tw.load(x, (0,), (300,))
+        first, last = tw.reduce((tile, tile), 0, lambda a, _, __, d: (a, d))
+        with tw.role(warps=1):
+            out[0], out[1] = first, last
+        with tw.role(warps=4):
+            tw.store(x, (0,), tw.zeros(300, x.dtype))
+
+    x, out = np.arange(5, 305), np.zeros(2, np.int64)
+    built = tw.compile_ir(ends.options(target="sm_80").compile(x, out).ir("tile"), target="sm_80")
+    backend.launch(built[1], x, out)
+    assert out.tolist() == [5, 304]

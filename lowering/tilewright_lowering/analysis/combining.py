@@ -1,10 +1,10 @@
 """The layouts in which reductions, scans and sorts of several tiles work, and leave their results."""
 
-import math
-
 from tilewright_dialect import ops
 from tilewright_dialect.layouts.register_layout import Digit, Layout
 from tilewright_lowering.analysis.layouts import one_per_warp, with_warps_outermost
+
+_SPARED_BITS = 2  # of registers, for a selection to drop first
 
 
 def power_of_two_above(n: int) -> int:
@@ -53,20 +53,32 @@ def binary_digits(digits: tuple[Digit, ...], axis: int) -> list[Digit]:
     ]
 
 
+def bits_along(digits: tuple[Digit, ...], axis: int) -> list[Digit]:
+    return [digit for digit in binary_digits(digits, axis) if digit.axis == axis]
+
+
 def network_layout(layout: Layout, axis: int, kept: int) -> Layout:
     """The same registers, numbered along `axis` to suit a bitonic network that keeps the least `kept` keys.
 
-    Low bits take the most steps, so a full sort has them in registers. A selection drops its top bit again and again,
-    which saves work only if that is a register's, and so it starts with the lanes.
+    Low bits take the most steps, so they are those of registers. A selection drops its top bit again and again, which
+    saves work only if that too is a register's.
     """
-    groups = [binary_digits(digits, axis) for digits in (layout.registers, layout.lanes, layout.warps)]
-    registers, lanes, warps = ([digit for digit in group if digit.axis == axis] for group in groups)
+    registers, lanes, warps = (bits_along(digits, axis) for digits in (layout.registers, layout.lanes, layout.warps))
     order = registers + lanes + warps
     if 2 * kept < layout.cover[axis]:
-        low = (lanes + registers + warps)[: int(math.log2(kept))]
+        first, last = registers[:-_SPARED_BITS], registers[-_SPARED_BITS:]
+        low = (first + lanes + last + warps)[: kept.bit_length() - 1]
         order = low + [digit for digit in warps + lanes + registers if digit not in low]
-    strides = {digit: 1 << position for position, digit in enumerate(order)}
-    return Layout.of(layout.rank, *([d._replace(stride=strides.get(d, d.stride)) for d in g] for g in groups))
+    return renumbered(layout, axis, order)
+
+
+def renumbered(layout: Layout, axis: int, order: list[Digit]) -> Layout:
+    """The same registers, with the bits of a position along `axis` in another order, lowest first."""
+    strides = {bit.stride: 1 << place for place, bit in enumerate(order)}
+    groups = (binary_digits(digits, axis) for digits in (layout.registers, layout.lanes, layout.warps))
+    return Layout.of(
+        layout.rank, *([d._replace(stride=strides[d.stride]) if d.axis == axis else d for d in g] for g in groups)
+    )
 
 
 def cut_to(layout: Layout, axis: int, size: int) -> Layout:

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_lowering.analysis.combining import binary_digits
+from tilewright_lowering.analysis.combining import binary_digits, bits_along
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import equal
@@ -22,7 +22,7 @@ def lower_compare_exchange(op: ops.CompareExchange, ctx: Context) -> list[Key]:
     e, layout, axis = ctx.e, ctx.layout(op.source), op.axis
     dtypes = [types.dtype_of(source.type) for source in op.sources]
     keys = [list(key) for key in zip(*map(ctx.registers, op.sources), strict=True)]
-    in_registers = {bit.stride for bit in binary_digits(layout.registers, axis) if bit.axis == axis}
+    in_registers = {bit.stride for bit in bits_along(layout.registers, axis)}
     in_lanes, below = {}, 1
     for bit in binary_digits(layout.lanes, axis):
         if bit.axis == axis:
@@ -54,6 +54,9 @@ def _chosen(e: Emitter, condition: ir.Value, a: Key, b: Key) -> Key:
 
 
 def _in_order(e: Emitter, a: Key, b: Key) -> tuple[Key, Key]:
+    if len(a) == 1 and a[0].type == e.i64:  # its minimum and its maximum would each take a comparison
+        least = e.binary("intr.umin", *a, *b)
+        return [least], [e.binary("xor", e.binary("xor", *a, *b), least)]
     if len(a) == 1:
         return [e.binary("intr.umin", *a, *b)], [e.binary("intr.umax", *a, *b)]
     is_less = _is_less(e, a, b)

@@ -10,9 +10,18 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import INT32
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.register_layout import Digit, Layout, Shape
 from tilewright_dialect.structure import Kernel
-from tilewright_lowering.analysis.combining import binary_digits, cut_to, in_bits, network_layout, power_of_two_above
+from tilewright_lowering.analysis.combining import (
+    binary_digits,
+    bits_along,
+    cut_to,
+    in_bits,
+    network_layout,
+    power_of_two_above,
+    renumbered,
+)
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.builders.rewriting import before, erase
@@ -42,7 +51,7 @@ def _sorted(op: ops.Sort) -> list[ir.Value]:
         keys.halve(kept)
         keys.merge(kept, falling=keys.extent // 2 * (keys.extent > kept))
     keys.invert(0)
-    keys.take(op.count, keys.layout)
+    keys.take(op.count)
     return keys.words
 
 
@@ -76,12 +85,10 @@ class _Keys:
         """Sorts each bitonic run of this length: downwards where its positions have the bit `falling`."""
         self.invert(falling)
         layout, distances = self.layout, [run >> step for step in range(1, run.bit_length())]
-        between_warps = [bit.stride for bit in self._bits(layout.warps) if bit.stride < run]
+        between_warps = [bit.stride for bit in bits_along(layout.warps, self.axis) if bit.stride < run]
         if between_warps:
             far = [distance for distance in distances if distance >= min(between_warps)]
-            self._convert(_within_warps(layout, self.axis, far))
-            self._exchange(far)
-            self._convert(layout)
+            self._exchange_between_warps(far)
             distances = distances[len(far) :]
         self._exchange(distances)
 
@@ -89,18 +96,18 @@ class _Keys:
         """Keeps the lesser of each two keys that are half the tile apart."""
         self.invert(0)
         half = self.extent // 2
-        if any(bit.stride == half for bit in self._bits(self.layout.warps)):
+        if any(bit.stride == half for bit in bits_along(self.layout.warps, self.axis)):
             # The threads that held what has been dropped hold copies from here on, and so do the warps.
             layout = cut_to(self.layout, self.axis, kept)
             rest = Digit(self.extent // kept, self.axis, kept)
             self._convert(Layout.of(layout.rank, [*layout.registers, rest], layout.lanes, layout.warps))
         self._exchange([half])
-        self.take(half, self.layout)
+        self.take(half)
 
-    def take(self, count: int, layout: Layout) -> None:
+    def take(self, count: int) -> None:
         """The first `count` keys. Lanes that held others now hold padding."""
         if count < self.extent:
-            shape, rank = self._shape(count), layout.rank
+            shape, layout, rank = self._shape(count), self.layout, self.layout.rank
             registers = [d for d in binary_digits(layout.registers, self.axis) if not self._is_beyond(d, count)]
             layout = Layout.of(rank, registers, layout.lanes, layout.warps)
             self.words = [
@@ -124,9 +131,6 @@ class _Keys:
     def _is_beyond(self, digit: Digit, count: int) -> bool:
         return digit.axis == self.axis and digit.stride >= count
 
-    def _bits(self, digits: tuple[Digit, ...]) -> list[Digit]:
-        return [digit for digit in binary_digits(digits, self.axis) if digit.axis == self.axis]
-
     def _shape(self, extent: int) -> Shape:
         return tuple(extent if a == self.axis else n for a, n in enumerate(types.shape_of(self.words[0].type)))
 
@@ -143,6 +147,21 @@ class _Keys:
 
     def _relabel(self, extent: int, layout: Layout) -> None:
         self.words = [ops.Relabel.build(word, type=_type(word, self._shape(extent), layout)) for word in self.words]
+
+    def _exchange_between_warps(self, distances: list[int]) -> None:
+        """Meanwhile, neighbouring lanes are given neighbouring vectors, so that shared memory has no bank conflicts."""
+        layout, axis = self.layout, self.axis
+        registers, lanes, warps = (bits_along(each, axis) for each in (layout.registers, layout.lanes, layout.warps))
+        vector = (VECTOR_BYTES // types.dtype_of(self.words[0].type).itemsize).bit_length() - 1
+        order = registers[:vector] + lanes + registers[vector:] + warps
+        if layout.cover[axis] > self.extent:  # padding has to stay at the end
+            order.sort(key=lambda bit: bit.stride)
+        striped, strides = renumbered(layout, axis, order), [bit.stride for bit in order]
+        self._relabel(self.extent, striped)
+        self._convert(renumbered(_within_warps(layout, axis, distances), axis, order))
+        self._exchange([1 << strides.index(distance) for distance in distances])
+        self._convert(striped)
+        self._relabel(self.extent, layout)
 
     def _exchange(self, distances: list[int]) -> None:
         if distances:
