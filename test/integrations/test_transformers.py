@@ -1,13 +1,18 @@
 """The real package, on small configurations, against its eager path."""
 
+# ruff: noqa: E402
+
 import copy
+import importlib.metadata
 import itertools
 import re
 from pathlib import Path
 
 import pytest
 import torch
-import transformers
+
+transformers = pytest.importorskip("transformers", minversion="5.27")  # the dev extra has it, so CI never skips
+
 from transformers.integrations import finegrained_fp8
 
 import tilewright as tw
@@ -160,6 +165,12 @@ def test_an_fp8_checkpoint_agrees_with_its_dequantised_self(device):
     x = torch.randn(2, 3, 128, device=device).bfloat16()
     assert_near(ours.self_attn.q_proj(x), theirs.self_attn.q_proj(x), 0.04)  # the activations are quantised
     assert_near(ours.mlp(x), theirs.mlp(x), 0.07)
+
+
+def test_too_old_a_version_is_named(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "5.8.0")
+    with pytest.raises(ImportError, match=r"transformers>=5\.27 is required.* found transformers==5\.8\.0"):
+        importlib.reload(tw.integrations.transformers)
 
 
 def test_other_fp8_layers_keep_their_kernels(monkeypatch):

@@ -55,6 +55,8 @@ def test_backward_passes_and_custom_ops_see_the_gpu():
 
     double.register_kernel("cpu")(lambda x: x + 7)
     assert double(torch.ones(1)).item() == 8
+    with torch.profiler.record_function("an op that is not the dispatcher's"):
+        assert torch.ops.simulated_cuda_test.double(x=torch.ones(1, device="cuda")).item() == 2
 
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda context, x: double(x))

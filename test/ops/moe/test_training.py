@@ -125,7 +125,8 @@ def test_only_the_first_product_is_kept_beside_the_arguments():
         arguments = problem(4096, hidden=512, width=128, experts=8)
     arguments["w1"].requires_grad_()
     given = [each for each in arguments.values() if torch.is_tensor(each)]
-    saved = [each for each in ops.fused_experts(**arguments).grad_fn.saved_tensors if each is not None]
+    out = ops.fused_experts(**arguments)  # what is saved lives only as long as this
+    saved = [each for each in out.grad_fn.saved_tensors if each is not None]
     assert [each.shape for each in saved if all(each is not other for other in given)] == [(4096 * 2 + 8 * 15, 256)]
 
 

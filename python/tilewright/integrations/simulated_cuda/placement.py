@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
@@ -93,8 +94,8 @@ class _Placement(TorchFunctionMode):
         if func is Tensor.pin_memory or (func in (Tensor.numpy, Tensor.__array__) and _is_on_gpu(args[0])):
             args = (args[0].clone(), *args[1:])
             return _on_host(args[0]) if func is Tensor.pin_memory else func(*args, **kwargs)
-        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and _is_custom(func):
-            return self.around(torch.overrides.redispatch_function)(func, types, args, kwargs)
+        if op := _custom_op(func, args, kwargs):  # straight to the dispatcher, or it would come back here
+            return self.around(torch._C._dispatch_call_boxed)(op._handle, *args, **kwargs)
         if func in products.FUNCTIONS and any_on_gpu(list(args)):
             return products.as_on_gpu(func, args, kwargs)
         if moved := _as_move(func, args, kwargs):
@@ -105,9 +106,13 @@ class _Placement(TorchFunctionMode):
         return _placed(func, args, kwargs)
 
 
-def _is_custom(op: object) -> bool:
-    """Before torch had `redispatch_function`, a custom op sees its tensors as the CPU tensors that they are."""
-    return not str(op).startswith("aten.") and hasattr(torch.overrides, "redispatch_function")
+def _custom_op(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpOverload | None:
+    """The overload that is called, if it is of an op whose kernels may be the program's own Python."""
+    if not isinstance(func, OpOverload | OpOverloadPacket) or str(func).startswith(("aten.", "prims.")):
+        return None
+    if isinstance(func, OpOverloadPacket):
+        func = getattr(func, torch._C._jit_resolve_packet(func._qualified_op_name, *args, **kwargs))
+    return func if torch._C._dispatch_has_kernel(func.name()) else None
 
 
 def _placed(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
+from tilewright.integrations.torch.identity import really_call
 from tilewright.integrations.torch.kernels import CustomOp
 from tilewright.integrations.torch.launches import LaunchOperator, outside_the_graph
 from tilewright.runtime.built import Built
 from tilewright.runtime.launch.grids import Grid
 
 
-@torch.compiler.assume_constant_result
-def _give_op(kernel: Any) -> None:
-    """Dynamo really runs this, and then guards what it reads of the op.
+def _give_op(kernel: Any) -> bool:
+    """Whether it has one now. Dynamo really runs this, and then guards what it reads of the op.
 
     The op names the kernel as it was defined, with the options as changes, since that is what another process can find.
     Only the compiler can tell what a kernel writes, so one that a bundle serves without it gets no op.
@@ -28,11 +28,11 @@ def _give_op(kernel: Any) -> None:
         if "warps" in changes:
             changes["warps"] = changes["warps"] or None
         kernel._op = CustomOp(LaunchOperator(origin, may_break_graph=True), changes)
+    return kernel._op is not None
 
 
 def launch(kernel: Any, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
-    _give_op(kernel)
-    if kernel._op is not None:
+    if really_call(_give_op, kernel):
         kernel._op._operator.call(kernel._op._options, grid, args, kwargs)
     elif torch.compiler.is_dynamo_compiling():
         outside_the_graph(lambda: kernel[grid](*args, **kwargs))
@@ -43,5 +43,6 @@ def launch(kernel: Any, grid: Grid, args: tuple[object, ...], kwargs: Mapping[st
 
 
 def with_options(kernel: Any, changes: Mapping[str, object]) -> Any:
-    _give_op(kernel)
-    return outside_the_graph(kernel._with_options, changes) if kernel._op is None else kernel._op.options(**changes)
+    if really_call(_give_op, kernel):
+        return kernel._op.options(**changes)
+    return outside_the_graph(kernel._with_options, changes)

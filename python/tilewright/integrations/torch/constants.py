@@ -3,14 +3,12 @@
 import dataclasses
 import functools
 import itertools
-from types import FunctionType
 from typing import Any
 
 import torch
-from torch._dynamo.comptime import comptime
-from torch._dynamo.guards import GuardBuilder, install_guard
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from tilewright.integrations.torch.identity import really_call
 from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright_dialect.dtypes import DType
 
@@ -33,9 +31,16 @@ def referent(reference: str) -> Any:
     return _objects[reference]
 
 
-@torch.compiler.assume_constant_result
+class UntraceableError(TypeError):
+    """A launch is given something that no graph can hold."""
+
+
 def _reference_to(target: Any) -> str:
-    return reference_to(target)
+    if (reference := really_call(reference_to, target)) is None:
+        raise UntraceableError(
+            "a constant of this launch is made by the code that torch.compile traces; make it outside that code"
+        )
+    return reference
 
 
 def encoded(value: Any) -> Any:
@@ -50,21 +55,13 @@ def encoded(value: Any) -> Any:
         return "tuple", *[encoded(item) for item in value]
     if isinstance(value, tuple):
         return "record", _reference_to(type(value)), *[(name, encoded(getattr(value, name))) for name in value._fields]  # type: ignore[attr-defined]
-    if isinstance(value, FunctionType):
-        comptime(_guard_identity)
-    elif hasattr(type(value), "__dataclass_fields__"):
+    if hasattr(type(value), "__dataclass_fields__"):
         names = [field.name for field in dataclasses.fields(value) if field.init]
         return "record", _reference_to(type(value)), *[(name, encoded(getattr(value, name))) for name in names]
-    elif isinstance(value, functools.partial):
+    if isinstance(value, functools.partial):
         keywords = [(name, encoded(item)) for name, item in value.keywords.items()]
         return "partial", encoded(value.func), encoded(tuple(value.args)), *keywords
     return "object", _reference_to(value)
-
-
-def _guard_identity(frame: Any) -> None:
-    """By itself Dynamo guards a function's code alone, and would take two closures of one `def` to be the same."""
-    if source := frame.get_local("value")._i_will_not_complain_if_bc_breaks_VariableTracker().source:
-        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
 
 
 def decoded(item: Any) -> Any:

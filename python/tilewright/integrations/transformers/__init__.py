@@ -4,6 +4,12 @@ Importing this adds `experts_implementation="tilewright"` and `attn_implementati
 layers of FP8 checkpoints to the library's GEMM.
 """
 
+# ruff: noqa: E402 - an older version may lack what is imported below
+
+from transformers.utils.versions import require_version
+
+require_version("transformers>=5.27", "Tilewright's integration needs it: pip install 'tilewright[transformers]'")
+
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations import finegrained_fp8, moe
 
