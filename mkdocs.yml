@@ -71,6 +71,7 @@ nav:
       - docs/blackwell.md
   - The library:
       - docs/gemm.md
+      - docs/attention.md
       - docs/moe.md
       - docs/moe-formats.md
       - docs/moe-training.md

@@ -162,7 +162,7 @@ def flexible(mask: Callable[..., Any], score: Callable[..., Any] | None = None, 
 
     visible = 0 if q.is_meta else mask(0, 0, places[:, None], places, documents).sum().item()
     ours = functools.partial(ops.flex_attention, q, k, v, score, blocks, aux_tensors=[slopes] if score else [])
-    return Case(ours, peers, 4 * len(q) * HIDDEN * visible)
+    return Case(ours, peers, 4 * len(q) * HIDDEN * visible, tiles=((128, 64, 3, 8),) if score else ())
 
 
 def cases() -> dict[str, Callable[[], Case]]:

@@ -58,6 +58,19 @@ def assert_near(actual, expected, roundings=2, dtype=None):
     torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=limit)
 
 
-def assert_results(actual, expected):
-    assert_near(actual[0], expected[0])
-    torch.testing.assert_close(actual[1].double(), expected[1], rtol=1e-5, atol=2e-3)
+def assert_results(actual, expected, roundings=2):
+    assert_near(actual[0], expected[0], roundings)
+    torch.testing.assert_close(actual[1].double(), expected[1], rtol=1e-5, atol=2e-3 * roundings)
+
+
+def assert_gradients(function, definition, *inputs, roundings=2):
+    """Of a loss that uses both results. Gradients also suffer the roundings of the result and the scores' gradients."""
+    ours, exact = (
+        [each.detach().to(dtype or each.dtype).requires_grad_() for each in inputs] for dtype in (None, float)
+    )
+    results, expected = function(*ours), definition(*exact)
+    assert_results(results, expected, roundings)
+    grads = [torch.randn_like(each) for each in results]
+    wanted = torch.autograd.grad(expected, exact, [each.double() for each in grads])
+    for actual, right in zip(torch.autograd.grad(results, ours, grads), wanted, strict=True):
+        assert_near(actual, right, 2 * roundings, inputs[0].dtype)

@@ -18,7 +18,7 @@ from tilewright.ops.attention.variant import Functions
 
 _SETTINGS = {
     "aux_tensors": "Tensor[]",
-    "is_cache": "bool",
+    **dict.fromkeys(["is_cache", "rotary_interleaved"], "bool"),
     **dict.fromkeys(["length", "max_seqlen_q", "max_seqlen_k", "left", "right"], "SymInt?"),
     "softmax_scale": "float?",
     "softcap": "float",
@@ -65,10 +65,8 @@ def _fake_backward(results: list[torch.Tensor], grad_lse: object, wanted: list[i
 
 def _backward(results: list[torch.Tensor], grad_lse: torch.Tensor | None, wanted: list[int], *fields: Any) -> list[Any]:
     call, (out, lse, grad) = _call_of(fields), results
-    # Tokens after the last sequence belong to no block, and their gradients are zero.
-    room = torch.Tensor.new_empty if call.cu_seqlens_q is None else torch.Tensor.new_zeros
-    dq, dk, dv = (room(x, x.shape) if place in wanted else None for place, x in enumerate(fields[:3]))
-    terms = room(lse, lse.shape) if 3 in wanted else None
+    dq, dk, dv = (x.new_empty(x.shape) if place in wanted else None for place, x in enumerate(fields[:3]))
+    terms = lse.new_empty(lse.shape) if 3 in wanted else None
     grad = grad if grad.stride(-1) == 1 and 0 not in grad.stride() else grad.contiguous()
     backward(call, out, lse, grad, grad_lse, Gradients(dq, dk, dv, terms))
     dsinks = None if terms is None else terms.movedim(-2, 0).flatten(1).sum(1).to(call.learnable_sink.dtype)

@@ -8,14 +8,13 @@ import math
 from typing import NamedTuple
 
 import tilewright as tw
-from tilewright.ops.attention.launch import grid
 from tilewright.ops.attention.problem import Array, Attention, checked
 from tilewright.ops.attention.scoring import LOG2_E, Bound, Scoring, Walk, coordinates, positions
-from tilewright.ops.attention.sequences import Optional, Span, locate
+from tilewright.ops.attention.sequences import Optional, Span, clear_padding, grid, locate
 from tilewright.ops.attention.variant import Tiles, Variant, backward_tiles
 from tilewright.ops.core.arrays import empty
 
-_ROWS = 64  # of a block of `row_statistics`
+_ROWS = 32  # of a block of `row_statistics`
 _WIDEST_PAIR = 320  # of head sizes whose two gradients fit in registers together
 
 
@@ -33,24 +32,27 @@ def backward(
 ) -> None:
     """`out` and `lse` are the forward pass's results."""
     problem = call, sizes, variant, _, where = checked(given)
-    out, lse, grad, grad_lse, dq, dk, dv, dsinks = (
+    *results, dq, dk, dv, dsinks = (
         each if each is None or given.q.ndim == 4 else each[None] for each in (out, lse, grad, grad_lse, *into)
     )
     batch, tokens = call.q.shape[:2]
     logs, deltas = (empty(call.q, (batch, sizes.heads, tw.cdiv(tokens, 4) * 4), "float32") for _ in range(2))
     row_statistics[grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, _ROWS))](
-        out, lse, grad, grad_lse, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, variant.value_width
+        *results, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, variant.value_width
     )
-    shared = *call[:3], grad, logs, deltas, call.cu_seqlens_q, call.cu_seqlens_k, *problem.scoring, *problem.aux
+    shared = *call[:3], results[2], logs, deltas, call.cu_seqlens_q, call.cu_seqlens_k, *problem.scoring, *problem.aux
     widths, group = variant.key_width + variant.value_width, max(sizes.heads // sizes.kv_heads, 1)
+    has_slopes = call.alibi_slopes is not None
 
+    clear_padding(call.cu_seqlens_q, dq, None if dsinks is None else dsinks.mT)
+    clear_padding(call.cu_seqlens_k, dk, dv)
     if dq is not None:
-        tiles = backward_tiles(variant, "q", where.target)
+        tiles = backward_tiles(variant, "q", has_slopes, where.target)
         blocks = grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, tiles.held), sizes.keys * widths * 2 // group)
         query_gradients.options(warps=tiles.warps)[blocks](*shared, call.key_lists, dq, variant, tiles)
     for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
         if wanted := "".join(name for name, each in zip("kv", pair, strict=True) if each is not None):
-            tiles = backward_tiles(variant, wanted, where.target)
+            tiles = backward_tiles(variant, wanted, has_slopes, where.target)
             blocks = grid(sizes.batch * sizes.kv_heads, tw.cdiv(sizes.keys, tiles.held), sizes.queries * widths * 2)
             key_gradients.options(warps=tiles.warps)[blocks](*shared, call.query_lists, *pair, variant, tiles)
 
@@ -71,7 +73,7 @@ def row_statistics(
     log = tw.where(log == -math.inf, math.inf, log)  # so a row that sees no key has weights of zero
     tw.store(queries.statistics(logs, head), (row,), log)
     tw.store(queries.statistics(deltas, head), (row,), delta)
-    if dsinks is not None:
+    if sinks is not None and dsinks is not None:
         share = tw.exp2(sinks[head].to(tw.float32) * LOG2_E - log)
         tw.store(queries.statistics(dsinks, head), (row,), -share * delta)
 
@@ -126,7 +128,7 @@ def key_gradients(
     key = tw.load(keys.rows(k, kv_head), (row, 0), (height, variant.key_width))
     value = tw.load(keys.rows(v, kv_head), (row, 0), (height, variant.value_width))
     key_acc, value_acc = tw.zeros(key.shape), tw.zeros(value.shape)
-    for member in range(group):
+    for member in tw.range(group):
         head = kv_head * group + member.to(tw.int32)
         walk = Walk(scoring.queries_seeing(row, row + height - 1), width, lists, batch, head, row)
         for step in tw.range(walk.first, walk.last, stages=tiles.stages):

@@ -22,10 +22,9 @@ class Captured:
             return self._outer(indices).reshape(*shape)
         if len(shapes) == 2 and shapes[0][0] == shapes[1][1] == 1:
             return self._outer(indices).T
-        offset, is_inside = 0, True
+        offset, is_inside = tw.zeros((1, 1), tw.int64), tw.full((1, 1), True)
         for each, extent in zip(indices, self.shape, strict=True):
-            offset, is_inside = offset * extent + tw.zeros((1, 1), tw.int64) + each, is_inside & (each >= 0)
-            is_inside &= each < extent
+            offset, is_inside = offset * extent + each, is_inside & (each >= 0) & (each < extent)
         return tw.load(self.tensor.reshape(-1), (_flat(tw.where(is_inside, offset, -1)),)).reshape(*offset.shape)
 
     def _outer(self, indices: tuple[tw.Tile, ...]) -> tw.Tile:

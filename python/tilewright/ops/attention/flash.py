@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import tilewright as tw
 from tilewright.ops.attention.launch import attend
@@ -71,7 +72,7 @@ def flash_attn_varlen_func(
     call = Attention(
         q, k, v, learnable_sink, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k, lengths=seqused_k,
         block_table=block_table, alibi_slopes=alibi_slopes, q_descale=q_descale, k_descale=k_descale,
-        v_descale=v_descale, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k,
+        v_descale=v_descale, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k, num_splits=1,
     )  # fmt: skip
     return _run(call, softmax_scale, causal, window_size, softcap, return_softmax_lse, return_attn_probs)
 
@@ -82,8 +83,8 @@ def flash_attn_with_kvcache(
     v_cache: tw.ArrayLike,
     k: Array = None,
     v: Array = None,
-    rotary_cos: None = None,
-    rotary_sin: None = None,
+    rotary_cos: Array = None,
+    rotary_sin: Array = None,
     cache_seqlens: int | Array = None,
     cache_batch_idx: Array = None,
     cache_leftpad: Array = None,
@@ -104,15 +105,14 @@ def flash_attn_with_kvcache(
     v_descale: Array = None,
 ) -> Result:
     """Attention over the first `cache_seqlens` keys of a cache, and `k` and `v`, which it first writes after them."""
-    for name, table in ("rotary_cos", rotary_cos), ("rotary_sin", rotary_sin):
-        if table is not None:
-            raise ValueError(f"argument '{name}' is not supported; rotate q and k before the call")
-    is_array = getattr(cache_seqlens, "ndim", 0) > 0
+    seqlens: Any = cache_seqlens
+    lengths, length = (seqlens, None) if getattr(seqlens, "ndim", 0) else (None, seqlens)
     call = Attention(
-        q, k_cache, v_cache, learnable_sink, qv, k, v, lengths=cache_seqlens if is_array else None,
+        q, k_cache, v_cache, learnable_sink, qv, k, v, rotary_cos, rotary_sin,
+        rotary_interleaved=rotary_interleaved, lengths=lengths,
         cache_batch_idx=cache_batch_idx, cache_leftpad=cache_leftpad, block_table=block_table,
         alibi_slopes=alibi_slopes, q_descale=q_descale, k_descale=k_descale, v_descale=v_descale, is_cache=True,
-        length=None if is_array else cache_seqlens, num_splits=num_splits,
+        length=length, num_splits=num_splits,
     )  # fmt: skip
     return _run(call, softmax_scale, causal, window_size, softcap, return_softmax_lse)
 

@@ -117,13 +117,13 @@ def classify_blocks(
     aux = [Captured(tensor) for tensor in (aux0, aux1, aux2, aux3) if tensor is not None]
     visible, exists = mask_mod(batch, head, query, key, *aux), (query < queries) & (key < keys)
     shown, hidden = tw.any(tw.where(visible, exists, False)), tw.any(tw.where(visible, False, exists))
-    kinds[batch, head, row, column] = ((_PARTLY if hidden else _WHOLE) if shown else _HIDDEN).to(tw.int32)
+    kinds[batch, head, row, column] = tw.where(shown, tw.where(hidden, _PARTLY, _WHOLE), _HIDDEN).to(tw.int32)
 
 
 @tw.kernel(warps=1)
 def list_blocks(kinds: tw.Tensor, lists: tw.Tensor) -> None:
     batch, head = divmod(tw.block_id(0), kinds.shape[1])
-    listed, count = lists[batch, head, tw.block_id(1)], 0
+    listed, count = lists[batch, head, tw.block_id(1)], tw.zeros((), tw.int64)
     for first in range(0, kinds.shape[3], _CHUNK):
         kind = tw.load(kinds[batch, head, tw.block_id(1)], (first,), (_CHUNK,), fill=_HIDDEN)
         places = tw.where(kind != _HIDDEN, count + tw.cumsum(kind != _HIDDEN, 0), -1)

@@ -55,7 +55,7 @@ def attention_forward(
             value = keys.load(v, kv_head, column, (width, variant.value_width))
         acc = tw.dot(weights, value, acc * decay)
 
-    heads, _, _ = coordinates(head, row, 0, acc.shape, pack)
+    heads, _, _ = coordinates(head, row, row, acc.shape, pack)
     sink = None if sinks is None else tw.where(split == 0, Captured(sinks)[heads].to(tw.float32), -math.inf)
     inverse, log_total = softmax.finish(sink)
     results = queries if splits is None else Span(out, batch * splits + split, None)
@@ -64,7 +64,7 @@ def attention_forward(
     tw.store(results.statistics(lse, head, pack), (row,), log_total[:, 0])
 
 
-def _descale(scales: Optional, batch: tw.Scalar, head: tw.Scalar) -> tw.Scalar:
+def _descale(scales: Optional, batch: tw.Scalar, head: tw.Scalar) -> tw.Scalar | float:
     return 1.0 if scales is None else scales[batch, head]
 
 
@@ -94,7 +94,7 @@ class OnlineSoftmax:
 
     def finish(self, sink: tw.Tile | None) -> tuple[tw.Tile, tw.Tile]:
         """What normalises the weights, and the log-sum-exp. A sink is one more logit, whose value is zero."""
-        top, total, decay = self.peak * self.factor, self.total, 1.0
+        top, total, decay = self.peak * self.factor, self.total, tw.full((), 1.0)
         if sink is not None:
             top, before = tw.maximum(top, sink * LOG2_E), top
             decay = tw.exp2(before - top)

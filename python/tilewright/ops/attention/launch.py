@@ -1,6 +1,5 @@
 """The launches of the forward pass."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -8,34 +7,16 @@ import tilewright as tw
 from tilewright.ops.attention import cache
 from tilewright.ops.attention.forward import MAX_SPLITS, attention_forward, merge_splits
 from tilewright.ops.attention.problem import Attention, Checked, checked
+from tilewright.ops.attention.sequences import clear_padding, grid
 from tilewright.ops.attention.variant import Tiles, forward_tiles
-from tilewright.ops.core.arguments import HALVES, integer
+from tilewright.ops.core.arguments import HALVES, MAX_INT32, integer
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.core.tracing import traceable
+from tilewright.runtime.arrays.descriptions import describe_array
 
-_L2_BYTES = 32 << 20  # what the heads that run together may stream
-_MOST_BLOCKS = 65535  # along a grid's second and third axes
 _PACKED_QUERIES = 64  # up to this many in a sequence, the heads of a group share a tile
 _SHORTEST_SPLIT = 256  # keys
-
-
-def grid(lanes: int, blocks: int, lane_bytes: int = 0) -> tuple[int, int, int]:
-    """For `blocks` tiles in each of `lanes` heads, each of which streams `lane_bytes`.
-
-    Heads run in sections that fit the L2 cache, and tile by tile within one, so that long tiles can all start early.
-    """
-    if blocks > _MOST_BLOCKS:
-        raise ValueError(f"a sequence needs {blocks} tiles and a launch has {_MOST_BLOCKS}; pass it in parts")
-    most = min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes
-    section = _section(lanes, most)
-    return section, blocks, lanes // section
-
-
-@functools.lru_cache(maxsize=1024)
-def _section(lanes: int, most: int) -> int:
-    sizes = (*range(most, 0, -1), *range(most + 1, lanes + 1)) if most < lanes else (lanes,)
-    return next((size for size in sizes if size and lanes % size == 0 and lanes // size <= _MOST_BLOCKS), 1)
 
 
 def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
@@ -51,20 +32,20 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     head_bytes = sizes.keys * (variant.key_width + variant.value_width) * q.itemsize
     shape = grid(lanes * splits, blocks, head_bytes * sizes.kv_heads * variant.pack // max(sizes.heads * splits, 1))
 
-    added = call.length
-    if call.new_k is not None:
-        added = (added or 0) + call.new_k.shape[1]
-        cache.append_to_cache[grid(sizes.batch * sizes.kv_heads, tw.cdiv(call.new_k.shape[1], cache.TOKENS))](
-            call.k, call.v, call.new_k, call.new_v, call.lengths, added, call.cache_batch_idx, call.block_table, variant
-        )
+    k, v, added = call.k, call.v, call.length
+    if call.new_k is not None and call.new_v is not None:
+        q, added = cache.append(problem, call.new_k, call.new_v), (added or 0) + call.new_k.shape[1]
+    if variant.page % tiles.streamed and (pitch := _pitch(k, v)):
+        k, v, variant = _as_one_page(k, pitch), _as_one_page(v, pitch), replace(variant, pitch=pitch)
     results = _results(call, 1, dtype if dtype in HALVES else "bfloat16")
     partial = results if splits == 1 else _results(call, splits, "float32")
     attention_forward.options(warps=tiles.warps)[shape](
-        q, call.k, call.v, call.qv, *partial, call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
+        q, k, v, call.qv, *partial, call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
         call.cache_batch_idx, call.cache_leftpad, call.block_table, call.q_descale, call.k_descale, call.v_descale,
         call.learnable_sink, None if splits == 1 else splits, *problem.scoring, call.key_lists, *problem.aux,
         variant, tiles,
     )  # fmt: skip
+    clear_padding(call.cu_seqlens_q, results[0], results[1].mT)
     if splits > 1:
         with_early_start(merge_splits, where)[sizes.batch * sizes.queries * sizes.heads](
             *partial, *results, splits, variant.value_width
@@ -78,9 +59,24 @@ def _results(call: Attention, copies: int, dtype: str) -> tuple[tw.ArrayLike, tw
     return out, empty(call.q, (batch * copies, heads, tokens), "float32")
 
 
+def _pitch(k: tw.ArrayLike, v: tw.ArrayLike) -> int:
+    """The rows from one page to the next if other data lies between, as when keys and values alternate; or 0."""
+    (k_page, k_row, *_), (v_page, v_row, *_) = (describe_array("a cache", each).strides for each in (k, v))
+    pitch = k_page // max(k_row, 1)
+    is_regular = (k_page, v_page) == (pitch * k_row, pitch * v_row) and 0 < pitch * len(k) <= MAX_INT32
+    return pitch if is_regular and pitch > k.shape[1] and hasattr(k, "as_strided") else 0
+
+
+def _as_one_page(pages: Any, pitch: int) -> tw.ArrayLike:
+    """A view in which a key is one row's number, so that a gather of keys needs no division."""
+    return pages.as_strided((1, (len(pages) - 1) * pitch + pages.shape[1], *pages.shape[2:]), pages.stride())
+
+
 def _splits(problem: Checked, tiles: Tiles, blocks: int) -> int:
     """Lengths that only the GPU knows may be ragged, and then several rounds of blocks even out the load."""
     call, sizes = problem.call, problem.sizes
+    if sizes.queries > _PACKED_QUERIES and not call.is_cache:
+        return 1
     keys = sizes.keys if call.length is None else call.length
     if call.left is not None:
         keys = min(keys, call.left + sizes.queries)

@@ -26,6 +26,8 @@ class Attention(NamedTuple):
     qv: Array = None
     new_k: Array = None
     new_v: Array = None
+    rotary_cos: Array = None
+    rotary_sin: Array = None
     cu_seqlens_q: Array = None
     cu_seqlens_k: Array = None
     lengths: Array = None  # `cache_seqlens` or `seqused_k`
@@ -40,6 +42,7 @@ class Attention(NamedTuple):
     query_lists: Array = None
     aux_tensors: Sequence[tw.ArrayLike] = ()
     is_cache: bool = False
+    rotary_interleaved: bool = False
     length: int | None = None  # `cache_seqlens`, as one number for all
     max_seqlen_q: int | None = None
     max_seqlen_k: int | None = None
@@ -47,7 +50,7 @@ class Attention(NamedTuple):
     softcap: float = 0.0
     left: int | None = None
     right: int | None = None
-    num_splits: int = 1
+    num_splits: int = 0  # which leaves the choice to the library
     functions: Functions = Functions()
 
 
@@ -94,6 +97,7 @@ def checked(call: Attention) -> Checked:
         given.optional(name, descale, FLOAT32, ["batch", "kv_heads"])
         if descale is not None and dtype in HALVES:
             raise TypeError(f"argument '{name}' is for FP8, and 'q' has dtype {dtype}; leave it out")
+    _check_rotary(call, given, dtype, sizes)
     _check_flex(call, given, sizes)
     where = given.destination(needs_fp8=dtype not in HALVES)
 
@@ -167,9 +171,9 @@ def _check_sequences(call: Attention, given: Arguments) -> Sizes:
         counts = f"argument 'k_cache' has {extents['cache_batch']} sequences and 'q' has {extents['batch']}"
         raise ValueError(f"{counts}; pass a larger cache, or 'cache_batch_idx'")
     keys = call.k.shape[-3] if call.block_table is None else extents["pages_per_sequence"] * extents["page_size"]
-    queries = call.q.shape[-3]
-    if max(queries * extents["heads"] // extents["kv_heads"], keys, extents.get("pages", 0)) > MAX_TOKENS:
-        raise ValueError(f"arguments 'q' and 'k' have {queries} and {keys} tokens; pass fewer at a time")
+    queries, paged = call.q.shape[-3], extents.get("pages", 0) * extents.get("page_size", 0)
+    if max(queries * extents["heads"] // extents["kv_heads"], keys, paged) > MAX_TOKENS:
+        raise ValueError(f"there are {queries} queries and {max(keys, paged)} keys; pass fewer than 2^29 at a time")
     if call.new_k is not None and call.lengths is None and call.length is None:
         raise TypeError("argument 'cache_seqlens' is None; pass it, to say where 'k' and 'v' go in the cache")
     if call.length is not None:
@@ -178,6 +182,18 @@ def _check_sequences(call: Attention, given: Arguments) -> Sizes:
         queries = min(queries, integer("max_seqlen_q", call.max_seqlen_q, 0))
         keys = min(keys, integer("max_seqlen_k", call.max_seqlen_k, 0))
     return Sizes(extents["batch"], queries, keys, extents["heads"], extents["kv_heads"])
+
+
+def _check_rotary(call: Attention, given: Arguments, dtype: str, sizes: Sizes) -> None:
+    if call.rotary_cos is None and call.rotary_sin is None:
+        return
+    if call.new_k is None or dtype not in HALVES:
+        raise ValueError("argument 'rotary_cos' is for new 16-bit keys; pass those as 'k', or rotate 'q' beforehand")
+    given.check("rotary_cos", call.rotary_cos, FLOATS, ["places", "pairs"])
+    places, pairs = given.check("rotary_sin", call.rotary_sin, FLOATS, ["places", "pairs"]).shape
+    if places < sizes.keys or 2 * pairs > given.extents["head_size"]:
+        wanted = f"at least {sizes.keys} rows, as the cache has, and at most {given.extents['head_size'] // 2} columns"
+        raise ValueError(f"argument 'rotary_cos' has shape {places, pairs}; pass one with {wanted}")
 
 
 def _check_flex(call: Attention, given: Arguments, sizes: Sizes) -> None:

@@ -12,6 +12,7 @@ from tilewright.ops.attention.variant import MASK_BLOCK, Variant
 
 LOG2_E = math.log2(math.e)
 Bound = tw.Scalar | None
+Interval = tuple[tw.Scalar | int, tw.Scalar]
 
 
 class Scoring:
@@ -47,7 +48,7 @@ class Scoring:
 
     def chained(self, grad: tw.Tile, products: tw.Tile, head: tw.Tile, query: tw.Tile, key: tw.Tile) -> tw.Tile:
         """From the gradient of the logits, that of the scaled products."""
-        if self.functions.score_mod is not None:
+        if self.functions.score_mod is not None and self.functions.score_grad is not None:
             slope = self.functions.score_grad(products * self.scale, self.batch, head, query, key, *self.aux)
             return tw.where(grad == 0, 0.0, grad * slope)  # where a score is masked, its slope may be anything
         return grad if self.softcap is None else grad * (1 - self._capped(products) ** 2)
@@ -75,15 +76,15 @@ class Scoring:
             is_cut |= last_query >= self.queries
         return is_cut
 
-    def keys_seen(self, first_query: tw.Scalar, last_query: tw.Scalar) -> tuple[tw.Scalar, tw.Scalar]:
-        start = 0 if self.before is None else max(first_query + self.before, 0)
+    def keys_seen(self, first_query: tw.Scalar, last_query: tw.Scalar) -> Interval:
+        start = 0 if self.before is None else tw.maximum(first_query + self.before, 0)
         stop = self.keys if self.after is None else min(last_query + self.after + 1, self.keys)
-        return start, stop if first_query < self.queries else 0
+        return start, tw.where(first_query < self.queries, stop, 0)
 
-    def queries_seeing(self, first_key: tw.Scalar, last_key: tw.Scalar) -> tuple[tw.Scalar, tw.Scalar]:
-        start = 0 if self.after is None else max(first_key - self.after, 0)
+    def queries_seeing(self, first_key: tw.Scalar, last_key: tw.Scalar) -> Interval:
+        start = 0 if self.after is None else tw.maximum(first_key - self.after, 0)
         stop = self.queries if self.before is None else min(last_key - self.before + 1, self.queries)
-        return start, stop if first_key < self.keys else 0
+        return start, tw.where(first_key < self.keys, stop, 0)
 
     def _capped(self, products: tw.Tile) -> tw.Tile:
         return tw.tanh(products * (self.scale / self.softcap), fast=True)
@@ -96,7 +97,7 @@ class Walk:
     """
 
     def __init__(
-        self, bounds: tuple[tw.Scalar, tw.Scalar], size: int, lists: Optional, batch: tw.Scalar, head: tw.Scalar,
+        self, bounds: Interval, size: int, lists: Optional, batch: tw.Scalar, head: tw.Scalar,
         position: tw.Scalar,
     ) -> None:  # fmt: skip
         self.size, self.listed = size, None
@@ -111,7 +112,7 @@ class Walk:
         self.first += part.to(tw.int32) * steps
         self.last = min(self.first + steps, self.last)
 
-    def at(self, step: tw.Scalar) -> tuple[tw.Scalar, tw.Scalar]:
+    def at(self, step: tw.Scalar) -> tuple[tw.Scalar, tw.Scalar | bool]:
         """A tile's first row, and whether the user's mask hides any of its block."""
         if self.listed is None:
             return step.to(tw.int32) * self.size, False

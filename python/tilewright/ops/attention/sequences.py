@@ -1,16 +1,44 @@
-"""In a kernel: where a block's queries and keys lie, whether the batch is dense, packed end to end or paged."""
+"""Where a block's queries and keys lie, whether the batch is dense, packed end to end or paged."""
+
+import functools
 
 import tilewright as tw
 from tilewright.ops.attention.variant import Variant
 
 Optional = tw.Tensor | None
 
+_L2_BYTES = 32 << 20  # what the heads that run together may stream
+_MOST_BLOCKS = 65535  # along a grid's second and third axes
+_CLEARING_BLOCKS = 64
+
+
+def grid(lanes: int, blocks: int, lane_bytes: int = 0) -> tuple[int, int, int]:
+    """For `blocks` tiles in each of `lanes` heads, each of which streams `lane_bytes`.
+
+    Heads run in sections that fit the L2 cache, and tile by tile within one, so that long tiles can all start early.
+    """
+    if blocks > _MOST_BLOCKS:
+        raise ValueError(f"a sequence needs {blocks} tiles and a launch has {_MOST_BLOCKS}; pass it in parts")
+    most = min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes
+    section = _section(lanes, most)
+    return section, blocks, lanes // section
+
+
+@functools.lru_cache(maxsize=1024)
+def _section(lanes: int, most: int) -> int:
+    sizes = (*range(most, 0, -1), *range(most + 1, lanes + 1)) if most < lanes else (lanes,)
+    return next((size for size in sizes if size and lanes % size == 0 and lanes // size <= _MOST_BLOCKS), 1)
+
+
+def _zero() -> tw.Scalar:
+    return tw.zeros((), tw.int32)
+
 
 def locate(heads: tw.Scalar, splits: tw.Scalar | None = None) -> tuple[tw.Scalar, tw.Scalar, tw.Scalar]:
-    """This block's sequence, head and split, on the grid that `launch.grid` makes."""
+    """This block's sequence, head and split, on the grid that `grid` makes."""
     lane = (tw.block_id(2) * tw.num_blocks(0) + tw.block_id(0)).to(tw.uint32)
     rest, head = divmod(lane, heads.to(tw.uint32))
-    batch, split = (rest, 0) if splits is None else divmod(rest, splits.to(tw.uint32))
+    batch, split = (rest, _zero()) if splits is None else divmod(rest, splits.to(tw.uint32))
     return batch.to(tw.int32), head.to(tw.int32), split
 
 
@@ -18,10 +46,10 @@ class Span:
     """One sequence's part of tensors that are [batch, tokens, ...], or with `starts` [1, all tokens, ...]."""
 
     def __init__(self, like: tw.Tensor, batch: tw.Scalar, starts: Optional) -> None:
-        self.index, self.start, self.is_whole = batch, 0, starts is None
+        self.index, self.start, self.is_whole = batch, _zero(), starts is None
         self.length = like.shape[1].to(tw.int32)
         if starts is not None:
-            self.index, self.start = 0, starts[batch]
+            self.index, self.start = _zero(), starts[batch]
             self.length = min(starts[batch + 1], self.length) - self.start
 
     def of(self, tensor: tw.Tensor) -> tw.Tensor:
@@ -46,9 +74,10 @@ class Keys(Span):
         cache_rows: Optional, padding: Optional, pages: Optional, variant: Variant,
     ) -> None:  # fmt: skip
         Span.__init__(self, k, batch, starts)
-        self.page, self.pages = variant.page, None if pages is None else pages[batch]
+        self.page, self.pitch = variant.page, variant.pitch or variant.page
+        self.pages = None if pages is None else pages[batch]
         if pages is not None:
-            self.start, self.length = 0, (pages.shape[1] * self.page).to(tw.int32)
+            self.start, self.length = _zero(), (pages.shape[1] * self.page).to(tw.int32)
             if starts is not None:
                 self.length = min(starts[batch + 1] - starts[batch], self.length)
         if cache_rows is not None:
@@ -76,9 +105,23 @@ class Keys(Span):
 
     def flat(self, cache: tw.Tensor, head: tw.Scalar) -> tw.Tensor:
         """A head's rows in all pages."""
-        return cache[:, : self.page, head].reshape(len(cache) * self.page, cache.shape[3])
+        return cache[:, :, head].reshape(len(cache) * cache.shape[1], cache.shape[3])
 
     def slots(self, keys: tw.Tile) -> tw.Tile:
         """Where these keys lie among `flat`'s rows, or -1."""
-        slots = tw.load(self.pages, (keys // self.page,)) * self.page + keys % self.page
+        slots = tw.load(self.pages, (keys // self.page,)) * self.pitch + keys % self.page
         return tw.where(keys < self.length, slots, -1)
+
+
+def clear_padding(starts: tw.ArrayLike | None, *tensors: tw.ArrayLike | None) -> None:
+    """Zeroes the tokens outside all sequences, which no other block writes, in two tensors of [1, tokens, ...]."""
+    if starts is not None:
+        _clear_padding[_CLEARING_BLOCKS](starts, *tensors)
+
+
+@tw.kernel(warps=4)
+def _clear_padding(starts: tw.Tensor, first: Optional, second: Optional) -> None:
+    for tensor in [each[0] for each in (first, second) if each is not None]:
+        for outside in tensor[: starts[0]], tensor[starts[-1] :]:
+            share = tw.cdiv(len(outside), _CLEARING_BLOCKS)
+            tw.clear(outside[tw.block_id(0) * share : (tw.block_id(0) + 1) * share])

@@ -29,6 +29,7 @@ class Variant:
     is_plain: bool  # scores need only a factor in (0, 1], which can then wait for the exponential's FMA
     functions: Functions
     page: int = 0  # keys in a page of the cache
+    pitch: int = 0  # if the cache comes as one long page, the rows from each real one to the next
     pack: int = 1  # query heads whose rows share a tile, token by token
 
 
@@ -61,12 +62,12 @@ def forward_tiles(variant: Variant, rows: int, itemsize: int, has_qv: bool, targ
     return _fitted(tiles, query_bytes, row_bytes, target)
 
 
-def backward_tiles(variant: Variant, wanted: str, target: Target) -> Tiles:
+def backward_tiles(variant: Variant, wanted: str, has_slopes: bool, target: Target) -> Tiles:
     """For the gradients that are `wanted`: "q", "kv", "k" or "v"."""
     width, row_bytes = max(variant.key_width, variant.value_width), (variant.key_width + variant.value_width) * 2
     if not target.has(Feature.WGMMA):
         tiles = Tiles(64, 32 if width > 64 else 64, 2, 4)
-    elif wanted == "q" and width <= 128 and variant.is_plain:
+    elif wanted == "q" and width <= 128 and variant.is_plain and not has_slopes:
         tiles = Tiles(128, 128, 2, 8)
     else:
         tiles = Tiles(128, 32 if variant.key_width + variant.value_width > 256 and wanted == "kv" else 64, 3, 8)
