@@ -14,7 +14,8 @@ from tilewright_dialect.dtypes import DTYPES, FLOAT64, DType
 from tilewright_dialect.layouts.register_layout import Layout, Shape
 
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE = 1, 3, 6
-MAX_RANK = 5
+MAX_RANK = 5  # of a tile, a buffer or a tensor map
+MAX_TENSOR_RANK = 8
 MAX_TILE_ELEMENTS = 1 << 18
 HANDLES = ("ring", "slot", "mbarrier", "tensor_pool", "field")
 
@@ -187,8 +188,8 @@ def flaw_of(type_: ir.Type) -> str | None:
         return f"{type_} is not a scalar, a tile, or a memref in space {GLOBAL_SPACE} or {SHARED_SPACE}"
     if str(element := ir.ShapedType(type_).element_type) not in _ELEMENTS:
         return f"{element} is not one of {', '.join(_ELEMENTS)}"
-    if not 1 <= rank_of(type_) <= MAX_RANK:
-        return f"its rank is {rank_of(type_)}, and ranks run from 1 to {MAX_RANK}"
+    if not 1 <= rank_of(type_) <= (most := MAX_TENSOR_RANK if is_global(type_) else MAX_RANK):
+        return f"its rank is {rank_of(type_)}, and ranks run from 1 to {most}"
     return _tile_flaw(ir.RankedTensorType(type_)) if is_tile(type_) else None
 
 

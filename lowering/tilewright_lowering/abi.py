@@ -33,7 +33,7 @@ def parameters_of(kernel: Kernel) -> tuple[Parameter, ...]:
 def tensor_map_of(op: ops.TmaLoad | ops.TmaStore) -> TensorMap:
     place = ViewInfo.of(op.tensor)
     unit = types.unit_axis_of(place.base.type)
-    if unit is None or place.is_regrouped or place.gathers or not place.is_aligned:
+    if unit is None or not place.is_mappable:
         raise op.error(
             "no tensor map can describe this view", remedy="let --tile-select-transfers choose the instruction"
         )

@@ -40,7 +40,7 @@ from tilewright_lowering.patterns.context import ALL_LANES, Context, Threads
 from tilewright_lowering.patterns.control import lower_roles
 from tilewright_lowering.patterns.emit.integers import Int, Number
 from tilewright_lowering.patterns.emit.words import from_words
-from tilewright_lowering.patterns.memory import cluster_buffers, flags, loads_stores, reshapes  # noqa: F401
+from tilewright_lowering.patterns.memory import cluster_buffers, flags, loads_stores, reshapes, strided_views  # noqa: F401
 from tilewright_lowering.patterns.memory.tcgen05_memory import read_pool_address
 from tilewright_lowering.patterns.mma import mma_sync, tcgen05_mma, wgmma  # noqa: F401
 from tilewright_lowering.patterns.transfers import copies, copy_loops, cp_async, tma  # noqa: F401

@@ -97,6 +97,7 @@ if TYPE_CHECKING:
     from tilewright.language.builtins.reductions import all, any, argmax, argmin, cumsum, max, min, sum
     from tilewright.language.builtins.rings import ring, role
     from tilewright.language.builtins.sorting import argsort, histogram, sort, topk
+    from tilewright.language.builtins.subscripts import gather
     from tilewright.language.builtins.target import shared_capacity
     from tilewright.language.builtins.tensors import Tensor
     from tilewright.language.builtins.tiles import arange, concat, flip, full, stack, zeros
@@ -174,6 +175,7 @@ __all__ = [
     "floor",
     "fma",
     "full",
+    "gather",
     "grid_barrier",
     "histogram",
     "inline_asm_elementwise",
@@ -257,6 +259,7 @@ _LANGUAGE_MODULES = (
     "reductions",
     "rings",
     "sorting",
+    "subscripts",
     "target",
     "tiles",
 )

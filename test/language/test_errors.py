@@ -36,9 +36,9 @@ def unknown_function(t, n):
     tw.program_id(0)  # here
 
 
-@refused("the arguments do not fit tw.load | got an unexpected keyword argument 'mask' | leave it out: what lies outs")
+@refused("the arguments do not fit tw.load | got an unexpected keyword argument 'boundary_check' | leave it out")
 def unknown_keyword(t, n):
-    tw.load(t, (0, 0), (8, 8), mask=None)  # here
+    tw.load(t, (0, 0), (8, 8), boundary_check=(0, 1))  # here
 
 
 @refused("`try` is not supported in a kernel")
@@ -138,24 +138,24 @@ def arithmetic_on_a_tensor(t, n):
     t + 1  # here
 
 
-@refused("only one element of a tensor can be assigned to")
+@refused("only indexed elements of a tensor can be assigned to")
 def assignment_to_a_row(t, n):
     t[0] = 1  # here
 
 
-@refused("only one element of a tensor can be assigned to")
+@refused("only indexed elements of a tensor can be assigned to")
 def assignment_of_a_tile(t, n):
     t[0, 0] = tw.zeros((8,))  # here
 
 
-@refused("a view's slice cannot have a step")
+@refused("a view cannot have a step of 0")
 def stepped_view(t, n):
-    t[::2]  # here
+    t[::0]  # here
 
 
-@refused("an index into a tile must be known at compile time")
-def tile_indexed_at_run_time(t, n):
-    tw.arange(8)[n]  # here
+@refused("a slice of a tile must be known at compile time")
+def tile_sliced_at_run_time(t, n):
+    tw.arange(8)[n:]  # here
 
 
 @refused("an 8-element int64 tile has no attribute 'median'")
@@ -353,7 +353,7 @@ HABITS = {
     "write stages= for num_stages=": lambda t, x, n: tw.range(n, num_stages=3),  # here
     "compare two operands with tw.maximum(a, b)": lambda t, x, n: tw.max(x, x),  # here
     "convert with x.to(tw.int32)": lambda t, x, n: tw.int32(n),  # here
-    "tw.where(tw.arange(N) == i, x, 0)": lambda t, x, n: x[n],  # here
+    "x[start + tw.arange(N)]": lambda t, x, n: x[n : n + 2],  # here
     "torch's exp takes only constants in a kernel | it is given an 8-": lambda t, x, n: torch.exp(x),  # here
     "no value until the kernel runs | use tw.concat": lambda t, x, n: torch.cat([x, x]),  # here
     "numpy's tanh takes only constants": lambda t, x, n: np.tanh(x),  # here

@@ -155,7 +155,20 @@ from tilewright_dialect.ops.transfers import (
     TmaStore,
     TmaUsable,
 )
-from tilewright_dialect.ops.views import Dim, Gather, HasStrides, Index, Permute, Regroup, Slice, Subview, View
+from tilewright_dialect.ops.views import (
+    Dim,
+    Gather,
+    HasStrides,
+    Index,
+    Permute,
+    Regroup,
+    Reinterpret,
+    Remap,
+    Slice,
+    Step,
+    Subview,
+    View,
+)
 
 __all__ = [
     "Abs",
@@ -275,9 +288,11 @@ __all__ = [
     "ReduceWith",
     "RegisterAccess",
     "Regroup",
+    "Reinterpret",
     "Relabel",
     "Relay",
     "Release",
+    "Remap",
     "Rendezvous",
     "Report",
     "Reshape",
@@ -299,6 +314,7 @@ __all__ = [
     "Splat",
     "Sqrt",
     "StartProbes",
+    "Step",
     "Store",
     "StoreBuffer",
     "Sub",

@@ -100,8 +100,13 @@ class TileAccess(Op):
             )
         check_same_dtype(self, tile, tensor)
         for axis, gather in gathers_of(tensor)[1].items():
-            count, start = types.shape_of(gather.indices.type)[0], defining_op(self.coords[axis])
-            if shape[axis] != count or not isinstance(start, Constant) or start.number:
+            counts, start = types.shape_of(gather.indices.type), defining_op(self.coords[axis])
+            count = " x ".join(map(str, counts))
+            if (
+                tuple(shape[each] for each in gather.spanned) != counts
+                or not isinstance(start, Constant)
+                or start.number
+            ):
                 raise self.error(
                     "the indices do not match the tile",
                     cause=f"axis {axis} has {count} indices, and the access has shape {shape}",
@@ -141,12 +146,16 @@ class RegisterAccess(TileAccess):
 
 
 class Load(RegisterAccess, name="load"):
-    """Reads a tile, or one scalar. Elements outside `source` are `fill`."""
+    """Reads a tile, or one scalar. Elements outside `source` are `fill`.
+
+    `evict` is a hint: how soon the L2 cache should give up what is read.
+    """
 
     noun = "a load"
     source = operand(MEMORY, reads(), at="coords")
     fill = operand(SCALAR)
     coords = variadic(INDEX)
+    evict = Attribute(EVICTION, "normal")
     result = Result(VALUE)
 
     @property
@@ -245,6 +254,8 @@ class Transfer(TileAccess):
         self._check_tile(self.buffer)
         if gathers_of(self.buffer)[1]:
             raise self.error("only the global side of a copy can be gathered", remedy="use a load and a store")
+        if any(gather.is_elementwise for gather in gathers_of(self.tensor)[1].values()):
+            raise self.error("a copy cannot gather element-wise", remedy="use a load and a store")
 
 
 class OutwardTransfer(Transfer):

@@ -7,11 +7,13 @@ from mlir import ir
 from tilewright_dialect import types
 from tilewright_dialect.attribute_codecs import INT, INTS, MARK
 from tilewright_dialect.definition import Attribute, Op, Result, defining_op, operand, variadic
-from tilewright_dialect.dtypes import BOOL, INT64
+from tilewright_dialect.dtypes import BOOL, INT64, DType
 from tilewright_dialect.effects import NO_ACCESS
 from tilewright_dialect.kinds import FLAG, GLOBAL, INDEX, MEMORY, TILE
 from tilewright_dialect.ops.arithmetic import Constant
 from tilewright_dialect.ops.shape import check_order
+
+MAX_STEP = 1 << 31
 
 
 def _static(value: ir.Value) -> int | None:
@@ -100,7 +102,64 @@ class Permute(View, name="permute"):
         return self._type(self.order)
 
 
-class Regroup(View, name="regroup"):
+class Remap(View):
+    """A view that is no rectangle of its source: it has strides of its own, which the kernel computes."""
+
+
+class Step(Remap, name="step"):
+    """Every `step`-th element of `source` along `axis`: from the first on, or with a negative step from the last."""
+
+    axis = Attribute(INT)
+    step = Attribute(INT)
+
+    def infer(self) -> ir.Type:
+        self.check_axis(self.axis, len(self._axes))
+        if not 0 < abs(self.step) <= MAX_STEP:
+            raise self.error(
+                f"a view cannot have a step of {self.step}",
+                cause=f"steps run from 1 to {MAX_STEP}, in either direction",
+                remedy="choose one of those",
+            )
+        source, unit = self.source.type, types.unit_axis_of(self.source.type)
+        extents = [n if types.is_shared(source) else None for n in types.extents_of(source)]
+        if extent := extents[self.axis]:
+            extents[self.axis] = len(range(0, extent, abs(self.step)))
+        return types.view_type(source, extents, None if unit == self.axis else unit)
+
+
+class Reinterpret(Remap, name="reinterpret"):
+    """The bytes of `source` as elements of the result's type.
+
+    Where the widths differ, the last axis grows or shrinks, and a part of an element at its end is left out.
+    """
+
+    @staticmethod
+    def type_for(source: ir.Type, dtype: DType) -> ir.Type:
+        return types.global_type([None] * types.rank_of(source), dtype, types.unit_axis_of(source))
+
+    def infer(self) -> ir.Type | None:
+        new = self.result.type
+        return self.type_for(self.source.type, types.dtype_of(new)) if types.is_memory(new) else None
+
+    def verify(self) -> None:
+        super().verify()
+        old, new, view = types.dtype_of(self.source.type), types.dtype_of(self.result.type), self.source
+        while isinstance(op := defining_op(view), View) and not isinstance(op, Regroup):
+            view = op.source
+        if not types.is_global(view.type):
+            cause, remedy = "it is in shared memory", "load a tile, and use its .bitcast(dtype)"
+        elif isinstance(op, Regroup):
+            cause, remedy = "it has been reshaped", "take the view as the other type first, and reshape that"
+        elif new == BOOL:
+            cause, remedy = "a byte may be neither 0 nor 1", "view it as uint8, and compare with 0"
+        elif old.itemsize != new.itemsize and types.unit_axis_of(self.source.type) != self._axes[-1]:
+            cause, remedy = "the widths differ, and its last axis is not contiguous", "permute that axis to the end"
+        else:
+            return
+        raise self.error(f"cannot view this tensor as {new}", cause=cause, remedy=remedy)
+
+
+class Regroup(Remap, name="regroup"):
     """The elements of `source` in row-major order under the extents `sizes`. Those past its last are out of range.
 
     Any strides are legal. Where NumPy would need a copy for the same reshape, each access divides for each element.
@@ -140,6 +199,7 @@ class Gather(View, name="gather"):
     """Element i along `axis` is element `indices[i]` of `source`, or out of range.
 
     An access to the result takes the whole axis: coordinate 0, and as many elements as there are indices.
+    Indices with as many axes as `source` gather element-wise: each element of the accessed tile has its own.
     """
 
     indices = operand(TILE)
@@ -147,13 +207,23 @@ class Gather(View, name="gather"):
 
     def infer(self) -> ir.Type:
         self.check_axis(self.axis, len(self._axes))
-        if types.rank_of(self.indices.type) != 1 or not types.dtype_of(self.indices.type).is_integer:
+        indices = self.indices.type
+        if types.rank_of(indices) not in (1, len(self._axes)) or not types.dtype_of(indices).is_integer:
             raise self.error(
-                "indices must be a one-dimensional integer tile",
+                "indices must be an integer tile with one axis, or with those of the view",
                 cause=f"they are {types.describe(self.indices.type)}",
                 remedy="pass one such tile for each axis that is gathered; together they form an outer product",
             )
-        return self._type(self._axes, {self.axis: types.shape_of(self.indices.type)[0]})
+        return self._type(self._axes, {self.axis: types.shape_of(indices)[self.spanned.index(self.axis)]})
+
+    @property
+    def is_elementwise(self) -> bool:
+        return types.rank_of(self.indices.type) > 1
+
+    @property
+    def spanned(self) -> tuple[int, ...]:
+        """The axes of the accessed tile that the indices have."""
+        return self._axes if self.is_elementwise else (self.axis,)
 
 
 class Subview(View, name="subview"):

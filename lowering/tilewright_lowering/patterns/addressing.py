@@ -7,12 +7,14 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright_dialect import ops
+from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_lowering.analysis.resources.footprint import copy_stride
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 from tilewright_lowering.patterns.emit.integers import (
+    Int,
     Number,
     bounds,
     divides,
@@ -33,6 +35,7 @@ class Address(NamedTuple):
     space: str
     base: ir.Value
     immediate: int
+    evict: str = "normal"  # a hint for the L2 cache, which a load passes on
 
     def pointer(self, e: Emitter) -> ir.Value:
         return _advanced(e, self.base, e.constant(self.immediate)) if self.immediate else self.base
@@ -116,6 +119,15 @@ class GlobalMemory(Memory):
     strides: tuple[Number, ...]  # in bytes
     itemsize: int
     is_aligned: Flag
+
+    @staticmethod
+    def computed(
+        e: Emitter, sizes: Sequence[Number], pointer: ir.Value, strides: Sequence[Number], itemsize: int
+    ) -> "GlobalMemory":
+        """One of which the launch has promised nothing, so that the alignment of its rows is tested at run time."""
+        start = Int(e, e.convert("ptrtoint", pointer, e.i64), 64, 0, (1 << 63) - 1)
+        is_aligned = e.all(*(divides(VECTOR_BYTES, number) for number in (start, *strides[:-1])))
+        return GlobalMemory(e, tuple(sizes), pointer, tuple(strides), itemsize, is_aligned)
 
     def address(self, coords: Sequence[Number]) -> Address:
         terms = [wide(coord) * stride for coord, stride in zip(coords, self.strides, strict=True)]

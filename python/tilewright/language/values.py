@@ -56,7 +56,7 @@ class Value(Traced):
     would show the loss reads it, so it is mostly dead code.
     """
 
-    public = ("shape", "dtype", "ndim", "to", "bitcast", "T", "permute", "reshape", "broadcast_to", *REDUCTIONS)
+    public = ("shape", "dtype", "ndim", "to", "bitcast", "T", "permute", "reshape", "broadcast_to", "at", *REDUCTIONS)
 
     def __init__(self, dtype: DType, shape: Shape, handle: ir.Value | None = None) -> None:
         """Control flow makes a value before the op that defines it, and calls `bind` afterwards."""
@@ -143,13 +143,18 @@ class Value(Traced):
         return Value(self.dtype, shape, build(self.handle, type=types.tile_type(shape, self.dtype)))
 
     def __getitem__(self, key: object) -> "Value":
+        items = static.subscripts(key, self, self.ndim)
+        if any(isinstance(item, Value) for item in items):
+            from tilewright.language.builtins import subscripts  # which is written in terms of this class
+
+            return subscripts.taken(self, items)
         picks: list[range] = []
         shape: list[int] = []
-        for item in static.subscripts(key, self, self.ndim):
+        for item in items:
             if item is None:
                 shape.append(1)
                 continue
-            picks.append(_pick(item, self.shape[len(picks)]))
+            picks.append(pick(item, self.shape[len(picks)]))
             if isinstance(item, slice):
                 shape.append(len(picks[-1]))
         part = self
@@ -160,11 +165,18 @@ class Value(Traced):
             part = Value.of(ops.Extract.build(self.handle, type=type_, starts=starts, steps=steps))
         return part._rearranged(ops.Reshape, static.shape(shape))
 
+    @property
+    def at(self) -> Any:
+        """`x.at[key].set(value)` is a tile like this one, with `value` in place of `x[key]`."""
+        from tilewright.language.builtins import subscripts
+
+        return subscripts.At(self)
+
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise error(
             "a tile cannot be changed in place",
             cause="tiles are values",
-            remedy="make a new one, as in x = tw.where(condition, new, x)",
+            remedy="make a new one, as in x = x.at[i].set(new) or x = tw.where(condition, new, x)",
         )
 
     def __len__(self) -> int:
@@ -251,19 +263,18 @@ Operand = Value | Number
 Condition = Value | bool  # a bool scalar, or what constants have settled
 
 
-def _pick(item: object, extent: int) -> range:
+def pick(item: object, extent: int) -> range:
     """The positions that a static index or slice selects, by Python's rules."""
-    parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
-    if chosen := [part for part in parts if isinstance(part, Value)]:
-        raise error(
-            f"{'a slice of' if isinstance(item, slice) else 'an index into'} a tile must be known at compile time",
-            cause=f"it is {chosen[0]!r}",
-            remedy="loop over tw.static_range; or choose, as in tw.sum(tw.where(tw.arange(N) == i, x, 0)); "
-            "or load from a tensor or a shared buffer, which take any index",
-        )
     if not isinstance(item, slice):
         position = static.integer(item, "an index into a tile", -extent, extent - 1) % extent
         return range(position, position + 1)
+    parts = item.start, item.stop, item.step
+    if chosen := [part for part in parts if isinstance(part, Value)]:
+        raise error(
+            "a slice of a tile must be known at compile time",
+            cause=f"it is {chosen[0]!r}",
+            remedy="index with a tile, as in x[start + tw.arange(N)], or loop over tw.static_range",
+        )
     ends = [None if part is None else static.integer(part, "a slice of a tile") for part in parts]
     if ends[2] == 0 or not (picked := range(extent)[slice(*ends)]):
         raise error(

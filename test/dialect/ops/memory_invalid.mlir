@@ -129,3 +129,16 @@ func.func @clear_of_a_gather(%i32: i32) {
   "tile.clear"(%some) : (memref<8xf16, 3>) -> ()
   return
 }
+
+// -----
+
+func.func @elementwise_copy(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64) {
+  %zero = "tile.constant"() {value = 0} : () -> i64
+  %s = "tile.shared"() : () -> memref<8x8xf16, 3>
+  %each = "tile.splat"(%i) : (i64) -> tensor<8x8xi64>
+  %g = "tile.gather"(%t, %each) {axis = 0} : (memref<?x?xf16, strided<[?, 1]>, 1>, tensor<8x8xi64>) -> memref<8x?xf16, strided<[?, 1]>, 1>
+  // expected-error @below {{a copy cannot gather element-wise}}
+  // expected-error @below {{remedy: use a load and a store}}
+  "tile.copy"(%g, %s, %zero, %zero) : (memref<8x?xf16, strided<[?, 1]>, 1>, memref<8x8xf16, 3>, i64, i64) -> ()
+  return
+}

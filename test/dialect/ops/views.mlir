@@ -13,6 +13,10 @@ func.func @views_of_a_tensor(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: i64, %
   %turned = "tile.permute"(%t) {order = array<i64: 1, 0>} : (memref<?x?xf16, strided<[?, 1]>, 1>) -> memref<?x?xf16, strided<[1, ?]>, 1>
   // CHECK: "tile.regroup"({{.*}}) : (memref<?x?xf16, strided<[?, 1]>, 1>, i64) -> memref<?xf16, strided<[?]>, 1>
   %flat = "tile.regroup"(%t, %rows) : (memref<?x?xf16, strided<[?, 1]>, 1>, i64) -> memref<?xf16, strided<[?]>, 1>
+  // CHECK: "tile.step"({{.*}}) {axis = 1 : i64, step = -2 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>) -> memref<?x?xf16, strided<[?, ?]>, 1>
+  %odd = "tile.step"(%t) {axis = 1 : i64, step = -2 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>) -> memref<?x?xf16, strided<[?, ?]>, 1>
+  // CHECK: "tile.reinterpret"({{.*}}) : (memref<?x?xf16, strided<[?, 1]>, 1>) -> memref<?x?xi32, strided<[?, 1]>, 1>
+  %pairs = "tile.reinterpret"(%t) : (memref<?x?xf16, strided<[?, 1]>, 1>) -> memref<?x?xi32, strided<[?, 1]>, 1>
   // CHECK: "tile.has_strides"({{.*}}) {aligned} : (memref<?xf16, strided<[?]>, 1>) -> i1
   %dense = "tile.has_strides"(%flat) {aligned} : (memref<?xf16, strided<[?]>, 1>) -> i1
   // CHECK: "tile.gather"({{.*}}) {axis = 0 : i64} : (memref<?x?xf16, strided<[?, 1]>, 1>, tensor<8xi32>) -> memref<8x?xf16, strided<[?, 1]>, 1>

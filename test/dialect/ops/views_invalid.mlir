@@ -44,7 +44,7 @@ func.func @regroup_to_more_elements() {
 
 func.func @float_indices(%t: memref<?xf16, strided<[1]>, 1>, %f32: f32) {
   %xs = "tile.splat"(%f32) : (f32) -> tensor<8xf32>
-  // expected-error @below {{indices must be a one-dimensional integer tile}}
+  // expected-error @below {{indices must be an integer tile with one axis, or with those of the view}}
   // expected-error @below {{cause: they are an 8-element float32 tile}}
   // expected-error @below {{remedy: pass one such tile for each axis that is gathered; together they form an outer product}}
   %a = "tile.gather"(%t, %xs) {axis = 0 : i64} : (memref<?xf16, strided<[1]>, 1>, tensor<8xf32>) -> memref<8xf16, strided<[1]>, 1>
@@ -70,5 +70,25 @@ func.func @subview_without_extents(%t: memref<?x?xf16, strided<[?, 1]>, 1>, %i: 
   // expected-error @below {{cause: 2 bounds and axes (1,) do not turn memref<?x?xf16, strided<[?, 1]>, 1> into memref<?xf16, strided<[1]>, 1>}}
   // expected-error @below {{remedy: give an origin for every axis of the source, and an extent for every axis kept}}
   %a = "tile.subview"(%t, %i, %i) {axes = array<i64: 1>} : (memref<?x?xf16, strided<[?, 1]>, 1>, i64, i64) -> memref<?xf16, strided<[1]>, 1>
+  return
+}
+
+// -----
+
+func.func @no_step(%t: memref<?xf16, strided<[1]>, 1>) {
+  // expected-error @below {{a view cannot have a step of 0}}
+  // expected-error @below {{cause: steps run from 1 to 2147483648, in either direction}}
+  // expected-error @below {{remedy: choose one of those}}
+  %a = "tile.step"(%t) {axis = 0, step = 0} : (memref<?xf16, strided<[1]>, 1>) -> memref<?xf16, strided<[?]>, 1>
+  return
+}
+
+// -----
+
+func.func @wider_with_gaps(%t: memref<?xf16, strided<[?]>, 1>) {
+  // expected-error @below {{cannot view this tensor as float32}}
+  // expected-error @below {{cause: the widths differ, and its last axis is not contiguous}}
+  // expected-error @below {{remedy: permute that axis to the end}}
+  %a = "tile.reinterpret"(%t) : (memref<?xf16, strided<[?]>, 1>) -> memref<?xf32, strided<[?]>, 1>
   return
 }

@@ -21,7 +21,7 @@ def remark_on_coalescing(op: ops.RegisterAccess, layout: Layout, width: int) -> 
     if not types.is_global(op.tensor.type) or not _matters(op):
         return
     place, itemsize = ViewInfo.of(op.tensor), types.dtype_of(op.data.type).itemsize
-    if (inner := place.inner) in place.gathers:
+    if (inner := place.inner) in place.gathers or place.is_elementwise:
         return
     pieces = {tuple(layout.thread_origin(lane, 0)) for lane in range(WARP_SIZE)}
     sectors = {tuple(n * itemsize // SECTOR_BYTES if a == inner else n for a, n in enumerate(at)) for at in pieces}

@@ -48,6 +48,8 @@ def may_realign(op: ops.TileAccess, width: int) -> bool:
     place, itemsize = ViewInfo.of(op.tensor), types.dtype_of(op.tensor.type).itemsize
     if not types.is_global(op.tensor.type) or place.inner is None or place.inner in place.gathers:
         return False
+    if itemsize > types.dtype_of(root_of(op.tensor).type).itemsize:  # an element itself may be misaligned
+        return False
     is_wide = width >= _LEAST_REALIGNED and width * itemsize >= _LEAST_WORTH_KEEPING
     return is_wide and (not isinstance(op, ops.Load | ops.Copy) or is_read_only(root_of(op.tensor)))
 

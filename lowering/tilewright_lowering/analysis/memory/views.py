@@ -95,7 +95,19 @@ class ViewInfo:
 
     @property
     def is_regrouped(self) -> bool:
-        return isinstance(defining_op(self.base), ops.Regroup)
+        """Whether `base` has strides of its own: it is reshaped, stepped, or of another type than its root."""
+        return isinstance(defining_op(self.base), ops.Remap)
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each element of an access has an index of its own."""
+        return any(gather.is_elementwise for gather in self.gathers.values())
+
+    @property
+    def is_mappable(self) -> bool:
+        """Whether a tensor map can describe this view of global memory."""
+        is_plain = not self.gathers and not self.is_regrouped and types.rank_of(self.base.type) <= types.MAX_RANK
+        return is_plain and self.is_aligned
 
     @property
     def buffer(self) -> ops.Buffer:
@@ -130,8 +142,11 @@ class ViewInfo:
     @property
     def inner(self) -> int | None:
         """The axis of the view along which elements are neighbours; for a regrouped view, may be."""
-        if self.is_regrouped:
-            return self.view_axis(types.rank_of(self.base.type) - 1)
+        if self.is_elementwise:
+            return None
+        if isinstance(remap := defining_op(self.base), ops.Remap):
+            last = types.rank_of(self.base.type) - 1
+            return None if isinstance(remap, ops.Step) and remap.axis == last else self.view_axis(last)
         if types.is_shared(self.base.type):
             return self.view_axis(self.buffer.layout.inner)
         return self.view_axis(types.unit_axis_of(self.base.type))

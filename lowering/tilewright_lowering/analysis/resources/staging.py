@@ -19,7 +19,7 @@ def writes_an_accumulator(op: Write) -> bool:
 
 
 def suits_tma_stores(place: ViewInfo) -> bool:
-    return place.is_aligned and place.inner is not None and not place.gathers and not place.is_regrouped
+    return place.is_mappable and place.inner is not None
 
 
 def is_worth_staging(op: Write) -> bool:

@@ -105,15 +105,21 @@ def _as_registers(e: Emitter, words: Sequence[ir.Value]) -> list[ir.Value]:
 
 
 def load_if(
-    e: Emitter, flag: ir.Value, space: str, pointer: ir.Value, offset: int, otherwise: list[ir.Value]
+    e: Emitter,
+    flag: ir.Value,
+    space: str,
+    pointer: ir.Value,
+    offset: int,
+    otherwise: list[ir.Value],
+    policy: ir.Value | None = None,
 ) -> list[ir.Value]:
     """A branch around each load would keep `ptxas` from having many in flight, and slow LLVM down."""
-    n = len(otherwise)
-    text = f"@${n} ld.{_access(space, otherwise)} {_operands(0, n) if n > 1 else '$0'}, [${n + 1}+{offset}];"
-    return [
-        e.convert("trunc", word, otherwise[0].type)
-        for word in _asm(e, text, _as_registers(e, otherwise), [flag, pointer])
-    ]
+    n, inputs = len(otherwise), [flag, pointer]
+    source = f"[${n + 1}+{offset}]"
+    if policy is not None:
+        space, source, inputs = f"{space}.L2::cache_hint", f"{source}, ${n + 2}", [*inputs, policy]
+    text = f"@${n} ld.{_access(space, otherwise)} {_operands(0, n) if n > 1 else '$0'}, {source};"
+    return [e.convert("trunc", word, otherwise[0].type) for word in _asm(e, text, _as_registers(e, otherwise), inputs)]
 
 
 def store_if(e: Emitter, flag: ir.Value, space: str, pointer: ir.Value, offset: int, words: list[ir.Value]) -> None:

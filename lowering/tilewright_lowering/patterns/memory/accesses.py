@@ -26,6 +26,9 @@ def _alignment(e: Emitter, words: Words) -> ir.Attribute:
 def load_words(e: Emitter, at: Address, condition: Flag, otherwise: Words) -> Words:
     if condition is False:
         return otherwise
+    if at.evict != "normal" and at.space == "global":
+        policy = inline_ptx.eviction_policy(e, at.evict)
+        return inline_ptx.load_if(e, e.flag(condition), at.space, at.base, at.immediate, otherwise, policy)
     if condition is not True:
         return inline_ptx.load_if(e, condition, at.space, at.base, at.immediate, otherwise)
     count, word = len(otherwise), otherwise[0].type

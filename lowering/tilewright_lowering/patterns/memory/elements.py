@@ -26,11 +26,13 @@ class Elements:
         self.origin = layout.thread_origin(team.lane, team.warp)
         self.start = [ctx.integer(coord) for coord in op.coords]
         self.first = [start + origin for start, origin in zip(self.start, self.origin, strict=True)]
-        self.indices = {axis: self._indices(op, gather, ctx) for axis, gather in ViewInfo.of(op.tensor).gathers.items()}
+        gathers = ViewInfo.of(op.tensor).gathers
+        self.indices = {axis: self._indices(op, gather, ctx) for axis, gather in gathers.items()}
+        self.elementwise = [axis for axis, gather in gathers.items() if gather.is_elementwise]
 
     def _indices(self, op: ops.TileAccess, gather: ops.Gather, ctx: Context) -> dict[Shape, Number]:
         layout, dtype = ctx.layout(gather.indices), types.dtype_of(gather.indices.type)
-        if layout != self.layout.with_axes([gather.axis]):
+        if layout != self.layout.with_axes(gather.spanned):
             raise op.error("the indices are not in the layout of the access", remedy="run --tile-assign-layouts first")
         low, high = INT64.int_range if dtype.bits == 64 else dtype.int_range
         values = [
@@ -42,7 +44,11 @@ class Elements:
         return self.indices[axis][offset,] if axis in self.indices else self.first[axis] + offset
 
     def coords(self, register: int) -> list[Number]:
-        return [self.coord(axis, offset) for axis, offset in enumerate(self.layout.offsets[register])]
+        offsets = self.layout.offsets[register]
+        return [
+            self.indices[axis][offsets] if axis in self.elementwise else self.coord(axis, offset)
+            for axis, offset in enumerate(offsets)
+        ]
 
     def is_real_along(self, axis: int, offset: int) -> Flag:
         return self.layout.cover[axis] <= self.shape[axis] or less(self.origin[axis] + offset, self.shape[axis])
@@ -91,6 +97,8 @@ class Window:
     def holds_along(self, axis: int, offset: int, count: int = 1) -> Flag:
         """Whether `count` neighbours are all inside, from `offset` past the thread's first element."""
         e, elements = self.view.e, self.elements
+        if axis in elements.elementwise:  # `holds` tests the index, for which it takes the whole register
+            return elements.is_real_along(axis, offset)
         if axis not in self.spans:
             is_inside = within(elements.coord(axis, offset), self.view.sizes[axis])
             return e.all(elements.is_real_along(axis, offset), is_inside)
@@ -102,5 +110,8 @@ class Window:
         return self.view.e.all(*(self.holds_along(axis, offset) for axis, offset in offsets if axis != inner))
 
     def holds(self, register: int, inner: int, count: int) -> Flag:
-        offset = self.elements.layout.offsets[register][inner]
-        return self.view.e.all(self.holds_row(register, inner), self.holds_along(inner, offset, count))
+        elements, offsets = self.elements, self.elements.layout.offsets[register]
+        indexed = [within(elements.indices[axis][offsets], self.view.sizes[axis]) for axis in elements.elementwise]
+        return self.view.e.all(
+            self.holds_row(register, inner), self.holds_along(inner, offsets[inner], count), *indexed
+        )

@@ -9,7 +9,6 @@ from mlir import ir
 
 from tilewright_dialect import ops
 from tilewright_dialect.dtypes import INT64
-from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_lowering.patterns.addressing import Address, GlobalMemory, Memory, memory_of, pinned_numbers
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
@@ -109,10 +108,8 @@ class Regrouped(Memory):
         if (source := view.as_pointer()) is None:
             return True, self
         is_regular, strides = _restrided(source, self.sizes)
-        start = Int(e, e.convert("ptrtoint", source.pointer, e.i64), 64, 0, (1 << 63) - 1)
-        is_aligned = e.all(*(divides(VECTOR_BYTES, number) for number in (start, *strides[:-1])))
         fits = less(reduce(capped_product, self.sizes), product(source.sizes) + 1)
-        plain = GlobalMemory(e, self.sizes, source.pointer, strides, source.itemsize, is_aligned)
+        plain = GlobalMemory.computed(e, self.sizes, source.pointer, strides, source.itemsize)
         return e.all(condition, is_regular, fits), plain
 
 

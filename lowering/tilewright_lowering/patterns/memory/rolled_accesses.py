@@ -50,6 +50,7 @@ def _locate(elements: Elements, register: Number, indices: dict[int, LocalArray]
         position: Number = 0
         for digit, value in reversed(digits):
             position = position * digit.size + value if digit.axis == axis else position
+        position = register if axis in elements.elementwise else position
         coords[axis] = Int(e, array.read(position)[0], 64, *INT64.int_range)
     padded = [axis for axis, extent in enumerate(elements.shape) if layout.cover[axis] > extent]
     return coords, e.all(*(less(elements.origin[axis] + offsets[axis], elements.shape[axis]) for axis in padded))

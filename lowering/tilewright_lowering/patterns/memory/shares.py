@@ -102,6 +102,7 @@ class Share:
         """Each run of `width` elements, and whether all of it is to be moved."""
         for register in (register for group in self.groups for register in group[::width]):
             at, is_backed = self.view.resolve(self.elements.coords(register))
+            at = at._replace(evict=self.op.evict) if isinstance(self.op, ops.Load) else at
             yield at, self.e.all(self.takes_part, condition, self.window.holds(register, self.inner, width), is_backed)
 
     @property

@@ -82,9 +82,9 @@ def _choose(
             back[link.result].append((link.operand, link.backward))
     indexed = [op for op in tile_ops if isinstance(op, ops.RegisterAccess)]
     for access in indexed:
-        for axis, gather in ViewInfo.of(access.tensor).gathers.items():
+        for gather in ViewInfo.of(access.tensor).gathers.values():
             if not rules.is_derived(gather.indices):
-                back[access.data].append((gather.indices, methodcaller("with_axes", [axis])))
+                back[access.data].append((gather.indices, methodcaller("with_axes", gather.spanned)))
     # A loop's result and its block argument are one value.
     loops = {owner for owner in owners.values() if len(owner.regions)}
     twins = {value: values for loop in loops for values, _ in carried_groups(loop) for value in values}
@@ -175,13 +175,13 @@ def _coalesce(kernel: Kernel, tile_ops: list[Op], recomputer: "_Recomputer", tar
 
 
 def _honour_indices(op: ops.TileAccess, recomputer: "_Recomputer") -> None:
-    for axis, gather in ViewInfo.of(op.tensor).gathers.items():
+    for gather in ViewInfo.of(op.tensor).gathers.values():
         if isinstance(op, ops.Transfer):
             layout = transfer_layout(op)
         else:
             assert isinstance(op, ops.RegisterAccess)
             layout = types.layout_of(op.data.type) or Layout.uniform(warps_at(op.operation), len(op.coords))
-        gather.indices = recomputer.obtain(gather.indices, layout.with_axes([axis]))
+        gather.indices = recomputer.obtain(gather.indices, layout.with_axes(gather.spanned))
 
 
 class _Recomputer:

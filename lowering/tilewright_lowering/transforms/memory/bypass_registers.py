@@ -71,7 +71,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
                 spare -= size
                 type_ = types.shared_type(shape, types.dtype_of(load.result.type))
                 view = ops.Shared.build(type=type_, label=label_for(load.source))
-                ops.Copy.create(load.source, view, load.coords)
+                ops.Copy.create(load.source, view, load.coords, evict=load.evict)
         for user, index, is_transposed in takers:
             with before(user.operation):
                 if isinstance(user, ops.Store):
@@ -87,6 +87,8 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
 def _obstacle(load: ops.Load, has_other_uses: bool, missing_bytes: int) -> Obstacle | None:
     if has_other_uses:
         return Obstacle("more than dots and stores use it", "give the dot a tile that nothing computes on")
+    if ViewInfo.of(load.source).is_elementwise:
+        return Obstacle("each element has an index or a mask of its own", "gather or mask whole rows")
     if not fills_with_zero(load):
         return Obstacle("a copy can only fill with zeros", "leave the fill at zero")
     if missing_bytes > 0:

@@ -96,12 +96,7 @@ class Router:
 
     def tma(self, signal: Callable[[], ir.Value], shares: int) -> Route | None:
         op = self.op
-        if (
-            self.obstacle
-            or self.tensor.gathers
-            or self.tensor.is_regrouped
-            or (self._accumulates and self.dtype == INT64)
-        ):
+        if self.obstacle or not self.tensor.is_mappable or (self._accumulates and self.dtype == INT64):
             return None
         box = choose_box(op, self.ranges, shares) if shares > 1 else None
         multicast, box = box is not None, box or choose_box(op, self.ranges)

@@ -137,7 +137,7 @@ class _Epilogue:
         op = defining_op(part.value)
         if isinstance(op, ops.Load) and part.value in self._steps:
             with op.operation.location:
-                return ops.Load.build(op.source, op.fill, _moved(op.coords, part.starts), type=type_)
+                return ops.Load.build(op.source, op.fill, _moved(op.coords, part.starts), type=type_, evict=op.evict)
         if op is None or not (part.value in self._steps or isinstance(op, ops.Splat)):
             return ops.Extract.build(part.value, type=type_, starts=part.starts, steps=(1,) * len(part.shape))
         operands = {index: self._value(each) for index, each in _operand_parts(op, part).items()}

@@ -64,7 +64,7 @@ def _suits(load: ops.Load, kernel: Kernel, written: set[ir.Value]) -> bool:
     if not types.is_tile(load.result.type) or not types.is_global(load.source.type):
         return False
     place, itemsize = ViewInfo.of(load.source), types.dtype_of(load.result.type).itemsize
-    if not place.is_aligned or place.gathers or place.is_regrouped or place.inner is None:
+    if not place.is_mappable or place.inner is None:
         return False
     needs = backward_slice([load.operation], kernel.operation)
     return not (

@@ -67,6 +67,8 @@ def _is_scale(load: ops.Load) -> bool:
 
 
 def obstacle_to_prefetching(load: ops.Load, needs: Slice, written: set[ir.Value]) -> Obstacle | None:
+    if ViewInfo.of(load.source).is_elementwise:
+        return Obstacle("each element has an index or a mask of its own", "gather or mask whole rows")
     if ViewInfo.of(load.source).is_regrouped and not fills_with_zero(load):
         return Obstacle("a copy from a reshaped view can only fill with zeros", "leave the fill at zero")
     needed = filter(None, map(as_tile_op, needs.operations))
@@ -104,4 +106,4 @@ def read_from(load: ops.Load, view: ir.Value) -> None:
 
 
 def copy_instead(load: ops.Load, view: ir.Value) -> ir.Operation:
-    return ops.Copy.create(load.source, view, load.coords).operation
+    return ops.Copy.create(load.source, view, load.coords, evict=load.evict).operation

@@ -39,7 +39,7 @@ class PipelinedLoop:
 def _needs_threads(load: ops.Load, target: Target) -> bool:
     """Whether TMA is sure not to make its copy."""
     place = ViewInfo.of(load.source)
-    if place.gathers or place.is_regrouped or not place.is_aligned:
+    if not place.is_mappable:
         return True
     return any(axis != place.inner for axis in _axes_to_be_contiguous(load.result, target))
 

@@ -25,7 +25,7 @@ def drop_unit_axes(kernel: Kernel, options: Options) -> None:
         with before(op.operation):
             view, coords = _indexed(op)
             if isinstance(op, ops.Load):
-                matrix.replace_all_uses_with(ops.Load.build(view, op.fill, coords, type=matrix.type))
+                matrix.replace_all_uses_with(ops.Load.build(view, op.fill, coords, type=matrix.type, evict=op.evict))
             else:
                 ops.Store.create(matrix, view, coords)
                 replaced.append(op.operation)

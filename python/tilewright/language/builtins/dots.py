@@ -4,16 +4,17 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright.language import values
+from tilewright.language import promotion, static, values
 from tilewright.language.builtins.memory import load
 from tilewright.language.builtins.tensors import Tensor
-from tilewright.language.builtins.tiles import as_tile, concat, full, zeros
+from tilewright.language.builtins.tiles import as_tile, concat, full, stack, zeros
 from tilewright.language.host import cdiv
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value, as_value, operand
 from tilewright_dialect import ops
 from tilewright_dialect.dtypes import FLOAT32, INT8, INT32
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS
+from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.ops.matrix import can_multiply
 
 Matrix = Value | Tensor
@@ -28,7 +29,7 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Val
     """`a @ b + acc` on the matrix unit, in float32, or in int32 for int8. `a` and `b` are tiles or shared buffers.
 
     Float32 operands keep only 10 bits of their mantissas, which `precision="tf32"` must acknowledge.
-    Sizes that no instruction has are padded with zeros.
+    Sizes that no instruction has are padded with zeros. Axes before the last two are batches, and broadcast.
     """
     lhs, rhs = _matrix(a), _matrix(b)
     if not isinstance(precision, str | None) or precision not in (None, "tf32"):
@@ -39,18 +40,43 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Val
             cause="the matrix unit reads float32 as tf32, with a 10-bit mantissa",
             remedy='pass precision="tf32" to accept that, or convert both with .to(tw.bfloat16)',
         )
+    if max(lhs.ndim, rhs.ndim) > 2 and min(lhs.ndim, rhs.ndim) >= 2:
+        return _batched(lhs, rhs, acc, precision)
     start = _accumulator(acc, lhs, rhs)
     if (whole := _whole_instructions(lhs, rhs)) is None:
         return Value.of(ops.Dot.build(lhs.handle, rhs.handle, None if start is None else start.handle))
     (m, n, k), shape = whole, (lhs.shape[0], rhs.shape[1])
-    if start is not None and start.shape != shape:
+    if start is not None:
+        _check_accumulator(start, shape)
+    operands = _padded(lhs, (m, k)), _padded(rhs, (k, n)), None if start is None else _padded(start, (m, n))
+    return Value.of(ops.Dot.build(*operands))[: shape[0], : shape[1]]
+
+
+def _batched(lhs: Matrix, rhs: Matrix, acc: object, precision: str | None) -> Value:
+    """A dot for each index of the first axis, or a single tall one where all share their right operand."""
+    sizes = [static.shape(each.shape) for each in (lhs, rhs)]
+    shape = (*promotion.broadcast_shapes(each[:-2] for each in sizes), sizes[0][-2], sizes[1][-1])
+    start = acc if isinstance(acc, Value) and acc.shape else None
+    if start is not None:
+        _check_accumulator(start, shape)
+    if isinstance(lhs, Value) and rhs.ndim == 2:
+        tall = acc if start is None else start.reshape(-1, shape[-1])
+        return dot(lhs.reshape(-1, lhs.shape[-1]), rhs, tall, precision=precision).reshape(shape)
+
+    def part(each: Matrix, index: int) -> Matrix:
+        return each if each.ndim < len(shape) else each[index % each.shape[0]]
+
+    starts = [acc] * shape[0] if start is None else list(start)
+    return stack([dot(part(lhs, n), part(rhs, n), each, precision=precision) for n, each in enumerate(starts)])
+
+
+def _check_accumulator(start: Value, shape: Shape) -> None:
+    if start.shape != shape:
         raise error(
             "the accumulator does not match the product",
             cause=f"it is {start!r}, and the product has shape {shape}",
             remedy=f"start from zeros of shape {shape}",
         )
-    operands = _padded(lhs, (m, k)), _padded(rhs, (k, n)), None if start is None else _padded(start, (m, n))
-    return Value.of(ops.Dot.build(*operands))[: shape[0], : shape[1]]
 
 
 def _whole_instructions(lhs: Matrix, rhs: Matrix) -> tuple[int, ...] | None:

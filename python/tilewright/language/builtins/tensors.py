@@ -10,13 +10,24 @@ from tilewright.language import static, values
 from tilewright.language.promotion import as_number
 from tilewright.language.trace import Region, Traced, describe, error
 from tilewright.language.values import Value
+from tilewright.runtime.arrays.dtypes import find_dtype
 from tilewright_dialect import ops, types
+from tilewright_dialect.ops.views import MAX_STEP
+
+_LAST = (1 << 63) - 2
+
+
+def _after(end: object) -> Value | int:
+    """The next position. The largest int64 is past every tensor already, and stays."""
+    if isinstance(end, Value):
+        return values.binary(ops.Minimum, values.index(end, "the end of a slice"), _LAST) + 1
+    return min(static.integer(end, "the end of a slice"), _LAST) + 1
 
 
 class Tensor(Traced):
     """A kernel argument, a shared buffer, or a view of either. A view has its own bounds."""
 
-    public = ("shape", "dtype", "ndim", "T", "permute", "reshape")
+    public = ("shape", "dtype", "ndim", "T", "permute", "reshape", "view")
 
     def __init__(self, handle: ir.Value, lender: Traced | None = None) -> None:
         """The tensor can be used only where `lender`, the ring slot that it lies in, can."""
@@ -63,11 +74,12 @@ class Tensor(Traced):
             size if isinstance(size, Value) else static.integer(size, "an extent", -1) for size in static.spread(shape)
         ]
         open_axes = [axis for axis, size in enumerate(sizes) if not isinstance(size, Value) and size == -1]
-        if len(open_axes) > 1 or not 1 <= len(sizes) <= types.MAX_RANK:
+        most = types.MAX_RANK if self.is_shared else types.MAX_TENSOR_RANK
+        if len(open_axes) > 1 or not 1 <= len(sizes) <= most:
             raise error(
                 "cannot reshape this view",
                 cause=f"the shape is {tuple(sizes)}",
-                remedy=f"give 1 to {types.MAX_RANK} extents, of which at most one is -1",
+                remedy=f"give 1 to {most} extents, of which at most one is -1",
             )
         for axis in open_axes:
             others: Any = math.prod(sizes[:axis] + sizes[axis + 1 :])
@@ -75,12 +87,26 @@ class Tensor(Traced):
             sizes[axis] = math.prod(self.shape) // divisor
         return self._view(ops.Regroup.build(self.handle, [values.index(size, "an extent").handle for size in sizes]))
 
+    def view(self, dtype: object) -> "Tensor":
+        """The same bytes as elements of another type. Where the widths differ, the last axis grows or shrinks."""
+        if find_dtype(dtype) is None:
+            raise error(
+                "a tensor's view takes an element type",
+                cause=f"it is given {describe(dtype)}",
+                remedy="pass one such as tw.float32; for another shape, use t.reshape(*shape)",
+            )
+        if (wanted := static.dtype(dtype)) == self.dtype:
+            return self
+        return self._view(ops.Reinterpret.build(self.handle, type=ops.Reinterpret.type_for(self.handle.type, wanted)))
+
     def __getitem__(self, key: object) -> Any:
-        """A view; or with an index for every axis, that element."""
-        from tilewright.language.builtins import memory  # which is written in terms of this class
+        """A view; or with an index or an index tile for every axis, those elements."""
+        from tilewright.language.builtins import accesses, memory  # which are written in terms of this class
 
         items = self._subscripts(key)
-        return self.subview(items) if any(isinstance(item, slice) for item in items) else memory.load(self, items)
+        if any(isinstance(item, slice) for item in items):
+            return self.subview(items)
+        return memory.load(self, accesses.Paired(items))
 
     def subview(self, items: Sequence[object]) -> "Tensor":
         """`items` has a slice or a position for each axis. Here none counts from the end."""
@@ -94,14 +120,19 @@ class Tensor(Traced):
 
     def _subscripts(self, key: object) -> list[object]:
         items = static.subscripts(key, self, self.ndim)
+        is_view = any(isinstance(item, slice) for item in items)
         for item in items:
-            if not (
-                isinstance(item, slice) or as_number(item) is not None or (isinstance(item, Value) and not item.shape)
-            ):
+            if not (isinstance(item, slice | Value) or as_number(item) is not None):
                 raise error(
-                    "a tensor's index must be an integer scalar or a slice",
+                    "a tensor's index must be an integer scalar, an integer tile or a slice",
                     cause=f"it is {describe(item)}",
-                    remedy="gather with tw.load(t, (indices, ...), shape), and add an axis to the loaded tile",
+                    remedy="gather with a tile of indices, and add an axis to the loaded tile",
+                )
+            if is_view and isinstance(item, Value) and item.shape:
+                raise error(
+                    "an index tile between brackets needs an index for every other axis",
+                    cause="a tile has static extents, and those of a slice are known only at run time",
+                    remedy="gather rows with tw.load(t, (indices, 0), shape), and scatter them with tw.store",
                 )
         return [self._from_the_end(axis, item) for axis, item in enumerate(items)]
 
@@ -113,12 +144,12 @@ class Tensor(Traced):
         return self.extent(axis) + number if isinstance(number, int) and number < 0 else item
 
     def _sliced(self, axis: int, part: slice) -> "Tensor":
-        if part.step is not None and as_number(part.step) != 1:
-            raise error(
-                "a view's slice cannot have a step",
-                cause=f"the step is {describe(part.step)}",
-                remedy="slice the loaded tile, gather with tw.arange(n) * step, or pass a strided array",
-            )
+        step = 1 if part.step is None else static.integer(part.step, "the step of a view", -MAX_STEP, MAX_STEP)
+        if step != 1:
+            bounds = [part.start, part.stop]
+            if step < 0:
+                bounds = [None if end is None else _after(end) for end in reversed(bounds)]
+            return self._view(ops.Step.build(self._sliced(axis, slice(*bounds)).handle, axis=axis, step=step))
         if part.start is None and part.stop is None:
             return self
         ends = (0 if part.start is None else part.start, self.extent(axis) if part.stop is None else part.stop)
@@ -129,16 +160,18 @@ class Tensor(Traced):
         return Tensor(handle, self._lender)
 
     def __setitem__(self, key: object, value: object) -> None:
-        from tilewright.language.builtins import memory
+        from tilewright.language.builtins import accesses, memory
 
         items = self._subscripts(key)
-        if any(isinstance(item, slice) for item in items) or values.shape_of(values.operand(value, "the value")):
+        rank = max((item.ndim for item in items if isinstance(item, Value)), default=0)
+        is_view = any(isinstance(item, slice) for item in items)
+        if is_view or len(values.shape_of(values.operand(value, "the value"))) > rank:
             raise error(
-                "only one element of a tensor can be assigned to",
-                cause=f"that takes a scalar, and an index for each axis of {self!r}",
+                "only indexed elements of a tensor can be assigned to",
+                cause=f"that takes an index or an index tile for each axis of {self!r}, and a value of their shape",
                 remedy="write a tile with tw.store(t, coords, value)",
             )
-        memory.store(self, items, value)
+        memory.store(self, accesses.Paired(items), value)
 
     def __deepcopy__(self, memo: object = None) -> NoReturn:
         raise error(
@@ -158,3 +191,21 @@ class Tensor(Traced):
 
     def __repr__(self) -> str:
         return types.phrase(self._extents, self.dtype, "shared buffer" if self.is_shared else "tensor")
+
+
+class SingleElement(Tensor):
+    """An argument of rank 0. In the IR it is a vector of one element."""
+
+    def __init__(self, handle: ir.Value) -> None:
+        super().__init__(handle)
+        self._extents = ()
+
+    def extent(self, axis: int) -> NoReturn:
+        raise error("a tensor of rank 0 has no length", cause=f"it is {self!r}", remedy="read it with t[()]")
+
+    def view(self, dtype: object) -> "Tensor":
+        other = super().view(dtype)
+        return SingleElement(other.handle) if other.dtype.itemsize == self.dtype.itemsize else other
+
+    def __repr__(self) -> str:
+        return f"a 0-D {self.dtype} tensor"

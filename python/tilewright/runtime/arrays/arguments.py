@@ -9,7 +9,7 @@ from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
 if TYPE_CHECKING:
     import numpy as np
 
-MAX_RANK = 5
+MAX_RANK = 8
 MAX_EXTENT = 1 << 48  # of an extent or a stride, which the compiler's range analysis relies on
 ALIGNMENT = 16
 CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
