@@ -9,6 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 import tilewright as tw
 from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.descriptions import describe_array
+from tilewright.runtime.arrays.nesting import leaves
 
 
 class Simulator:
@@ -23,7 +24,7 @@ class Gpu:
         """Copies the arrays to the GPU and back, keeping their strides, their alignment and what they share."""
         import torch
 
-        arrays = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, np.ndarray) and arg.size]
+        arrays = [arg for arg in leaves((*args, *kwargs.values())) if isinstance(arg, np.ndarray) and arg.size]
         mirrors = []
         for low, high in _merged(byte_bounds(array) for array in arrays):
             host = torch.from_numpy(Array((high - low,), (1,), "uint8", low, -1).as_numpy())
@@ -32,8 +33,12 @@ class Gpu:
             mirrors.append((low, high, host, padded))
 
         def moved(arg):
+            if type(arg) in (list, tuple):
+                return type(arg)(map(moved, arg))
             if not isinstance(arg, np.ndarray):
                 return arg
+            if not arg.ndim:
+                return moved(arg[None])[0]
             array = describe_array("an argument", arg)
             dtype = getattr(torch, array.dtype_name)
             if not arg.size:

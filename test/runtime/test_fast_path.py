@@ -366,3 +366,27 @@ def test_a_default_tensor_is_read_each_time(agreed):
 def test_a_simulation_takes_none(agreed, kernel):
     with tw.simulate():
         assert "is on a GPU" in agreed(kernel, X, OUT, 1)[0]
+
+
+@dataclass
+class Route:
+    tensors: object
+    number: object
+
+
+def test_containers_are_opened_and_their_items_guarded(agreed):
+    @tw.kernel(warps=1)
+    def kernel(route, scale):
+        x, out, *_ = route.tensors
+        tw.store(out, (0, 0), tw.load(x, (0, 0), (1, 8)) * scale[()])
+
+    scale = matrix(9000, (), ())
+    assert not agreed(kernel, Route([X, OUT, None], 2**63), scale)[1]
+    assert agreed(kernel, Route([matrix(8), matrix(2048), None], 2**64 - 1), scale)[1]
+    for tensors, number in [
+        ([X, OUT], 2**63),
+        ([X, OUT, 1], 2**63),
+        ([X, matrix(8), None], 2**63),
+        ([X, OUT, None], 1),
+    ]:
+        assert not agreed(kernel, Route(tensors, number), scale)[1]

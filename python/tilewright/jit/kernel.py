@@ -11,13 +11,13 @@ from tilewright.jit.variants import Code, Translation, Variant
 from tilewright.language.frontend.source import fresh_lines_of
 from tilewright.language.host import marks_constant
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.arguments import Argument, Array
-from tilewright.runtime.arrays.descriptions import describe
+from tilewright.runtime.arrays import aliasing, nesting
+from tilewright.runtime.arrays.arguments import Argument, Array, Nest, Scalar
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.built import Built
 from tilewright.runtime.guards.constants import key_of, normalised
 from tilewright.runtime.guards.dependencies import signature_guards
-from tilewright.runtime.launch.calls import Call, arrays_among, label, parameter_for
+from tilewright.runtime.launch.calls import Call, arrays_among, parameter_for
 from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable, Recent
 from tilewright.runtime.launch.signature import Signature
@@ -46,6 +46,11 @@ def _is_const(annotation: object, namespace: Mapping[str, object]) -> bool:
     if isinstance(annotation, str):  # postponed, and perhaps naming an import that only the enclosing function has
         return any(name == "Const" or marks_constant(namespace.get(name)) for name in re.findall(r"\w+", annotation))
     return marks_constant(annotation)
+
+
+def _structure(arguments: Mapping[str, Argument]) -> dict[str, Nest | None]:
+    """The arguments that are settled at compile time, as constants are."""
+    return {name: each for name, each in arguments.items() if each is None or isinstance(each, Nest)}
 
 
 def _identical(arguments: Mapping[str, Argument]) -> dict[str, str]:
@@ -90,7 +95,7 @@ class Kernel(Launchable):
         self._signature = Signature(function.__name__, tuple(parameters), code.co_argcount, defaults)
         constant = {name for name, each in parameters.items() if _is_const(each.annotation, function.__globals__)}
         self._constant = [(name, label(name)) for name in parameters if name in constant]
-        self._run_time = [(name, label(name)) for name in parameters if name not in constant]
+        self._run_time = [name for name in parameters if name not in constant]
         self._signature_guards = signature_guards(function)
 
     def _current_signature(self) -> Signature:
@@ -121,7 +126,7 @@ class Kernel(Launchable):
         self, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> tuple[dict[str, object], dict[str, Argument]]:
         bound = self._current_signature().bind(args, kwargs)
-        return bound, {name: describe(what, bound[name]) for name, what in self._run_time}
+        return bound, nesting.described(bound, self._run_time)
 
     def _check(
         self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object], lower: "Lower | None" = None
@@ -135,8 +140,7 @@ class Kernel(Launchable):
         return Checked(Call(program, arguments, destination.device), self._signature.names, bound, code.guards)
 
     def _constants(self, bound: Mapping[str, object], arguments: Mapping[str, Argument]) -> dict[str, object]:
-        absent = {name: None for name, argument in arguments.items() if argument is None}
-        return {name: normalised(bound[name]) for name, _ in self._constant} | absent
+        return {name: normalised(bound[name]) for name, _ in self._constant} | _structure(arguments)
 
     def _constants_key(self, bound: Mapping[str, object]) -> Hashable:
         return tuple([key_of(what, bound[name]) for name, what in self._constant])
@@ -198,9 +202,12 @@ class Kernel(Launchable):
         self, bound: Mapping[str, object], arguments: Mapping[str, Argument], aliases: dict[str, str], options: Options
     ) -> Variant:
         parameters = tuple(
-            parameter_for(name, a) for name, a in arguments.items() if a is not None and name not in aliases
+            parameter_for(name, a)
+            for name, a in arguments.items()
+            if isinstance(a, Array | Scalar) and name not in aliases
         )
-        key = (options, self._options.code_key[1:], self._constants_key(bound), parameters, *aliases.items())
+        constants = self._constants_key(bound), *_structure(arguments).items()
+        key = (options, self._options.code_key[1:], constants, parameters, *aliases.items())
         return self._variants.get(key) or self._variants.remember(
             key, Variant(self.__tilewright_function__, self._options, options, parameters, aliases)
         )

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from tilewright.runtime import devices
-from tilewright.runtime.arrays import aliasing
-from tilewright.runtime.arrays.arguments import Argument, Array
-from tilewright.runtime.arrays.descriptions import describe
+from tilewright.runtime.arrays import aliasing, nesting
+from tilewright.runtime.arrays.arguments import Argument, Array, Nest
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import Unsaved, key_of
 from tilewright.runtime.guards.dependencies import guards_for
-from tilewright.runtime.launch.calls import Call, arrays_among, broken_promise, label
+from tilewright.runtime.launch.calls import Call, arrays_among, broken_promise
 from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable
 from tilewright.runtime.launch.signature import Signature
@@ -49,13 +49,16 @@ class Built(Launchable):
         super().__init__(options)
         self._program = program
         passed = {parameter.name for parameter in program.compiled.parameters} | program.aliases.keys()
+        passed |= {name for name, constant in program.constants.items() if isinstance(constant, Nest)}
         self._run_time = tuple(name for name in signature.names if name in passed)
         self._fixed = {name: program.constants.get(name) for name in signature.names if name not in passed}
         self._keys = {name: key_of(label(name), fixed) for name, fixed in self._fixed.items() if not _unsaved_in(fixed)}
         self._guards = {name: guards_for(None, [(name, self._fixed[name])]) for name in self._keys}
         defaults = {**signature.defaults, **self._fixed}
         self._signature = Signature(signature.kernel, signature.names, signature.positional, defaults)
-        self._short_signature = Signature(signature.kernel, (*self._run_time, *self._fixed), len(passed), defaults)
+        self._short_signature = Signature(
+            signature.kernel, (*self._run_time, *self._fixed), len(self._run_time), defaults
+        )
 
     @property
     def target(self) -> str:
@@ -149,7 +152,8 @@ class Built(Launchable):
         given = [name for name in self._fixed if name in kwargs or name in signature.names[: len(args)]]
         for name in given:
             self._check_constant(name, bound[name])
-        arguments = {name: describe(label(name), bound[name]) for name in self._run_time}
+        arguments = nesting.described(bound, self._run_time)
+        self._check_structure(arguments)
         self._check_arrays(arguments)
         device = devices.destination(arrays_among(arguments)).device
         guards = Guards(guard for name in given for guard in self._guards[name].all)
@@ -166,6 +170,17 @@ class Built(Launchable):
             raise ValueError(
                 f"{what}, or something that it reads, has changed since the kernel was compiled; compile it again"
             )
+
+    def _check_structure(self, arguments: Mapping[str, Argument]) -> None:
+        """Each container, and each None in one, is as it was when the kernel was compiled."""
+        for name, given in arguments.items():
+            fixed = self._program.constants.get(name, given)
+            if isinstance(fixed, Nest) and isinstance(given, Nest) and fixed.kind is object:
+                given = Nest(object, given.suffixes)
+            if given != fixed:
+                raise TypeError(
+                    f"{label(name)} is {given}, but the kernel was built for {fixed}; pass that, or compile it for this"
+                )
 
     def _check_arrays(self, arguments: Mapping[str, Argument]) -> None:
         for parameter in self._program.compiled.parameters:

@@ -7,10 +7,11 @@ from typing import Self, Unpack
 
 from tilewright.jit.kernel import Kernel
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays.arguments import Array
+from tilewright.runtime.arrays.arguments import Array, Scalar
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.guards.checks import Guards, Versions
 from tilewright.runtime.guards.dependencies import guards_for
-from tilewright.runtime.launch.calls import arrays_among, label, parameter_for
+from tilewright.runtime.launch.calls import arrays_among, parameter_for
 from tilewright.runtime.launch.fast_path import KeyGuard
 from tilewright.runtime.launch.grids import Grid
 from tilewright.runtime.launch.launchable import Checked, Launchable, Recent
@@ -122,7 +123,9 @@ class Tuned(Launchable):
         bound, arguments = self.kernel._bind(args, {**kwargs, **self.configs[0].constants})
         arrays, simulated = arrays_among(arguments), simulation.active()
         destination = devices.destination(arrays)
-        kinds = tuple(None if each is None else parameter_for(name, each) for name, each in arguments.items())
+        kinds = tuple(
+            parameter_for(name, each) if isinstance(each, Array | Scalar) else each for name, each in arguments.items()
+        )
         likeness = destination, self._options.code_key, self.kernel._constants_key(bound), kinds
         versions = self._families.get(likeness) or self._families.remember(likeness, Versions())
         family = versions.current() or _Family()

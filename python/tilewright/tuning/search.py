@@ -17,6 +17,7 @@ from tilewright.jit.compiler import Lower, Source
 from tilewright.jit.kernel import Kernel
 from tilewright.jit.workers import Workers
 from tilewright.runtime import devices
+from tilewright.runtime.arrays.nesting import leaves
 from tilewright.runtime.launch.calls import Call, ordered
 from tilewright.runtime.launch.grids import NO_GRID, Grid, GridError, Grids
 from tilewright.runtime.program import TooLarge
@@ -168,7 +169,7 @@ class Search:
             for call in calls.values()
         ]
         written = [array for call in calls.values() for array in call.written]
-        with ordered([*self._args, *self._kwargs.values()], device, stream):
+        with ordered(leaves([*self._args, *self._kwargs.values()]), device, stream):
             return dict(zip(calls, timing.compare(launches, written, device, stream, step), strict=True))
 
     def _remember(self, key: str, tuning: Tuning) -> None:

@@ -18,7 +18,7 @@ from tilewright.integrations.torch.gradients import check_not_captured, is_trans
 from tilewright.integrations.torch.registration import define
 from tilewright.integrations.torch.written import written_by
 from tilewright.jit.kernel import Kernel
-from tilewright.runtime.arrays.arguments import ALIGNMENT, CPU, Array
+from tilewright.runtime.arrays.arguments import ALIGNMENT, CPU, Array, parameter_of
 from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.built import Built
 from tilewright.runtime.guards.checks import Guards
@@ -189,7 +189,7 @@ def _written(reference: str, options: Sequence[Any], places: Sequence[Any]) -> t
                 examples[name] = decoded(item)
             case [numbers]:
                 examples[name] = 0 if numbers == "integers" else 0.0
-    written = written_by(_kernel_of(reference, options), examples)
+    written = map(parameter_of, written_by(_kernel_of(reference, options), examples))  # of rank 0, it has a suffix
     return tuple(sorted({first_names.get(name, name) for name in written}))
 
 

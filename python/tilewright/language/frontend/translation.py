@@ -3,15 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from types import FunctionType
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import func
 
-from tilewright.language.builtins.tensors import Tensor
+from tilewright.language.builtins.tensors import SingleElement, Tensor
 from tilewright.language.frontend.interpreter import Interpreter
 from tilewright.language.objects.heap import Heap
 from tilewright.language.trace import Trace, error, tracing
 from tilewright.language.values import Value
+from tilewright.runtime.arrays import nesting
+from tilewright.runtime.arrays.arguments import Nest
 from tilewright_dialect import ops, types
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import location_name
@@ -28,13 +31,30 @@ def _type_of(parameter: Parameter) -> ir.Type:
     return types.global_type([None] * parameter.rank, parameter.dtype, parameter.unit_axis)
 
 
-def _arguments(function: FunctionType, parameters: Sequence[Parameter], aliases: Mapping[str, str]) -> list[Argument]:
-    """In the function's order. A second name for a tensor keeps its place, though the body uses only the first."""
+def _leaf_names(name: str, constants: Mapping[str, object]) -> list[str]:
+    nest = constants.get(name)
+    return (
+        [leaf for item in nest.names(name) for leaf in _leaf_names(item, constants)]
+        if isinstance(nest, Nest)
+        else [name]
+    )
+
+
+def _arguments(order: Sequence[str], parameters: Sequence[Parameter], aliases: Mapping[str, str]) -> list[Argument]:
+    """A second name for a tensor keeps its place, though the body uses only the first."""
     own = {each.name: Argument(each.name, _type_of(each), each.aligned) for each in parameters}
-    names = [name for name in function.__code__.co_varnames if name in own or name in aliases]
+    names = [name for name in order if name in own or name in aliases]
     return [
         own.get(name) or own[aliases[name]]._replace(name=name, same_as=names.index(aliases[name])) for name in names
     ]
+
+
+def _assembled(name: str, flat: Mapping[str, Any]) -> object:
+    """The argument as the caller nested it."""
+    if not isinstance(nest := flat[name], Nest):
+        return flat[name]
+    items: list[Any] = [_assembled(item, flat) for item in nest.names(name)]
+    return SingleElement(items[0].handle) if nest.kind is None else nesting.rebuilt(nest, items)
 
 
 def translate(
@@ -48,6 +68,7 @@ def translate(
     """`lines` are those of the function's file. `aliases` maps a name to the parameter whose tensor it also names,
     and `attributes` are those of the dialect's `Kernel`."""
     code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     interpreter = Interpreter(Heap([(function.__name__, function), *constants.items()]))
     with new_context(), ir.Location.file(location_name(code.co_filename), code.co_firstlineno, 1):
         if (body := interpreter.inlinable(function, lines)) is None:
@@ -60,7 +81,8 @@ def translate(
         module = new_module()
         with ir.InsertionPoint(module.body):
             symbol = re.sub(r"\W", "_", function.__name__, flags=re.ASCII) if function.__name__ != "_" else "kernel"
-            kernel = Kernel.create(symbol, declared := _arguments(function, parameters, aliases))
+            order = [leaf for name in names for leaf in _leaf_names(name, constants)]
+            kernel = Kernel.create(symbol, declared := _arguments(order, parameters, aliases))
         for name, value in attributes.items():
             setattr(kernel, name, value)
         trace = Trace(kernel, interpreter.call_back)
@@ -71,7 +93,7 @@ def translate(
             }
             arguments |= {name: arguments[other] for name, other in aliases.items()}
             try:
-                interpreter.inline(body, {**arguments, **constants})
+                interpreter.inline(body, {name: _assembled(name, {**arguments, **constants}) for name in names})
             except CompileError as fault:  # it names the author's lines, which the interpreter's frames would bury
                 raise fault.with_traceback(None) from fault.__cause__
             func.return_([])

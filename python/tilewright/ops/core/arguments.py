@@ -7,8 +7,8 @@ from typing import SupportsIndex, cast
 import tilewright as tw
 from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.descriptions import describe_array
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.devices import Destination, destination
-from tilewright.runtime.launch.calls import label
 from tilewright_dialect.targets import Feature, targets_with
 
 FP8 = ("float8_e4m3fn", "float8_e5m2")

@@ -18,8 +18,8 @@ from tilewright.ops.gemm.repacking import in_columns, in_rows
 from tilewright.ops.gemm.split_k import empty_partials, launch_add
 from tilewright.runtime.arrays.arguments import ALIGNMENT, Array
 from tilewright.runtime.arrays.descriptions import describe_array
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.devices import destination
-from tilewright.runtime.launch.calls import label
 from tilewright.runtime.launch.launchable import Recent
 from tilewright.runtime.simulation import active
 from tilewright_dialect.targets import Feature, Target

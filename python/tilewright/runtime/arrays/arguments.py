@@ -1,16 +1,18 @@
 """A kernel's arguments as plain, hashable values, whichever library made them."""
 
 import math
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple
 
-from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
+from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, UINT64, DType
 
 if TYPE_CHECKING:
     import numpy as np
 
 MAX_RANK = 8
 MAX_EXTENT = 1 << 48  # of an extent or a stride, which the compiler's range analysis relies on
+LEAST_UNSIGNED = 1 << 63  # of the integers that are passed as uint64
 ALIGNMENT = 16
 CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
 
@@ -88,14 +90,43 @@ class Scalar(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return BOOL if isinstance(self.number, bool) else INT64 if isinstance(self.number, int) else FLOAT32
+        if isinstance(self.number, bool):
+            return BOOL
+        return FLOAT32 if not isinstance(self.number, int) else UINT64 if self.number >= LEAST_UNSIGNED else INT64
 
     def __str__(self) -> str:
         is_long = isinstance(self.number, int) and self.number.bit_length() > 128  # Python may refuse to print it
         return "a number of over 128 bits" if is_long else f"the number {self.number!r}"
 
 
-Argument = Array | Scalar | None
+@dataclass(frozen=True)
+class Nest:
+    """A tuple, list, named tuple or dataclass. Each item is an argument of its own, named as in `xs[0]` or `p.bias`.
+
+    A tensor of rank 0 is one too. Its only item is that tensor as a vector.
+    """
+
+    kind: type | None  # None for a tensor, and `object` where a saved kernel has forgotten it
+    suffixes: tuple[str, ...]
+
+    def names(self, name: str) -> list[str]:
+        return [name + suffix for suffix in self.suffixes]
+
+    def __str__(self) -> str:
+        if self.kind is None:
+            return "a tensor of rank 0"
+        fields = [suffix[1:] for suffix in self.suffixes if suffix.startswith(".")]
+        items = f"the fields {', '.join(fields)}" if fields else f"length {len(self.suffixes)}"
+        return f"a {'container' if self.kind is object else self.kind.__name__} with {items}"
+
+
+RANK_ZERO = Nest(None, ("[None]",))
+Argument = Array | Scalar | Nest | None
+
+
+def parameter_of(name: str) -> str:
+    """The function's parameter that is, or holds, the argument of this name."""
+    return name.partition("[")[0].partition(".")[0]
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

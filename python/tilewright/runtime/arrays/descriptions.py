@@ -38,7 +38,8 @@ def spec(shape: Sequence[int] | int, dtype: object, strides: Sequence[int] | Non
         raise ValueError(
             f"tw.spec is given shape={extents} and strides={steps}; pass extents from 0, each with a stride"
         )
-    return _checked("tw.spec", Array(extents, steps, dtype_name(dtype) or repr(dtype), 0, NOWHERE))
+    array = _checked("tw.spec", Array(extents or (1,), steps or (1,), dtype_name(dtype) or repr(dtype), 0, NOWHERE))
+    return array._replace(shape=extents, strides=steps)
 
 
 def _checked(name: str, array: Array) -> Array:
@@ -174,15 +175,19 @@ def describe(name: str, value: object) -> Argument:
         if (describer := _describer(value)) is None:
             raise TypeError(
                 f"{name} is a {type(value).__name__}, which a kernel cannot be given at run time; pass a torch "
-                "tensor, a NumPy or DLPack array, a number or None, or annotate the parameter with tw.Const"
+                "tensor, a NumPy or DLPack array, a number, None, or a tuple, list or dataclass of those, "
+                "or annotate the parameter with tw.Const"
             )
         _DESCRIBERS[type(value)] = describer
     return describer(name, value)
 
 
+def is_describable(value: object) -> bool:
+    return type(value) in _DESCRIBERS or _describer(value) is not None
+
+
 def describe_array(name: str, value: object) -> Array:
     """As `describe`, for a value that has to be an array."""
-    is_known = type(value) in _DESCRIBERS or _describer(value)
-    if not is_known or not isinstance(described := describe(name, value), Array):
+    if not is_describable(value) or not isinstance(described := describe(name, value), Array):
         raise TypeError(f"{name} is a {type(value).__name__}; pass a torch tensor or a NumPy array")
     return described

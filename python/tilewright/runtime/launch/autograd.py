@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NoReturn
 
 from tilewright.runtime.arrays.descriptions import is_plain_tensor
-from tilewright.runtime.launch.calls import label
+from tilewright.runtime.arrays.nesting import label, leaves
 from tilewright.runtime.launch.torch_internals import has_modes
 
 if TYPE_CHECKING:
@@ -39,10 +39,13 @@ def is_making_a_graph(values: Iterable[object]) -> bool:
 
 
 def refuse_tracers(kernel: str, values: Iterable[object]) -> None:
-    if (torch := sys.modules.get("torch")) and torch.jit.is_tracing() and any(map(is_plain_tensor, values)):
+    """For a launch that is not becoming an op of a graph."""
+    if "torch" in sys.modules and (tracer := active_tracer()) and any(map(is_plain_tensor, leaves(values))):
+        remedy = (
+            "use torch.export or torch.compile" if "jit" in tracer else "pass each tensor as an argument of its own"
+        )
         raise RuntimeError(
-            f"{kernel} is launched while torch.jit.trace is tracing, and the graph would leave it out; "
-            "use torch.export or torch.compile"
+            f"{kernel} is launched while {tracer} is tracing, and the graph would leave it out; {remedy}"
         )
 
 

@@ -9,6 +9,7 @@ from tilewright.runtime import devices, simulation
 from tilewright.runtime.arrays import aliasing, interchange
 from tilewright.runtime.arrays.arguments import Argument, Array, Scalar
 from tilewright.runtime.arrays.descriptions import is_foreign
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.launch import abi
 from tilewright.runtime.options import Triple
 from tilewright.runtime.program import Program
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
     from tilewright.runtime import driver
 
 _LARGEST_FLOAT = int(sys.float_info.max)
-
-
-def label(name: str) -> str:
-    return f"argument '{name}'"
 
 
 def arrays_among(arguments: Mapping[str, Argument]) -> dict[str, Array]:

@@ -24,7 +24,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tilewright.runtime import devices, simulation
-from tilewright.runtime.arrays.arguments import ALIGNMENT, Array
+from tilewright.runtime.arrays.arguments import ALIGNMENT, LEAST_UNSIGNED, Array, Nest
 from tilewright.runtime.arrays.descriptions import describe
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import is_settled, key_of
@@ -34,6 +34,7 @@ from tilewright.runtime.launch.calls import Call, interceptors
 from tilewright.runtime.launch.grids import NO_GRID, Grid
 from tilewright.runtime.launch.tensor_reads import TensorRead
 from tilewright.runtime.launch.torch_internals import torch_guard, version_bumper
+from tilewright_dialect.dtypes import UINT64
 from tilewright_lowering.interface import Parameter, TensorMap
 
 Site = tuple[Any, Grid]  # a `Launchable`, whose module imports this one, and its grid
@@ -130,6 +131,7 @@ class _Writer:
         self._variables = {name: f"a{number}" for number, name in enumerate(bound)}
         self._globals: dict[str, Any] = {}
         self._lines: list[str] = []
+        self._unpacked: set[str] = set()  # the items of containers
         self._tensors: dict[str, TensorRead] = {}
 
     def write(
@@ -138,13 +140,17 @@ class _Writer:
         call, program, variables = self._call, self._call.program, self._variables
         parameters = {parameter.name: parameter for parameter in program.compiled.parameters}
         for name, value in self._bound.items():  # constants first: most often, they are what differs
-            is_given, is_constant = name in (*positional, *keywords), name not in (*parameters, *program.aliases)
+            nest = argument if isinstance(argument := call.arguments.get(name), Nest) else None
+            is_given = name in (*positional, *keywords) or name in self._unpacked
+            is_constant = not nest and name not in (*parameters, *program.aliases)
             is_read = key_guard is not None and name in (key_guard.names or ())
             if not is_given and (is_read or not (is_constant and is_settled(key_of(name, value)))):
                 self._lines.append(f"{variables[name]} = {self._global(value)}")
                 is_given = True
             if is_given and is_constant:
                 self._constant(variables[name], value)
+            if nest:
+                self._unpack(name, nest)
         for guard in self._guards.all:
             self._decline_if(guard.has_changed.source(self._global))
         self._kinds([parameter for parameter in parameters.values() if parameter.rank])
@@ -226,12 +232,29 @@ class _Writer:
                 doubts = ["True"]
             self._decline_if(f"({' or '.join(doubts)}) and {differs}")
 
+    def _unpack(self, name: str, nest: Nest) -> None:
+        """Python refuses a sequence of another length."""
+        variable, value = self._variables[name], self._bound[name]
+        items = [self._variables[each] for each in nest.names(name)]
+        self._unpacked.update(nest.names(name))
+        self._decline_if(f"type({variable}) is not {self._global(type(value))}")
+        if nest.kind is None:
+            self._decline_if(f"{variable}.ndim")
+            self._lines.append(f"{items[0]} = {variable}[None]")
+        elif isinstance(value, tuple | list):
+            self._lines.append(f"[{', '.join(items)}] = {variable}")
+        else:
+            for item, suffix in zip(items, nest.suffixes, strict=True):
+                self._lines.append(f"{item} = getattr({variable}, {self._global(suffix[1:])})")
+
     def _scalar(self, parameter: Parameter) -> None:
         """`struct` refuses a number that is out of range."""
         variable, dtype = self._variables[parameter.name], parameter.dtype
         self._decline_if(f"type({variable}) is not {self._global(type(self._bound[parameter.name]))}")
         if dtype.kind == "bool":
             self._decline_if(f"not 0 <= {variable} <= 1")
+        elif dtype == UINT64 and self._is_choosy:
+            self._decline_if(f"{variable} < {LEAST_UNSIGNED}")
 
     def _field(self, field: abi.Field) -> tuple[str, str]:
         """Its code for `struct`, and its value."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tilewright.runtime.arrays.arguments import MAX_RANK
+from tilewright.runtime.arrays.arguments import MAX_RANK, RANK_ZERO, Nest
 from tilewright.runtime.assembler import Assembly
 from tilewright.runtime.guards.constants import Unsaved, normalised
 from tilewright.runtime.launch.signature import Signature
@@ -61,6 +61,8 @@ def _encoded(value: Any) -> object:
         return {"float": repr(value)}  # JSON has no infinity
     if kind is DType:
         return {"dtype": value.name}
+    if kind is Nest:
+        return {"items": list(value.suffixes)}
     if kind in (bool, int, str, type(None)):
         return value
     return {"unsaved": value.kind if kind is Unsaved else kind.__name__}
@@ -74,6 +76,9 @@ def _decoded(data: object) -> object:
             return float(text)
         case {"dtype": name}:
             return records.typed(DType, name)
+        case {"items": list(suffixes)}:
+            nest = Nest(object, tuple(map(str, suffixes)))
+            return RANK_ZERO if nest.suffixes == RANK_ZERO.suffixes else nest
         case {"unsaved": str(kind)}:
             return Unsaved(kind)
         case dict():
@@ -91,7 +96,8 @@ def save(path: Path, program: Program, signature: Signature) -> None:
 
 def as_bytes(program: Program, signature: Signature) -> bytes:
     assembly = program.assembled_for(program.target.name)
-    defaults = {name: value for name, value in signature.defaults.items() if name not in program.constants}
+    fixed = {name for name, constant in program.constants.items() if not isinstance(constant, Nest)}
+    defaults = {name: value for name, value in signature.defaults.items() if name not in fixed}
     manifest = _Manifest(
         format=FORMAT,
         name=program.name,
@@ -191,6 +197,15 @@ def _upgraded(launch: object, format: object) -> object:
     return {"cooperative": False} | launch if format == 1 and isinstance(launch, dict) else launch
 
 
+def _argument_names(manifest: _Manifest) -> set[str]:
+    """Those of the function's parameters, and of all that they hold."""
+    names = set(manifest.parameters)
+    for each in manifest.constants:  # a container comes before its items
+        if each.name in names and isinstance(nest := _decoded(each.value), Nest):
+            names.update(nest.names(each.name))
+    return names
+
+
 def _check(manifest: _Manifest) -> None:
     """Whatever a launch indexes by."""
     launch, ranks = manifest.launch, dict(enumerate(each.rank for each in manifest.launch.parameters))
@@ -198,7 +213,7 @@ def _check(manifest: _Manifest) -> None:
     is_sound = (
         len(launch.cluster) == 3
         and min(launch.cluster) > 0
-        and {*passed, *(each.name for each in manifest.aliases)} <= set(manifest.parameters)
+        and {*passed, *(each.name for each in manifest.aliases)} <= _argument_names(manifest)
         and all(each.value in passed for each in manifest.aliases)
         and all(
             0 <= each.rank <= MAX_RANK and each.unit_axis in (None, *range(each.rank)) for each in launch.parameters

@@ -1,0 +1,85 @@
+"""Arguments that hold others: taken apart for a launch, and put together again for the kernel."""
+
+import dataclasses
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tilewright.runtime.arrays.arguments import RANK_ZERO, Argument, Array, Nest
+from tilewright.runtime.arrays.descriptions import describe, is_describable
+
+_MOST_ITEMS = 256  # in one argument, at every depth; it also ends a list that holds itself
+
+
+def label(name: str) -> str:
+    return f"argument '{name}'"
+
+
+def _has_rank_zero(value: Any) -> bool:
+    if type(value) is Array:
+        return not value.shape
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    return isinstance(value, (getattr(torch, "Tensor", ()), getattr(numpy, "ndarray", ()))) and not value.ndim
+
+
+def _opened(value: Any) -> tuple[Nest, Sequence[object]] | None:
+    if _has_rank_zero(value):
+        return RANK_ZERO, [value._replace(shape=(1,), strides=(1,)) if type(value) is Array else value[None]]
+    if is_describable(value):
+        return None
+    kind = type(value)
+    if dataclasses.is_dataclass(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
+        fields = kind._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(kind)]
+        return Nest(kind, tuple(f".{field}" for field in fields)), [getattr(value, field) for field in fields]
+    if isinstance(value, tuple | list):
+        plain = tuple if isinstance(value, tuple) else list
+        return Nest(plain, tuple(f"[{index}]" for index in range(min(len(value), _MOST_ITEMS + 1)))), value
+    return None
+
+
+def _walk(top: str, value: object) -> Iterator[tuple[str, object, Nest | None]]:
+    """The value and all that it holds, each before its own items."""
+    pending = [(top, value)]
+    for _ in range(_MOST_ITEMS + 1):
+        name, value = pending.pop()
+        nest, items = _opened(value) or (None, ())
+        yield name, value, nest
+        if nest:
+            pending += reversed(list(zip(nest.names(name), items, strict=False)))
+        if not pending:
+            return
+    raise ValueError(f"{label(top)} holds over {_MOST_ITEMS} items, each a parameter of the code; pass fewer at a time")
+
+
+def described(bound: dict[str, object], names: Iterable[str]) -> dict[str, Argument]:
+    """The arguments of these names and all that they hold, which is also added to `bound`."""
+    arguments: dict[str, Argument] = {}
+    for top in names:
+        for name, value, nest in _walk(top, bound[top]):
+            bound[name], arguments[name] = value, nest or describe(label(name), value)
+    return arguments
+
+
+def leaves(values: Iterable[object]) -> Iterator[object]:
+    """These values, with what a container holds in its place. It may be a constant, and so of any length."""
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
+        if _has_rank_zero(value) or not (opened := _opened(value)):
+            yield value
+        elif id(value) not in seen:
+            seen.add(id(value))
+            pending += opened[1]
+
+
+def rebuilt(nest: Nest, items: list[object]) -> object:
+    """A container like the caller's. Its `__init__` has had its say already, and is not run again."""
+    kind: Any = nest.kind
+    if kind is list:
+        return items
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    record = object.__new__(kind)
+    for suffix, item in zip(nest.suffixes, items, strict=True):
+        object.__setattr__(record, suffix[1:], item)
+    return record
