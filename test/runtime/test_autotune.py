@@ -188,7 +188,7 @@ def test_the_seed_picks_the_configuration_in_the_simulator(cache):
         (lambda: tuned(key=lambda y: y), "the key function takes 'y'; name its parameters after some of x, SCRATCH"),
         (lambda: tuned()[grid](np.zeros(4), BLOCK=32), "argument 'BLOCK' is tuned, and is also given"),
         (lambda: tuned()[grid](np.zeros(4, np.int32)), "argument 'x' is on the CPU"),
-        (lambda: tuned()[grid]([1]), "argument 'x' is a list"),
+        (lambda: tuned()[grid]({1}), "argument 'x' is a set"),
         (lambda: tuned()[grid](), "is not given 'x'"),
     ],
 )

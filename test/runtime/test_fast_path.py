@@ -182,8 +182,8 @@ def freed():
         (freed(), OUT, 1, "has no memory"),
         (torch._neg_view(X).as_subclass(OnGpu), OUT, 1, "negated view"),
         (matrix(shape=(2**50, 64), strides=(0, 1)), OUT, 1, "run up to 2**48"),
-        (X, OUT, 2**63, "int64 cannot hold"),
-        (X, OUT, [1], "is a list"),
+        (X, OUT, 2**64, "int64 cannot hold"),
+        (X, OUT, {1}, "is a set"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
