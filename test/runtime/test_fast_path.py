@@ -29,6 +29,9 @@ class OnGpu(torch.Tensor):
     def get_device(self):
         return self.ordinal
 
+    def __getitem__(self, key):
+        return super().__getitem__(key).as_subclass(type(self))
+
 
 class OnSecondGpu(OnGpu):
     ordinal = 1
