@@ -28,6 +28,7 @@ from tilewright.runtime.arrays.dtypes import (
     uint32,
     uint64,
 )
+from tilewright.runtime.arrays.lists import TensorList
 from tilewright.runtime.arrays.protocol import ArrayLike
 from tilewright.runtime.built import Built
 from tilewright.runtime.simulation import HazardError, simulate
@@ -119,6 +120,7 @@ __all__ = [
     "NotBundled",
     "Scalar",
     "Tensor",
+    "TensorList",
     "Tile",
     "abs",
     "all",

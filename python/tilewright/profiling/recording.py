@@ -10,7 +10,7 @@ from tilewright.jit import compiler
 from tilewright.profiling.limits import MOST_OVERHEAD, Card, Measurement
 from tilewright.profiling.report import Profile
 from tilewright.runtime import devices
-from tilewright.runtime.arrays.arguments import Array, Scalar
+from tilewright.runtime.arrays.arguments import Argument, Array, Scalar
 from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.launch.calls import Call
 from tilewright.runtime.options import Triple
@@ -104,8 +104,10 @@ def _measured(call: Call, grid: Triple, stream: int | None, is_coarse: bool) -> 
     return probed.timeline(), Measurement(card, math.prod(grid), sizes, plain, slowed / plain - 1)
 
 
-def _distinct_bytes(argument: Array | Scalar | None) -> int:
+def _distinct_bytes(argument: Argument) -> int:
     if not isinstance(argument, Array):
         return 0
+    if argument.members:
+        return sum(map(_distinct_bytes, argument.parts))
     extents = (extent for extent, stride in zip(argument.shape, argument.strides, strict=True) if stride)
     return math.prod(extents) * argument.dtype.itemsize

@@ -26,7 +26,7 @@ _MOST_CLUSTERS = 132
 
 def resident_clusters(arrays: Iterable[Array]) -> int:
     """The simulated GPU grows with the problem, since the simulator is quickest when many blocks run together."""
-    largest = max((math.prod(array.shape) for array in arrays), default=0)
+    largest = max((sum(math.prod(part.shape) for part in array.parts) for array in arrays), default=0)
     return min(max(largest // _ELEMENTS_PER_CLUSTER // 2 * 2, RESIDENT_CLUSTERS), _MOST_CLUSTERS)
 
 
@@ -88,17 +88,27 @@ class Simulation:
             array = request.array._replace(address=address)
             return sim.TensorMap(array.as_numpy().view(numpy_dtype(array.dtype_name)), request.box, request.swizzle)
 
+        def pointer(array: Array) -> object:
+            return abi.pointer_bytes(array) if array.members else array.as_numpy()
+
+        lists = {
+            parameter.name: each.parts
+            for parameter, each in zip(compiled.parameters, arguments, strict=True)
+            if isinstance(each, Array) and each.members
+        }
+        listed = {f"'{key}[{n}]'": each.as_numpy() for key, parts in lists.items() for n, each in enumerate(parts)}
         self.run(
             name,
             compiled.ptx,
             grid=grid,
             block=compiled.threads,
-            args=abi.entry_arguments(compiled, arguments, tensor_map, Array.as_numpy),
+            args=abi.entry_arguments(compiled, arguments, tensor_map, pointer),
             shared=compiled.shared_bytes,
             cluster=compiled.cluster,
             kernel=compiled.entry,
             names=abi.entry_names(compiled),
             persistent=is_persistent,
+            reachable=listed or None,
         )
 
     def run(self, name: str, ptx: str, **launch: Any) -> None:

@@ -159,7 +159,8 @@ class Tuned(Launchable):
     def _sizes(self, bound: Mapping[str, object], arrays: Iterable[Array]) -> tuple[object, Hashable]:
         """What tells a problem from the rest of its family: as the disk cache has it, and as a fast path finds it."""
         if self._key_names is None:
-            sizes = tuple(_size_classes(*array.shape) for array in arrays)
+            shapes = ((sum(part.shape[0] for part in each.parts),) if each.members else each.shape for each in arrays)
+            sizes = tuple(_size_classes(*shape) for shape in shapes)
             return sizes, sum(sizes, ())
         key = _plain(self._key(*[bound[name] for name in self._key_names]))
         if not _is_plain(key):

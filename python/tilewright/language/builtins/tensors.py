@@ -209,3 +209,44 @@ class SingleElement(Tensor):
 
     def __repr__(self) -> str:
         return f"a 0-D {self.dtype} tensor"
+
+
+class ListOfTensors(Traced):
+    """A `tw.TensorList`: slices of one vector, whose ends are the rows of a table."""
+
+    public = ("dtype",)
+
+    def __init__(self, span: Tensor, table: Tensor) -> None:
+        super().__init__(span.handle)
+        self.dtype, self._span, self._table = span.dtype, span, table
+
+    @property
+    def length(self) -> Value:
+        return self._table.extent(0)
+
+    def __getitem__(self, index: object) -> Tensor:
+        """An index out of range gives an empty vector."""
+        if as_number(index) is None and not (isinstance(index, Value) and not index.shape):
+            raise error(
+                "a tw.TensorList takes one integer scalar as its index",
+                cause=f"it is given {describe(index)}",
+                remedy="take one tensor, as in xs[i], and index or load that",
+            )
+        return self._span.subview([slice(self._table[index, 0], self._table[index, 1])])
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise error(
+            "an item of a tw.TensorList cannot be replaced",
+            cause="it is a tensor of the caller's",
+            remedy="write to it with tw.store(xs[i], coords, value)",
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise error(
+            "a tw.TensorList cannot be iterated over or unpacked",
+            cause="its length is known only at run time",
+            remedy="loop over range(len(xs)), and take xs[i]",
+        )
+
+    def __repr__(self) -> str:
+        return f"a list of {self.dtype} tensors"

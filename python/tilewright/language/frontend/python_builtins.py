@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.language import messages, values
 from tilewright.language.builtins import elementwise, ranges, reductions
-from tilewright.language.builtins.tensors import Tensor
+from tilewright.language.builtins.tensors import ListOfTensors, Tensor
 from tilewright.language.frontend import comparisons
 from tilewright.language.frontend.expressions import Evaluator
 from tilewright.language.objects import cells
@@ -155,6 +155,8 @@ ALWAYS: dict[object, Callable[..., Any]] = {
 
 
 def _len(thing: Any) -> Any:
+    if isinstance(thing, ListOfTensors):
+        return thing.length
     return thing.extent(0) if isinstance(thing, Tensor) else len(thing)
 
 

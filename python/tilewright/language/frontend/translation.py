@@ -8,12 +8,12 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import func
 
-from tilewright.language.builtins.tensors import SingleElement, Tensor
+from tilewright.language.builtins.tensors import ListOfTensors, SingleElement, Tensor
 from tilewright.language.frontend.interpreter import Interpreter
 from tilewright.language.objects.heap import Heap
 from tilewright.language.trace import Trace, error, tracing
 from tilewright.language.values import Value
-from tilewright.runtime.arrays import nesting
+from tilewright.runtime.arrays import lists, nesting
 from tilewright.runtime.arrays.arguments import Nest
 from tilewright_dialect import ops, types
 from tilewright_dialect.errors import CompileError
@@ -54,6 +54,8 @@ def _assembled(name: str, flat: Mapping[str, Any]) -> object:
     if not isinstance(nest := flat[name], Nest):
         return flat[name]
     items: list[Any] = [_assembled(item, flat) for item in nest.names(name)]
+    if nest == lists.NEST:
+        return ListOfTensors(*items)
     return SingleElement(items[0].handle) if nest.kind is None else nesting.rebuilt(nest, items)
 
 

@@ -1,10 +1,10 @@
 """Whether arrays share elements. Compiled code assumes that a written one shares none, not even with itself."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilewright.runtime.arrays.arguments import NOWHERE, Array
+from tilewright.runtime.arrays.arguments import NOWHERE, Array, Members
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,7 +48,30 @@ def _may_share(a: "np.ndarray", b: "np.ndarray") -> bool:
         return True
 
 
+def _near_pairs(arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The positions of each two whose spans meet."""
+    reaching: list[tuple[int, int]] = []
+    for (low, high), number in sorted((span(each), n) for n, each in enumerate(arrays) if not each.is_empty):
+        reaching = [(end, other) for end, other in reaching if end > low]
+        yield from ((other, number) for _, other in reaching)
+        reaching.append((high, number))
+
+
+@functools.lru_cache(maxsize=64)
+def _parts_share_elements(a: Array, b: Array) -> bool:
+    parts, count = a.parts + b.parts, len(a.parts)
+    return any((i < count) != (j < count) and share_elements(parts[i], parts[j]) for i, j in _near_pairs(parts))
+
+
+@functools.lru_cache(maxsize=64)
+def overlapping_members(members: Members) -> tuple[int, int] | None:
+    """The positions of two that share elements, if any do. Each is contiguous, so those are two whose spans meet."""
+    return next(_near_pairs(members.arrays), None)
+
+
 def share_elements(a: Array, b: Array) -> bool:
+    if a.members or b.members:
+        return _parts_share_elements(a, b)
     if a.is_empty or b.is_empty:
         return False
     (a_low, a_high), (b_low, b_high) = span(a), span(b)

@@ -17,6 +17,13 @@ ALIGNMENT = 16
 CPU, NOWHERE = -1, -2  # devices that are not GPUs; a spec is nowhere
 
 
+@dataclass(frozen=True, eq=False)
+class Members:
+    """The tensors of a `tw.TensorList`. It is compared by identity, so that checks of it can be cached."""
+
+    arrays: "tuple[Array, ...]"
+
+
 class Array(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
@@ -24,6 +31,12 @@ class Array(NamedTuple):
     address: int
     device: int  # a GPU's ordinal, CPU or NOWHERE
     writable: bool = True
+    members: Members | None = None  # of a vector that spans a list of tensors: the only memory in it that is its own
+
+    @property
+    def parts(self) -> "tuple[Array, ...]":
+        """The arrays that hold its elements."""
+        return self.members.arrays if self.members else (self,)
 
     @property
     def dtype(self) -> DType:

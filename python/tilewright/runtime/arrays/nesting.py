@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tilewright.runtime.arrays import lists
 from tilewright.runtime.arrays.arguments import RANK_ZERO, Argument, Array, Nest
 from tilewright.runtime.arrays.descriptions import describe, is_describable
 
@@ -27,6 +28,8 @@ def _opened(value: Any) -> tuple[Nest, Sequence[object]] | None:
         return RANK_ZERO, [value._replace(shape=(1,), strides=(1,)) if type(value) is Array else value[None]]
     if is_describable(value):
         return None
+    if isinstance(value, lists.TensorList):
+        return lists.NEST, value.arguments()
     kind = type(value)
     if dataclasses.is_dataclass(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         fields = kind._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(kind)]
@@ -48,13 +51,16 @@ def _walk(top: str, value: object) -> Iterator[tuple[str, object, Nest | None]]:
             pending += reversed(list(zip(nest.names(name), items, strict=False)))
         if not pending:
             return
-    raise ValueError(f"{label(top)} holds over {_MOST_ITEMS} items, each a parameter of the code; pass fewer at a time")
+    raise ValueError(f"{label(top)} holds over {_MOST_ITEMS} items; pass a long list of tensors as a tw.TensorList")
 
 
 def described(bound: dict[str, object], names: Iterable[str]) -> dict[str, Argument]:
     """The arguments of these names and all that they hold, which is also added to `bound`."""
     arguments: dict[str, Argument] = {}
     for top in names:
+        if is_describable(value := bound[top]) and getattr(value, "ndim", 1) and type(value) is not Array:  # most are
+            arguments[top] = describe(label(top), value)
+            continue
         for name, value, nest in _walk(top, bound[top]):
             bound[name], arguments[name] = value, nest or describe(label(name), value)
     return arguments

@@ -41,6 +41,7 @@ def map_request(wanted: TensorMap, array: Array) -> MapRequest | None:
         1 <= min(shape) <= max(shape) <= LARGEST_EXTENT
         and all(0 <= stride * size < STRIDE_LIMIT and stride * size % ALIGNMENT == 0 for stride in outer)
         and array.address % ALIGNMENT == 0
+        and not array.members
     )
     ordered = Array(shape, (*outer, 1), array.dtype_name, 0, array.device, array.writable)
     return MapRequest(ordered, wanted.box, wanted.swizzle, wanted.typed) if addressable else None

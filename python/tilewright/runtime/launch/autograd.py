@@ -5,9 +5,10 @@ Importing this does not load torch. A caller that holds a tensor has already don
 
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilewright.runtime.arrays.descriptions import is_plain_tensor
+from tilewright.runtime.arrays.lists import TensorList
 from tilewright.runtime.arrays.nesting import label, leaves
 from tilewright.runtime.launch.torch_internals import has_modes
 
@@ -18,8 +19,16 @@ _GIVE_A_GRADIENT = "launch it in a torch.autograd.Function to give it one"
 
 
 def tensors_among(values: Mapping[str, object], names: Iterable[str]) -> "dict[str, Tensor]":
-    torch = sys.modules.get("torch")
-    return {name: values[name] for name in names if isinstance(values[name], torch.Tensor)} if torch else {}
+    """Those of a `tw.TensorList` are named as `xs.tensors[0]`."""
+    if (torch := sys.modules.get("torch")) is None:
+        return {}
+    tensors: dict[str, Any] = {}
+    for name in names:
+        if isinstance(value := values[name], TensorList):
+            tensors |= {f"{name}.tensors[{index}]": tensor for index, tensor in enumerate(value.tensors)}
+        elif isinstance(value, torch.Tensor):
+            tensors[name] = value
+    return tensors
 
 
 def active_tracer() -> str | None:
@@ -51,7 +60,8 @@ def refuse_tracers(kernel: str, values: Iterable[object]) -> None:
 
 def record_writes(kernel: str, tensors: "Mapping[str, Tensor]", written: Collection[str]) -> None:
     """Does for a launch what autograd does for an in-place op whose derivative is not implemented."""
-    if not (outputs := {name: tensor for name, tensor in tensors.items() if name in written}):
+    outputs = {name: each for name, each in tensors.items() if name in written or name.rpartition("[")[0] in written}
+    if not outputs:
         return
     torch = sys.modules["torch"]
     for name, tensor in tensors.items():

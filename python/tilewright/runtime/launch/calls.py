@@ -61,6 +61,8 @@ def _check_written(name: str, array: Array, arrays: Mapping[str, Array]) -> None
         raise ValueError(f"{name} is read-only, and the kernel writes it; pass a writable copy")
     if aliasing.overlaps_itself(array):
         raise ValueError(f"{name} is written, and its strides {array.strides} repeat elements; pass a contiguous copy")
+    if array.members and (pair := aliasing.overlapping_members(array.members)):
+        raise ValueError(f"{name} is written, and its items {min(pair)} and {max(pair)} share elements; list each once")
     for other_name, other in arrays.items():
         if other_name != name and aliasing.share_elements(array, other):
             raise ValueError(
@@ -114,7 +116,8 @@ class Call:
 
     @property
     def written(self) -> list[Array]:
-        return [self._passed[each.name] for each in self.program.compiled.parameters if each.written]
+        written = (self._passed[each.name] for each in self.program.compiled.parameters if each.written)
+        return [part for array in written for part in array.parts]
 
 
 # The last makes every launch, in place of `Call.launch`. While there is one, no launch takes the fast path.
