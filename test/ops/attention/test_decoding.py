@@ -73,7 +73,7 @@ def check_rows(size, capacity, lengths, padding):
 
 
 def test_chosen_rows_of_a_cache_with_left_padding(device):
-    check_rows(32, 100, [97, 5, 30], [3, 5, 0])
+    check_rows(32, 60, [57, 5, 30], [3, 5, 0])
 
 
 def check_latent(heads, tokens, lengths, latent=512):

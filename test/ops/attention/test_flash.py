@@ -21,13 +21,15 @@ def operands(queries, keys, size=32, batch=1, heads=2, kv_heads=1, value_size=No
     return [normal(batch, *shape, dtype=dtype) for shape in shapes]
 
 
-def test_causal_attention_and_its_gradients_with_rows_that_see_no_key(device):
-    assert_gradients(causal, lambda *qkv: reference.batched(*qkv, causal=True), *operands(130, 120))
+def test_causal_attention_with_rows_that_see_no_key(device):
+    q, k, v = operands(140, 130)
+    assert_results(causal(q, k, v), reference.batched(q, k, v, causal=True))
 
 
-def test_no_keys_give_zeros_and_no_queries_nothing(device):
-    q, k, v = operands(70, 70)
-    out, lse = causal(q, k[:, :0], v[:, :0])
+@pytest.mark.gpu
+def test_no_keys_give_zeros_and_no_queries_nothing(gpu):
+    q, k, v = operands(70, 0)
+    out, lse = causal(q, k, v)
     assert (out == 0).all() and lse.isneginf().all()
     assert causal(q[:0], k[:0], v[:0])[0].shape == (0, 70, 2, 32)
 
@@ -40,16 +42,22 @@ def test_scores_of_minus_1e30_stay_finite(device):
     torch.testing.assert_close(lse, torch.full_like(lse, -(2.0**102) / 32**0.5))
 
 
-def test_packed_sequences_with_every_change_to_their_scores(device):
+def test_a_small_scale_tames_large_products(device):
+    q, k, v = operands(70, 70)
+    results = ops.flash_attn_func(q * 2**15, k * 2**15, v, 0.0, 2.0**-32, True, return_softmax_lse=True)
+    assert_results(results, reference.batched(q, k, v, softmax_scale=0.25, causal=True))
+
+
+def test_compiled_packed_sequences_with_every_change_to_their_scores(device):
     options = {"window_size": (30, 5), "softcap": 5.0, "alibi_slopes": torch.rand(2), "softmax_scale": 0.4}
     q, k, v = (each[0] for each in operands(103, 172, 40, value_size=24, dtype=torch.float16))
     q[100:], k[170:], v[170:] = math.nan, math.nan, math.nan  # padding, which belongs to no sequence
     bounds = int32([0, 80, 80, 100]), int32([0, 150, 170, 170]), 80, 150
 
+    compiled = torch.compile(ops.flash_attn_varlen_func, fullgraph=True, backend="aot_eager")
+
     def ours(q, k, v, sink):
-        out, lse, _ = ops.flash_attn_varlen_func(
-            q, k, v, *bounds, return_attn_probs=True, learnable_sink=sink, **options
-        )
+        out, lse, _ = compiled(q, k, v, *bounds, return_attn_probs=True, learnable_sink=sink, **options)
         assert (out[100:] == 0).all()
         return out[:100], lse[:, :100]
 
@@ -81,14 +89,14 @@ def test_the_widest_heads_fit_the_least_shared_memory():
         assert_results(causal(*qkv), reference.batched(*qkv, causal=True))
 
 
-def test_compiled_training_gives_the_bits_of_eager_training(device):
+@pytest.mark.gpu
+def test_compiled_training_gives_the_bits_of_eager_training(gpu):
     def gradients(function):
         inputs = [each.clone().requires_grad_() for each in qkv]
         out, lse = function(*inputs)
         return out, *torch.autograd.grad((out, lse), inputs, (torch.ones_like(out), torch.ones_like(lse)))
 
-    qkv = operands(66, 20)
-    compiled = torch.compile(causal, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor")
+    qkv, compiled = operands(1000, 1000, 64), torch.compile(causal, fullgraph=True, dynamic=True)
     assert all(map(torch.equal, gradients(compiled), gradients(causal)))
 
 

@@ -58,7 +58,10 @@ def test_the_manual_runs(device, tmp_path):
         return scores.masked_fill(~in_document(0, *at, page["documents"]), -math.inf)
 
     assert_near(page["flexed"].transpose(1, 2), reference.batched(*map(page.get, "qkv"), change=change)[0])
-    assert page["q"].grad.isfinite().all() and page["step"].isfinite().all()
+    exact = page["q"].detach().double().requires_grad_()
+    reference.batched(exact, page["k"], page["v"], causal=True)[0].sum().backward()
+    assert_near(page["q"].grad, exact.grad, 4)
+    assert page["step"].isfinite().all()
 
     mask = ops.create_block_mask(page["in_document"], 1, 1, 300, 300, device, aux_tensors=[torch.arange(300) // 256])
     assert mask.key_lists[0, 0].tolist() == [[1, 1, 0, 0], [2, 0, 3, 0], [1, 5, 0, 0]]

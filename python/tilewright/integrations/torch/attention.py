@@ -9,7 +9,7 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 from tilewright.integrations.torch.constants import decoded, encoded
-from tilewright.integrations.torch.gradients import is_plain_autograd
+from tilewright.integrations.torch.gradients import is_plain_autograd, without_gradient
 from tilewright.integrations.torch.registration import define, needs_op
 from tilewright.ops.attention.backward import Gradients, backward
 from tilewright.ops.attention.launch import attention
@@ -46,7 +46,16 @@ def _functions(text: str) -> Functions:
 
 
 def _call_of(fields: tuple[Any, ...]) -> Any:
-    return Attention(*fields)._replace(functions=_functions(fields[-1]))
+    """The last field is the user's functions, or in an op the text that names them."""
+    return Attention(*fields[:-1])._replace(functions=_functions(last) if isinstance(last := fields[-1], str) else last)
+
+
+def _for_op(*values: Any) -> tuple[Any, ...]:
+    """Naming a function keeps it alive, so an eager call, whose lambdas may be new each time, does not do this."""
+    if not isinstance(functions := values[-1], Functions):
+        return values
+    is_flex = functions.score_mod is not None or functions.mask_mod is not None
+    return *values[:-1], _text(encoded(functions)) if is_flex else ""
 
 
 def _forward(*fields: Any) -> tuple[Any, Any]:
@@ -74,7 +83,7 @@ def _backward(results: list[torch.Tensor], grad_lse: torch.Tensor | None, wanted
 
 
 def _run(function: Callable[..., Any], like: torch.Tensor, *values: Any) -> Any:
-    return (_OPS[function] if needs_op(like) else function)(*values)
+    return _OPS[function](*_for_op(*values)) if needs_op(like) else function(*values)
 
 
 class _Attention(torch.autograd.Function):
@@ -99,10 +108,10 @@ class _Attention(torch.autograd.Function):
 def _with_gradient(*fields: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
     """None unless there is a gradient for all that requires one."""
     call = _call_of(fields)
-    others = [each for each in (*fields[len(_DIFFERENTIABLE) : _TENSORS], *call.aux_tensors) if each is not None]
+    has_others = torch._C._any_requires_grad(*fields[len(_DIFFERENTIABLE) : _TENSORS], *call.aux_tensors)
     is_inference = call.is_cache or call.block_table is not None or call.lengths is not None or call.q.itemsize == 1
     lacks_slope = call.functions.score_mod is not None and call.functions.score_grad is None
-    if is_inference or lacks_slope or any(each.requires_grad for each in others) or not is_plain_autograd():
+    if is_inference or lacks_slope or has_others or not is_plain_autograd():
         return None
     return _Attention.apply(*fields)
 
@@ -130,9 +139,10 @@ class AttentionOperator:
         call = Attention(*args)
         if not isinstance(call.q, torch.Tensor):  # NumPy arrays, while some dispatch mode is on
             return attention(*args)
-        functions = call.functions
-        text = "" if functions.score_mod is None and functions.mask_mod is None else _text(encoded(functions))
         op = _READING if call.new_k is None else _APPENDING
-        return op(*args[:_TENSORS], list(call.aux_tensors), *args[_TENSORS + 1 : -1], text)
+        return op(*_for_op(*args))
 
-    call_eagerly = call
+    def call_eagerly(self, args: tuple[Any, ...], kwargs: Mapping[str, object]) -> object:
+        """The call, as autograd would see the op's."""
+        call, run = Attention(*args), functools.partial(torch.no_grad()(attention), *args)
+        return _with_gradient(*args) or without_gradient(_TITLE, run, args, () if call.new_k is None else args[1:3])

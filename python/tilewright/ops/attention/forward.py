@@ -83,7 +83,7 @@ class OnlineSoftmax:
         if self.is_plain:
             # The FMA leaves the rounding error of `top` in every exponent. That cancels in the end, unless it
             # overflows: so huge scores, of which the largest takes all the weight anyway, are left unscaled.
-            factor = tw.where(abs(self.peak) < 2.0**26, self.factor, 1.0)
+            factor = tw.where(abs(self.peak * self.factor) < 2.0**26, self.factor, 1.0)
             top = self.peak * factor
             weights = tw.exp2(tw.fma(scores, factor, -top))
         else:
