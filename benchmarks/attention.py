@@ -155,7 +155,9 @@ def flexible(mask: Callable[..., Any], score: Callable[..., Any] | None = None, 
     def peers(without: set[str]) -> Runs:
         if "FlexAttention" in without:
             return {}
-        theirs = flex_attention.create_block_mask(lambda *at: mask(*at, documents), None, None, length, length)
+        theirs = flex_attention.create_block_mask(
+            lambda b, h, q, kv: mask(b, h, q, kv, documents), None, None, length, length
+        )
         changed = score and (lambda s, b, h, q, kv: score(s, b, h, q, kv, slopes))
         compiled = torch.compile(flex_attention.flex_attention, dynamic=False)
         return {"FlexAttention": lambda: compiled(q, k, v, changed, theirs)}
