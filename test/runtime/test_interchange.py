@@ -69,7 +69,7 @@ def test_a_dlpack_array_is_launched_and_let_go():
 
 def test_the_interface_gives_the_layout_and_the_driver_the_gpu(fake):
     columns = with_interface(shape=(3, 5), strides=(2, 16), typestr="<u2", data=(0x1000, True))
-    assert describe_array("x", columns) == ((3, 5), (1, 8), "uint16", 0x1000, 1, False)
+    assert describe_array("x", columns) == ((3, 5), (1, 8), "uint16", 0x1000, 1, False, None)
     assert describe_array("x", with_interface(shape=(0, 2), typestr="|b1", data=(0, False)))[:3] == (
         (0, 2),
         (2, 1),

@@ -115,7 +115,11 @@ def _check_kernel(kernel: Kernel, target: Target) -> None:
     if len(blocks_of(operation)) != 1 or signature.results:
         raise _refuse(operation, "a kernel has one block and no results", "use scf for control, and store results")
     if len(signature.inputs) > MAX_PARAMETERS:
-        raise _refuse(operation, "the kernel has too many arguments", f"pass at most {MAX_PARAMETERS}")
+        raise _refuse(
+            operation,
+            "the kernel has too many arguments",
+            f"pass at most {MAX_PARAMETERS}, and a long list of tensors as a tw.TensorList",
+        )
     for index, type_ in enumerate(signature.inputs):
         attributes = kernel.argument_attributes(index)
         if "tile.name" in attributes and not isinstance(attributes["tile.name"], ir.StringAttr):

@@ -20,7 +20,8 @@ def _has_rank_zero(value: Any) -> bool:
     if type(value) is Array:
         return not value.shape
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    return isinstance(value, (getattr(torch, "Tensor", ()), getattr(numpy, "ndarray", ()))) and not value.ndim
+    is_array = isinstance(value, (getattr(torch, "Tensor", ()), getattr(numpy, "ndarray", ())))
+    return is_array and not value.ndim
 
 
 def _opened(value: Any) -> tuple[Nest, Sequence[object]] | None:
@@ -30,9 +31,11 @@ def _opened(value: Any) -> tuple[Nest, Sequence[object]] | None:
         return None
     if isinstance(value, lists.TensorList):
         return lists.NEST, value.arguments()
-    kind = type(value)
-    if dataclasses.is_dataclass(kind) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
-        fields = kind._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(kind)]
+    kind: Any = type(value)
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return Nest(kind, tuple(f".{field}" for field in kind._fields)), value
+    if dataclasses.is_dataclass(type(value)):
+        fields = [field.name for field in dataclasses.fields(kind)]
         return Nest(kind, tuple(f".{field}" for field in fields)), [getattr(value, field) for field in fields]
     if isinstance(value, tuple | list):
         plain = tuple if isinstance(value, tuple) else list
@@ -58,7 +61,7 @@ def described(bound: dict[str, object], names: Iterable[str]) -> dict[str, Argum
     """The arguments of these names and all that they hold, which is also added to `bound`."""
     arguments: dict[str, Argument] = {}
     for top in names:
-        if is_describable(value := bound[top]) and getattr(value, "ndim", 1) and type(value) is not Array:  # most are
+        if is_describable(value := bound[top]) and not _has_rank_zero(value):  # as most are, which need no walk
             arguments[top] = describe(label(top), value)
             continue
         for name, value, nest in _walk(top, bound[top]):

@@ -49,7 +49,7 @@ def is_making_a_graph(values: Iterable[object]) -> bool:
 
 def refuse_tracers(kernel: str, values: Iterable[object]) -> None:
     """For a launch that is not becoming an op of a graph."""
-    if "torch" in sys.modules and (tracer := active_tracer()) and any(map(is_plain_tensor, leaves(values))):
+    if sys.modules.get("torch") and (tracer := active_tracer()) and any(map(is_plain_tensor, leaves(values))):
         remedy = (
             "use torch.export or torch.compile" if "jit" in tracer else "pass each tensor as an argument of its own"
         )
@@ -64,12 +64,13 @@ def record_writes(kernel: str, tensors: "Mapping[str, Tensor]", written: Collect
     if not outputs:
         return
     torch = sys.modules["torch"]
-    for name, tensor in tensors.items():
+    has_duals = getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0  # a list may have thousands to ask
+    for name, tensor in tensors.items() if has_duals else ():
         if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
             raise RuntimeError(
                 f"{label(name)} has a forward-mode gradient, and {kernel} has no derivative; {_GIVE_A_GRADIENT}"
             )
-    sources = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad and torch.is_grad_enabled()}
+    sources = {name: each for name, each in tensors.items() if each.requires_grad} if torch.is_grad_enabled() else {}
     for name, tensor in outputs.items():
         if tensor.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError(
