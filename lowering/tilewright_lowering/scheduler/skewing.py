@@ -74,9 +74,9 @@ def _stages(loop: Loop, graph: Graph, anchor: Node, mmas: list[Node]) -> Stages:
     results = [node.operation.result for node in mmas]
     if any(result in node.uses for result in results for node in graph.nodes if node not in mmas):
         raise Obstacle("its result is used in the same iteration", "use it in the next one, or after the loop")
-    _, stop, step = (IntegerRanges().bounds(bound)[1] for bound in list(loop.operation.operands)[:3])
-    if max(stop, IntegerRanges().bounds(loop.operation.operands[0])[1]) + step > INT64.int_range[1]:
-        raise Obstacle("the loop's counter may come too near the top of int64", "bound the loop by a tensor's extent")
+    start, _, step = (IntegerRanges().bounds(bound)[1] for bound in list(loop.operation.operands)[:3])
+    if start + step > INT64.int_range[1]:  # their sum is the new start
+        raise Obstacle("the loop's start or step may be too near the top of int64", "convert them to tw.int32")
     second = _with_their_slots(mmas, graph)
     delayed = {index: value for index, value in enumerate(yielded) if value in results}
     leaving = _needing(second, {slot for node in mmas for slot in node.slots})
