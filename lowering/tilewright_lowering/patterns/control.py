@@ -16,6 +16,7 @@ from tilewright_lowering.patterns.carried import Carried
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit.integers import Int, less
 from tilewright_lowering.patterns.mma.turns import taking_turns
+from tilewright_lowering.patterns.pinning import vouch_for_carried_results
 
 _MOST_TRIPS = 1 << 48  # three days, at one a nanosecond
 
@@ -42,6 +43,7 @@ def lower_loop(operation: ir.Operation, ctx: Context) -> None:
         e.statement("scf.condition", *test.arguments)
     with e.inside(body := lowered.regions[1].blocks.append(*kinds)):
         carried.bind(loop.body.arguments, body.arguments)
+        vouch_for_carried_results(loop.body, ctx)
         ctx.lower(statements(loop.body))
         count, yielded = body.arguments[0], carried.registers(terminator(loop.body).operands)
         e.statement("scf.yield", e.compare("slt", count, limit), e.binary("add", count, step), *yielded)
@@ -61,6 +63,7 @@ def lower_structured(operation: ir.Operation, ctx: Context) -> None:
         body = lowered.regions[index].blocks.append(*carried.types(block.arguments))
         with ctx.e.inside(body):
             carried.bind(block.arguments, body.arguments)
+            vouch_for_carried_results(block, ctx)
             ctx.lower([view.operation for view in block])
     ctx.is_slow_path = was_slow
     carried.bind(operation.results, lowered.results)
