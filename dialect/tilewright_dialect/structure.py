@@ -186,6 +186,7 @@ class Loop(Carrier):
     OP_NAME = "scf.for"
     stages = _Prefixed(INT, 0)  # how many iterations' loads are in flight; 0 lets the compiler choose
     independent = _Prefixed(MARK, False)  # iterations may fall to different blocks, which are unordered
+    skewed = _Prefixed(MARK, False)  # each iteration also starts the last MMAs of the one before
 
 
 class Branch(Carrier):

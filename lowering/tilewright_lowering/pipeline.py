@@ -24,7 +24,7 @@ from tilewright_lowering.profiling.insert_probes import insert_probes
 from tilewright_lowering.profiling.records import Probes
 
 # Importing a module registers its pass.
-from tilewright_lowering.scheduler import schedule_mma  # noqa: F401
+from tilewright_lowering.scheduler import ping_pong, schedule_mma  # noqa: F401
 from tilewright_lowering.sync.infer import infer_sync  # noqa: F401
 from tilewright_lowering.sync.verify import verify_sync  # noqa: F401
 from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
@@ -114,7 +114,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-allocate",
         "tile-assign-warps",
     ),
-    "synced": ("tile-infer-sync", "tile-verify-sync"),
+    "synced": ("tile-infer-sync", "tile-ping-pong", "tile-verify-sync"),
     "nvgpu": ("convert-tile-to-nvgpu",),
     "nvvm": ("convert-nvgpu-to-nvvm",),
     "ptx": (

@@ -4,7 +4,6 @@ from collections import Counter
 
 from tilewright_dialect import ops
 from tilewright_dialect.structure import Kernel, Loop, Role, loops_around, nested_in, walk
-from tilewright_dialect.targets import MAX_ROLES, MAX_TURNS
 from tilewright_lowering.analysis.dependence import terminator
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder
 from tilewright_lowering.analysis.resources.registers import peak_registers, register_room
@@ -15,7 +14,6 @@ from tilewright_lowering.scheduler.epilogues import EpiloguePlanner
 from tilewright_lowering.scheduler.graph import Graph, RoleEffects
 from tilewright_lowering.scheduler.late_releases import choose_late_releases, drain_where_skipped
 from tilewright_lowering.scheduler.list_scheduling import order_block
-from tilewright_lowering.scheduler.ping_pong import take_turns
 from tilewright_lowering.scheduler.rotation import rotate
 from tilewright_lowering.scheduler.skewing import plan_stages, skew
 from tilewright_lowering.sync.model.rings import ring_uses
@@ -25,10 +23,10 @@ from tilewright_lowering.sync.model.rings import ring_uses
 def schedule_mma(kernel: Kernel, options: Options) -> None:
     """Overlap each role's other work with its asynchronous MMAs, and release its slots as early as costs no wait.
 
-    A dot that ends an iteration is delayed to run under the next one's arithmetic, with the warpgroups in ping-pong. A
-    tile's epilogue runs under the next tile's first MMA. An MMA that adds to what its loop carries runs on into the
-    next iteration, which releases its slot. Independent MMAs and loads start before the role stalls on a result. All of
-    it is decided on one dependence graph, within the role's registers; `tile-infer-sync` then places the waits.
+    A dot that ends an iteration is delayed to run under the next one's arithmetic. A tile's epilogue runs under the
+    next tile's first MMA. An MMA that adds to what its loop carries runs on into the next iteration, which releases its
+    slot. Independent MMAs and loads start before the role stalls on a result. All of it is decided on one dependence
+    graph, within the role's registers; `tile-infer-sync` then places the waits.
     """
     for role in kernel.roles:
         has_mmas = any(operation.name == ops.Wgmma.name for operation in walk(role.body))
@@ -45,9 +43,7 @@ def _skew_loops(kernel: Kernel, role: Role, registers: int) -> None:
     is_changed = False
     for loop in [Loop(parent) for parent, count in parents.items() if count > 1]:
         if stages := plan_stages(loop, RoleEffects(kernel, role, GlobalOrder(kernel)), registers):
-            skewed, is_changed = Loop(skew(stages)), True
-            if len(kernel.roles) <= MAX_ROLES - MAX_TURNS:
-                take_turns(skewed, RoleEffects(kernel, role, GlobalOrder(kernel)))
+            Loop(skew(stages)).skewed = is_changed = True
     if is_changed:
         remove_dead_code(role.operation)
 

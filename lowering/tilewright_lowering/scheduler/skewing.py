@@ -42,7 +42,7 @@ class Stages:
 def plan_stages(loop: Loop, effects: RoleEffects, registers: int) -> Stages | None:
     """None if the loop has no MMA that waits for another's result."""
     graph = Graph(loop.body, effects)
-    runs = runs_of_mmas(graph)
+    runs = _runs_of_mmas(graph)
     if len(runs) < 2 or any(node.mmas and not isinstance(node.op, ops.Wgmma) for node in graph.nodes):
         return None
     if not set(graph.with_ancestors(runs[-1], set(graph.nodes))) & set(runs[0]):
@@ -58,7 +58,7 @@ def plan_stages(loop: Loop, effects: RoleEffects, registers: int) -> Stages | No
     return stages
 
 
-def runs_of_mmas(graph: Graph) -> list[list[Node]]:
+def _runs_of_mmas(graph: Graph) -> list[list[Node]]:
     """The MMAs between one stall and the next."""
     runs: list[list[Node]] = [[]]
     timeline = Timeline()

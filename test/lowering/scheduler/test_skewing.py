@@ -35,3 +35,36 @@ def test_any_number_of_iterations(backend, rng, decays):
     assert "undecided" not in built.explain()
     assert re.search(r"(?s)wait_group\S*\s+1;.*?max\..*?wait_group\S*\s+0;", built.ptx), "the ReLU runs under an MMA"
     assert built.cubin
+
+
+@tw.kernel(target="sm_90a", warps=8)
+def chained(x, up, down, stop, out, FORM: tw.Const):
+    rows, acc = tw.load(x, (0, 0), (128, 32)), tw.full((128, 32), 1.0)
+    for j in range(0, stop, 32):
+        hidden = tw.dot(rows, tw.load(up, (j, 0), (32, 32)).T)
+        if FORM == "barrier":  # the doubled operand goes through shared memory
+            hidden += tw.dot(rows, (tw.load(x, (j, 0), (32, 32)) * 2).T)
+        if FORM == "read":
+            tw.store(out, (128 + j // 32, 0), tw.sum(acc, 0, keepdims=True))
+        operands = hidden.to(x.dtype), tw.load(down, (j, 0), (32, 32))
+        acc = tw.dot(*operands) if FORM == "last" else tw.dot(*operands, acc)
+    tw.store(out, (0, 0), acc)
+
+
+@pytest.mark.parametrize(
+    ("form", "remark"),
+    [("last", "dot delayed by"), ("barrier", "no ping-pong between"), ("read", "dot not delayed")],
+)
+def test_turns_cannot_deadlock_and_a_scalar_may_bound_the_loop(backend, rng, form, remark):
+    x, up, down = rng.integers(-1, 2, (3, 128, 32)).astype(np.float16)
+    out, expected = np.zeros((2, 131, 32), np.float32)
+    expected[:128] = 1
+    for step, part in enumerate(slice(j, j + 32) for j in (0, 32, 64)):
+        hidden = x.astype(float) @ (up[part] + 2 * x[part] * (form == "barrier")).T
+        expected[128 + step] = expected[:128].sum(0) * (form == "read")
+        expected[:128] = expected[:128] * (form != "last") + hidden @ down[part]
+    backend.launch(chained[1], x, up, down, 96, out, form)
+    np.testing.assert_array_equal(out, expected)
+    built = chained.compile(x, up, down, 96, out, form)
+    assert built.cubin
+    assert remark in built.explain()
