@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= auto
+SELECTED ?= not slow
 BENCH ?= gemm grouped_gemm examples launch
 
 ifeq ($(VENV),)
@@ -14,15 +15,25 @@ endif
 installed = $(if $(VENV),$(VENV)/.installed-$(1))
 INSTALLED := $(call installed,dev)
 
+# Python compiles a module when it is first imported, and keeps the result for the tests' many processes.
+unexport PYTHONDONTWRITEBYTECODE
+
 # A handle to an erased MLIR op may read another op without a sign. Poisoning freed memory makes that a crash.
 POISON := GLIBC_TUNABLES=glibc.malloc.tcache_count=0 MALLOC_PERTURB_=165
 LIT := $(POISON) $(PY) -c 'import lit.main; lit.main.main()' --verbose --succinct --no-progress-bar
-PYTEST := $(POISON) $(PY) -m pytest -q
+# The workers fill the cores, so torch and BLAS get no threads. A worker takes a run of neighbouring tests, which share
+# their compiled kernels, and steals from the others once it is done.
+PYTEST := $(POISON) OMP_NUM_THREADS=1 $(PY) -m pytest -q --dist worksteal
 
-.PHONY: test quick lint lit pytest test-gpu sanitize demo bench on-gpu docs site format hooks lock
+.PHONY: test test-all install quick lint lit pytest test-gpu sanitize demo bench on-gpu docs site format hooks lock
 .NOTPARALLEL:
 
 test: lint lit pytest
+
+test-all: SELECTED :=
+test-all: test
+
+install: $(INSTALLED)
 
 # Under a minute on two cores. The examples go through every stage and the simulator, on each kind of MMA.
 QUICK_LIT := pipeline_loops|split_roles|assign_layouts|select_mma|in_flight|(infer|verify)/hazards|lowering/pipeline
@@ -43,7 +54,7 @@ lit: $(INSTALLED)
 	$(LIT) test $(ARGS)
 
 pytest: $(INSTALLED)
-	$(PYTEST) -n $(JOBS) $(ARGS)
+	$(PYTEST) -n $(JOBS) -m '$(SELECTED)' $(ARGS)
 
 # Only the tests that need a GPU. Here a missing GPU is a failure, not a reason to skip.
 test-gpu: $(INSTALLED)
@@ -95,5 +106,5 @@ $(VENV)/bin/python:
 
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(VENV)/bin/python
-	$(PY) -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(PY) -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
 	touch $@

@@ -37,6 +37,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would scan all of torch and of the tests again
+    gc.set_threshold(50_000)  # a compilation makes many objects and few cycles
 
 
 def _has_gpu():

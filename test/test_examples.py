@@ -11,6 +11,7 @@ import tilewright as tw
 
 sys.path.append(str(Path(__file__).parent / "faults"))
 
+from target_sample import sampled_on_targets
 from workloads import EXAMPLES, GPU_TARGETS, check_in_simulator, on_targets
 
 AS_PRINTED = {
@@ -19,12 +20,12 @@ AS_PRINTED = {
 }
 
 
-@pytest.mark.parametrize(("name", "target"), on_targets(EXAMPLES))
+@pytest.mark.parametrize(("name", "target"), sampled_on_targets(EXAMPLES))
 def test_with_small_tiles(name, target):
     check_in_simulator(name, target)
 
 
-@pytest.mark.parametrize(("name", "target"), on_targets(AS_PRINTED))
+@pytest.mark.parametrize(("name", "target"), sampled_on_targets(AS_PRINTED))
 def test_with_their_own_tiles(name, target):
     with tw.simulate(target):
         built = AS_PRINTED[name].compile(target)

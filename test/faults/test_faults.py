@@ -1,10 +1,11 @@
 """Each kernel that invites a fault gives the exact result, on every target."""
 
 import pytest
+from target_sample import sampled_on_targets
 from workloads import FAULTS, GPU_TARGETS, check_in_simulator, on_targets
 
 
-@pytest.mark.parametrize(("name", "target"), on_targets(FAULTS))
+@pytest.mark.parametrize(("name", "target"), sampled_on_targets(FAULTS))
 def test_in_the_simulator(name, target):
     check_in_simulator(name, target)
 
@@ -14,6 +15,7 @@ def test_in_the_simulator(name, target):
     [
         ("matmul", "sm_86"),
         ("matmul", "sm_87"),
+        ("matmul", "sm_89"),
         ("scales_rewritten", "sm_100f"),
         ("paired_dot", "sm_110f"),
         ("matmul", "sm_120f"),

@@ -16,7 +16,7 @@ from kernelgen.shrink import shrunk
 from kernelgen.worker import Worker
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 30))])
 def test_a_kernel_agrees_with_numpy_in_the_simulator(seed):
     case = generate(seed, TARGETS[seed % len(TARGETS)])
     outcome = check(case)

@@ -19,7 +19,9 @@ CASES = [  # the routing, the tokens of each rank, and how the messages are size
 ]
 
 
-def test_two_processes_give_the_result_of_one_device(simulation, tmp_path):
+def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))  # the processes need many of the same kernels
+    monkeypatch.delenv("TILEWRIGHT_CACHE_MIB")
     calls, wanted = [[] for _ in range(RANKS)], []
     for kind, tokens, sizing in CASES:
         (x, w1, w2, p, ids), scales = layer_problem(sum(tokens), 272, 256, E4M3, kind, experts=RANKS * LOCAL)
