@@ -47,12 +47,29 @@ FLOAT8_E5M2 = DType("float8_e5m2", "f8E5M2", "float", 8)
 FLOAT16 = DType("float16", "f16", "float", 16)
 BFLOAT16 = DType("bfloat16", "bf16", "float", 16)
 FLOAT32 = DType("float32", "f32", "float", 32)
-FLOAT64 = DType("float64", "f64", "float", 64)  # only for scalars that a kernel computes: no tile or tensor has it
+FLOAT64 = DType("float64", "f64", "float", 64)
 
 DTYPES = {
     dtype.name: dtype
     for dtype in (
         *(BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64),
-        *(FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, BFLOAT16, FLOAT32),
+        *(FLOAT8_E4M3, FLOAT8_E5M2, FLOAT16, BFLOAT16, FLOAT32, FLOAT64),
     )
 }
+
+
+@dataclass(frozen=True)
+class PackedType:
+    """A type whose numbers are fields of integers, the first in the lowest bits. No tile or tensor has it."""
+
+    name: str
+    bits: int
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+INT4, UINT4 = PackedType("int4", 4), PackedType("uint4", 4)
+FLOAT4_E2M1, FLOAT8_E8M0 = PackedType("float4_e2m1fn", 4), PackedType("float8_e8m0fnu", 8)
+
+PACKED_TYPES = {packed.name: packed for packed in (INT4, UINT4, FLOAT4_E2M1, FLOAT8_E8M0)}

@@ -1,6 +1,6 @@
 """The dialect's types, all builtin but a few handles, and how to read them.
 
-A scalar is an element type or `f64`. A tile is a `tensor`, whose encoding is its register layout once it has one.
+A scalar is an element type. A tile is a `tensor`, whose encoding is its register layout once it has one.
 A tensor in global memory is a `memref` in space 1, with stride 1 on its unit-stride axis; one in shared memory
 is a `memref` in space 3, and one in tensor memory in space 6.
 """
@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 
 from mlir import ir
 
-from tilewright_dialect.dtypes import DTYPES, FLOAT64, DType
+from tilewright_dialect.dtypes import DTYPES, DType
 from tilewright_dialect.layouts.register_layout import Layout, Shape
 
 GLOBAL_SPACE, SHARED_SPACE, TENSOR_SPACE = 1, 3, 6
@@ -22,7 +22,7 @@ HANDLES = ("ring", "slot", "mbarrier", "tensor_pool", "field")
 Extents = tuple[int | None, ...]  # None: known only at run time
 
 _ELEMENTS = [dtype.mlir for dtype in DTYPES.values()]
-_BY_SPELLING = {dtype.mlir: dtype for dtype in (*DTYPES.values(), FLOAT64)}
+_BY_SPELLING = {dtype.mlir: dtype for dtype in DTYPES.values()}
 _BY_KEY: dict[Hashable, DType | None] = {}
 
 

@@ -140,7 +140,7 @@ def test_a_fault_in_the_compiler_is_one_message_too(run, monkeypatch, fault, cau
         ("k.py --kernel shift", None, "no kernel 'shift'; give --kernel one of scale"),
         ("k.py", None, "is not given 'x', 'bias', 'factor'"),
         ("k.py --arg x", None, "--arg x: give each parameter once, as NAME=VALUE"),
-        ("k.py --arg x=f64[4]", None, "'f64' is not a dtype"),
+        ("k.py --arg x=f80[4]", None, "'f80' is not a dtype"),
         ("k.py --arg x=f16(4)", None, "write a tensor as f16[512,512]"),
         ("k.py --arg x=f16[4,4]:[1]", None, "each with a stride"),
         (f"k.py {ARGS} --const SIZE=0", None, "k.py:12:12: error: a tile's extent is out of range"),

@@ -10,11 +10,11 @@ func.func @quadruple(%x: f32) {
 
 // -----
 
-func.func @tile_of_doubles(%x: f32) {
+func.func @tile_of_long_doubles(%x: f32) {
   // expected-error @below {{the result of tile.splat has an unsupported type}}
-  // expected-error @below {{cause: f64 is not one of i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f8E4M3FN, f8E5M2, f16, bf16, f32}}
+  // expected-error @below {{cause: f80 is not one of i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f8E4M3FN, f8E5M2, f16, bf16, f32, f64}}
   // expected-error @below {{remedy: make it a tile}}
-  %a = "tile.splat"(%x) : (f32) -> tensor<8xf64>
+  %a = "tile.splat"(%x) : (f32) -> tensor<8xf80>
   return
 }
 

@@ -179,7 +179,7 @@ def test_export(simulated):
     [
         (lambda x: axpy[1](x, None, x), "is not given 'total', 'alpha'"),
         (lambda x: axpy[1](x, None, x, None, "1"), "argument 'alpha' is a str"),
-        (lambda x: axpy[1](x.double(), None, x, None, 1.0), "argument 'x' has dtype float64"),
+        (lambda x: axpy[1](x.cfloat(), None, x, None, 1.0), "argument 'x' has dtype complex64"),
         (lambda x: axpy[1](x[None], None, x, None, 1.0), r"test_custom_op.py:\d+:\d+: error"),
         (lambda x: axpy.options(stream=0)[1](x, None, x, None, 1.0), "stream= cannot be traced"),
         (lambda x: axpy(x, None, x, None, 1.0), "axpy needs a grid"),

@@ -51,8 +51,8 @@ def test_every_type_reads_back(printed):
         return np.array([-0.0, 1 / 3, info.min, info.smallest_subnormal, np.inf, np.nan]).astype(dtype)
 
     @tw.kernel
-    def each(a, b, c, d, e, f, g, h, i, j, k, l, m, n):  # noqa: E741
-        tensors = a, b, c, d, e, f, g, h, i, j, k, l, m, n
+    def each(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o):  # noqa: E741
+        tensors = a, b, c, d, e, f, g, h, i, j, k, l, m, n, o
         tw.device_print(*[tw.load(tensor, (0,), (6,)) for tensor in tensors])
         for position in range(6):
             tw.device_print(position, *[tw.load(tensor, (position,)) for tensor in tensors])

@@ -81,7 +81,7 @@ def test_the_interface_gives_the_layout_and_the_driver_the_gpu(fake):
     ("out", "message"),
     [
         (Exported(np.broadcast_to(np.float32(0), (1,)), (2, 1)), "is read-only"),
-        (Exported(np.zeros(4), (2, 1)), "has dtype float64"),
+        (Exported(np.zeros(4, complex), (2, 1)), "has dtype complex128"),
         (Exported(np.zeros((), np.float32), (2, 1)), "has rank 0"),
         (Exported(np.zeros(4, np.float32)), "is on the CPU"),
         (Exported(np.zeros(4, np.float32), (10, 0)), "neither the CPU nor an NVIDIA GPU"),

@@ -94,7 +94,7 @@ BAD_LAUNCHES = [
         r"argument 'y\[0\]' is a set.*annotate the parameter with tw.Const",
     ),
     (lambda x, y, out: add[2](x, y, out, BLOCK=[8]), TypeError, "argument 'BLOCK' is or holds a list"),
-    (lambda x, y, out: add[2](x, y.astype(float), out), TypeError, "argument 'y' has dtype float64"),
+    (lambda x, y, out: add[2](x, y.astype(complex), out), TypeError, "argument 'y' has dtype complex128"),
     (lambda x, y, out: add[2](x, y.astype(">f4"), out), TypeError, "argument 'y' has dtype >f4"),
     (lambda x, y, out: add[2](x, y[(None,) * 7], out), ValueError, "argument 'y' has rank 9"),
     (lambda x, y, out: add[2](x, y, out, 2**64), ValueError, "argument 'scale' is the number 18446744073709551616"),

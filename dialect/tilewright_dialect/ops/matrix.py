@@ -100,7 +100,7 @@ class DotScaled(AnyDot, name="dot_scaled"):
             raise self.error(
                 "only FP8 operands take block scales",
                 cause=f"the first is {types.describe(self.lhs.type)}",
-                remedy="convert both to an FP8 type, or use tw.dot",
+                remedy="convert both to an FP8 type, or use tw.dot; for FP4, pass packed=tw.float4_e2m1fn",
             )
         m, n, k = self.sizes
         for scales, shape in ((self.lhs_scales, (m, k // SCALED_DEPTH)), (self.rhs_scales, (k // SCALED_DEPTH, n))):

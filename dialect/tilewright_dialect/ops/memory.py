@@ -185,7 +185,7 @@ def check_atomic_type(op: Op, type_: ir.Type) -> None:
     if dtype.bits < (16 if dtype.is_float else 32):
         raise op.error(
             f"there is no atomic add for {dtype}",
-            cause="the hardware adds 16- and 32-bit floats, and 32- and 64-bit integers",
+            cause="the hardware adds floats of 16 bits or more, and 32- and 64-bit integers",
             remedy="accumulate in a tensor of a wider type",
         )
 

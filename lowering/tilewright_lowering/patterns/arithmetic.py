@@ -136,12 +136,16 @@ def lower_special_function(op: ops.FloatFunction, ctx: Context) -> list[ir.Value
 @pattern(ops.Log2)
 def lower_log2(op: ops.Log2, ctx: Context) -> list[ir.Value]:
     """In float64 libdevice misses some powers of two by an ulp, which `ceil` or `floor` would make a whole unit."""
-    e, logarithms = ctx.e, lower_library_function(op, ctx)
     if types.dtype_of(op.result.type) != FLOAT64:
-        return logarithms
-    [logarithm], bits = logarithms, e.convert("bitcast", ctx.scalar(op.source), e.i64)
-    is_power = e.compare("eq", e.binary("and", bits, e.constant(_FLOAT64_FRACTION, 64)), e.constant(0, 64))
-    return [e.select(is_power, e.op("llvm.intr.roundeven", logarithm.type, logarithm), logarithm)]
+        return lower_library_function(op, ctx)
+    e = ctx.e
+
+    def compute(x: ir.Value) -> ir.Value:
+        logarithm, bits = libdevice(ctx, "log2", x), e.convert("bitcast", x, e.i64)
+        is_power = e.compare("eq", e.binary("and", bits, e.constant(_FLOAT64_FRACTION, 64)), e.constant(0, 64))
+        return e.select(is_power, e.op("llvm.intr.roundeven", logarithm.type, logarithm), logarithm)
+
+    return for_each_element(op, ctx, compute)
 
 
 @pattern(ops.Neg, ops.Abs, ops.Not)

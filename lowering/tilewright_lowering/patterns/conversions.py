@@ -38,6 +38,8 @@ def lower_cast(op: ops.Cast, ctx: Context) -> list[ir.Value]:
         return [inline_ptx.nearest_integer(e, x, new) for x in ctx.registers(rounding.source)]
     if old.is_fp8:
         values, old = [x for pair in _pairs(values) for x in _from_fp8(e, pair, old)][: len(values)], FLOAT16
+    if old == FLOAT64 and new.is_float and new.bits < FLOAT32.bits:
+        values, old = [_rounded_to_odd(e, x) for x in values], FLOAT32
     if not new.is_fp8 and not (new.is_float and new.bits == 16 and len(values) > 1):
         return [cast(e, x, old, new) for x in values]
     narrow, pairs = _to_fp8 if new.is_fp8 else _to_16_bits, _pairs([cast(e, x, old, FLOAT32) for x in values])
@@ -59,6 +61,14 @@ def cast(e: Emitter, value: ir.Value, old: DType, new: DType) -> ir.Value:
     if old.is_float:
         return e.intrinsic(f"llvm.fpto{'s' if new.kind == 'int' else 'u'}i.sat.i{new.bits}.{old.mlir}", type_, value)
     return e.convert("trunc" if new.bits < old.bits else "sext" if old.kind == "int" else "zext", value, type_)
+
+
+def _rounded_to_odd(e: Emitter, double: ir.Value) -> ir.Value:
+    """A float32 whose last bit records that something was cut off, so that rounding it again is as rounding once."""
+    cut = e.intrinsic("llvm.nvvm.d2f.rz", e.f32, double)
+    is_inexact = e.compare("ne", e.convert("fpext", cut, double.type), double)
+    bits = e.binary("or", e.convert("bitcast", cut, e.i32), e.convert("zext", is_inexact, e.i32))
+    return e.convert("bitcast", bits, e.f32)
 
 
 def _from_small_integers(

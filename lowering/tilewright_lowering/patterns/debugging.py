@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import FLOAT8_E5M2, FLOAT32, INT64, DType
+from tilewright_dialect.dtypes import FLOAT8_E5M2, FLOAT32, FLOAT64, INT64, DType
 from tilewright_dialect.layouts.register_layout import Layout, digit_values
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.memory.views import tile_ops
@@ -20,6 +20,7 @@ from tilewright_lowering.patterns.emit.words import to_words
 from tilewright_lowering.patterns.memory.rolled_accesses import LocalArray
 
 _NAN = 0x7FF8 << 48  # with no sign, which C would print
+_DIGITS = {FLOAT32: ".9", FLOAT64: ".17"}
 
 # Is given one element's coordinates, and that element of the condition, if any, and of each field.
 _Visitor = Callable[[list[Number], list[ir.Value]], None]
@@ -121,10 +122,11 @@ def _argument(value: ir.Value, dtype: DType, style: str, ctx: Context) -> tuple[
     e, flags = ctx.e, re.sub("[a-zA-Z]", "", style)
     letter = style.removeprefix(flags)
     if dtype.is_float:
-        single = _from_fp8(e, value, dtype) if dtype.is_fp8 else cast(e, value, dtype, FLOAT32)
-        digits = ".9" if dtype == FLOAT32 and not letter and "." not in flags else ""
-        bits = e.convert("bitcast", e.convert("fpext", single, e.type("f64")), e.i64)
-        return f"%{flags}{digits}{letter or 'g'}", e.select(e.compare("ne", single, single), e.constant(_NAN, 64), bits)
+        wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
+        real = _from_fp8(e, value, dtype) if dtype.is_fp8 else cast(e, value, dtype, wide)
+        digits = "" if letter or "." in flags else _DIGITS.get(dtype, "")
+        bits = e.convert("bitcast", e.convert("fpext", real, e.type("f64")), e.i64)
+        return f"%{flags}{digits}{letter or 'g'}", e.select(e.compare("ne", real, real), e.constant(_NAN, 64), bits)
     if dtype.kind == "bool" and not style:
         return "%s", e.convert("ptrtoint", e.select(value, ctx.text("True"), ctx.text("False")), e.i64)
     if letter in ("x", "X"):

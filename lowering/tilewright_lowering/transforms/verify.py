@@ -7,7 +7,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.attribute_codecs import INT
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
-from tilewright_dialect.dtypes import FLOAT64, INT64
+from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import error_at
 from tilewright_dialect.ops.combining import check_allowed_in_combiner
@@ -125,8 +125,7 @@ def _check_kernel(kernel: Kernel, target: Target) -> None:
         if "tile.name" in attributes and not isinstance(attributes["tile.name"], ir.StringAttr):
             raise _refuse(operation, f"tile.name of argument {index} is not a string", "put it in quotes")
         flaw = types.flaw_of(type_)
-        is_number = types.is_scalar(type_) and types.dtype_of(type_) != FLOAT64
-        if flaw or not (is_number or (types.is_global(type_) and _has_free_strides(type_))):
+        if flaw or not (types.is_scalar(type_) or (types.is_global(type_) and _has_free_strides(type_))):
             raise _refuse(
                 operation,
                 f"argument '{kernel.argument_name(index)}' has an unsupported type",

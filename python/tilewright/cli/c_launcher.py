@@ -7,7 +7,7 @@ from string import Template
 
 from tilewright.runtime.built import Built
 from tilewright.runtime.launch import abi
-from tilewright_dialect.dtypes import BOOL, FLOAT32
+from tilewright_dialect.dtypes import BOOL, FLOAT32, FLOAT64
 from tilewright_dialect.targets import Target
 from tilewright_lowering.interface import Compiled, Parameter, TensorMap
 
@@ -20,6 +20,7 @@ _FIELDS = {
     "stride": "&{name}.strides[{index}]",
     "usable": "&usable",
 }
+_C_TYPES = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}
 
 
 def is_stem(text: str) -> bool:
@@ -52,13 +53,15 @@ def _type(parameter: Parameter) -> str:
     dtype = parameter.dtype
     if parameter.rank:
         return "tw_tensor"
-    return {BOOL: "bool", FLOAT32: "float"}.get(dtype) or f"{'' if dtype.kind == 'int' else 'u'}int{dtype.bits}_t"
+    return _C_TYPES.get(dtype) or f"{'' if dtype.kind == 'int' else 'u'}int{dtype.bits}_t"
 
 
 def _description(parameter: Parameter) -> str:
     """It holds nothing of the user's text, and so can go into a comment."""
     if not parameter.rank:
-        return f"the bits of a {parameter.dtype}" if parameter.dtype.is_float and parameter.dtype != FLOAT32 else ""
+        return (
+            f"the bits of a {parameter.dtype}" if parameter.dtype.is_float and parameter.dtype not in _C_TYPES else ""
+        )
     parts = [f"a {parameter.dtype} tensor of rank {parameter.rank}"]
     parts += [f"extent {n} along axis {axis}" for axis, n in enumerate(parameter.extents) if n is not None]
     parts += [f"stride 1 along axis {parameter.unit_axis}"] * (parameter.unit_axis is not None)

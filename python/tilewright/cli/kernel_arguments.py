@@ -19,7 +19,7 @@ _DTYPES = {
     "e4m3": FLOAT8_E4M3,
     "e5m2": FLOAT8_E5M2,
 }
-_SHORT_NAMES = "f32, f16, bf16, e4m3, e5m2, i8 to i64, u8 to u64, bool"
+_SHORT_NAMES = "f64, f32, f16, bf16, e4m3, e5m2, i8 to i64, u8 to u64, bool"
 _WORDS = {"none": None, "true": True, "false": False}
 _NUMBERS = r"\[\s*(-?\d+(?:\s*,\s*-?\d+)*)\s*\]"
 _TENSOR = re.compile(rf"(\w+)\s*{_NUMBERS}(?::{_NUMBERS})?")

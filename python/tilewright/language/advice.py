@@ -52,7 +52,7 @@ _INSTEAD = {
         "inf nan pi e": "take the constant from Python's math module",
         "finfo iinfo": "use torch's or NumPy's, which take x.dtype in a kernel",
         "next_power_of_2": "leave it out; a tile's extents need not be powers of two",
-        "float64 double": "use tw.float32; there is no wider float",
+        "double": "use tw.float64",
         "random rand_like randn_like bernoulli dropout": "use tw.rand(seed, offsets) or tw.randn(seed, offsets)",
     }.items()
     for name in names.split()

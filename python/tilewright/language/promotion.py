@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tilewright.language.trace import error
-from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, INT64, DType
+from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
 from tilewright_dialect.layouts.register_layout import Shape
 
 Number = bool | int | float
@@ -51,13 +51,18 @@ def holding_both(a: DType, b: DType) -> DType | None:
     return DTYPES.get(f"int{max(signed.bits, 2 * unsigned.bits)}")
 
 
+def computed_in(*dtypes: DType) -> DType:
+    """The float type, of 32 bits at least, for a computation on these."""
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32
+
+
 def promote(a: DType, b: DType) -> DType:
     if a == b:
         return a
     if not (a.is_fp8 or b.is_fp8):
         if category(a) != category(b):
             return max(a, b, key=category)
-        if common := FLOAT32 if a.is_float else holding_both(a, b):
+        if common := computed_in(a, b) if a.is_float else holding_both(a, b):
             return common
     raise error(
         f"{a} and {b} have no common type",

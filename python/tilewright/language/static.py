@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilewright.language.promotion import as_number
 from tilewright.language.trace import Traced, describe, error
-from tilewright.runtime.arrays.dtypes import SUPPORTED, find_dtype
+from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name, find_dtype, packed_type
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.types import MAX_RANK, MAX_TILE_ELEMENTS
@@ -50,6 +50,12 @@ def shape(thing: object) -> Shape:
 
 
 def dtype(thing: object) -> DType:
+    if packed := packed_type(dtype_name(thing)):
+        raise error(
+            f"no tile or tensor has the type {packed}",
+            cause="its numbers are kept as fields of integers",
+            remedy=f"hold them in uint8, and convert with tw.unpack(x, tw.{packed}) and tw.pack(x, tw.{packed})",
+        )
     if (found := find_dtype(thing)) is None:
         raise error(
             "this is not an element type",

@@ -96,8 +96,12 @@ class Value(Traced):
         return source if dtype == source.dtype else Value.of(ops.Cast.to(source.handle, dtype))
 
     def bitcast(self, dtype: object) -> "Value":
-        """The same bits, read as another type of the same width."""
+        """The same bits, read as another type. If its width differs, the last axis grows or shrinks to match."""
+        from tilewright.language.builtins.packing import regrouped  # which is written in terms of this class
+
         wanted = static.dtype(dtype)
+        if wanted.bits != self.dtype.bits:
+            return regrouped(self, wanted)
         return self if wanted == self.dtype else Value.of(ops.Bitcast.to(self.handle, wanted))
 
     def reshape(self, *shape: object) -> "Value":
@@ -378,7 +382,9 @@ def apply(op: type[ops.Elementwise], dtype: DType, *operands: Operand) -> Value:
 
 
 def real(given: Operand) -> Value:
-    """As Python's `float`: a float32 from which an integer comes back unrounded."""
+    """As Python's `float`: a float32 from which an integer comes back unrounded. A float64 stays as it is."""
+    if isinstance(given, Value) and given.dtype == FLOAT64:
+        return given
     result = convert(given, FLOAT32, shape_of(given))
     if result is not given and has_float64(given):
         result.wide = convert(given, FLOAT64)

@@ -54,7 +54,7 @@ func.func @scaled_float16(%f16: f16, %exponent: ui8) {
   %rows = "tile.splat"(%exponent) : (ui8) -> tensor<32x1xui8>
   // expected-error @below {{only FP8 operands take block scales}}
   // expected-error @below {{cause: the first is a 32 x 32 float16 tile}}
-  // expected-error @below {{remedy: convert both to an FP8 type, or use tw.dot}}
+  // expected-error @below {{remedy: convert both to an FP8 type, or use tw.dot; for FP4, pass packed=tw.float4_e2m1fn}}
   %a = "tile.dot_scaled"(%square, %square, %rows, %rows)
     : (tensor<32x32xf16>, tensor<32x32xf16>, tensor<32x1xui8>, tensor<32x1xui8>) -> tensor<32x32xf32>
   return

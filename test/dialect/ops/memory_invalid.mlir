@@ -89,7 +89,7 @@ func.func @largest_half(%x: f16, %t: memref<?xf16, strided<[1]>, 1>, %i: i64) {
 
 func.func @atomic_bytes(%n: i8, %t: memref<?xi8, strided<[1]>, 1>, %i: i64) {
   // expected-error @below {{there is no atomic add for int8}}
-  // expected-error @below {{cause: the hardware adds 16- and 32-bit floats, and 32- and 64-bit integers}}
+  // expected-error @below {{cause: the hardware adds floats of 16 bits or more, and 32- and 64-bit integers}}
   // expected-error @below {{remedy: accumulate in a tensor of a wider type}}
   %a = "tile.atomic_add"(%n, %t, %i) : (i8, memref<?xi8, strided<[1]>, 1>, i64) -> i8
   return
@@ -100,7 +100,7 @@ func.func @atomic_bytes(%n: i8, %t: memref<?xi8, strided<[1]>, 1>, %i: i64) {
 func.func @accumulated_bytes(%t: memref<?xi8, strided<[1]>, 1>, %i: i64) {
   %s = "tile.shared"() : () -> memref<16xi8, 3>
   // expected-error @below {{there is no atomic add for int8}}
-  // expected-error @below {{cause: the hardware adds 16- and 32-bit floats, and 32- and 64-bit integers}}
+  // expected-error @below {{cause: the hardware adds floats of 16 bits or more, and 32- and 64-bit integers}}
   // expected-error @below {{remedy: accumulate in a tensor of a wider type}}
   "tile.store_buffer"(%s, %t, %i) {accumulate} : (memref<16xi8, 3>, memref<?xi8, strided<[1]>, 1>, i64) -> ()
   return

@@ -24,7 +24,7 @@ def widest_instruction(op: ops.RegisterAccess, target: Target) -> int:
     dtype = types.dtype_of(op.data.type)
     if op.ordered or (isinstance(op, ops.Atomic) and not (dtype.is_float and is_reduction(op, target))):
         return 1
-    if isinstance(op, ops.Atomic) and not target.has(Feature.VECTOR_ATOMICS):
+    if isinstance(op, ops.Atomic) and (dtype.bits == 64 or not target.has(Feature.VECTOR_ATOMICS)):
         return 2 if dtype == FLOAT16 else 1
     return VECTOR_BYTES // dtype.itemsize
 

@@ -92,10 +92,11 @@ def extreme(e: Emitter, is_max: bool, dtype: DType, at: Address, condition: Flag
     def update() -> list[ir.Value]:
         if not dtype.is_float:
             return [_atomic(e, kind if dtype.kind == "int" else f"u{kind}", at, value)]
-        winning_nan = e.constant((1 << 31) - 1 if is_max else -1, 32)
-        bits = e.select(e.compare("ne", value, value), winning_nan, e.convert("bitcast", value, e.i32))
+        word = e.integer_type(dtype.bits)
+        winning_nan = e.constant((1 << dtype.bits - 1) - 1 if is_max else -1, dtype.bits)
+        bits = e.select(e.compare("ne", value, value), winning_nan, e.convert("bitcast", value, word))
         sides = (lambda: [_atomic(e, kind, at, bits)]), (lambda: [_atomic(e, opposite, at, bits)])
-        [old] = e.either(e.compare("sge", bits, e.constant(0, 32)), *sides, types=[e.i32])
+        [old] = e.either(e.compare("sge", bits, e.constant(0, dtype.bits)), *sides, types=[word])
         old = e.convert("bitcast", old, value.type)
         e.when(e.compare("ne", old, old), lambda: _atomic(e, kind if is_max else opposite, at, winning_nan))
         return [old]

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.dtypes import FLOAT64, INT64
 from tilewright_dialect.kinds import INDEX
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
 from tilewright_lowering.analysis.memory.tma_boxes import MAX_SIDE, choose_box, starts_aligned
@@ -96,7 +96,7 @@ class Router:
 
     def tma(self, signal: Callable[[], ir.Value], shares: int) -> Route | None:
         op = self.op
-        if self.obstacle or not self.tensor.is_mappable or (self._accumulates and self.dtype == INT64):
+        if self.obstacle or not self.tensor.is_mappable or (self._accumulates and self.dtype in (INT64, FLOAT64)):
             return None
         box = choose_box(op, self.ranges, shares) if shares > 1 else None
         multicast, box = box is not None, box or choose_box(op, self.ranges)

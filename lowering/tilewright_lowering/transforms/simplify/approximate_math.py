@@ -10,7 +10,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, defining_op
-from tilewright_dialect.dtypes import BOOL, FLOAT32
+from tilewright_dialect.dtypes import BOOL, FLOAT32, FLOAT64
 from tilewright_dialect.structure import Kernel
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import users
@@ -67,7 +67,7 @@ def approximate_math(kernel: Kernel, options: Options) -> None:
         remarks.applied(op.operation.location, f"{_name(op)} approximated, within an ulp of the 16-bit result")
     bounds, rewritten = LowerBounds(operations), []
     for op in operations:
-        if isinstance(op, ops.Approximable) and types.is_tile(op.operation.result.type):
+        if isinstance(op, ops.Approximable) and _has_fast_form(op):
             with before(op.operation):
                 if (cheaper := _rewritten(op, bounds)) is not None:
                     rewritten.append((op.operation.result, cheaper))
@@ -85,8 +85,13 @@ def _is_float32_tile(value: ir.Value) -> bool:
     return types.is_tile(value.type) and types.dtype_of(value.type) == FLOAT32
 
 
+def _has_fast_form(op: ops.Approximable) -> bool:
+    type_ = op.operation.result.type
+    return types.is_tile(type_) and types.dtype_of(type_) != FLOAT64
+
+
 def _error_of(op: Op) -> float:
-    is_open = isinstance(op, ops.Approximable) and op.accuracy == "auto" and types.is_tile(op.operation.result.type)
+    is_open = isinstance(op, ops.Approximable) and op.accuracy == "auto" and _has_fast_form(op)
     return _ERRORS.get(type(op), 0) if is_open else 0
 
 

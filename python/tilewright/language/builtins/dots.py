@@ -6,6 +6,7 @@ from mlir import ir
 
 from tilewright.language import promotion, static, values
 from tilewright.language.builtins.memory import load
+from tilewright.language.builtins.packing import scaled_fp4
 from tilewright.language.builtins.tensors import Tensor
 from tilewright.language.builtins.tiles import as_tile, concat, full, stack, zeros
 from tilewright.language.host import cdiv
@@ -103,15 +104,25 @@ def _padded(matrix: Matrix, shape: tuple[int, int]) -> ir.Value:
 
 
 @builtin
-def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None) -> Value:
+def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None, *, packed: Any = None) -> Value:
     """`tw.dot` in MXFP8: each 32 elements along K are first multiplied by 2 ** (their scale - 127).
 
     `a` is M x K and `b` K x N, in FP8. The scales are uint8 tiles, M x K/32 and K/32 x N; a scale of 255 is NaN.
+
+    With `packed=tw.float4_e2m1fn`, `a` and `b` are uint8 with two numbers along K in each byte. Scales as above make
+    that MXFP4, and a float8_e4m3fn scale for each 16 elements makes it NVFP4.
     """
+    if packed is not None:
+        return dot(scaled_fp4(_tile(a), a_scales, packed, 1), scaled_fp4(_tile(b), b_scales, packed, 0), acc)
     lhs, rhs = _matrix(a), _matrix(b)
     scales = [as_value(each, "the scales").handle for each in (a_scales, b_scales)]
     start = _accumulator(acc, lhs, rhs)
     return Value.of(ops.DotScaled.build(lhs.handle, rhs.handle, *scales, None if start is None else start.handle))
+
+
+def _tile(thing: object) -> Value:
+    matrix = _matrix(thing)
+    return load(matrix, (0,) * matrix.ndim, matrix.shape) if isinstance(matrix, Tensor) else matrix
 
 
 def _accumulator(acc: object, lhs: Matrix, rhs: Matrix) -> Value | None:

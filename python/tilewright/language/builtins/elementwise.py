@@ -4,12 +4,12 @@ import builtins
 import math
 from typing import Any
 
-from tilewright.language import values
+from tilewright.language import promotion, values
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Operand, Value, as_value, operand
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32
+from tilewright_dialect.dtypes import BOOL, DTYPES, FLOAT32, DType
 
 
 @builtin
@@ -46,6 +46,11 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     return raised if max is None else minimum(raised, max)
 
 
+def _widened(dtype: DType) -> DType:
+    """The type in which a function of several steps is computed. FP8 is left to be refused."""
+    return dtype if dtype.is_fp8 else promotion.computed_in(dtype)
+
+
 @builtin
 def fma(a: Any, b: Any, c: Any) -> Value:
     """`a * b + c`, in which the product is not rounded. 16-bit floats are computed in float32."""
@@ -54,7 +59,7 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     if not dtype.is_float:
         x, y, z = (values.convert(given, dtype, values.shape_of(given)) for given in operands)
         return x * y + z
-    return values.apply(ops.Fma, dtype if dtype.is_fp8 else FLOAT32, *operands).to(dtype)  # FP8 is left to be refused
+    return values.apply(ops.Fma, _widened(dtype), *operands).to(dtype)
 
 
 @builtin
@@ -174,7 +179,7 @@ def cos(x: Any, *, fast: bool | None = None) -> Value:
 def sigmoid(x: Any, *, fast: bool | None = None) -> Value:
     """`1 / (1 + exp(-x))`. 16-bit floats are computed in float32 and rounded once."""
     value = as_value(x)
-    wide = value if value.dtype.is_fp8 else value.to(FLOAT32)  # FP8 is left to be refused
+    wide = value.to(_widened(value.dtype))
     result = divide(1, 1 + exp(-wide, fast=fast), fast=fast)
     return result.to(value.dtype) if value.dtype.is_float else result
 

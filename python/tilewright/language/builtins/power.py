@@ -19,7 +19,7 @@ def power(left: object, right: object) -> Value:
     if dtype.is_fp8 or dtype == BOOL:
         raise error(f"** is not defined on {dtype}", cause="the type has no arithmetic", remedy="convert with .to()")
     if dtype.is_float:
-        return convert(_of_floats(base, exponent), dtype, shape)
+        return convert(_of_floats(base, exponent, promotion.computed_in(dtype)), dtype, shape)
     if isinstance(exponent, Value):
         return convert(_of_integers(base, exponent, dtype), dtype, shape)
     if exponent < 0:
@@ -50,8 +50,11 @@ def _of_integers(base: Operand, exponent: Value, dtype: DType) -> Value:
     return values.select((exponent < 0) & (abs(first) != 1), 0, result)
 
 
-def _of_floats(base: Operand, exponent: Operand) -> Operand:
-    x = values.real(base)
+def _of_floats(base: Operand, exponent: Operand, dtype: DType) -> Operand:
+    def real(given: Operand) -> Value:
+        return values.real(given) if dtype == FLOAT32 else convert(given, dtype, shape_of(given))
+
+    x = real(base)
     if not isinstance(exponent, Value):
         if abs(exponent) == 0.5:
             x = values.select((x == 0) | (x == -math.inf), abs(x), x)  # a power drops these signs, unlike a root
@@ -60,5 +63,5 @@ def _of_floats(base: Operand, exponent: Operand) -> Operand:
             product = _by_squaring(x, abs(int(exponent)))
             return product if exponent >= 0 else 1 / product
     if not isinstance(base, Value) and base == 2:
-        return elementwise.exp2(values.real(exponent))
-    return values.apply(ops.Pow, FLOAT32, x, exponent)
+        return elementwise.exp2(real(exponent))
+    return values.apply(ops.Pow, dtype, x, exponent)

@@ -18,7 +18,7 @@ from tilewright.runtime.arrays.arguments import (
     is_too_long,
     row_major,
 )
-from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name
+from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name, packed_type
 from tilewright.runtime.simulation import dry_run
 from tilewright_dialect.dtypes import DTYPES
 
@@ -43,6 +43,11 @@ def spec(shape: Sequence[int] | int, dtype: object, strides: Sequence[int] | Non
 
 
 def _checked(name: str, array: Array) -> Array:
+    if packed := packed_type(array.dtype_name):
+        raise TypeError(
+            f"{name} has dtype {array.dtype_name}, which kernels take as bytes; "
+            f"pass its .view(torch.uint8), and read what you load with tw.unpack(tile, tw.{packed})"
+        )
     if array.dtype_name not in DTYPES:
         raise TypeError(f"{name} has dtype {array.dtype_name}, which kernels lack; convert it to one of {SUPPORTED}")
     if not 1 <= len(array.shape) <= MAX_RANK:

@@ -7,7 +7,13 @@ from tilewright.runtime.arrays.arguments import CPU, Array, row_major
 
 _ON_THE_CPU, _ON_A_GPU = (1, 3), (2, 13)  # plain and pinned memory; plain and managed memory
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_NAMED = {(6, 8): "bool", (10, 8): "float8_e4m3fn", (12, 8): "float8_e5m2"}
+_NAMED = {
+    (6, 8): "bool",
+    (10, 8): "float8_e4m3fn",
+    (12, 8): "float8_e5m2",
+    (14, 8): "float8_e8m0fnu",
+    (17, 4): "float4_e2m1fn",
+}
 _READ_ONLY, _IS_COPIED = 1, 2
 
 

@@ -9,7 +9,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from tilewright.runtime.arrays.arguments import Array
-from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name
+from tilewright.runtime.arrays.dtypes import SUPPORTED, dtype_name, packed_type
 from tilewright_dialect.dtypes import DTYPES, DType
 
 _SELF_EVIDENT = {int, str, type(None)}
@@ -41,7 +41,7 @@ def normalised(value: object) -> object:
         return tuple(map(normalised, value))
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
         return value.item()
-    return DTYPES.get(dtype_name(value) or "", value)
+    return packed_type(name := dtype_name(value)) or DTYPES.get(name or "", value)
 
 
 def key_of(name: str, value: Any) -> Hashable:
@@ -61,6 +61,8 @@ def key_of(name: str, value: Any) -> Hashable:
     if (fields := frozen_fields(kind)) is not None:
         return kind, *[key_of(name, getattr(value, field)) for field in fields]
     if (spelling := dtype_name(value)) is not None:
+        if packed := packed_type(spelling):
+            return key_of(name, packed)
         if spelling not in DTYPES:
             raise TypeError(f"{name} is the dtype {spelling}, which kernels lack; pass one of {SUPPORTED}")
         return DType, spelling
