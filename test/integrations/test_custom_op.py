@@ -2,12 +2,16 @@
 
 import copy
 import dataclasses
+import enum
 import functools
 import pickle
+import types
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch_checks import Recorder, check_compiles_once, check_replays, compiled, made, opcheck
 
 import tilewright as tw
@@ -252,6 +256,69 @@ def test_a_plain_launch_that_no_graph_can_hold_runs_between_two(simulated, capsy
         torch.compile(lambda x: report[1](x), backend="eager", fullgraph=True)(torch.ones(8))
 
 
+def test_a_launch_runs_between_graphs_also_once_dynamo_stops_compiling(simulated):
+    def function(x):
+        plain_axpy.options(stream=0)[1](x, None, x, None, 2.0)
+        own_stream[1](x, None, x, None, 2.0)
+        plain_axpy[1](x, None, x, None, np.float32(2))
+
+    own_stream, x = plain_axpy.options(stream=0), torch.ones(8)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        torch.compile(function, backend="eager")(x)
+    assert x.tolist() == [8] * 8
+
+
+def test_a_plain_kernel_that_does_not_compile_raises_its_own_error(simulated):
+    for whole, kind in (True, torch._dynamo.exc.Unsupported), (False, tw.CompileError):
+        with pytest.raises(kind, match="does not match the tensor's rank"):
+            torch.compile(lambda x: plain_move(x[None], x, True), backend="eager", fullgraph=whole)(torch.ones(8))
+
+
+def test_an_enum_and_a_callable_object_are_captured(simulated):
+    class Adder:
+        def __call__(self, tile):
+            return tile + 2
+
+    direction, adder, out = enum.Enum("Direction", "FORWARDS").FORWARDS, Adder(), torch.zeros(8)
+    torch.compile(lambda x: plain_move(x, out, direction, adder), backend="eager", fullgraph=True)(torch.ones(8))
+    assert out.tolist() == [3] * 8
+
+
+TERM = 0
+
+
+def test_torch_compile_follows_what_a_kernel_reads_whoever_changes_it(simulated, monkeypatch):
+    options, table, term, graphs = types.SimpleNamespace(term=0, calls=0), {"term": 0}, 0, []
+    monkeypatch.setitem(globals(), "TERM", 0)
+
+    @tw.kernel(warps=1)
+    def fill(out):
+        tw.store(out, (0,), TERM + options.term + table["term"] + term)
+
+    def assign_then_fill(out, which):
+        global TERM
+        nonlocal term
+        options.calls = 1  # which the kernel does not read
+        if which == "global":
+            TERM = 1
+        elif which == "attribute":
+            options.term = 10
+        elif which == "item":
+            table["term"] = 100
+        elif which == "closure":
+            term = 1000
+        fill[1](out)
+
+    whole, out = torch.compile(assign_then_fill, backend=counting(graphs), fullgraph=True), torch.zeros(1)
+    for term in 2, 2, 0:
+        whole(out, None)
+        assert out.item() == term
+    assert len(graphs) == 2  # or a CUDA graph would replay the old kernel
+    for which, expected in {"global": 1, "attribute": 11, "item": 111, "closure": 1111}.items():
+        torch.compile(assign_then_fill, backend="eager")(out, which)
+        assert out.item() == expected
+
+
 def test_it_is_copied_and_pickled_as_a_function_is():
     assert pickle.loads(pickle.dumps(cast_blocks)) is cast_blocks is copy.deepcopy(cast_blocks)
     again = pickle.loads(pickle.dumps(cast_blocks.options(warps=2).options(pdl=True)))
@@ -267,7 +334,7 @@ def test_a_graph_follows_what_its_kernel_reads_until_that_changes_what_it_writes
         tw.store((a, b)[settings["target"]], (0,), tw.full((4,), settings["value"], tw.float32))
 
     a, b = torch.zeros(4), torch.zeros(4)
-    graph = torch.compile(lambda a, b: fill[1](a, b), backend="eager", fullgraph=True)
+    graph = make_fx(lambda a, b: fill[1](a, b))(a, b)
     for settings["value"] in 2, 3:
         graph(a, b)
         assert a.tolist() == [settings["value"]] * 4

@@ -4,11 +4,9 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from tilewright.integrations.torch.identity import really_call
 from tilewright.integrations.torch.kernels import CustomOp
-from tilewright.integrations.torch.launches import LaunchOperator, outside_the_graph
+from tilewright.integrations.torch.launches import LaunchOperator, can_run_eagerly, outside_the_graph
 from tilewright.runtime.built import Built
 from tilewright.runtime.launch.grids import Grid
 
@@ -34,7 +32,7 @@ def _give_op(kernel: Any) -> bool:
 def launch(kernel: Any, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
     if really_call(_give_op, kernel):
         kernel._op._operator.call(kernel._op._options, grid, args, kwargs)
-    elif torch.compiler.is_dynamo_compiling():
+    elif can_run_eagerly(args, kwargs):
         outside_the_graph(lambda: kernel[grid](*args, **kwargs))
     else:
         raise RuntimeError(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from enum import Enum
 from typing import Any
 
 import torch
@@ -31,13 +32,9 @@ def referent(reference: str) -> Any:
     return _objects[reference]
 
 
-class UntraceableError(TypeError):
-    """A launch is given something that no graph can hold."""
-
-
 def _reference_to(target: Any) -> str:
     if (reference := really_call(reference_to, target)) is None:
-        raise UntraceableError(
+        raise TypeError(  # unless the graph must be whole, Dynamo breaks it and comes back with the real object
             "a constant of this launch is made by the code that torch.compile traces; make it outside that code"
         )
     return reference
@@ -55,7 +52,7 @@ def encoded(value: Any) -> Any:
         return "tuple", *[encoded(item) for item in value]
     if isinstance(value, tuple):
         return "record", _reference_to(type(value)), *[(name, encoded(getattr(value, name))) for name in value._fields]  # type: ignore[attr-defined]
-    if hasattr(type(value), "__dataclass_fields__"):
+    if not isinstance(value, Enum) and hasattr(type(value), "__dataclass_fields__"):  # torch 2.11 cannot ask an enum
         names = [field.name for field in dataclasses.fields(value) if field.init]
         return "record", _reference_to(type(value)), *[(name, encoded(getattr(value, name))) for name in names]
     if isinstance(value, functools.partial):

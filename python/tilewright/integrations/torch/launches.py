@@ -8,14 +8,17 @@ import functools
 import json
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tilewright.integrations.torch.constants import decoded, encoded, reference_to, referent
 from tilewright.integrations.torch.gradients import check_not_captured, is_transformed
 from tilewright.integrations.torch.registration import define
+from tilewright.integrations.torch.surroundings import has_deferred_write, recompile_on_change
 from tilewright.integrations.torch.written import written_by
 from tilewright.jit.kernel import Kernel
 from tilewright.runtime.arrays.arguments import ALIGNMENT, CPU, Array, parameter_of
@@ -23,9 +26,11 @@ from tilewright.runtime.arrays.dtypes import dtype_name
 from tilewright.runtime.built import Built
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import key_of
-from tilewright.runtime.guards.dependencies import guards_for
+from tilewright.runtime.guards.dependencies import footprint_of, guards_for
+from tilewright.runtime.launch.autograd import is_making_a_graph
 from tilewright.runtime.launch.grids import NO_GRID, Constants, keywords_for
 from tilewright.tuning.autotune import Tuned
+from tilewright_dialect.errors import CompileError
 
 # A `float[]` would make a constant of a number such as `1 / x.shape[0]`, and torch cannot save an empty `Scalar[]`.
 _SCHEMA = """(
@@ -54,7 +59,7 @@ class LaunchOperator:
     def call(
         self, options: Mapping[str, Any], grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> None:
-        may_break = self._may_break_graph and torch.compiler.is_dynamo_compiling()
+        may_break = self._may_break_graph and can_run_eagerly(args, kwargs)
         if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
             return self._eagerly(options, grid, args, kwargs)  # NumPy arrays, while some dispatch mode is on
         if options.get("stream") is not None:
@@ -83,7 +88,12 @@ class LaunchOperator:
                 places.append((name, "tensor", _layout(value)))
                 tensors[name] = value
         described = self._reference, [(name, encoded(value)) for name, value in options.items()], places
-        written = _written(*described)
+        if torch.compiler.is_dynamo_compiling() and not _watch_surroundings(*described):
+            torch._dynamo.graph_break(msg="the traced code changes a Python value that this Tilewright kernel reads")
+        written = _written_if_it_compiles(*described) if may_break else _written(*described)
+        if isinstance(written, str):  # the launch itself raises it, as the error that it is
+            torch._dynamo.graph_break(msg=written)
+            return self._eagerly(options, grid, args, kwargs)
         if may_break and not written:  # it is there to print or to assert, and a graph would drop it as dead
             return self._eagerly(options, grid, args, kwargs)
         if is_transformed():
@@ -113,6 +123,11 @@ class LaunchOperator:
         return [extent for each in grids for extent in _extents(each)]
 
 
+def can_run_eagerly(args: tuple[object, ...], kwargs: Mapping[str, object]) -> bool:
+    """Dynamo can break its graph, and leaves a function to Python once it has compiled it too often."""
+    return torch.compiler.is_dynamo_compiling() or not is_making_a_graph((*args, *kwargs.values()))
+
+
 @torch.compiler.disable(
     reason="no graph can hold this Tilewright launch: it has a stream of its own, writes nothing, is given an array "
     "that is no torch tensor, or runs without MLIR"
@@ -129,7 +144,12 @@ def _launch_plainly(
     args: tuple[object, ...],
     kwargs: Mapping[str, object],
 ) -> None:
-    operator.configured(options)[grid](*args, **kwargs)
+    operator.configured(options)[grid](*map(_as_given, args), **{name: _as_given(v) for name, v in kwargs.items()})
+
+
+def _as_given(value: object) -> object:
+    """A NumPy scalar leaves a graph as an array."""
+    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
 
 
 def _configured_constants(kernel: object) -> list[dict[str, object]]:
@@ -194,6 +214,24 @@ def _written(reference: str, options: Sequence[Any], places: Sequence[Any]) -> t
 
 
 @torch.compiler.assume_constant_result
+def _written_if_it_compiles(reference: str, options: Sequence[Any], places: Sequence[Any]) -> tuple[str, ...] | str:
+    """Or else the message."""
+    try:
+        return _written(reference, options, places)
+    except (CompileError, TypeError, ValueError) as error:
+        return str(error)
+
+
+@torch.compiler.assume_constant_result
+def _watch_surroundings(reference: str, options: Sequence[Any], places: Sequence[Any]) -> bool:
+    """Ties Dynamo's graph to the Python values that the kernel reads. False if they are not yet what it should read."""
+    kernel = _kernel_of(reference, options)
+    code = _code_of(kernel, {name: decoded(place[1]) for name, *place in places if place[0] == "constant"})
+    recompile_on_change(guards_for(*code), kernel._signature.kernel)
+    return not has_deferred_write(footprint_of(*code))
+
+
+@torch.compiler.assume_constant_result
 def _description(reference: str, options: Sequence[Any], places: Sequence[Any], written: Sequence[str]) -> str:
     arguments = {
         name: ["written" if name in written else "read"] if place[0] == "tensor" else place for name, *place in places
@@ -201,14 +239,17 @@ def _description(reference: str, options: Sequence[Any], places: Sequence[Any], 
     return json.dumps({"kernel": reference, "options": options, "arguments": arguments})
 
 
-def _guards_of(kernel: Kernel | Tuned | Built, given: Mapping[str, object]) -> Guards:
+def _code_of(
+    kernel: Kernel | Tuned | Built, given: Mapping[str, object]
+) -> tuple[FunctionType | None, list[tuple[str, object]]]:
+    """The function and the constants from which a launch is compiled."""
     if isinstance(kernel, Built):
-        return Guards()
+        return None, []
     plain = kernel.kernel if isinstance(kernel, Tuned) else kernel
     defaults = plain._signature.defaults
     constants = [*given.items(), *((name, defaults.get(name)) for name, _ in plain._constant)]
     constants += [item for each in _configured_constants(kernel) for item in each.items()]
-    return guards_for(plain.__tilewright_function__, constants)
+    return plain.__tilewright_function__, constants
 
 
 class _Launch:
@@ -236,12 +277,12 @@ class _Launch:
             (name, "tensor", _layout(values[name])) if place[0] in ("read", "written") else (name, *place)
             for name, place in arguments.items()
         ]
-        guards = _guards_of(self._kernel, self._constants)
+        guards = guards_for(*_code_of(self._kernel, self._constants))
         for name in _written(reference, options, places):
             if arguments[name] != ["written"]:
                 raise RuntimeError(
                     f"{self._kernel!r} now writes argument '{name}', which it only read when the graph was traced; "
-                    "trace it again, as after torch.compiler.reset()"
+                    "trace it again"
                 )
         self._guards = guards
 

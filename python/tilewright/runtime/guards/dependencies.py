@@ -49,12 +49,27 @@ _MISSING = object()
 
 def guards_for(function: FunctionType | None, constants: Sequence[tuple[str, object]]) -> Guards:
     """For a kernel's function and its named constants, leaving out what `key_of` compares at each launch."""
+    return _search_from(function, constants).finish()
+
+
+class Footprint(NamedTuple):
+    """Where a kernel's Python reads."""
+
+    objects: set[int]  # by `id`
+    names: set[str]  # of globals and attributes
+
+
+def footprint_of(function: FunctionType | None, constants: Sequence[tuple[str, object]]) -> Footprint:
+    return _search_from(function, constants).footprint()
+
+
+def _search_from(function: FunctionType | None, constants: Sequence[tuple[str, object]]) -> "_Search":
     search = _Search(_package(function.__module__) if function else None)
     if function is not None:
         search.kernel(function)
     for name, value in constants:
         search.watch(_Reached(name, value, is_keyed=True))
-    return search.finish()
+    return search
 
 
 def signature_guards(function: FunctionType) -> Guards:
@@ -182,6 +197,10 @@ class _Search:
             if not self._pending:
                 return Guards(self._guards.values())
 
+    def footprint(self) -> Footprint:
+        self.finish()
+        return Footprint(set(map(id, self._seen.values())), self._names)
+
     def _is_new(self, value: object, *manner: Hashable) -> bool:
         is_new = (key := (id(value), *manner)) not in self._seen
         self._seen[key] = value
@@ -281,6 +300,7 @@ class _Search:
                 break
             if step in _ONLY_ADDING and type(value) in (list, set, collections.deque):
                 return  # a log, which the kernel does not read
+            self._seen[id(value), "owner"] = value
             owner = Expression.of("{}", value) if place is None else place
             if (taken := _take(value, step)) is _MISSING:
                 break
