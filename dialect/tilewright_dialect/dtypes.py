@@ -1,5 +1,7 @@
 """The element types."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +17,10 @@ class DType:
     def itemsize(self) -> int:
         """Bytes in memory; a bool takes one."""
         return max(self.bits // 8, 1)
+
+    def bytes_of(self, shape: Iterable[int]) -> int:
+        """What a tile of this shape takes in memory."""
+        return math.prod(shape) * self.itemsize
 
     @property
     def is_float(self) -> bool:

@@ -97,7 +97,7 @@ def mmas_of(op: Op) -> Iterator[Mma]:
 def traffic_of(op: Op, role: Role) -> Iterator[Traffic]:
     if isinstance(op, ops.Transfer | ops.RegisterAccess) and types.is_global(op.tensor.type) and not op.ordered:
         copies = role.warps if isinstance(op, ops.Transfer) and ViewInfo.of(op.buffer).is_per_warp else 1
-        size = copies * math.prod(op.access_shape()) * types.dtype_of(op.tensor.type).itemsize
+        size = copies * types.dtype_of(op.tensor.type).bytes_of(op.access_shape())
         [effect] = [use.effect for use in op.memory_uses() if types.is_global(use.view.type)]
         for writes in [False] * effect.reads + [True] * effect.writes:
             yield Traffic(ViewInfo.of(op.tensor).argument, writes, size)

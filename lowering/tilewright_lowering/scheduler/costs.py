@@ -66,7 +66,7 @@ def _cost_of_op(op: Op, warps: int) -> Cost:
             work = math.prod(op.sizes) * types.dtype_of(op.lhs.type).itemsize
             return Cost(Unit.MATRIX, work // _MMA_BYTES_PER_CYCLE, _MMA_START)
         case ops.RegisterAccess():
-            size = math.prod(op.access_shape()) * types.dtype_of(op.data.type).itemsize
+            size = types.dtype_of(op.data.type).bytes_of(op.access_shape())
             if types.is_global(op.tensor.type):
                 return Cost(Unit.MEMORY, math.ceil(size / _GLOBAL_BYTES_PER_CYCLE), _GLOBAL_LATENCY)
             return Cost(Unit.MEMORY, math.ceil(size / _SHARED_BYTES_PER_CYCLE), _SHARED_LATENCY)

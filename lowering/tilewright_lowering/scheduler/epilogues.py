@@ -8,7 +8,6 @@ provided that the values held across the cut fit in the registers. They are free
 that the first MMA does not need, as in `acc += dot(a, b) * scale`.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -207,7 +206,7 @@ class EpiloguePlanner:
 
 
 def _bytes_of(value: ir.Value) -> int:
-    return math.prod(types.shape_of(value.type)) * types.dtype_of(value.type).itemsize
+    return types.dtype_of(value.type).bytes_of(types.shape_of(value.type))
 
 
 def _anchors_in(mainloop: Loop, effects: RoleEffects) -> Iterator[Anchor]:

@@ -1,6 +1,5 @@
 """Tensor and plain bulk copies."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -69,7 +68,7 @@ def _for_nvgpu(op: ops.TmaLoad | ops.TmaStore, pointer: ir.Value, ctx: Context) 
 
 
 def _byte_count(op: ops.Transfer) -> int:
-    return math.prod(op.access_shape()) * types.dtype_of(op.buffer.type).itemsize
+    return types.dtype_of(op.buffer.type).bytes_of(op.access_shape())
 
 
 @pattern(ops.TmaUsable)

@@ -4,8 +4,6 @@ before: x = load(a); dot(x, y)
 after:  copy(a, buffer); dot(buffer, y)
 """
 
-import math
-
 from mlir import ir
 
 from tilewright_dialect import ops, types
@@ -48,7 +46,7 @@ def bypass_registers(kernel: Kernel, options: Options) -> None:
         if not isinstance(load, ops.Load) or load.ordered or not types.is_tile(load.result.type):
             continue
         shape, uses = load.access_shape(), _uses(load.result)
-        size = math.prod(shape) * types.dtype_of(load.result.type).itemsize
+        size = types.dtype_of(load.result.type).bytes_of(shape)
         takers = [use for use in uses if use and _takes_buffer(use, load, size, options.target)]
         has_dot = any(isinstance(user, ops.AnyDot) for user, _, _ in takers)
         may_buffer = not any(isinstance(user, ops.Dot) and index in unbuffered for user, index, _ in takers)

@@ -64,7 +64,7 @@ def _is_only_for(value: ir.Value, dots: set[ir.Operation]) -> bool:
 
 def stages_for(loads: list[ops.Load], target: Target) -> int:
     """`tile-deepen-rings` may add more, once it is known what else the block holds."""
-    size = sum(math.prod(load.access_shape()) * types.dtype_of(load.result.type).itemsize for load in loads)
+    size = sum(types.dtype_of(load.result.type).bytes_of(load.access_shape()) for load in loads)
     return min(_USUAL_STAGES, (target.shared_bytes - resources.HEADROOM_BYTES) // size)
 
 

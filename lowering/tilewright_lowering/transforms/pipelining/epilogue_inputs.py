@@ -1,7 +1,5 @@
 """Which loads of an epilogue the producer can make while the mainloop before them is still running."""
 
-import math
-
 from mlir import ir
 
 from tilewright_dialect import ops, resources, types
@@ -56,7 +54,7 @@ def epilogue_inputs(
 
 
 def _size(loads: list[ops.Load]) -> int:
-    return sum(math.prod(load.access_shape()) * types.dtype_of(load.result.type).itemsize for load in loads)
+    return sum(types.dtype_of(load.result.type).bytes_of(load.access_shape()) for load in loads)
 
 
 def _suits(load: ops.Load, kernel: Kernel, written: set[ir.Value]) -> bool:
