@@ -2,7 +2,7 @@
 
 func.func @misspelt_attribute() {
   // expected-error @below {{tile.shared has no attribute 'pannel'}}
-  // expected-error @below {{cause: its attributes are: label, offset, inner, panel, per_warp}}
+  // expected-error @below {{cause: its attributes are: label, offset, inner, panel, pace, per_warp}}
   // expected-error @below {{remedy: correct the name or remove it}}
   %a = "tile.shared"() {pannel = 128 : i64} : () -> memref<8x64xf16, 3>
   return
