@@ -5,7 +5,6 @@ import dataclasses
 import enum
 import functools
 import pickle
-import types
 from typing import NamedTuple
 
 import numpy as np
@@ -288,7 +287,12 @@ TERM = 0
 
 
 def test_torch_compile_follows_what_a_kernel_reads_whoever_changes_it(simulated, monkeypatch):
-    options, table, term, graphs = types.SimpleNamespace(term=0, calls=0), {"term": 0}, 0, []
+    @dataclasses.dataclass
+    class Options:
+        term: int = 0
+        calls: int = 0
+
+    options, table, term, graphs = Options(), {"term": 0}, 0, []
     monkeypatch.setitem(globals(), "TERM", 0)
 
     @tw.kernel(warps=1)
