@@ -74,3 +74,6 @@ def test_our_own_kernels_take_its_tensors():
 
     negate[1](x := torch.ones(8, device="cuda"))
     assert x.tolist() == [-1] * 8
+    with torch.device("cuda"):
+        negate[1](x)
+    assert x.tolist() == [1] * 8

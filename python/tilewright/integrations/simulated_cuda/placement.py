@@ -84,9 +84,7 @@ class _Placement(TorchFunctionMode):
     ) -> Any:
         kwargs = dict(kwargs or {})
         if func in _QUERIES and _is_on_gpu(args[0]):
-            # Tilewright's own launches need to know where the bytes really are.
-            asker = sys._getframe(1).f_globals.get("__name__", "")
-            return func(*args) if func in _KINDS and asker.startswith("tilewright.") else _QUERIES[func]
+            return func(*args) if func in _KINDS and _is_asked_by_tilewright() else _QUERIES[func]
         if func in _MAKES_NO_TENSOR:
             return func(*args, **kwargs)
         if func is Tensor.record_stream:
@@ -104,6 +102,14 @@ class _Placement(TorchFunctionMode):
             shape = kwargs.get("size") or next((each for each in args if isinstance(each, list | tuple)), args)
             self._on_allocation(math.prod(extent for extent in shape if isinstance(extent, int)))
         return _placed(func, args, kwargs)
+
+
+def _is_asked_by_tilewright() -> bool:
+    """Its launches need to know where the bytes really are. The question may pass through `with torch.device(...)`."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_name == "__torch_function__" and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("tilewright.")
 
 
 def _custom_op(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpOverload | None:
