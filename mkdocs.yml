@@ -56,6 +56,7 @@ nav:
       - docs/runtime.md
       - docs/pytorch.md
       - docs/transformers.md
+      - docs/servers.md
       - docs/autotune.md
       - docs/deployment.md
       - docs/bundles.md

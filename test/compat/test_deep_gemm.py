@@ -12,6 +12,7 @@ from tilewright.ops.gemm import settings
 
 RECIPES = "recipe recipe_a recipe_b compiled_dims disable_ue8m0_cast"
 PSUM = "use_psum_layout ensure_zero_padding"
+OVERLAP = "enable_overlap max_block_n signal"
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def _seeded_with_default_settings(monkeypatch):
             f"a b d grouped_layout {RECIPES} {PSUM} expected_m_for_psum_layout epilogue",
         ),
         ("m_grouped_bf16_gemm_nn_contiguous", f"a b d grouped_layout compiled_dims {PSUM} epilogue"),
-        ("fp8_m_grouped_gemm_nt_masked", f"a b d masked_m expected_m {RECIPES} epilogue"),
+        ("fp8_m_grouped_gemm_nt_masked", f"a b d masked_m expected_m {RECIPES} epilogue {OVERLAP}"),
         ("bf16_m_grouped_gemm_nt_masked", "a b d masked_m expected_m compiled_dims epilogue"),
         (
             "k_grouped_fp8_gemm_nt_contiguous",

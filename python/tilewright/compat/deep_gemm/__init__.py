@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import NoReturn
 
+import tilewright as tw
 from tilewright.compat.deep_gemm import utils
 from tilewright.compat.deep_gemm.utils import *  # noqa: F403
 from tilewright.compat.deep_gemm.utils.layout import get_mn_major_tma_aligned_tensor, transform_sf_into_required_layout
 from tilewright.ops import gemm
+from tilewright.ops.core.arguments import Scaled
 from tilewright.ops.gemm import (
     bf16_gemm_nn,
     bf16_gemm_nt,
@@ -20,10 +22,12 @@ from tilewright.ops.gemm import (
     get_num_sms,
     get_pdl,
     m_grouped_bf16_gemm_nt_masked,
-    m_grouped_fp8_gemm_nt_masked,
     set_num_sms,
     set_pdl,
 )
+from tilewright.ops.gemm.checks import check_hints, span_of_b
+from tilewright.ops.gemm.m_grouped import signalling_masked_gemm
+from tilewright.ops.gemm.settings import get_compile_mode, set_compile_mode
 
 _LEFT_OUT = {
     "cuBLASLt's GEMMs": ("cublaslt",),
@@ -63,6 +67,38 @@ k_grouped_fp8_gemm_nt_contiguous = _along_k(gemm.k_grouped_fp8_gemm_nt_contiguou
 k_grouped_fp8_gemm_tn_contiguous = _along_k(gemm.k_grouped_fp8_gemm_tn_contiguous)
 k_grouped_bf16_gemm_tn_contiguous = _along_k(gemm.k_grouped_bf16_gemm_tn_contiguous)
 
+
+def m_grouped_fp8_gemm_nt_masked(
+    a: Scaled,
+    b: Scaled,
+    d: tw.ArrayLike,
+    masked_m: tw.ArrayLike,
+    expected_m: int,
+    recipe: tuple[int, int, int] | None = None,
+    recipe_a: tuple[int, int] | None = None,
+    recipe_b: tuple[int, int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+    epilogue: None = None,
+    *,
+    enable_overlap: bool = False,
+    max_block_n: int = 256,
+    signal: tw.ArrayLike | None = None,
+) -> tuple[int, int] | None:
+    """The library's function of this name, and SGLang's way to overlap it with communication.
+
+    With `enable_overlap`, it gives `(block_m, threshold)`. Each group has a counter in `signal` for each `block_m`
+    rows of `d`, which has risen by `threshold` once those rows are written.
+    """
+    if not enable_overlap:
+        hints = compiled_dims, disable_ue8m0_cast, epilogue
+        gemm.m_grouped_fp8_gemm_nt_masked(a, b, d, masked_m, expected_m, recipe, recipe_a, recipe_b, *hints)
+        return None
+    check_hints(compiled_dims, None, epilogue)
+    span = span_of_b(recipe, recipe_a, recipe_b)
+    return signalling_masked_gemm(a, b, d, masked_m, expected_m, span, signal, max_block_n)
+
+
 # These names serve FP8 operands; FP4 ones are refused for their dtype.
 fp8_fp4_gemm_nt, fp8_fp4_gemm_nn, fp8_fp4_gemm_tn, fp8_fp4_gemm_tt = fp8_gemm_nt, fp8_gemm_nn, fp8_gemm_tn, fp8_gemm_tt
 m_grouped_fp8_fp4_gemm_nt_contiguous = m_grouped_fp8_gemm_nt_contiguous
@@ -75,7 +111,7 @@ bf16_m_grouped_gemm_nt_masked = m_grouped_bf16_gemm_nt_masked
 _version_1 = functools.partial(_also_taking, lhs="a", rhs="b", out="d")
 gemm_fp8_fp8_bf16_nt = _version_1(fp8_gemm_nt)
 m_grouped_gemm_fp8_fp8_bf16_nt_contiguous = _version_1(m_grouped_fp8_gemm_nt_contiguous)
-m_grouped_gemm_fp8_fp8_bf16_nt_masked = _version_1(m_grouped_fp8_gemm_nt_masked)
+m_grouped_gemm_fp8_fp8_bf16_nt_masked = _version_1(gemm.m_grouped_fp8_gemm_nt_masked)
 get_col_major_tma_aligned_tensor = get_mn_major_tma_aligned_tensor
 
 
@@ -110,13 +146,13 @@ def __getattr__(name: str) -> NoReturn:
 __all__ = [
     "bf16_gemm_nn", "bf16_gemm_nt", "bf16_gemm_tn", "bf16_gemm_tt", "bf16_m_grouped_gemm_nt_masked", "fp8_fp4_gemm_nn",
     "fp8_fp4_gemm_nt", "fp8_fp4_gemm_tn", "fp8_fp4_gemm_tt", "fp8_gemm_nn", "fp8_gemm_nt", "fp8_gemm_tn", "fp8_gemm_tt",
-    "fp8_m_grouped_gemm_nt_masked", "gemm_fp8_fp8_bf16_nt", "get_col_major_tma_aligned_tensor", "get_num_sms",
-    "get_pdl", "get_tc_util", "k_grouped_bf16_gemm_tn_contiguous", "k_grouped_fp8_gemm_nt_contiguous",
+    "fp8_m_grouped_gemm_nt_masked", "gemm_fp8_fp8_bf16_nt", "get_col_major_tma_aligned_tensor", "get_compile_mode",
+    "get_num_sms", "get_pdl", "get_tc_util", "k_grouped_bf16_gemm_tn_contiguous", "k_grouped_fp8_gemm_nt_contiguous",
     "k_grouped_fp8_gemm_tn_contiguous", "m_grouped_bf16_gemm_nn_contiguous", "m_grouped_bf16_gemm_nt_contiguous",
     "m_grouped_bf16_gemm_nt_masked", "m_grouped_fp8_fp4_gemm_nn_contiguous", "m_grouped_fp8_fp4_gemm_nt_contiguous",
     "m_grouped_fp8_fp4_gemm_nt_masked", "m_grouped_fp8_gemm_nn_contiguous", "m_grouped_fp8_gemm_nt_contiguous",
     "m_grouped_fp8_gemm_nt_masked", "m_grouped_gemm_fp8_fp8_bf16_nt_contiguous",
-    "m_grouped_gemm_fp8_fp8_bf16_nt_masked", "set_block_size_multiple_of", "set_ignore_compile_dims", "set_num_sms",
-    "set_pdl", "set_tc_util", "transform_sf_into_required_layout", "utils",
+    "m_grouped_gemm_fp8_fp8_bf16_nt_masked", "set_block_size_multiple_of", "set_compile_mode",
+    "set_ignore_compile_dims", "set_num_sms", "set_pdl", "set_tc_util", "transform_sf_into_required_layout", "utils",
 ]  # fmt: skip
 __all__ += utils.__all__

@@ -46,6 +46,8 @@ class Workload(NamedTuple):
     groups: int = 1
     alignment: int = 0  # if not 0, B may change at each multiple of so many rows
     is_ragged: bool = False  # the groups' rows vary about `m`
+    least_rows: int = 0  # of a tile
+    most_columns: float = math.inf
 
     def clusters(self, tiling: Tiling) -> int:
         """How many of a cluster's tiles there are likely to be."""
@@ -67,6 +69,8 @@ class Workload(NamedTuple):
         return -self.m % tiling.rows / min(waves, cdiv(self.m, tiling.rows))
 
     def allows(self, tiling: Tiling) -> bool:
+        if tiling.rows < self.least_rows or tiling.columns > self.most_columns:
+            return False
         if self.alignment:
             return self.alignment % tiling.rows == 0 and tiling.cluster[0] == 1
         # A tall tile wastes much of a ragged group's last one, unless that is its only one or one of many.

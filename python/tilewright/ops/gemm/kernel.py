@@ -20,7 +20,7 @@ def gemm_kernel(scheduler: TileScheduler, tiling: Tiling, span: int, in_place: b
         b_scales: tw.Tensor | None,
         c: tw.Tensor | None,
         d: tw.Tensor,
-        layout: tw.Tensor | tw.Scalar | None,
+        layout: tw.Tensor | tuple[tw.Tensor, tw.Tensor] | tw.Scalar | None,
     ) -> None:
         mainloop = Mainloop(tiling, a.dtype, b.dtype, span)
 
@@ -40,6 +40,8 @@ def gemm_kernel(scheduler: TileScheduler, tiling: Tiling, span: int, in_place: b
                 for (top, left), acc in zip(tiling.subtile_origins, tiles, strict=True):
                     acc = acc if problem.padded is None else problem.padded(row + top, acc)
                     epilogue(problem.c, problem.d, (row + top, column + left), acc, in_place)
+                if problem.stored is not None:
+                    problem.stored(row, column)
 
         scheduler(Problem(Operand(a, a_scales), Operand(b, b_scales), c, d, a.shape[-1]), layout, tiling, compute)
 

@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops.core.arguments import FLOATS, FP8, HALVES, Arguments, start_together
+from tilewright.ops.core.arguments import FLOAT32, FLOATS, FP8, HALVES, INT32, Arguments, start_together
 from tilewright.ops.core.arrays import can_allocate
 from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.core.tiling import BLOCK_BYTES, SCALE_BLOCK, Tiling
@@ -14,7 +15,7 @@ from tilewright.ops.gemm import checks, schedulers, settings
 from tilewright.ops.gemm.cost_model import Choice, Workload, adapted, choose_tiling, repacking_scales_pays
 from tilewright.ops.gemm.dense_model import DenseGemm, Storage, choose_dense
 from tilewright.ops.gemm.kernel import gemm_kernel
-from tilewright.ops.gemm.repacking import in_columns, in_rows
+from tilewright.ops.gemm.repacking import PACKED_SCALES, in_columns, in_rows, unpacked
 from tilewright.ops.gemm.split_k import empty_partials, launch_add
 from tilewright.runtime.arrays.arguments import ALIGNMENT, Array
 from tilewright.runtime.arrays.descriptions import describe_array
@@ -45,7 +46,8 @@ class Form(NamedTuple):
 
 class Plan(NamedTuple):
     kernel: tw.Kernel
-    launch: Callable[..., None]  # the kernel on its grid
+    launch: Callable[..., object]  # the kernel on its grid
+    tiling: Tiling
     adapters: tuple[Adapter, ...]
     finish: Callable[..., None] | None = None  # with K split, makes `d` of the kernel's partial sums and `c`
 
@@ -60,6 +62,14 @@ _plans: Recent[Plan] = Recent()
 
 
 def run(form: Form, *tensors: Any) -> None:
+    plan = plan_for(form, tensors)
+    given = plan.arguments(tensors) if plan.adapters else tensors
+    plan.launch(*given)
+    if plan.finish:
+        plan.finish(given[_D], tensors[_C], tensors[_D])
+
+
+def plan_for(form: Form, tensors: Tensors) -> Plan:
     simulated, c, d = active(), tensors[_C], tensors[_D]
     in_place = c is not None and (c is d or describe_array(label("c"), c) == describe_array(label("d"), d))
     try:  # the launch itself checks the rest of each tensor
@@ -67,17 +77,14 @@ def run(form: Form, *tensors: Any) -> None:
         overwrites = d.data_ptr() in (tensors[_A].data_ptr(), tensors[_B].data_ptr())
         key = form, in_place, overwrites, settings.current, simulated and simulated.key, d.get_device(), *kinds
     except (AttributeError, RuntimeError):  # not all are plain torch tensors
-        plan = make_plan(form, tensors, in_place)
-    else:
-        plan = _plans.get(key) or _plans.remember(key, make_plan(form, tensors, in_place))
-    given = plan.arguments(tensors) if plan.adapters else tensors
-    plan.launch(*given)
-    if plan.finish:
-        plan.finish(given[_D], c, d)
+        return make_plan(form, tensors, in_place)
+    return _plans.get(key) or _plans.remember(key, make_plan(form, tensors, in_place))
 
 
 def make_plan(form: Form, tensors: Tensors, in_place: bool = False, overruled: Choice | None = None) -> Plan:
     call, now = _check(form, tensors), settings.current
+    if form.span and _is_packed(call["b_scales"]):
+        form = form._replace(span=1)
     where = destination(call.arrays)
     target, sm_count = where.target, min(now.sm_count or where.sm_count, where.sm_count)
     work = _workload(form, call, now.alignment, in_place)
@@ -104,12 +111,12 @@ def make_plan(form: Form, tensors: Tensors, in_place: bool = False, overruled: C
         adapters.append((_D, functools.partial(empty_partials, chunks)))
         kernel = with_early_start(gemm_kernel(schedulers.split_k, tiling, 0, False), where)
         finish = functools.partial(launch_add, where, in_place)
-        return Plan(kernel, kernel[min(blocks, needed * chunks)], tuple(adapters), finish)
+        return Plan(kernel, now.launcher(kernel, min(blocks, needed * chunks)), tiling, tuple(adapters), finish)
     if scheduler is schedulers.dense and needed <= blocks:
         scheduler, blocks = schedulers.one_wave, needed
     kernel = gemm_kernel(scheduler, tiling, form.span, in_place)
     kernel = kernel.options(pdl=now.pdl and target.has(Feature.DEPENDENT_LAUNCH))
-    return Plan(kernel, kernel[0 if call["d"].is_empty else blocks], tuple(adapters))
+    return Plan(kernel, now.launcher(kernel, 0 if call["d"].is_empty else blocks), tiling, tuple(adapters))
 
 
 def _operand(data: Array, axes: str, position: int, is_fp8: bool, target: Target) -> tuple[Storage, list[Adapter]]:
@@ -130,9 +137,17 @@ def _operand(data: Array, axes: str, position: int, is_fp8: bool, target: Target
 
 def _scale_adapters(form: Form, call: Arguments, work: Workload, tiling: Tiling, sm_count: int) -> Iterator[Adapter]:
     for position, name, axes, span in (_A, "a", form.a, min(form.span, 1)), (_B, "b", form.b, form.span):
-        is_scattered = span == 1 and not _lies_along(call[f"{name}_scales"], axes, "MN")
-        if is_scattered and repacking_scales_pays(work, tiling, sm_count, math.prod(call[name].shape) // SCALE_BLOCK):
+        if span != 1:
+            continue
+        scales, count = call[f"{name}_scales"], math.prod(call[name].shape) // SCALE_BLOCK
+        if _is_packed(scales):
+            yield position + 1, functools.partial(unpacked, count=tw.cdiv(call.extents["K"], SCALE_BLOCK))
+        elif not _lies_along(scales, axes, "MN") and repacking_scales_pays(work, tiling, sm_count, count):
             yield position + 1, in_columns
+
+
+def _is_packed(scales: Array) -> bool:
+    return scales.dtype_name == "int32"
 
 
 def _row_alignment(array: Array) -> int:
@@ -146,9 +161,8 @@ def _check(form: Form, tensors: Tensors) -> Arguments:
     first = call.check("a", a, FP8 if form.span else HALVES, form.a)
     call.check("b", b, FP8 if form.span else (first.dtype_name,), form.b)
     if form.span:
-        along_k = "S" if isinstance(form.scheduler, schedulers.AlongK) else "K"  # each such group rounds up for itself
-        call.check("a_scales", a_scales, ("float32",), form.a.replace("K", along_k), K=SCALE_BLOCK)
-        call.check("b_scales", b_scales, ("float32",), form.b.replace("K", along_k), K=SCALE_BLOCK, N=form.span)
+        _check_scales(call, form, "a_scales", a_scales, form.a)
+        _check_scales(call, form, "b_scales", b_scales, form.b)
     result = call.check("d", d, FLOATS, form.d)
     for name in ("a", "b"):
         if start_together(result, call[name]):
@@ -160,6 +174,15 @@ def _check(form: Form, tensors: Tensors) -> Arguments:
     return call
 
 
+def _check_scales(call: Arguments, form: Form, name: str, scales: object, axes: str) -> None:
+    if isinstance(form.scheduler, schedulers.AlongK):  # each such group rounds up for itself
+        call.check(name, scales, FLOAT32, axes.replace("K", "S"))
+    elif _is_packed(call.check(name, scales, (*FLOAT32, *INT32))):
+        call.check(name, scales, INT32, axes, K=PACKED_SCALES * SCALE_BLOCK)
+    else:
+        call.check(name, scales, FLOAT32, axes, K=SCALE_BLOCK, N=form.span)
+
+
 def _workload(form: Form, call: Arguments, alignment: int, in_place: bool) -> Workload:
     m, n, k = (call.extents[axis] for axis in "MNK")
     groups = max(call.extents.get("G", 1), 1)
@@ -169,6 +192,7 @@ def _workload(form: Form, call: Arguments, alignment: int, in_place: bool) -> Wo
         most = m if "G" in form.a else tw.cdiv(m, groups)
         m = min(form.expected_m or most, m)
     a, d = call["a"], call["d"]
+    limits = asdict(form.scheduler) if isinstance(form.scheduler, schedulers.Signalling) else {}
     return Workload(
         m,
         n,
@@ -178,6 +202,7 @@ def _workload(form: Form, call: Arguments, alignment: int, in_place: bool) -> Wo
         groups,
         alignment if form.scheduler is schedulers.contiguous else 0,
         is_ragged="G" in form.b and form.scheduler is not schedulers.contiguous,
+        **limits,
     )
 
 

@@ -1,10 +1,12 @@
 """GEMMs in which each group of A's rows has a B of its own, as the experts of a layer do."""
 
 import tilewright as tw
-from tilewright.ops.core.arguments import Scaled, integer, pair
+from tilewright.ops.core.arguments import INT32, Arguments, Scaled, integer, pair
 from tilewright.ops.gemm import schedulers, settings
 from tilewright.ops.gemm.checks import check_hints, span_of_b
-from tilewright.ops.gemm.launch import Form, run
+from tilewright.ops.gemm.launch import Form, plan_for, run
+
+_SIGNALLED_ROWS = 64  # the fewest that may share a counter, as DeepEP allots one for each so many
 
 
 def _contiguous(b_axes: str, span: int, has_ends: bool, zeroes_gaps: bool, expected_m: int | None) -> Form:
@@ -89,6 +91,27 @@ def m_grouped_fp8_gemm_nt_masked(
     """
     check_hints(compiled_dims, None, epilogue)
     run(_masked(span_of_b(recipe, recipe_a, recipe_b), expected_m), *pair("a", a), *pair("b", b), None, d, masked_m)
+
+
+def signalling_masked_gemm(
+    a: Scaled,
+    b: Scaled,
+    d: tw.ArrayLike,
+    masked_m: tw.ArrayLike,
+    expected_m: int,
+    span: int,
+    signal: object,
+    max_block_n: int,
+) -> tuple[int, int]:
+    """`m_grouped_fp8_gemm_nt_masked`, which counts its tiles in `signal`. Gives their height, and how many make a row."""
+    scheduler = schedulers.Signalling(_SIGNALLED_ROWS, integer("max_block_n", max_block_n, _SIGNALLED_ROWS))
+    tensors = *pair("a", a), *pair("b", b), None, d, masked_m
+    plan = plan_for(_masked(span, expected_m)._replace(scheduler=scheduler), tensors)
+    (groups, m, n), (size,) = d.shape, Arguments().check("signal", signal, INT32, "S").shape
+    if size < (needed := groups * tw.cdiv(m, _SIGNALLED_ROWS)):
+        raise ValueError(f"argument 'signal' has {size} counters; pass {needed}, one for each 64 rows of each group")
+    plan.launch(*plan.arguments(tensors)[:-1], (masked_m, signal))
+    return plan.tiling.rows, tw.cdiv(n, plan.tiling.columns)
 
 
 def m_grouped_bf16_gemm_nt_contiguous(

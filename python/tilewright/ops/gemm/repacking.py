@@ -3,9 +3,12 @@
 import sys
 
 import tilewright as tw
+from tilewright.ops.core.arrays import column_major
 from tilewright.runtime.arrays.arguments import ALIGNMENT
 from tilewright.runtime.simulation import active
 
+PACKED_SCALES = 4  # exponents in an int32
+_PACKED_ROWS = 128
 _SIDES = {1: 64, 2: 64, 4: 32}  # of a tile, by the size of an element
 _MOST_BLOCKS = 65535  # along the grid's second and third axes
 
@@ -36,3 +39,18 @@ def in_rows(tensor: tw.ArrayLike, alignment: int = ALIGNMENT) -> tw.ArrayLike:
 
 def in_columns(tensor: tw.ArrayLike, alignment: int = ALIGNMENT) -> tw.ArrayLike:
     return in_rows(tensor.mT, alignment).mT
+
+
+@tw.kernel
+def unpack_scales(packed: tw.Tensor, scales: tw.Tensor) -> None:
+    *group, row, word = (tw.block_id(2), tw.block_id(0) * _PACKED_ROWS, tw.block_id(1))[-packed.ndim :]
+    words = tw.load(packed, (*group, row, word), (_PACKED_ROWS, 1))
+    tw.store(scales, (*group, row, word * PACKED_SCALES), tw.unpack(words, tw.float8_e8m0fnu))
+
+
+def unpacked(packed: tw.ArrayLike, count: int) -> tw.ArrayLike:
+    """The first `count` scales of each row as float32, in columns."""
+    *groups, rows, words = packed.shape
+    scales = column_major(packed, (*groups, rows, count), ALIGNMENT // 4)
+    unpack_scales[tw.cdiv(rows, _PACKED_ROWS), words, *groups](packed, scales)
+    return scales

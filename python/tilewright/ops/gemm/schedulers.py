@@ -38,6 +38,7 @@ class Problem:
     padded: Callable[[Index, tw.Tile], tw.Tile] | None = None  # replaces padding rows, given the first row
     first_k: Index = 0  # only for operands without scales, as is `chunk`
     chunk: Index | None = None  # so much of K is summed at a time
+    stored: Callable[[Index, Index], None] | None = None  # is told a tile's first row and column, once it is written
 
 
 Compute = Callable[[Problem, Index, Index], None]  # is given a tile's first row and column
@@ -131,6 +132,26 @@ def masked(whole: Problem, counts: tw.Tensor, tiling: Tiling, compute: Compute) 
     for g in range(len(counts)):
         d = whole.d[g, : tw.load(counts, (g,))]
         scheduler.run(Problem(whole.a.group(g), whole.b.group(g), None, d, whole.k), 0, len(d))
+
+
+@dataclass(frozen=True)
+class Signalling:
+    """`masked`, which counts each tile that it has stored: a group has a counter for each tile's height of rows."""
+
+    least_rows: int
+    most_columns: int
+
+    def __call__(self, whole: Problem, layout: tuple[tw.Tensor, tw.Tensor], tiling: Tiling, compute: Compute) -> None:
+        (counts, counters), scheduler = layout, _GroupedScheduler(tiling, compute)
+        per_group = tw.cdiv(whole.d.shape[1], tiling.rows)
+        for g in range(len(counts)):
+            d = whole.d[g, : tw.load(counts, (g,))]
+
+            def count(row: Index, column: Index, d: tw.Tensor = d, first: Index = g * per_group) -> None:
+                if (row < len(d)) & (column < d.shape[1]):  # a cluster's last block may have no tile
+                    tw.arrive(counters, (first + row // tiling.rows,))
+
+            scheduler.run(Problem(whole.a.group(g), whole.b.group(g), None, d, whole.k, stored=count), 0, len(d))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The process-wide switches of the GEMMs."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import tilewright as tw
 from tilewright.ops.core.arguments import integer
 from tilewright.runtime.devices import destination
 
@@ -14,6 +16,10 @@ class Settings(NamedTuple):
     pdl: bool = False
     alignment: int = DEFAULT_ALIGNMENT
     is_batch_invariant: bool = True
+    only_compiles: bool = False
+
+    def launcher(self, kernel: tw.Kernel, grid: int | tuple[int, ...]) -> Callable[..., object]:
+        return (lambda *args: kernel.compile(*args).cubin) if self.only_compiles else kernel[grid]
 
 
 current = Settings()
@@ -54,6 +60,16 @@ def set_batch_invariant(enable: bool) -> None:
 def get_batch_invariant() -> bool:
     """Whether K is split by N and K alone."""
     return current.is_batch_invariant
+
+
+def set_compile_mode(mode: int) -> None:
+    """In mode 1, a GEMM only compiles the kernels that it would launch, and leaves `d` as it is. Mode 0 runs them."""
+    _change(only_compiles=bool(integer("mode", mode, 0, 1)))
+
+
+def get_compile_mode() -> int:
+    """1 if the GEMMs only compile, and else 0."""
+    return int(current.only_compiles)
 
 
 def set_mk_alignment_for_contiguous_layout(alignment: int) -> None:

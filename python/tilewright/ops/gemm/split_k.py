@@ -12,6 +12,7 @@ import math
 import tilewright as tw
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.gemm import settings
 from tilewright.ops.gemm.kernel import epilogue
 from tilewright.runtime.devices import Destination
 
@@ -59,4 +60,5 @@ def launch_add(
     where: Destination, in_place: bool, partials: tw.ArrayLike, c: tw.ArrayLike | None, d: tw.ArrayLike
 ) -> None:
     chunks, m, pitch = partials.shape
-    with_early_start(add_partials, where)[m, pitch // _PIECE](partials, None if in_place else c, d, chunks, in_place)
+    launch = settings.current.launcher(with_early_start(add_partials, where), (m, pitch // _PIECE))
+    launch(partials, None if in_place else c, d, chunks, in_place)
