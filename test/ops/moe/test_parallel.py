@@ -19,9 +19,26 @@ CASES = [  # the routing, the tokens of each rank, and how the messages are size
 ]
 
 
-def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))  # the processes need many of the same kernels
+def run_ranks(folder, monkeypatch, calls=((),) * RANKS, steps=((),) * RANKS):
+    """Each rank's results of its `calls`, and gradients of its training `steps`."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(folder / "cache"))  # the processes need many of the same kernels
     monkeypatch.delenv("TILEWRIGHT_CACHE_MIB")
+    processes = []
+    for rank in range(RANKS):
+        torch.save(calls[rank], folder / f"calls{rank}")
+        torch.save(steps[rank], folder / f"steps{rank}")
+        command = [sys.executable, Path(__file__).with_name("one_rank.py"), folder, str(rank), str(RANKS)]
+        processes.append(subprocess.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}))
+    try:
+        assert [process.wait(600) for process in processes] == [0] * RANKS
+    finally:
+        for process in processes:
+            process.kill()
+    return [[torch.load(folder / f"{name}{rank}") for rank in range(RANKS)] for name in ("results", "gradients")]
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monkeypatch):
     calls, wanted = [[] for _ in range(RANKS)], []
     for kind, tokens, sizing in CASES:
         (x, w1, w2, p, ids), scales = layer_problem(sum(tokens), 272, 256, E4M3, kind, experts=RANKS * LOCAL)
@@ -32,19 +49,34 @@ def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monke
             held = slice(rank * LOCAL, (rank + 1) * LOCAL)
             keywords = {name: each[held].clone() for name, each in scales.items()} | sizing
             calls[rank].append(([own_x, w1[held].clone(), w2[held].clone(), own_p, own_ids], keywords))
-    processes = []
-    for rank in range(RANKS):
-        torch.save(calls[rank], tmp_path / f"calls{rank}")
-        command = [sys.executable, Path(__file__).with_name("one_rank.py"), tmp_path, str(rank), str(RANKS)]
-        processes.append(subprocess.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}))
-    try:
-        assert [process.wait(600) for process in processes] == [0] * RANKS
-    finally:
-        for process in processes:
-            process.kill()
-    for rank in range(RANKS):
-        for out, parts in zip(torch.load(tmp_path / f"results{rank}"), wanted, strict=True):
+    for rank, results in enumerate(run_ranks(tmp_path, monkeypatch, calls=calls)[0]):
+        for out, parts in zip(results, wanted, strict=True):
             assert_rows_close(out, parts[rank].double(), 2**-8)  # each rank rounds its own partial sum
+
+
+def exact_step(x, w1, w2, p, ids, gains, grad):
+    x, w1, w2, p, gains = leaves = [each.double().requires_grad_() for each in (x, w1, w2, p, gains)]
+    gate, up = torch.einsum("th,enh->ten", x * gains, w1).chunk(2, -1)
+    shares = ((ids[:, :, None] == torch.arange(len(w1))) * p[:, :, None]).sum(1)
+    out = torch.einsum("te,tei,ehi->th", shares, torch.nn.functional.silu(gate) * up, w2)
+    dx, dw1, dw2, dp, dgains = torch.autograd.grad(out, leaves, grad.double())
+    return out.detach(), dx, dp, dw1, dw2, dgains / RANKS  # FSDP2 averages
+
+
+def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, monkeypatch):
+    steps, wanted = [[] for _ in range(RANKS)], []
+    for (kind, tokens, sizing), compiles in (CASES[0], True), (CASES[1], False), (CASES[2], False):
+        (x, w1, w2, p, ids), _ = layer_problem(sum(tokens), 64, 64, BF16, kind, experts=RANKS * LOCAL)
+        gains, grad = torch.full((64,), 2.0, dtype=BF16), torch.randn_like(x)
+        wanted.append(exact_step(x, w1, w2, p, ids, gains, grad))
+        for rank in range(RANKS):
+            own_x, own_p, own_ids, own_grad = (each.split(tokens)[rank].clone() for each in (x, p, ids, grad))
+            held = [each.split(LOCAL)[rank].clone() for each in (w1, w2)]
+            steps[rank].append((own_x, *held, own_p, own_ids, gains, own_grad, sizing, compiles))
+    for first, second, expected in zip(*run_ranks(tmp_path, monkeypatch, steps=steps)[1], wanted, strict=True):
+        found = [*map(torch.cat, zip(first[:3], second[:3], strict=True)), *first[3:]]
+        for actual, exact in zip(found, expected, strict=True):
+            assert_rows_close(actual.flatten(), exact.flatten(), 0.015)
 
 
 @pytest.mark.parametrize(
@@ -56,9 +88,11 @@ def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monke
         ({"do_cpu_sync": True}, RuntimeError, "call torch.distributed.init_process_group first"),
     ],
 )
-def test_wrong_calls_are_refused_before_anything_is_sent(simulation, sizing, error, message):
+@pytest.mark.parametrize("trains", [False, True])
+def test_wrong_calls_are_refused_before_anything_is_sent(simulation, sizing, error, message, trains):
+    x, *others = layer_problem(4, 128, 128, BF16)[0]
     with pytest.raises(error, match=message):
-        expert_parallel_experts(*layer_problem(4, 128, 128, BF16)[0], **sizing)
+        expert_parallel_experts(x.requires_grad_(trains), *others, **sizing)
     assert not simulation.reports
 
 

@@ -97,20 +97,29 @@ def _is_in_blocks(w: torch.Tensor | None, scales: torch.Tensor | None) -> bool:
     return w is None or scales is None or list(scales.shape[1:]) == [cdiv(extent, PANEL) for extent in w.shape[1:]]
 
 
-def with_gradient(arguments: Mapping[str, Any]) -> torch.Tensor | None:
-    """`fused_experts` with a backward pass. None unless it has one for all that requires grad.
+def has_gradient(arguments: Mapping[str, Any]) -> bool:
+    """Whether there is one for all that requires grad.
 
     FP8 weights and their scales have none, and nothing passes back through four bits or through scales not in blocks.
     """
-    arguments = {**arguments, "activation": getattr(arguments["activation"], "value", arguments["activation"])}
-    tensors = {name: tensor for name in _TENSORS if (tensor := arguments[name]) is not None}
+    tensors = {name: tensor for name in _TENSORS if (tensor := arguments.get(name)) is not None}
     if "hidden_states" not in tensors or not all(isinstance(each, torch.Tensor) for each in tensors.values()):
-        return None
+        return False
     wanted = [name for name, tensor in tensors.items() if tensor.requires_grad]
     if any(name not in Gradients._fields or tensors[name].itemsize == 1 for name in wanted):
+        return False
+    if any(arguments.get(name) is not None for name in ("weight_format", "w1_zeros", "w2_zeros")):
+        return False
+    return all(_is_in_blocks(tensors.get(name), tensors.get(f"{name}_scale")) for name in ("w1", "w2"))
+
+
+def check(arguments: Mapping[str, Any]) -> None:
+    _layer(tuple(arguments[name] for name in _NAMES))
+
+
+def with_gradient(arguments: Mapping[str, Any]) -> torch.Tensor | None:
+    """`fused_experts` with a backward pass, or None."""
+    if not has_gradient(arguments):
         return None
-    if any(arguments[name] is not None for name in ("weight_format", "w1_zeros", "w2_zeros")):
-        return None
-    if not all(_is_in_blocks(tensors.get(name), tensors.get(f"{name}_scale")) for name in ("w1", "w2")):
-        return None
+    arguments = {**arguments, "activation": getattr(arguments["activation"], "value", arguments["activation"])}
     return _FusedExperts.apply(*[arguments[name] for name in _NAMES])

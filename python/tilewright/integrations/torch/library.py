@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tilewright import cdiv, ops
-from tilewright.integrations.torch import experts
+from tilewright.integrations.torch import experts, parallel
 from tilewright.integrations.torch.attention import AttentionOperator
 from tilewright.integrations.torch.operators import Operator
 from tilewright.integrations.torch.schemas import torch_dtype
@@ -108,7 +108,7 @@ def _combined(
 _DECLARATIONS: dict[str, dict[str, Any]] = {
     **{name: {"writes": "d"} for name in ops.gemm.__all__ if "gemm" in name},
     "combine": {"results": _combined, "returns": "Tensor[]", "one_or_two": ["bias"]},
-    "expert_parallel_experts": {"results": _like_tokens, "returns": "Tensor"},
+    "expert_parallel_experts": {"results": _like_tokens, "returns": "Tensor", "with_gradient": parallel.with_gradient},
     "fused_experts": {"results": _like_tokens, "returns": "Tensor", "with_gradient": experts.with_gradient},
     "moe_align_block_size": {"results": _aligned, "returns": "Tensor[]"},
     "moe_gemm": {"writes": "out", "one_or_two": ["a", "b"]},
