@@ -22,7 +22,9 @@ from tilewright.integrations.torch.surroundings import has_deferred_write, recom
 from tilewright.integrations.torch.written import written_by
 from tilewright.jit.kernel import Kernel
 from tilewright.runtime.arrays.arguments import ALIGNMENT, CPU, Array, parameter_of
+from tilewright.runtime.arrays.descriptions import check_dtype
 from tilewright.runtime.arrays.dtypes import dtype_name
+from tilewright.runtime.arrays.nesting import label
 from tilewright.runtime.built import Built
 from tilewright.runtime.guards.checks import Guards
 from tilewright.runtime.guards.constants import key_of
@@ -202,6 +204,7 @@ def _written(reference: str, options: Sequence[Any], places: Sequence[Any]) -> t
     for name, *place in places:
         match place:
             case ["tensor", layout]:
+                check_dtype(label(name), layout[0])
                 examples[name] = _example(*layout)
             case ["same", first]:
                 examples[name], first_names[name] = examples[first], first

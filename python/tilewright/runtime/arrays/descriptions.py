@@ -42,14 +42,19 @@ def spec(shape: Sequence[int] | int, dtype: object, strides: Sequence[int] | Non
     return array._replace(shape=extents, strides=steps)
 
 
-def _checked(name: str, array: Array) -> Array:
-    if packed := packed_type(array.dtype_name):
+def check_dtype(name: str, dtype: str) -> None:
+    if packed := packed_type(dtype):
         raise TypeError(
-            f"{name} has dtype {array.dtype_name}, which kernels take as bytes; "
+            f"{name} has dtype {dtype}, which kernels take as bytes; "
             f"pass its .view(torch.uint8), and read what you load with tw.unpack(tile, tw.{packed})"
         )
+    if dtype not in DTYPES:
+        raise TypeError(f"{name} has dtype {dtype}, which kernels lack; convert it to one of {SUPPORTED}")
+
+
+def _checked(name: str, array: Array) -> Array:
     if array.dtype_name not in DTYPES:
-        raise TypeError(f"{name} has dtype {array.dtype_name}, which kernels lack; convert it to one of {SUPPORTED}")
+        check_dtype(name, array.dtype_name)
     if not 1 <= len(array.shape) <= MAX_RANK:
         raise ValueError(f"{name} has rank {len(array.shape)}, and ranks run from 1 to {MAX_RANK}; reshape it")
     if is_too_long(array):
