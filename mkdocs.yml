@@ -55,6 +55,7 @@ nav:
       - docs/language.md
       - docs/runtime.md
       - docs/pytorch.md
+      - docs/jax.md
       - docs/transformers.md
       - docs/servers.md
       - docs/autotune.md

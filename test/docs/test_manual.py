@@ -164,7 +164,7 @@ def test_a_kernel_is_launched_compiled_and_saved_as_told(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with tw.simulate():
         given = {"tw": tw, "kernel": increment, "grid": 2, "x": x, "out": out}
-        names, _ = run("docs/runtime.md", tmp_path, lambda code: "jax" not in code, **given)
+        names, _ = run("docs/runtime.md", tmp_path, **given)
         run("docs/deployment.md", tmp_path, tw=tw, matmul=matmul, a=a, b=a, c=c)
     assert torch.equal(out, x + 1) and names["again"].target == "sm_80" and len(names["simulation"].reports) == 1
     assert torch.equal(c, a.float() @ a.float().T)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
@@ -132,6 +132,9 @@ class DryRun(Simulation):
 
     def run(self, name: str, ptx: str, **launch: Any) -> None:
         """Another compiler's kernel is no part of a bundle."""
+
+    def launched(self, kernel: Any, grid: Any, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
+        kernel._rehearse(self, args, kwargs)
 
     def record(self, variant: Any, translation: Any) -> None:
         raise NotImplementedError

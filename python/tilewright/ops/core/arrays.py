@@ -23,14 +23,14 @@ def as_output_rows(name: str, value: tw.ArrayLike, array: Array) -> tw.ArrayLike
 
 
 def can_allocate(like: tw.ArrayLike) -> bool:
-    """Whether `empty` can serve it. Only torch's allocator reaches a GPU."""
+    """Whether `empty` can serve it. Only torch's and XLA's allocators reach a GPU."""
     return hasattr(like, "new_empty") or active() is not None
 
 
 def empty(like: tw.ArrayLike, shape: tuple[int, ...], dtype: str) -> tw.ArrayLike:
     """An uninitialised array from the library and on the device of `like`."""
     if hasattr(like, "new_empty"):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        return like.new_empty(shape, dtype=getattr(sys.modules.get("torch"), dtype, dtype))
     import numpy as np
 
     return np.empty(shape, numpy_dtype(dtype))

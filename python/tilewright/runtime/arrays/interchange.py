@@ -12,6 +12,7 @@ from tilewright.runtime.arrays import dlpack
 from tilewright.runtime.arrays.arguments import CPU, Array, row_major
 from tilewright_dialect.dtypes import DTYPES
 
+_FOR_JAX = "tilewright.integrations.jax.function"
 _LEGACY_STREAM = 1  # both protocols' name for the driver's stream 0
 _NO_ORDERING = -1  # in DLPack, where None stands for the legacy stream
 _TYPESTRS = {
@@ -26,7 +27,7 @@ _keeper = ThreadPoolExecutor(1, thread_name_prefix="tilewright")  # its thread s
 
 def describe(name: str, value: Any) -> Array:
     if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
-        raise TypeError(f"{name} is being traced by JAX, and has no memory; launch in jax.experimental.buffer_callback")
+        raise TypeError(f"{name} is being traced by JAX, and has no memory; launch inside @{_FOR_JAX}")
     try:
         array = _read(value)
     except Exception as failure:  # the other library's code may raise anything

@@ -1,13 +1,16 @@
 """Arguments that hold others: taken apart for a launch, and put together again for the kernel."""
 
 import dataclasses
+import operator
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from tilewright.runtime.arrays import lists
 from tilewright.runtime.arrays.arguments import RANK_ZERO, Argument, Array, Nest
 from tilewright.runtime.arrays.descriptions import describe, is_describable
+
+Leaf = TypeVar("Leaf")
 
 _MOST_ITEMS = 256  # in one argument, at every depth; it also ends a list that holds itself
 
@@ -79,6 +82,16 @@ def leaves(values: Iterable[object]) -> Iterator[object]:
         elif id(value) not in seen:
             seen.add(id(value))
             pending += opened[1]
+
+
+def mapped(value: object, kind: type[Leaf], function: Callable[[Leaf], object]) -> object:
+    """`value`, with `function` applied to each `kind` in it. A container that holds none stays the same object."""
+    if isinstance(value, kind):
+        return function(value)
+    if _has_rank_zero(value) or not (opened := _opened(value)):
+        return value
+    items = [mapped(item, kind, function) for item in opened[1]]
+    return value if all(map(operator.is_, items, opened[1])) else rebuilt(opened[0], items)
 
 
 def rebuilt(nest: Nest, items: list[object]) -> object:

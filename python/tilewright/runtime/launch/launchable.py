@@ -106,7 +106,7 @@ class Launchable:
 
     def _launch_checked(self, grid: Grid, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
         if run := dry_run():
-            return self._rehearse(run, args, kwargs)
+            return run.launched(self, grid, args, kwargs)
         if autograd.is_making_a_graph((*args, *kwargs.values())):
             return _capture().launch(self, grid, args, kwargs)
         autograd.refuse_tracers(name := self._signature.kernel, (*args, *kwargs.values()))
