@@ -1,4 +1,4 @@
-"""Settings for every test: reproducible property tests, no disk cache, and GPU tests that skip without a GPU."""
+"""Settings for every test: reproducible property tests, a private disk cache, and GPU tests that skip without a GPU."""
 
 import gc
 import os
@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 NO_GPU = "needs an NVIDIA GPU and a CUDA build of torch"
+SHARING_KERNELS = ("test/ops/", "test/integrations/", "test/compat/", "test/docs/", "test/blackwell/")
 
 settings.register_profile(
     "tilewright", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -20,12 +21,20 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # Every test really compiles, and none can reach the user's cache. Those of the cache turn on one of their own.
-    unused = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
-    config.add_cleanup(unused.cleanup)
-    os.environ.update(TILEWRIGHT_CACHE_DIR=unused.name, TILEWRIGHT_CACHE_MIB="0")
+    # No test can reach the user's cache. Those of the cache turn on one of their own.
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit these
+        folder = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ.update(TILEWRIGHT_CACHE_DIR=folder.name, TILEWRIGHT_CACHE_MIB="0")
     if config.getoption("--require-gpu") and not _has_gpu():
         raise pytest.UsageError(f"--require-gpu {NO_GPU}; `make test` runs everything else")
+
+
+@pytest.fixture(autouse=True)
+def _shared_kernels(request, monkeypatch):
+    """Tests of the library share what this run has compiled. All others really compile, as some alter the compiler."""
+    if request.node.nodeid.startswith(SHARING_KERNELS):
+        monkeypatch.setenv("TILEWRIGHT_CACHE_MIB", "1024")
 
 
 def pytest_collection_modifyitems(items):

@@ -71,7 +71,10 @@ def test_other_types_and_activations(device, dtype, activation):
     check([*arguments, activation], {})
 
 
-@pytest.mark.parametrize(("target", "dtype"), [("sm_80", BF16), ("sm_89", E4M3), ("sm_100a", E4M3), ("sm_120a", E4M3)])
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [("sm_80", BF16), ("sm_100a", E4M3), ("sm_120a", E4M3), pytest.param("sm_89", E4M3, marks=pytest.mark.slow)],
+)
 def test_other_targets(allocations, target, dtype):
     with tw.simulate(target=target) as simulation:
         check(*layer_problem(120 if target == "sm_100a" else 50, 256, 128, dtype, "holes"))

@@ -90,7 +90,9 @@ def test_a_second_product_with_bias_weights_a_missing_expert_and_a_dropped_route
     assert_rows_close(out[ids >= 0], expected[ids.flatten() >= 0], TOLERANCE)
 
 
-@pytest.mark.parametrize(("target", "schedules"), [("sm_89", 1), ("sm_100a", 10), ("sm_120a", 1)])
+@pytest.mark.parametrize(
+    ("target", "schedules"), [("sm_89", 1), ("sm_100a", 10), pytest.param("sm_120a", 1, marks=pytest.mark.slow)]
+)
 def test_every_schedule_gives_the_same_bits_on_other_targets(allocations, target, schedules):
     tokens, n, k = 70, 136, 1040  # more steps than the ring has slots, and more tiles than blocks
     (a, b), ids = operands(tokens, n, k), routing("hot", tokens, TOP_K, EXPERTS)

@@ -19,10 +19,8 @@ CASES = [  # the routing, the tokens of each rank, and how the messages are size
 ]
 
 
-def run_ranks(folder, monkeypatch, calls=((),) * RANKS, steps=((),) * RANKS):
+def run_ranks(folder, calls=((),) * RANKS, steps=((),) * RANKS):
     """Each rank's results of its `calls`, and gradients of its training `steps`."""
-    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(folder / "cache"))  # the processes need many of the same kernels
-    monkeypatch.delenv("TILEWRIGHT_CACHE_MIB")
     processes = []
     for rank in range(RANKS):
         torch.save(calls[rank], folder / f"calls{rank}")
@@ -37,10 +35,10 @@ def run_ranks(folder, monkeypatch, calls=((),) * RANKS, steps=((),) * RANKS):
     return [[torch.load(folder / f"{name}{rank}") for rank in range(RANKS)] for name in ("results", "gradients")]
 
 
-@pytest.mark.slow
-def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cases", [CASES[:2], pytest.param(CASES[2:], marks=pytest.mark.slow)], ids=["some", "empty"])
+def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, cases):
     calls, wanted = [[] for _ in range(RANKS)], []
-    for kind, tokens, sizing in CASES:
+    for kind, tokens, sizing in cases:
         (x, w1, w2, p, ids), scales = layer_problem(sum(tokens), 272, 256, E4M3, kind, experts=RANKS * LOCAL)
         whole = fused_experts(*map(padded, (x, w1, w2)), p, ids, **{name: padded(s) for name, s in scales.items()})
         wanted.append(whole.split(tokens))
@@ -49,7 +47,7 @@ def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, monke
             held = slice(rank * LOCAL, (rank + 1) * LOCAL)
             keywords = {name: each[held].clone() for name, each in scales.items()} | sizing
             calls[rank].append(([own_x, w1[held].clone(), w2[held].clone(), own_p, own_ids], keywords))
-    for rank, results in enumerate(run_ranks(tmp_path, monkeypatch, calls=calls)[0]):
+    for rank, results in enumerate(run_ranks(tmp_path, calls=calls)[0]):
         for out, parts in zip(results, wanted, strict=True):
             assert_rows_close(out, parts[rank].double(), 2**-8)  # each rank rounds its own partial sum
 
@@ -63,7 +61,7 @@ def exact_step(x, w1, w2, p, ids, gains, grad):
     return out.detach(), dx, dp, dw1, dw2, dgains / RANKS  # FSDP2 averages
 
 
-def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, monkeypatch):
+def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path):
     steps, wanted = [[] for _ in range(RANKS)], []
     for (kind, tokens, sizing), compiles in (CASES[0], True), (CASES[1], False), (CASES[2], False):
         (x, w1, w2, p, ids), _ = layer_problem(sum(tokens), 64, 64, BF16, kind, experts=RANKS * LOCAL)
@@ -73,7 +71,7 @@ def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, monkeypa
             own_x, own_p, own_ids, own_grad = (each.split(tokens)[rank].clone() for each in (x, p, ids, grad))
             held = [each.split(LOCAL)[rank].clone() for each in (w1, w2)]
             steps[rank].append((own_x, *held, own_p, own_ids, gains, own_grad, sizing, compiles))
-    for first, second, expected in zip(*run_ranks(tmp_path, monkeypatch, steps=steps)[1], wanted, strict=True):
+    for first, second, expected in zip(*run_ranks(tmp_path, steps=steps)[1], wanted, strict=True):
         found = [*map(torch.cat, zip(first[:3], second[:3], strict=True)), *first[3:]]
         for actual, exact in zip(found, expected, strict=True):
             assert_rows_close(actual.flatten(), exact.flatten(), 0.015)

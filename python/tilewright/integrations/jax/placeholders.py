@@ -95,7 +95,9 @@ class Memory:
         size, stored = math.prod(extents) * dtype.itemsize, extents or (1,)
         pages = np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE), np.uint8)
         kept = dtype
-        if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # JAX lacks 64-bit types by default, but scratch memory may have one
+        if (
+            jax.dtypes.canonicalize_dtype(dtype) != dtype
+        ):  # scratch may have a 64-bit type that JAX has turned off
             stored, kept = (size,), np.dtype(np.uint8)
         self.storages.append(Storage(stored, kept, pages, make and (lambda: make(stored, kept)), is_argument))
         placeholder = pages[:size].view(dtype).reshape(extents).view(Placeholder)

@@ -103,7 +103,7 @@ def signalling_masked_gemm(
     signal: object,
     max_block_n: int,
 ) -> tuple[int, int]:
-    """`m_grouped_fp8_gemm_nt_masked`, which counts its tiles in `signal`. Gives their height, and how many make a row."""
+    """`m_grouped_fp8_gemm_nt_masked`, which counts its tiles in `signal`. Gives their height, and a row's count."""
     scheduler = schedulers.Signalling(_SIGNALLED_ROWS, integer("max_block_n", max_block_n, _SIGNALLED_ROWS))
     tensors = *pair("a", a), *pair("b", b), None, d, masked_m
     plan = plan_for(_masked(span, expected_m)._replace(scheduler=scheduler), tensors)
