@@ -1,5 +1,6 @@
 """The examples and the FP8 GEMM, on every target that has their types."""
 
+import runpy
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -73,3 +74,15 @@ def test_the_largest_default_tiles_shrink_for_a_gpu_with_little_shared_memory(na
     }
     built = EXAMPLES[name].kernel.options(target=target).compile(*arguments[name])
     assert 64 << 10 <= built.shared_bytes <= 99 << 10
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
+def test_the_int4_gemm_splits_k_and_keeps_its_producer_warp(rng, target):
+    kernel = runpy.run_path(str(Path(__file__).parents[1] / "examples/int4_gemm.py"))["multiply"].options(target=target)
+    x, levels = rng.integers(-2, 3, (5, 640)).astype(np.float16), rng.integers(0, 16, (72, 640), np.uint8)
+    scales, out = np.asfortranarray(rng.integers(1, 4, (72, 5)), np.float32), np.zeros((5, 72), np.float32)
+    arguments = x, levels[:, ::2] | levels[:, 1::2] << 4, scales, np.stack([out] * 3), np.zeros(2, np.int32), out
+    with tw.simulate(target):
+        kernel[2, 3](*arguments)
+        assert ("by a producer warp" in kernel.compile(*arguments).explain()) == (target != "sm_80")
+    np.testing.assert_array_equal(out, x @ ((levels - 8.0) * scales.repeat(128, 1)).T)

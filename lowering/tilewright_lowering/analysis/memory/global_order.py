@@ -11,9 +11,9 @@ from itertools import combinations
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import MemoryUse, Op
+from tilewright_dialect.definition import MemoryUse, Op, as_tile_op
 from tilewright_dialect.effects import Scope
-from tilewright_dialect.structure import Kernel, Role, blocks_of
+from tilewright_dialect.structure import Kernel, Role, blocks_of, loops_around, with_nested
 from tilewright_lowering.analysis.memory.views import kernel_of, root_of, tile_ops, written_roots
 
 
@@ -36,6 +36,15 @@ def may_change_during(operation: ir.Operation) -> set[ir.Value]:
     if any(isinstance(op, ops.Acquire) for op in inside) and (own := Role.around(operation)):
         return changed.union(*(written_roots(role.body) for role in kernel.roles if role.operation != own.operation))
     return changed
+
+
+def may_change_before_the_end_of(loop: ir.Operation) -> set[ir.Value]:
+    """In a kernel with no roles. A flag that only follows the loop's last run, as in split-K, holds nothing back."""
+    kernel, loops = kernel_of(loop), [loop, *loops_around(loop)]
+    order = with_nested(kernel.operation)
+    end = max(order.index(with_nested(each)[-1]) for each in loops)
+    is_flagged = any(map(uses_a_flag, filter(None, map(as_tile_op, order[: end + 1]))))
+    return written_roots(kernel.body) | set(kernel.body.arguments if is_flagged else ())
 
 
 def _conflict(first: MemoryUse, second: MemoryUse) -> bool:

@@ -11,7 +11,7 @@ from tilewright_dialect.targets import MAX_WARPS, WARPGROUP_WARPS, Feature, Targ
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice
 from tilewright_lowering.analysis.memory.clusters import cluster_buffers
-from tilewright_lowering.analysis.memory.global_order import may_change_during
+from tilewright_lowering.analysis.memory.global_order import may_change_before_the_end_of, may_change_during
 from tilewright_lowering.analysis.memory.views import name_of, root_of
 from tilewright_lowering.builders.rewriting import remove_dead_code
 from tilewright_lowering.economies import Economy
@@ -53,7 +53,7 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
         inner = [load.operation for s in produced if loop.operation in ancestors(s.loop.operation) for load in s.loads]
         found = _gaining(prefetchable(loop, loop.operation, may_change_during(loop.operation)), loop)
         if wants_producer and not inner:
-            early = _gaining(prefetchable(loop, kernel.operation, written), loop)
+            early = _gaining(prefetchable(loop, kernel.operation, may_change_before_the_end_of(loop.operation)), loop)
             if obstacle := _obstacle_to_a_producer(kernel, found, early):
                 obstacle.remark(loop.operation.location, "loads not given to a producer warp")
             elif early.loads:
