@@ -1,12 +1,16 @@
 """Runs each test on both back ends, with everything that the library allocates poisoned and between guard bands."""
 
 import math
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
 import tilewright as tw
+
+sys.path.append(str(Path(__file__).parent))
 
 GUARD_BYTES = 512
 

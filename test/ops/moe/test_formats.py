@@ -5,34 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from checkpoints import checkpoint
 from moe_reference import BF16, E4M3, assert_rows_close, assert_same_bits, dequantised, layer, layer_problem, routing
 
 import tilewright as tw
 from tilewright.ops import fused_experts
 from tilewright.ops.core.arguments import Arguments
-from tilewright.ops.moe.formats.weights import packed
-
-E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
-AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
-
-
-def words(nibbles, order=range(8)):
-    """Packs the last axis."""
-    return (nibbles.unflatten(-1, (-1, 8))[..., list(order)] << 4 * torch.arange(8)).sum(-1).int()
-
-
-def checkpoint(weight_format, experts, n, k, group):
-    """Data, scales and zeros, and the `[experts, n, k]` values that they stand for."""
-    q = torch.randint(16, (experts, n, k))
-    if weight_format == "mxfp4":
-        scales = torch.randint(119, 124, (experts, n, k // 32), dtype=torch.uint8)
-        blocks = (q[..., ::2] | q[..., 1::2] << 4).to(torch.uint8).view(experts, n, k // 32, 16)
-        return (blocks, scales, None), torch.tensor(E2M1)[q] * 2.0 ** (scales.int() - 127).repeat_interleave(32, -1)
-    zeros, scales = torch.randint(16, (experts, k // group, n)), (torch.rand(experts, k // group, n) / 32).half()
-    values = (q.mT - zeros.repeat_interleave(group, 1)) * scales.float().repeat_interleave(group, 1)
-    if weight_format == "awq":
-        return (words(q.mT, AWQ_ORDER), scales, words(zeros, AWQ_ORDER)), values.mT
-    return (words(q).mT.contiguous(), scales, words((zeros - int(weight_format == "gptq")) % 16)), values.mT
+from tilewright.ops.formats.weights import packed
 
 
 @tw.kernel(warps=4)
@@ -42,7 +21,9 @@ def unpack(data, scales, zeros, packing: tw.Const, out):
     tw.store(out, (column, k), packing.unpack(words, scales[0], None if zeros is None else zeros[0], column, k))
 
 
-@pytest.mark.parametrize(("weight_format", "group"), [("mxfp4", 32), ("awq", 32), ("gptq", 160), ("gptq_v2", 32)])
+@pytest.mark.parametrize(
+    ("weight_format", "group"), [("mxfp4", 32), ("awq", 32), ("gptq", 160), ("gptq_v2", 32), ("int8", 32)]
+)
 def test_unpacking_is_exact(device, weight_format, group):
     given, expected = checkpoint(weight_format, 1, 136, 160, group)
     if weight_format == "mxfp4":
@@ -70,12 +51,17 @@ def test_the_page_runs_mxfp4_experts(device):
         "down_proj_blocks": w2, "down_proj_scales": keywords["w2_scale"], "down_proj_bias": biases["w2_bias"],
     }  # fmt: skip
     page = (Path(__file__).parents[3] / "docs/moe-formats.md").read_text()
-    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
+    code, _ = re.findall(r"```python\n(.*?)```", page, re.S)
     exec(code, names := {"x": x, "weights": weights, "ids": ids, "tensors": tensors})
     first = torch.einsum("th,tknh->tkn", x.double(), plain[1].double()[ids]) + biases["w1_bias"][ids]
     gate, up = first[..., ::2].clamp(max=7), first[..., 1::2].clamp(-7, 7)
     second = torch.einsum("tki,tkhi->tkh", gate * (1.702 * gate).sigmoid() * (up + 1), plain[2].double()[ids])
     assert_rows_close(names["out"], ((second + biases["w2_bias"][ids]) * weights[..., None]).sum(1), 0.015)
+
+
+def test_int8_experts(device):
+    arguments, keywords, plain = packed_problem("int8", 5, 64, 64, 64)
+    assert_rows_close(fused_experts(*arguments, **keywords), layer(*plain), 0.01)
 
 
 @pytest.mark.gpu

@@ -56,6 +56,11 @@ class Placeholder(np.ndarray):
     def new_zeros(self, shape: Sequence[int] | int, dtype: object = None) -> "Placeholder":
         return self.memory.allocate(shape, self._dtype(dtype), jnp.zeros)
 
+    def expand(self, shape: Sequence[int]) -> "Placeholder":
+        placeholder = np.broadcast_to(self.view(np.ndarray), shape).view(Placeholder)
+        placeholder.memory = self.memory
+        return placeholder
+
     def _dtype(self, given: Any) -> np.dtype:
         return self.dtype if given is None else numpy_dtype(dtype_name(given) or str(jnp.dtype(given)))
 
@@ -74,7 +79,7 @@ class Placeholder(np.ndarray):
         raise TypeError(f"{self!r} has no values on the host; {_REMEDY}")
 
     __str__ = __repr__
-    __array_ufunc__ = __setitem__ = __bool__ = __int__ = __float__ = __index__ = item = tolist = fill = _refuse  # type: ignore[assignment]
+    __array_ufunc__ = __setitem__ = __bool__ = __int__ = __float__ = __index__ = item = tolist = fill = _refuse
 
 
 class Memory:
@@ -95,9 +100,7 @@ class Memory:
         size, stored = math.prod(extents) * dtype.itemsize, extents or (1,)
         pages = np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE), np.uint8)
         kept = dtype
-        if (
-            jax.dtypes.canonicalize_dtype(dtype) != dtype
-        ):  # scratch may have a 64-bit type that JAX has turned off
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:  # scratch may have a 64-bit type that JAX has turned off
             stored, kept = (size,), np.dtype(np.uint8)
         self.storages.append(Storage(stored, kept, pages, make and (lambda: make(stored, kept)), is_argument))
         placeholder = pages[:size].view(dtype).reshape(extents).view(Placeholder)

@@ -8,8 +8,9 @@ from torch.autograd.function import FunctionCtx
 
 from tilewright import cdiv
 from tilewright.integrations.torch.registration import define, needs_op
+from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe.layer import Layer, checked_layer
-from tilewright.ops.moe.tiling import PANEL, most_slots
+from tilewright.ops.moe.tiling import most_slots
 from tilewright.ops.moe.training.backward import Gradients, backward
 
 _TENSORS = (*Gradients._fields, "topk_ids", "expert_map", "w1_scale", "w2_scale")  # the differentiable ones first

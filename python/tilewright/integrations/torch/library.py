@@ -13,6 +13,7 @@ from tilewright.integrations.torch import experts, parallel
 from tilewright.integrations.torch.attention import AttentionOperator
 from tilewright.integrations.torch.operators import Operator
 from tilewright.integrations.torch.schemas import torch_dtype
+from tilewright.ops.linear.layer import output_features
 
 
 def _least(first: int, second: int) -> int:
@@ -35,6 +36,10 @@ def _column_major(like: torch.Tensor, shape: tuple[int, ...], multiple: int, dty
 
 def _like_tokens(hidden_states: torch.Tensor, **_: object) -> torch.Tensor:
     return hidden_states.new_empty(hidden_states.shape)
+
+
+def _linear(x: torch.Tensor, weight: torch.Tensor, weight_format: str | None, **_: object) -> torch.Tensor:
+    return x.new_empty((*x.shape[:-1], output_features(weight.shape, weight_format)))
 
 
 def _aligned(
@@ -114,6 +119,7 @@ _DECLARATIONS: dict[str, dict[str, Any]] = {
     "moe_gemm": {"writes": "out", "one_or_two": ["a", "b"]},
     "per_token_group_quant_fp8": {"writes": "out_q", "results": _quantised, "returns": "(Tensor, Tensor)"},
     "permute": {"results": _permuted, "returns": "Tensor[]", "one_or_two": ["x"]},
+    "quantised_linear": {"results": _linear, "returns": "Tensor"},
     "silu_and_mul": {"writes": "out"},
 }
 

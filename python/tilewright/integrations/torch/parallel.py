@@ -51,7 +51,7 @@ def with_gradient(arguments: Mapping[str, Any]) -> torch.Tensor | None:
     """None unless `fused_experts` has a gradient for all that requires one."""
     if not experts.has_gradient(arguments):
         return None
-    layer = {**arguments, "expert_map": None, "global_num_experts": -1}
+    layer: dict[str, Any] = {**arguments, "expert_map": None, "global_num_experts": -1}
     if not is_traced():
         experts.check(layer)  # before anything is sent
     ids, local = layer["topk_ids"].long(), layer["w1"].shape[0]

@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+from typing import Any
 
 import tilewright as tw
 from tilewright.runtime.arrays.arguments import Array
@@ -34,6 +35,15 @@ def empty(like: tw.ArrayLike, shape: tuple[int, ...], dtype: str) -> tw.ArrayLik
     import numpy as np
 
     return np.empty(shape, numpy_dtype(dtype))
+
+
+def expanded(value: Any, shape: tuple[int, ...]) -> tw.ArrayLike:
+    """A view that repeats the axes of one element."""
+    if hasattr(value, "expand"):
+        return value.expand(shape)
+    import numpy as np
+
+    return np.broadcast_to(value, shape)
 
 
 def column_major(like: tw.ArrayLike, shape: tuple[int, ...], multiple: int, dtype: str = "float32") -> tw.ArrayLike:

@@ -4,9 +4,8 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index, Mainloop, Slot
-from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
-from tilewright.ops.moe.formats.packings import K_STEP, Packing
-from tilewright.ops.moe.tiling import PANEL
+from tilewright.ops.core.tiling import PANEL, SCALE_BLOCK, Tiling
+from tilewright.ops.formats.packings import K_STEP, Packing
 
 
 class ExpertGemm:

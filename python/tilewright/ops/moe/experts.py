@@ -7,17 +7,17 @@ import tilewright as tw
 from tilewright.ops.core.arguments import FLOATS, FP8, HALVES, Arguments, Scaled
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
-from tilewright.ops.core.tiling import Tiling
+from tilewright.ops.core.tiling import PANEL, Tiling
+from tilewright.ops.formats.weights import Weights, fp8_scales, packed, packed_width
 from tilewright.ops.gemm.repacking import in_rows
 from tilewright.ops.moe import halves
 from tilewright.ops.moe.activations import Activation, activation_named
-from tilewright.ops.moe.formats.weights import Weights, fp8_scales, packed, packed_width
 from tilewright.ops.moe.layer_kernels import down_projection, up_projection
 from tilewright.ops.moe.quantisation import EPSILON, launch_quantise, quantised_weights
 from tilewright.ops.moe.routing import MAX_EXPERTS
 from tilewright.ops.moe.row_kernels import launch_sum
 from tilewright.ops.moe.scheduler import Plan, Quantising, make_plan
-from tilewright.ops.moe.tiling import PANEL, choose_panels, choose_rows, slot_alignment, tiling_of
+from tilewright.ops.moe.tiling import choose_panels, choose_rows, slot_alignment, tiling_of
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
 from tilewright_dialect.targets import Target
@@ -202,6 +202,6 @@ def quant_settings(config: object, keywords: dict[str, Any]) -> dict[str, Any]:
         if (value := getattr(config, name, None)) is not None and value is not False:
             raise ValueError(
                 f"quant_config.{name} is not supported; use plain weights, FP8 with dynamic activation scales, "
-                "or for four bits the keyword weight_format"
+                "or for four bits and int8 the keyword weight_format"
             )
     return {name: getattr(config, name, None) for name in keywords}

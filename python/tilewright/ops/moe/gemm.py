@@ -16,8 +16,9 @@ from tilewright.ops.core.arguments import (
 )
 from tilewright.ops.core.arrays import as_output_rows
 from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe.expert_gemm import ExpertGemm
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, choose_panels, panel_columns, rows_for_blocks, tiling_of
+from tilewright.ops.moe.tiling import GATHER_WARPS, choose_panels, panel_columns, rows_for_blocks, tiling_of
 
 _RASTER_GROUP = 16  # blocks of rows that go through the weights together, so that L2 serves all but the first
 

@@ -37,8 +37,8 @@ def fused_experts(
 
     `gate` and `up` are the halves of `W1[e] @ hidden_states[t]`. `hidden_states` is `[T, H]`, `w1` is `[E, 2 * I, H]`
     and `w2` is `[E, H, I]`. FP8 weights need a float32 scale for each 128 x 128 block, channel or expert, as keywords
-    or in vLLM's `quant_config`. Four-bit weights are as a checkpoint of their `weight_format` has them: "mxfp4", "awq",
-    "gptq" or "gptq_v2". `expert_map` turns global ids into local ones. A route that has no expert here adds nothing.
+    or in vLLM's `quant_config`. Others are as a checkpoint of their `weight_format` has them: "mxfp4", "awq", "gptq",
+    "gptq_v2" or "int8". `expert_map` turns global ids into local ones. A route that has no expert here adds nothing.
 
     In torch it has gradients. `use_fp8` casts plain weights to FP8 in each call, which is how to train in FP8.
     """

@@ -2,11 +2,12 @@
 
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index
+from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe import halves
 from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.quantisation import EPSILON, quantised
 from tilewright.ops.moe.scheduler import DOWN, UP, DynamicScheduler, WorkTile
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL, panel_columns
+from tilewright.ops.moe.tiling import GATHER_WARPS, panel_columns
 
 
 @tw.kernel

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.ops.core.arrays import empty
-from tilewright.ops.core.tiling import Tiling
+from tilewright.ops.core.tiling import PANEL, Tiling
 from tilewright.ops.moe.quantisation import EPSILON, quantise_tile
 from tilewright.ops.moe.routing import WARPS, Sort, launch_sort, starts_of
 from tilewright.ops.moe.row_tiles import tile_count, tile_shape
-from tilewright.ops.moe.tiling import PANEL, slot_alignment
+from tilewright.ops.moe.tiling import slot_alignment
 from tilewright.runtime.devices import Destination
 
 UP, DOWN, _BLOCKS = range(3)  # the counts: of the tiles that each GEMM has handed out, and of the table's lines

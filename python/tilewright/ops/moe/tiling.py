@@ -4,10 +4,9 @@ from dataclasses import replace
 from functools import cache
 
 from tilewright.ops.core.mainloop import Index
-from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
+from tilewright.ops.core.tiling import PANEL, Tiling
 from tilewright_dialect.targets import Feature, Target
 
-PANEL = SCALE_BLOCK  # the columns of a subtile, which can lie anywhere in B, as a gate and its up projection do
 GATHER_WARPS = 4
 
 _SHORTEST_UPRIGHT = 64  # shorter tiles swap their operands

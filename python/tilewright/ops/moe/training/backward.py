@@ -6,11 +6,12 @@ from typing import NamedTuple
 import tilewright as tw
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
+from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe import halves
 from tilewright.ops.moe.layer import Layer
 from tilewright.ops.moe.row_kernels import launch_sum
 from tilewright.ops.moe.scheduler import Plan, Quantising, make_plan
-from tilewright.ops.moe.tiling import PANEL, choose_panels, tallest, tiling_of
+from tilewright.ops.moe.tiling import choose_panels, tallest, tiling_of
 from tilewright.ops.moe.training import kernels
 from tilewright.runtime.arrays.descriptions import describe_array
 

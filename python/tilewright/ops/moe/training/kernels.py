@@ -2,10 +2,11 @@
 
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index, Mainloop
+from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe import halves
 from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.scheduler import UP, DynamicScheduler, WorkTile
-from tilewright.ops.moe.tiling import GATHER_WARPS, PANEL
+from tilewright.ops.moe.tiling import GATHER_WARPS
 
 ROUTES = 64  # that a block of `route_gradients` takes
 _SUMMED_ROWS, _DOT_COLUMNS = 32, 64  # at a time

@@ -1,6 +1,6 @@
-"""Four-bit weights, as their checkpoints lay them out. Kernels see every array with N before K.
+"""Weights of four or eight bits, as their checkpoints lay them out. Kernels see every array with N before K.
 
-An int32 word holds eight weights. `words` loads those of a panel, and `unpack` turns them into float32.
+An int32 word holds several weights. `words` loads those of a panel, and `unpack` turns them into float32.
 A format with no zeros is given None for them.
 """
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import tilewright as tw
 from tilewright.ops.core.mainloop import Index
-from tilewright.ops.moe.tiling import PANEL
+from tilewright.ops.core.tiling import PANEL
 
 PER_WORD, K_STEP = 8, 64
 _TWO_TO_23 = 0x4B000000  # the bits of a float32 whose last place is worth 1
@@ -18,7 +18,7 @@ _E2M1_BITS = -0x7E400000  # a float32's sign, two last bits of exponent and firs
 
 @dataclass(frozen=True)
 class Packing:
-    group: int  # how many weights along K share a scale: a divisor or a multiple of `K_STEP`
+    group: int  # how many weights along K share a scale: a divisor or a multiple of `K_STEP`, or 0 for all
 
     def words(self, packed: tw.Tensor, column: Index, k: Index) -> tw.Tile:
         return tw.load(packed, (column, k // PER_WORD), (PANEL, K_STEP // PER_WORD))
@@ -28,11 +28,25 @@ class Packing:
 
     def _of_groups(self, tensor: tw.Tensor, rows: Index | tw.Tile, k: Index) -> tw.Tile:
         """A value for each of the panel's columns and each group in a step."""
-        return tw.load(tensor, (rows, k // self.group), (PANEL, max(K_STEP // self.group, 1)))[:, :, None]
+        first, count = (k // self.group, max(K_STEP // self.group, 1)) if self.group else (0, 1)
+        return tw.load(tensor, (rows, first), (PANEL, count))[:, :, None]
 
 
 def _in_groups(weights: tw.Tile, like: tw.Tile) -> tw.Tile:
     return weights.reshape(PANEL, like.shape[1], K_STEP // like.shape[1])
+
+
+@dataclass(frozen=True)
+class Int8(Packing):
+    """`q * scale`."""
+
+    def words(self, packed: tw.Tensor, column: Index, k: Index) -> tw.Tile:
+        return tw.load(packed, (column, k // 4), (PANEL, K_STEP // 4))
+
+    def unpack(self, words: tw.Tile, scales: tw.Tensor, zeros: tw.Tensor, column: Index, k: Index) -> tw.Tile:
+        factors = self._of_groups(scales, column, k).to(tw.float32)
+        raised = ((words[:, :, None] >> 8 * tw.arange(4, dtype=tw.int32)) & 255) ^ 128
+        return (_in_groups(_as_float(raised) - (2**23 + 128), factors) * factors).reshape(PANEL, K_STEP)
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,6 @@ class Awq(Gptq):
         return tw.load(turned, (places // PER_WORD, 0), (PANEL, K_STEP)) >> self._shift(places % PER_WORD)[:, None]
 
 
-def _as_float(nibbles: tw.Tile) -> tw.Tile:
+def _as_float(codes: tw.Tile) -> tw.Tile:
     """Each plus 2^23, with no conversion."""
-    return (nibbles | _TWO_TO_23).bitcast(tw.float32)
+    return (codes | _TWO_TO_23).bitcast(tw.float32)
