@@ -1,7 +1,9 @@
 """Registers the dialect with MLIR, through IRDL generated from the op declarations."""
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import irdl
@@ -10,6 +12,8 @@ import tilewright_dialect.ops
 from tilewright_dialect import types
 from tilewright_dialect.definition import DIALECT, OPS, Op
 from tilewright_dialect.kinds import Kind
+
+T = TypeVar("T")
 
 # Each time that the bindings hand out an op, they try to import its dialect's module, until that succeeds.
 sys.modules[f"mlir.dialects.{DIALECT}"] = tilewright_dialect.ops
@@ -41,14 +45,15 @@ def _declare(op: type[Op]) -> None:
             irdl.attributes_([irdl.any() for _ in required], required)
 
 
-def irdl_module() -> ir.Module:
-    module = ir.Module.create()
-    with ir.InsertionPoint(module.body), ir.InsertionPoint(irdl.dialect(DIALECT).body):
-        for name in types.HANDLES:
-            irdl.type_(name)
-        for op in OPS.values():
-            _declare(op)
-    return module
+@functools.cache
+def _irdl_text(declare: Callable[[T], object], items: tuple[T, ...]) -> str:
+    """Parsing it is many times quicker than building it again for each kernel."""
+    with ir.Context(load_on_create_dialects=["irdl"]), ir.Location.unknown():
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body), ir.InsertionPoint(irdl.dialect(DIALECT).body):
+            for item in items:
+                declare(item)
+        return str(module)
 
 
 def new_context(*dialects: str) -> ir.Context:
@@ -56,5 +61,7 @@ def new_context(*dialects: str) -> ir.Context:
     context = ir.Context(load_on_create_dialects=["irdl", "func", "scf", *dialects])
     context.enable_multithreading(False)  # Python passes hold the GIL, and a fork must not inherit a pool
     with context, ir.Location.unknown():
-        irdl.load_dialects(irdl_module())
+        # In two modules, since a type and an op may have the same name.
+        for text in _irdl_text(irdl.type_, types.HANDLES), _irdl_text(_declare, tuple(OPS.values())):
+            irdl.load_dialects(ir.Module.parse(text))
     return context
