@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from enum import Enum
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -52,7 +53,8 @@ def encoded(value: Any) -> Any:
         return "tuple", *[encoded(item) for item in value]
     if isinstance(value, tuple):
         return "record", _reference_to(type(value)), *[(name, encoded(getattr(value, name))) for name in value._fields]  # type: ignore[attr-defined]
-    if not isinstance(value, Enum) and hasattr(type(value), "__dataclass_fields__"):  # torch 2.11 cannot ask an enum
+    # Of the type of an enum or of a function, torch 2.11 cannot ask that.
+    if not isinstance(value, (Enum, FunctionType)) and hasattr(type(value), "__dataclass_fields__"):
         names = [field.name for field in dataclasses.fields(value) if field.init]
         return "record", _reference_to(type(value)), *[(name, encoded(getattr(value, name))) for name in names]
     if isinstance(value, functools.partial):
