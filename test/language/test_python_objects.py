@@ -475,6 +475,52 @@ def what_a_cache_holds(a, b):
         singleton().append(1)
 
 
+def counter():
+    total = 0
+
+    def count():
+        nonlocal total
+        total += 1
+        return total
+
+    return count
+
+
+@refused("it changes a variable or an object, under run-time control flow")
+def a_cached_closure_in_a_loop(a, b):
+    once = functools.cache(counter())
+    for _ in range(a):
+        once()  # here
+
+
+@refused("it gives a run-time value, under run-time control flow")
+def a_cache_of_a_loops_value(a, b):
+    first = functools.cache(lambda: b)
+    for _ in range(a):
+        b += 1
+        first()  # here
+
+
+@functools.cache
+def boxed(x):
+    return [x]
+
+
+@refused("it gives an object that its callers would share")
+def a_cached_list_of_a_scalar(a, b):
+    boxed(a).append(1)  # here
+
+
+def test_a_cached_helper_does_not_load(refusal):
+    first_of = functools.cache(lambda x: x[0])
+
+    @tw.kernel
+    def twice(x):
+        x[0] = first_of(x) + 1  # here
+
+    assert "it uses memory" in refusal(twice, np.zeros(1))
+
+
 TABLE = np.zeros((100, 100))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from mlir import ir
 
 from tilewright.language import advice, messages
-from tilewright.language.frontend import comparisons, host_libraries, python_builtins, source, syntax
+from tilewright.language.frontend import cached_calls, comparisons, host_libraries, python_builtins, source, syntax
 from tilewright.language.frontend.comprehensions import Comprehension
 from tilewright.language.frontend.iteration import Countdown
 from tilewright.language.frontend.statements import Executor
@@ -151,10 +151,10 @@ class Interpreter(Executor):
             raise error("this cannot be called", cause=f"it is {describe(function)}", remedy=remedy)
         if isinstance(function, Inlinable):
             return function(*args, **kwargs)
-        if isinstance(function, cells.CACHED_FUNCTION) and isinstance(function.__wrapped__, FunctionType):
-            if source.belongs_to_author(function.__wrapped__):
-                return self._call_helper(function.__wrapped__, args, kwargs, cached=function)
-        elif isinstance(function, FunctionType):
+        if isinstance(function, cells.CACHED_FUNCTION):
+            call = functools.partial(self._call_cached, function, args, kwargs)
+            return cached_calls.guarded(self.heap, function, [args, kwargs], call)
+        if isinstance(function, FunctionType):
             if source.belongs_to_author(function):
                 return self._call_helper(function, args, kwargs)
             if function.__module__.startswith("tilewright."):
@@ -243,6 +243,11 @@ class Interpreter(Executor):
         with active().own_questions():
             return self.call(function, args, {})
 
+    def _call_cached(self, cached: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        if isinstance(function := cached.__wrapped__, FunctionType) and source.belongs_to_author(function):
+            return self._call_helper(function, args, kwargs, cached)
+        return self._call_python(cached, args, kwargs)
+
     def _call_helper(
         self, function: FunctionType, args: Sequence[object], kwargs: dict[str, object], cached: Any = None
     ) -> object:
@@ -250,13 +255,17 @@ class Interpreter(Executor):
         helper, operands = self.inlinable(function, source.lines_of(function)), [function, args, kwargs]
         if helper is None or inspect.isgeneratorfunction(function):
             refuse_inspection(function, operands)
-            return self.heap.run(function, *args, **kwargs)  # operators and tw functions work; control flow does not
+            return self.heap.run(
+                cached or function, *args, **kwargs
+            )  # operators and tw functions work; control flow not
         if not self.holds_run_time(operands):
             result = self._try_in_python(cached or function, args, kwargs)
             if result is not _NOT_RUN:
                 if cached:
                     self.heap.adopt(f"{function.__name__}()", result)
                 return result
+        if cached:
+            return cached_calls.inlined(self.heap, cached, operands, lambda: helper(*args, **kwargs))
         return helper(*args, **kwargs)
 
     def _try_in_python(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
