@@ -67,6 +67,10 @@ def test_backward_passes_and_custom_ops_see_the_gpu():
     assert x.grad.is_cuda and x.grad.tolist() == [8, 8]
 
 
+def test_a_python_type_is_a_dtype():
+    assert torch.ones(1, device="cuda").to(bool).is_cuda
+
+
 def test_our_own_kernels_take_its_tensors():
     @tw.kernel
     def negate(x):

@@ -56,7 +56,7 @@ def _as_move(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if func in (Tensor.cuda, Tensor.cpu):
         kwargs["device"] = "cuda" if func is Tensor.cuda else "cpu"
         return args[:1]
-    if func not in (Tensor.to, Tensor.type_as) or len(args) < 2 or isinstance(args[1], torch.dtype):
+    if func not in (Tensor.to, Tensor.type_as) or len(args) < 2 or isinstance(args[1], torch.dtype | type):
         return None
     tensor, where, *rest = args
     if isinstance(where, Tensor):
