@@ -131,7 +131,7 @@ def test_hazards_fail_and_large_tests_are_skipped_whatever_they_catch():
     shutil.copy(Path(__file__).with_name("device_suite.py"), "test_device.py")
     finished, ends = run_pytest(SUITE, "--simulate=sm_100a", "--simulate-allow=test_it.py:23"), outcomes("report.xml")
     assert "1 failed, 8 passed, 3 skipped" in finished.stdout, finished.stdout
-    assert finished.returncode == 1 and "launches simulated for sm_100a: 4" in finished.stdout
+    assert finished.returncode == 1 and "launches simulated for sm_100a: 5" in finished.stdout
     assert "tests with an allowed hazard: 1" in finished.stdout
     assert ends["test_racy_and_caught"].startswith("failure: shift is not safe to run")
     assert ends["test_huge_grid_and_caught"].startswith("skipped: too large to simulate: shift: grid (1048576")

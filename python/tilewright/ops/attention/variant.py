@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import tilewright as tw
 from tilewright_dialect.targets import Feature, Target
@@ -12,9 +13,8 @@ _SPARE_BYTES = 3 << 10  # of shared memory, for barriers and reductions
 Function = Callable[..., tw.Tile]
 
 
-@dataclass(frozen=True)
-class Functions:
-    """The user's own, as `flex_attention` takes them."""
+class Functions(NamedTuple):
+    """The user's own, as `flex_attention` takes them. torch 2.11 could not trace a dataclass as a field's default."""
 
     score_mod: Function | None = None
     score_grad: Function | None = None
