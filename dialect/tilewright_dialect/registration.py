@@ -10,7 +10,7 @@ from mlir.dialects import irdl
 
 import tilewright_dialect.ops
 from tilewright_dialect import types
-from tilewright_dialect.definition import DIALECT, OPS, Op
+from tilewright_dialect.definition import DIALECT, OPS
 from tilewright_dialect.kinds import Kind
 
 T = TypeVar("T")
@@ -32,7 +32,8 @@ def _groups(fields: Sequence[tuple[Kind, str, str, int]]) -> tuple[list[ir.Value
     return list(map(_constraint, kinds)), list(names), [irdl.Variadicity[count] for count in counts]
 
 
-def _declare(op: type[Op]) -> None:
+def _declare(name: str) -> None:
+    op = OPS[name]
     with ir.InsertionPoint(irdl.operation_(op.name.removeprefix(f"{DIALECT}.")).body):
         operands = [(field.kind, field.name, field.count, field.slots) for field in op.operand_fields]
         if operands:
@@ -62,6 +63,6 @@ def new_context(*dialects: str) -> ir.Context:
     context.enable_multithreading(False)  # Python passes hold the GIL, and a fork must not inherit a pool
     with context, ir.Location.unknown():
         # In two modules, since a type and an op may have the same name.
-        for text in _irdl_text(irdl.type_, types.HANDLES), _irdl_text(_declare, tuple(OPS.values())):
+        for text in _irdl_text(irdl.type_, types.HANDLES), _irdl_text(_declare, tuple(OPS)):
             irdl.load_dialects(ir.Module.parse(text))
     return context
