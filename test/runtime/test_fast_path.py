@@ -124,6 +124,7 @@ matrices = st.builds(
 )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("role", ["x", "out"])
 @pytest.mark.parametrize("is_built", [False, True], ids=["kernel", "built"])
 def test_any_matrix(agreed, kernel, is_built, role):
@@ -137,6 +138,7 @@ def test_any_matrix(agreed, kernel, is_built, role):
     check()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("role", ["x", "out"])
 @pytest.mark.parametrize("first", [(0, 1), (1, 1), (0, 2)], ids=["dense", "unaligned", "strided"])
 def test_any_vector(agreed, role, first):
@@ -336,6 +338,21 @@ def test_torch_compile_does_not_trace_a_fast_path(fake):
     with warnings.catch_warnings(action="error", category=UserWarning):  # Dynamo warns of what it cannot trace
         torch.compile(in_a_loop, backend="eager")(kernel)
     assert [each.values for each in fake.launches[3:]] == [each.values for each in fake.launches[:3]]
+
+
+def test_a_first_fast_path_does_not_outdate_a_graph(fake, on_gpu):
+    @tw.kernel
+    def clear(x):
+        tw.store(x, (0,), tw.zeros((8,)))
+
+    graphs = []
+    function = torch.compile(lambda x: clear[1](x), backend=lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(2):
+        with tw.simulate():
+            function(x := torch.ones(8))
+        assert not x.any()
+        clear[1](on_gpu(torch.ones(8)))
+    assert len(graphs) == 1
 
 
 def test_a_launcher_that_is_kept_outlives_its_fast_path(fake, agreed, kernel):

@@ -9,10 +9,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
+def is_imported(name: str) -> bool:
+    return sys.modules.get(name) is not None
+
+
+# As `torch.compiler.assume_constant_result` marks it. Dynamo would otherwise iterate over `sys.modules`, which grows.
+vars(is_imported)["_dynamo_marked_constant"] = True
+
+
 @contextmanager
 def when_imported(name: str, action: Callable[[], object]) -> Iterator[None]:
     """Calls `action` at once if the module is loaded, or else right after it is, should that be inside the block."""
-    if sys.modules.get(name):
+    if is_imported(name):
         action()
         yield
         return

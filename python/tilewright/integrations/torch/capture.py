@@ -17,6 +17,7 @@ def _give_op(kernel: Any) -> bool:
     The op names the kernel as it was defined, with the options as changes, since that is what another process can find.
     Only the compiler can tell what a kernel writes, so one that a bundle serves without it gets no op.
     """
+    kernel._history.is_in_a_graph = True
     if kernel._op is None and (isinstance(kernel, Built) or importlib.util.find_spec("mlir")):
         origin = kernel._origin or kernel
         own, first = kernel._options._asdict(), origin._options._asdict()

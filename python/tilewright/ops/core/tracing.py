@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from tilewright.runtime.imports import is_imported
 from tilewright.runtime.launch.autograd import active_tracer
 from tilewright.runtime.simulation import dry_run
 
@@ -13,8 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 def is_traced() -> bool:
     """Whether `torch.compile`, `torch.func` or a dispatch mode, as of `torch.export`, must see a call as one op."""
-    torch = sys.modules.get("torch")
-    return torch is not None and (
+    if not is_imported("torch"):
+        return False
+    import torch
+
+    return (
         torch.compiler.is_dynamo_compiling()
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()

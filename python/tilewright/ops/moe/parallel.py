@@ -1,7 +1,6 @@
 """A layer whose experts are divided among the processes of a `torch.distributed` group."""
 
 import functools
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,6 +10,7 @@ from tilewright.ops.core.tracing import Function
 from tilewright.ops.moe.exchange import plan_exchange
 from tilewright.ops.moe.experts import checked_experts
 from tilewright.ops.moe.layer import check_tokens
+from tilewright.runtime.imports import is_imported
 
 if TYPE_CHECKING:
     import torch
@@ -75,11 +75,13 @@ def taking_shards(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(hidden_states: object, w1: object, w2: object, *args: object, **kwargs: Any) -> object:
-        if (module := sys.modules.get("torch.distributed.tensor")) is None:
+        if not is_imported("torch.distributed.tensor"):
             return function(hidden_states, w1, w2, *args, **kwargs)
+        from torch.distributed.tensor import DTensor
+
         kwargs = {**kwargs, "w1": w1, "w2": w2}
         for name in _PER_EXPERT:
-            if isinstance(shards := kwargs.get(name), module.DTensor):
+            if isinstance(shards := kwargs.get(name), DTensor):
                 if len(shards.placements) != 1 or not shards.placements[0].is_shard(0):
                     raise ValueError(
                         f"argument '{name}' is a DTensor placed as {shards.placements}; "

@@ -10,6 +10,7 @@ from types import MethodType, ModuleType
 from typing import NamedTuple, Self, TypeVar
 
 from tilewright.runtime.guards.checks import Guards
+from tilewright.runtime.imports import is_imported
 from tilewright.runtime.launch import autograd, fast_path
 from tilewright.runtime.launch.calls import Call, interceptors, ordered
 from tilewright.runtime.launch.grids import NO_GRID, Grid
@@ -52,13 +53,15 @@ class _History:
         self.entry: Callable[..., None] = _launch
         self.launchers: dict[int, Callable[..., None]] = {}  # `entry` on the current stream, for each plain grid
         self.is_dynamo_tracing: Callable[[], bool] = _is_dynamo_tracing
+        self.is_in_a_graph = False  # which guards `is_dynamo_tracing`, and would be compiled again were that replaced
 
     def add(self, key: Hashable, path: fast_path.FastPath) -> None:
         for other, each in list(self.all.items()):
             if each.guards.is_retired:
                 self.all.pop(other, None)
         self.promote(self.all.remember(key, path))
-        self.is_dynamo_tracing = sys.modules["torch"].compiler.is_dynamo_compiling  # the same, and quicker
+        if not self.is_in_a_graph:
+            self.is_dynamo_tracing = sys.modules["torch"].compiler.is_dynamo_compiling  # the same, and quicker
 
     def promote(self, path: fast_path.FastPath) -> None:
         self.latest = (path.declines, *self.latest[: _TRIED_FIRST - 1])
@@ -173,8 +176,11 @@ def _restored(name: str, kind: type[Launchable], options: KernelOptions) -> Laun
 
 
 def _is_dynamo_tracing() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    if not is_imported("torch"):
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
 
 
 def _capture() -> ModuleType:
