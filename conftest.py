@@ -2,7 +2,9 @@
 
 import gc
 import os
+import random
 import tempfile
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,11 +39,24 @@ def _shared_kernels(request, monkeypatch):
         monkeypatch.setenv("TILEWRIGHT_CACHE_MIB", "1024")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
 def pytest_collection_modifyitems(items):
+    _sample_sweeps(items)
     gpu_tests = [item for item in items if item.get_closest_marker("gpu")]
     if gpu_tests and not _has_gpu():
         for item in gpu_tests:
             item.add_marker(pytest.mark.skip(reason=NO_GPU))
+
+
+def _sample_sweeps(items):
+    """Marks all but a seeded third of each sweep as slow. Every nth case would keep missing the same parameter."""
+    sweeps = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sweep") and not any(map(item.get_closest_marker, ("gpu", "slow"))):
+            sweeps[item.nodeid.partition("[")[0]].append(item)
+    for name, cases in sweeps.items():
+        for item in random.Random(name).sample(cases, len(cases) * 2 // 3):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PAIRS = [
     ("matmul", "sm_80"),
     ("matmul", "sm_90a"),
@@ -35,9 +37,10 @@ def compiled(pairs, seed):
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def test_ptx_and_explanations_are_byte_identical():
-    first = compiled(PAIRS, 0)
-    assert len({ptx for ptx, _ in first.values()}) == len(PAIRS)
-    for seed, pairs in ((1, PAIRS[::-1]), (42, PAIRS[1::2] + PAIRS[::2])):
+@pytest.mark.parametrize("some", [PAIRS[:3], pytest.param(PAIRS[3:], marks=pytest.mark.slow)], ids=["matmuls", "rest"])
+def test_ptx_and_explanations_are_byte_identical(some):
+    first = compiled(some, 0)
+    assert len({ptx for ptx, _ in first.values()}) == len(some)
+    for seed, pairs in ((1, some[::-1]), (42, some[1::2] + some[::2])):
         again = compiled(pairs, seed)
         assert [key for key in first if again[key] != first[key]] == []

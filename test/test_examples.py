@@ -21,11 +21,13 @@ AS_PRINTED = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "target"), sampled_on_targets(EXAMPLES))
 def test_with_small_tiles(name, target):
     check_in_simulator(name, target)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "target"), sampled_on_targets(AS_PRINTED))
 def test_with_their_own_tiles(name, target):
     with tw.simulate(target):
@@ -76,6 +78,7 @@ def test_the_largest_default_tiles_shrink_for_a_gpu_with_little_shared_memory(na
     assert 64 << 10 <= built.shared_bytes <= 99 << 10
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
 def test_the_int4_gemm_splits_k_and_keeps_its_producer_warp(rng, target):
     kernel = runpy.run_path(str(Path(__file__).parents[1] / "examples/int4_gemm.py"))["multiply"].options(target=target)

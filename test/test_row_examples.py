@@ -79,6 +79,7 @@ def test_attention(backend, rng):
     check(arguments[-1], expected, 4e-3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_100a", "sm_120a"])
 def test_attention_on_other_targets(rng, target):
     *arguments, expected = attention_problem(rng)

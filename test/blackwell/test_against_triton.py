@@ -79,6 +79,7 @@ def product(a, b, c, M: tw.Const, N: tw.Const, K: tw.Const):
     tw.store(c, (0, 0), tw.dot(x, y, precision="tf32"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("dtype", "m", "n", "majors", "shape", "lhs", "rhs"), TRITONS)
 def test_descriptors(issued, rng, dtype, m, n, majors, shape, lhs, rhs):
     k = 128 // np.dtype(dtype).itemsize
@@ -120,6 +121,7 @@ def scaled_dot(a, b, scales, c, N: tw.Const):
     tw.store(c, (0, 0), tw.dot_scaled(x, by_row, y.T, by_column.T))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("n", "shape", "next_word"), [(64, 0x08900000, 4), (128, 0x08A00000, 4), (256, 0x08C00000, 8)])
 def test_block_scales(issued, n, shape, next_word):
     ones, c = np.ones((256, 256), E4M3), np.zeros((128, n), np.float32)

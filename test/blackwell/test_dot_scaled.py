@@ -34,6 +34,7 @@ def product(a, a_scales, b, b_scales):
     return scaled(a, a_scales) @ scaled(b, b_scales).T
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "tile", "in_hardware"),
     [

@@ -43,6 +43,7 @@ def check_ten_schedules(name, inputs, expected, *constants):
     assert "mma.sync" not in built.ptx
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["matmul", "matmul_roles"])
 def test_the_matmuls_give_the_same_bits_under_ten_schedules(rng, name):
     a, b = (rng.standard_normal((rows, 200)).astype(np.float16) for rows in (300, 128))
@@ -86,6 +87,7 @@ def accumulate(a, b, c, M: tw.Const, N: tw.Const, K: tw.Const = 64):
         tw.store(c, (i * M, j * N), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("m", "n", "warps"),
     [(64, 8, 4), (64, 144, 8), (128, 24, 4), (128, 112, 12), (192, 64, 12), (256, 128, 16), (64, 384, 8)],
@@ -118,6 +120,7 @@ def sparse_sum(a, b, keep, c, START: tw.Const):
     tw.store(c, (0, 0), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("start", [0, 2])
 def test_an_accumulator_stays_through_a_branch(rng, start):
     a, b, c, _ = problem(rng, 128, 64, 192)
@@ -180,6 +183,7 @@ def shared_weights(a, b, c, N: tw.Const):
             tw.store(c, (row, j * N), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("n", "order", "blocks"), [(128, "C", 2), (256, "F", 2), (48, "C", 1)])
 def test_blocks_that_share_an_operand_pair_up_if_its_halves_suit(rng, n, order, blocks):
     a, b, c, expected = problem(rng, 600, n + 8, 264)
@@ -198,6 +202,7 @@ def test_too_much_tensor_memory_is_refused():
     assert caught.value.where.file == __file__
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_int8_accumulates_in_tensor_memory_where_the_target_allows(rng, order):
     @tw.kernel

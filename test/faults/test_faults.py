@@ -5,11 +5,13 @@ from target_sample import sampled_on_targets
 from workloads import FAULTS, GPU_TARGETS, check_in_simulator, on_targets
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "target"), sampled_on_targets(FAULTS))
 def test_in_the_simulator(name, target):
     check_in_simulator(name, target)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "target"),
     [

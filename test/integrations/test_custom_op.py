@@ -79,6 +79,7 @@ def tuned(x, y):
 USES = [with_scalars, with_grid_functions, in_place, tuned]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("function", USES)
 def test_passes_opcheck_and_compiles_once_for_every_size(function, device):
     assert opcheck(function, *made(vectors, 100, device))[0].startswith("launch_")
@@ -177,6 +178,7 @@ def test_export(simulated):
     torch.testing.assert_close(program.module()(*arguments), with_scalars(*arguments))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("launch", "message"),
     [

@@ -60,6 +60,7 @@ def test_each_gemm_is_traced_as_one_op_that_writes_d(name):
     assert (schema.name, [each.name for each in schema.arguments if each.is_write]) == (f"tilewright::{name}", ["d"])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("problem", "device"), CASES, indirect=True)
 def test_passes_opcheck_and_compiles_once_for_every_size(problem, device):
     function, arguments = problem
@@ -67,6 +68,7 @@ def test_passes_opcheck_and_compiles_once_for_every_size(problem, device):
     check_compiles_once(function, arguments, SIZES if device == "cpu" else (16, 80, 112), device)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("problem", ["parallel", "handle"], indirect=True)
 def test_a_process_group_and_a_handle_pass_through_the_op(problem, simulated):
     check_compiles_once(*problem, [2], "cpu")
@@ -78,6 +80,7 @@ def test_cuda_graphs(problem):
     check_replays(*problem, 16)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tokens", [1, 7])
 def test_traced_results_have_the_shapes_of_real_ones(tokens, simulated):
     """For the sizes and the padding that leave some elements unwritten, which opcheck would compare."""

@@ -29,6 +29,7 @@ def check(layer, shape, device, dtype=torch.float32, forward=None):
     return ours
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("shape", [(2, 5, 13), (0,)], ids=str)
 def test_results_and_gradients(shape, device):
     check(FP8Linear(136, 132, device=device), shape, device)

@@ -62,6 +62,7 @@ def assert_near(actual, expected, tolerance):
     assert (actual.float() - expected.float()).norm() < tolerance * expected.float().norm()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
 def test_logits_agree(name, device):
@@ -188,6 +189,7 @@ def test_other_experts_are_refused_by_name(name, changes, cause):
         small(name, **changes)(tokens("cpu"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [*MODELS, "fp8"])
 @torch.no_grad()
 def test_the_workload_lists_what_the_model_launches(name):

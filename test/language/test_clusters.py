@@ -12,6 +12,7 @@ def cluster_barriers(kernel, *arguments):
     return kernel.options(target="sm_90a").compile(*arguments).ptx.count("barrier.cluster.wait")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("blocks", "width"), [(1, 8), (3, 8), (4, 512)])
 def test_reductions_and_gathers_in_a_persistent_loop(backend, rng, blocks, width):
     @tw.kernel(cluster=blocks, warps=2)

@@ -125,6 +125,7 @@ def test_f_strings_and_tuples(printed):
     ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"])
 def test_inside_a_pipelined_product(printed, rng, target):
     @tw.kernel

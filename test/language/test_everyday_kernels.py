@@ -47,6 +47,7 @@ def test_rms_norm(launch, rng, target):
     assert not built.spill_bytes and not built.shared_bytes  # each warp has a row
 
 
+@pytest.mark.sweep
 @tw.kernel
 def transpose(x, out, SIDE: tw.Const = 64):
     for i, j in tw.tiles(tw.cdiv(x.shape[0], SIDE), tw.cdiv(x.shape[1], SIDE)):
@@ -60,6 +61,7 @@ def test_transpose(launch, rng, target):
     assert not built.spill_bytes and "ld.global.v4.b32" in built.ptx and "st.global.v4.b32" in built.ptx
 
 
+@pytest.mark.sweep
 @tw.kernel
 def causal_attention(q, k, v, out, scale, BM: tw.Const = 128, BN: tw.Const = 64, D: tw.Const = 64):
     first, head = tw.block_id(0) * BM, tw.block_id(1)
@@ -108,6 +110,7 @@ def test_quantising_each_token_to_fp8(launch, rng, target):
     assert not built.spill_bytes and not built.shared_bytes
 
 
+@pytest.mark.sweep
 @tw.kernel
 def experts_gemm(x, w, tokens, experts, gates, out, BM: tw.Const = 64, BN: tw.Const = 64, BK: tw.Const = 64):
     for i, j in tw.tiles(len(experts), tw.cdiv(w.shape[1], BN)):

@@ -65,6 +65,7 @@ def check(backend, references, xs, ys, narrowed, x_name, y_name, out_name=None):
         assert found == [[narrowed(int(reference(x, y)), out.dtype) for x in xs] for y in ys], f"function {number}"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", INTEGERS)
 def test_operators_on_the_edges_of_one_type(backend, name):
     of_one = (lambda a, b: -a, lambda a, b: abs(a), lambda a, b: a // 7, lambda a, b: a % 7)
@@ -84,6 +85,7 @@ def test_a_narrow_tile_divides_and_shifts_by_a_scalar_s_value(backend, tile, sca
     check(backend, DIVISIONS | SHIFTS, edges(tile), edges(scalar), wrapped, tile, scalar)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("tile", "scalar"), [("int16", "uint64"), ("int64", "uint64"), ("uint64", "int8"), ("uint64", "int64")]
 )
@@ -113,6 +115,7 @@ CHOICES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("tile", "scalar", "out"),
     [
@@ -129,6 +132,7 @@ def test_choices_and_comparisons_of_mixed_types(backend, tile, scalar, out):
     check(backend, references, edges(tile), edges(scalar), saturated, tile, scalar, out)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["uint8", "int64"])
 def test_literals_that_the_type_lacks(backend, name):
     literals = (-1, 300, 2**63, -(2**70), 2.5, 2.0**32, 2.0**63, math.inf, math.nan)
@@ -149,6 +153,7 @@ def test_a_literal_that_would_be_the_result_must_fit(refusal):
     assert "300 is not a value of uint8" in refusal(raised, np.zeros(4, np.uint8))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["int8", "uint64"])
 def test_folding_agrees_with_the_instructions(backend, name):
     info = np.iinfo(name)
@@ -256,6 +261,7 @@ RANGES = [
 SLOTS = 6
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("step", "name"), [(None, "int64"), (2, "int64"), (-2, "int64"), (2**62, "int64"), (2, "uint64")]
 )

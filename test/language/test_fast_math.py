@@ -60,6 +60,7 @@ APPROXIMATED = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", HALVES)
 def test_every_16_bit_input_gives_a_result_within_an_ulp(backend, name):
     x = np.arange(1 << 16, dtype=np.uint16).view(HALVES[name])

@@ -38,6 +38,7 @@ ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, opera
 BITWISE = (operator.and_, operator.or_, operator.xor, lambda a, b: ~a, lambda a, b: a << (b & 7), lambda a, b: a >> 3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", INTEGERS)
 def test_integer_operators(backend, rng, name):
     info = np.iinfo(name)
@@ -51,6 +52,7 @@ def test_integer_operators(backend, rng, name):
     np.testing.assert_array_equal(out, np.array([f(x, y) for f in (*shared, np.minimum, np.maximum)], name))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", FLOATS)
 def test_float_operators(backend, rng, name):
     dtype = numpy_dtype(name)
@@ -151,6 +153,7 @@ def converted(x, name):
         return (x.astype(np.float64) if is_float else x).astype(dtype)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", ALL)
 def test_every_conversion(backend, source):
     @tw.kernel(warps=1)

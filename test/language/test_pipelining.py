@@ -34,6 +34,7 @@ def weighted_sum(x, y, out, trips, STAGES: tw.Const):
     tw.store(out, (0, 0), total)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"])
 def test_any_trip_count(launch, rng, target):
     x, y, out = numbers(rng, 9 * 16, 64), numbers(rng, 9, 64), np.ones((16, 64), np.int32)
@@ -144,6 +145,7 @@ def test_a_persistent_loop_whose_tiles_have_different_trip_counts(launch, rng, t
     np.testing.assert_array_equal(out, [part.sum(0) for part in np.split(x, ends[:-1])])
 
 
+@pytest.mark.sweep
 @both_kinds
 @pytest.mark.parametrize("gathers", [False, True])
 def test_a_load_with_another_fill(launch, rng, target, gathers):
@@ -196,6 +198,7 @@ def with_any_hint(a, b, c, STAGES: tw.Const):
     tw.store(c, (0, 0), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 def test_a_mainloop_is_pipelined_unless_told_not_to_be(backend, rng, target):
     a, b = (rng.integers(-2, 3, (rows, 200)).astype(np.float16) for rows in (64, 32))

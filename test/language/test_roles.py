@@ -11,12 +11,14 @@ import tilewright as tw
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["matmul", "gather_rows", "matmul_roles"])
 def test_an_example_checks_itself(name, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert f"{name} agrees with torch" in capsys.readouterr().out
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["matmul", "matmul_roles"])
 @pytest.mark.parametrize("depth", [0, 72, 131])
 def test_matmul_at_both_levels(backend, rng, name, depth):

@@ -24,6 +24,7 @@ def sort(x, values, order, SHAPE: tw.Const, AXIS: tw.Const, DESCENDING: tw.Const
     tw.store(order, (0, 0), tw.argsort(tile, AXIS, DESCENDING))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("shape", "axis", "warps", "dtype", "descending"),
     [

@@ -46,6 +46,7 @@ REARRANGEMENTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("case", REARRANGEMENTS)
 def test_rearrangements(backend, rng, case):
     shape, function = REARRANGEMENTS[case]
@@ -73,6 +74,7 @@ REDUCTIONS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("case", REDUCTIONS)
 def test_reductions(backend, rng, case):
     shape, function = REDUCTIONS[case]
@@ -101,6 +103,7 @@ def product(a, b, c, SIZES: tw.Const, TRANSPOSED: tw.Const):
     tw.store(c, (0, 0), tw.dot(x, y, tw.load(c, (0, 0), (m, n)), precision=precision))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("dtype", "sizes", "transposed"),
     [

@@ -81,6 +81,7 @@ def tile_ir(kernel, width, dtype, target):
     return kernel.options(target=target).compile(operand, operand, out, width).ir("tile")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [tw.bfloat16, tw.float32], ids=str)
 @pytest.mark.parametrize("width", WIDTHS)
 def test_an_accumulator_on_its_way_to_a_tma_store(width, dtype):
@@ -88,6 +89,7 @@ def test_an_accumulator_on_its_way_to_a_tma_store(width, dtype):
     assert set(accesses) == {Access("staging", "matrix" if dtype == tw.bfloat16 else "vector", 0)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("width", WIDTHS)
 def test_operands_on_their_way_to_mma_sync(width):
     accesses = examined(tile_ir(product, width, tw.bfloat16, "sm_80"), "sm_80")

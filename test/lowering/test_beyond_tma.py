@@ -97,6 +97,7 @@ def numbers(shape, dtype):
     return (np.arange(shape[0] * shape[1]) % 997 + 1).reshape(shape).astype(dtype)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [np.float16, np.int32])
 @pytest.mark.parametrize("name", CASES)
 def test_a_load(backend, name, dtype):
@@ -108,6 +109,7 @@ def test_a_load(backend, name, dtype):
     np.testing.assert_array_equal(tile, expected + 1000)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [np.float16, np.int32])
 @pytest.mark.parametrize("name", CASES)
 def test_a_store(backend, name, dtype):

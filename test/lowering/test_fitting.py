@@ -34,6 +34,7 @@ def loops_in_sequence(x, out, HEIGHTS: tw.Const, free: tw.Const):
         out[0, 0] = -1.0
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("heights", "free", "economy"),
     [
@@ -90,6 +91,7 @@ REARRANGEMENTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", REARRANGEMENTS)
 def test_a_tile_larger_than_the_free_shared_memory_changes_threads_in_pieces(backend, rng, name):
     @tw.kernel
@@ -114,6 +116,7 @@ def one_dot(a, b, out, M: tw.Const, N: tw.Const, K: tw.Const, free: tw.Const):
         tw.store(out, (0, 0), result)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("m", "n", "k"), [(64, 32, 112), (33, 20, 101)])
 def test_operands_larger_than_the_free_shared_memory_go_in_slices(backend, rng, m, n, k):
     a, b, out = integers(rng, (m, k), np.float16), integers(rng, (k, n), np.float16), np.zeros((m, n), np.float32)

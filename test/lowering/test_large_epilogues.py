@@ -17,6 +17,7 @@ def linear(x, w, bias, residual, out):
         tw.store(out, (i * 128, j * 256), total.to(out.dtype))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("is_in_place", [False, True])
 def test_it_is_done_in_subtiles(backend, rng, is_in_place):
     x, w, bias, residual = (rng.integers(-2, 3, s).astype(np.float16) for s in ((136, 64), (200, 64), 200, (136, 200)))

@@ -26,6 +26,7 @@ def rearrange(x, out, SIZE: tw.Const, FUNCTIONS: tw.Const):
         tw.store(out, (row, 0), values + function(values, tw.concat))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("size", "dtype"), [(32, np.int64), (256, np.float16), (128, np.int8)])
 def test_elements_that_stay_in_their_warp_are_shuffled(backend, rng, size, dtype):
     functions = (

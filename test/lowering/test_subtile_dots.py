@@ -14,6 +14,7 @@ def scaled_steps(a, b, row_scales, step_scales, c, M: tw.Const, N: tw.Const):
     tw.store(c, (0, 0), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("m", "n"), [(256, 128), (128, 256)])
 def test_a_tile_that_does_not_fit_twice_is_right_and_does_not_spill(backend, rng, m, n):
     a, b = (rng.integers(-2, 3, (rows, 384)).astype(ml_dtypes.float8_e4m3fn) for rows in (m, n))

@@ -39,6 +39,7 @@ EDGES += [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("dtype", "adds"),
     [(np.int8, False), (np.float16, False), (np.int64, False), (np.float16, True), (np.float32, True)],
@@ -64,6 +65,7 @@ def shifted(x, tile, copied, at, by: tw.Const):
     tw.store(copied, (0, 0), tw.load(buffer, (0, 0), (ROWS, COLUMNS)) + 1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("dtype", "width", "by"), [(np.int8, 643, 0), (np.float16, 643, 0), (np.float16, 640, -3)])
 def test_unaligned_rows_are_read_as_the_vectors_that_they_straddle(backend, dtype, width, by):
     x, (tile, copied) = numbered((ROWS, width), dtype), numbered((2, ROWS, COLUMNS), dtype)

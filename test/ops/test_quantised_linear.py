@@ -22,6 +22,7 @@ def check(out, x, values, bias=0, tolerance=4e-3):
     assert ((out - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("weight_format", "shape", "group"),
     [("gptq", (3, 1152), 128), ("mxfp4", (2, 35, 96), 32), ("int8", (17, 80), 80), ("gptq", (0, 1152), 128)],
@@ -33,6 +34,7 @@ def test_packed_weights(device, weight_format, shape, group):
     check(out, x, values.bfloat16(), bias)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_100a"])
 def test_the_page_runs_awq_on_other_targets(allocations, target):
     x, given, values = problem("awq", (5, 128), 72, 64)
@@ -42,6 +44,7 @@ def test_the_page_runs_awq_on_other_targets(allocations, target):
     check(names["out"], x, values.bfloat16())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("shape", [(), (136, 1), (2, 3)], ids=["tensor", "channel", "block"])
 def test_fp8_weights(device, shape):
     x, weight = torch.randint(-1, 2, (5, 272)).half(), torch.randn(136, 272).to(torch.float8_e4m3fn)

@@ -37,6 +37,7 @@ def run_copies(body, sources, outs, target="sm_90a", grid=1, **launch):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.make_map])
 def test_instruction_family(name, both_ways):
     case = CASES[name]

@@ -19,6 +19,7 @@ def two_layers(x, up, down, steps, out, DECAYS: tw.Const):
         tw.store(out, (i * 128, 0), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("decays", [False, True])
 def test_any_number_of_iterations(backend, rng, decays):
     steps = np.int32([3, 0, 1, 9])
@@ -51,6 +52,7 @@ def chained(x, up, down, stop, out, FORM: tw.Const):
     tw.store(out, (0, 0), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("form", "remark"),
     [("last", "dot delayed by"), ("barrier", "no ping-pong between"), ("read", "dot not delayed")],

@@ -15,6 +15,7 @@ def dense(span):
     return ops.fp8_gemm_nt if span else ops.bf16_gemm_nt
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("span", [128, 0])
 @pytest.mark.parametrize(("m", "n", "k"), SHAPES)
 def test_any_size(backend, rng, m, n, k, span):
@@ -23,6 +24,7 @@ def test_any_size(backend, rng, m, n, k, span):
     out.check(a.exact @ b.exact.T)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("a_type", "b_type", "d_type"), [(E5M2, E4M3, np.float16), (E4M3, E5M2, np.float32), (np.float16,) * 3]
 )
@@ -35,6 +37,7 @@ def test_other_types_with_row_major_scales(backend, rng, use_tiling, a_type, b_t
     out.check(a.exact @ b.exact.T)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [f"{kind}_gemm_{sides}" for kind in ("fp8", "bf16") for sides in ("nn", "tn", "tt")])
 def test_transposed_operands(backend, rng, use_tiling, name):
     use_tiling(SMALL)
@@ -44,6 +47,7 @@ def test_transposed_operands(backend, rng, use_tiling, name):
     out.check(a.exact @ b.exact.T)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("skipped", [16, 3])
 def test_column_slices_among_nan(backend, rng, use_tiling, skipped):
     use_tiling(SMALL)
@@ -55,6 +59,7 @@ def test_column_slices_among_nan(backend, rng, use_tiling, skipped):
     out.check(a.exact @ b.exact.T)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("in_place", [True, False])
 @pytest.mark.parametrize(("span", "dtype", "k"), [(1, np.float32, 272), (0, BF16, 80), (0, BF16, 0)])
 def test_c_is_added(backend, rng, use_tiling, span, dtype, k, in_place):
@@ -67,6 +72,7 @@ def test_c_is_added(backend, rng, use_tiling, span, dtype, k, in_place):
     out.check(expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("span", [128, 0])
 @pytest.mark.parametrize("target", ["sm_89", "sm_100a", "sm_120a"])
 def test_other_targets(rng, target, span):

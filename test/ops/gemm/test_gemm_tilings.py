@@ -40,6 +40,7 @@ def test_block_pairs(rng, use_tiling):
     out.check(a.exact @ b.exact.T)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "instructions"),
     [

@@ -63,6 +63,7 @@ def run_masked(backend, rng, counts, span, most=150):
 FORMS = [run_contiguous, run_psum, run_masked]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("span", [128, 0])
 @pytest.mark.parametrize("counts", COUNTS)
 @pytest.mark.parametrize("run", FORMS)
@@ -70,6 +71,7 @@ def test_groups_of_rows_with_nan_in_the_padding(backend, rng, run, counts, span)
     run(backend, rng, COUNTS[counts], span)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tiling", [SWAPPED, CLUSTERED], ids=["swapped", "clustered"])
 @pytest.mark.parametrize("run", FORMS)
 def test_other_kinds_of_tile(backend, rng, use_tiling, run, tiling):
@@ -77,6 +79,7 @@ def test_other_kinds_of_tile(backend, rng, use_tiling, run, tiling):
     run(backend, rng, [20, 0, 1], 128)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("run", "target"),
     [(run_contiguous, "sm_100a"), (run_psum, "sm_89"), (run_masked, "sm_100a"), (run_psum, "sm_120a")],
@@ -85,12 +88,14 @@ def test_other_targets(rng, run, target):
     run(Simulated(target), rng, [70, 0, 1], 128)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("run", [run_contiguous, run_psum])
 def test_another_alignment(backend, rng, run):
     ops.set_mk_alignment_for_contiguous_layout(48)
     run(backend, rng, [50, 0, 1, 48], 0, alignment=48)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("span", [128, 0])
 def test_b_transposed(backend, rng, use_tiling, span):
     use_tiling(Tiling(128, 64, 3))
@@ -130,6 +135,7 @@ def stacked(parts, alignment=1):
     return Operand(np.concatenate(data).copy(), scales, parts[0].span)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("span", [1, 0])
 @pytest.mark.parametrize("has_ends", [False, True])
 def test_groups_along_k(backend, rng, span, has_ends):
@@ -142,6 +148,7 @@ def test_groups_along_k(backend, rng, span, has_ends):
     out.check(expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("in_place", [True, False])
 def test_flat_groups_along_k(backend, rng, use_tiling, in_place):
     use_tiling(Tiling(64, 64, 3, warps=4))

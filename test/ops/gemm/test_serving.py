@@ -34,6 +34,7 @@ def test_packed_scales_of_groups_beside_float_ones_on_blackwell(rng):
     out.check(a.exact @ b.exact.mT)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tiling", [None, Tiling(128, 128, 3, cluster=(2, 1))], ids=["chosen", "cluster"])
 def test_a_counter_reaches_the_threshold_where_a_group_has_rows(backend, rng, use_tiling, tiling):
     if tiling:

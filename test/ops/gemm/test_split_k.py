@@ -35,6 +35,7 @@ def test_split_and_serial_chunks_give_the_same_bits(backend, rng, use_tiling):
     assert [np.array_equal(each, results[0]) for each in results[1:]] == [True, False]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("target", "in_place"), [("sm_90a", True), ("sm_80", False), ("sm_100a", False)])
 def test_c_is_added_once_to_a_split_gemm(rng, use_tiling, target, in_place):
     use_tiling(Tiling(128, 64, 3) if target == "sm_100a" else SMALL, 128, True)

@@ -21,6 +21,7 @@ def unpack(data, scales, zeros, packing: tw.Const, out):
     tw.store(out, (column, k), packing.unpack(words, scales[0], None if zeros is None else zeros[0], column, k))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("weight_format", "group"), [("mxfp4", 32), ("awq", 32), ("gptq", 160), ("gptq_v2", 32), ("int8", 32)]
 )

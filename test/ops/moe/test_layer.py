@@ -20,6 +20,7 @@ def check(arguments, keywords, out=None):
     return out
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [E4M3, BF16])
 @pytest.mark.parametrize(("tokens", "kind"), [(0, "uniform"), (1, "uniform"), (19, "holes"), (20, "one expert")])
 def test_with_nan_around_every_operand(device, dtype, tokens, kind):
@@ -40,6 +41,7 @@ def test_every_height_of_tile(gpu, allocations, dtype, tokens):
     check(*layer_problem(tokens, 2048, 384, dtype, "holes"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("dtype", "hidden", "width"), [(E4M3, 144, 200), (BF16, 131, 36)])
 def test_sizes_that_are_no_multiple_of_a_block(device, dtype, hidden, width):
     check(*layer_problem(30, hidden, width, dtype))
@@ -65,12 +67,14 @@ def test_vllms_own_arguments(device):
     check([x, w1, w2, p, ids, "gelu", True], keywords | {"expert_map": expert_map, "use_ue8m0": True}, out)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("dtype", "activation"), [(torch.float16, "gelu_tanh"), (torch.float32, "relu2_no_mul")])
 def test_other_types_and_activations(device, dtype, activation):
     arguments, _ = layer_problem(50, 64, 72, dtype, gated="no_mul" not in activation)
     check([*arguments, activation], {})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "dtype"),
     [("sm_80", BF16), ("sm_100a", E4M3), ("sm_120a", E4M3), pytest.param("sm_89", E4M3, marks=pytest.mark.slow)],

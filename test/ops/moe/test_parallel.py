@@ -35,7 +35,7 @@ def run_ranks(folder, calls=((),) * RANKS, steps=((),) * RANKS):
     return [[torch.load(folder / f"{name}{rank}") for rank in range(RANKS)] for name in ("results", "gradients")]
 
 
-@pytest.mark.parametrize("cases", [CASES[:2], pytest.param(CASES[2:], marks=pytest.mark.slow)], ids=["some", "empty"])
+@pytest.mark.parametrize("cases", [CASES[:1], pytest.param(CASES[1:], marks=pytest.mark.slow)], ids=["first", "rest"])
 def test_two_processes_give_the_result_of_one_device(simulation, tmp_path, cases):
     calls, wanted = [[] for _ in range(RANKS)], []
     for kind, tokens, sizing in cases:
@@ -61,9 +61,10 @@ def exact_step(x, w1, w2, p, ids, gains, grad):
     return out.detach(), dx, dp, dw1, dw2, dgains / RANKS  # FSDP2 averages
 
 
-def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path):
+@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, compiles):
     steps, wanted = [[] for _ in range(RANKS)], []
-    for (kind, tokens, sizing), compiles in (CASES[0], True), (CASES[1], False), (CASES[2], False):
+    for kind, tokens, sizing in CASES[:3] if compiles else CASES[1:2]:
         (x, w1, w2, p, ids), _ = layer_problem(sum(tokens), 64, 64, BF16, kind, experts=RANKS * LOCAL)
         gains, grad = torch.full((64,), 2.0, dtype=BF16), torch.randn_like(x)
         wanted.append(exact_step(x, w1, w2, p, ids, gains, grad))

@@ -47,6 +47,7 @@ def check_fp8(tokens, kind, top_k=TOP_K, experts=EXPERTS, alignment=ALIGNMENT, w
     return out_scales, handle
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("tokens", "kind"), [(0, "uniform"), (1, "uniform"), (20, "holes"), (7, "one expert")])
 def test_gaps_are_zeroed_and_later_rows_untouched(device, tokens, kind):
     check_fp8(tokens, kind)
@@ -58,6 +59,7 @@ def test_column_major_scales_and_an_exact_number_of_rows(device):
     assert (scales.shape, scales.stride()) == ((64, 8), (1, 64))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_89", "sm_100a"])
 def test_other_targets_zero_the_gaps_their_own_way(allocations, target):
     with tw.simulate(target=target):
