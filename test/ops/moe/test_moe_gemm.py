@@ -46,6 +46,7 @@ def products(a, b, ids):
     return out
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("tokens", "n", "k", "kind", "block"),
     [
@@ -90,6 +91,7 @@ def test_a_second_product_with_bias_weights_a_missing_expert_and_a_dropped_route
     assert_rows_close(out[ids >= 0], expected[ids.flatten() >= 0], TOLERANCE)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "schedules"), [("sm_89", 1), ("sm_100a", 10), pytest.param("sm_120a", 1, marks=pytest.mark.slow)]
 )
@@ -105,10 +107,7 @@ def test_every_schedule_gives_the_same_bits_on_other_targets(allocations, target
     assert_rows_close(outs[0], products(a, b, ids), TOLERANCE)
 
 
-@pytest.mark.parametrize(
-    ("name", "product"), [("sm_89", "mma.sync"), ("sm_100a", "tcgen05.mma"), ("sm_120a", "mma.sync")]
-)
-def test_the_large_case_assembles_without_spills(name, product):
+def large_case(name):
     target, routes = TARGETS[name], 1958 * 8
     rows = rows_for_blocks(128, target)
     tiling = tiling_of(rows, choose_panels(routes // rows, 1536, target, 148), target)
@@ -116,9 +115,22 @@ def test_the_large_case_assembles_without_spills(name, product):
     b = tw.spec((128, 1536, 2048), tw.float8_e4m3fn), tw.spec((128, 12, 16), tw.float32)
     out, indices = tw.spec((routes, 1536), tw.bfloat16), [tw.spec(size, tw.int32) for size in (31920, 250, 1)]
     kernel = gemm.gathering_gemm.options(target=name, pdl=name != "sm_89")
-    built = kernel.compile(*a, *b, None, None, out, *indices, 8, 128, tiling)
+    return kernel.compile(*a, *b, None, None, out, *indices, 8, 128, tiling)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "product"), [("sm_89", "mma.sync"), ("sm_100a", "tcgen05.mma"), ("sm_120a", "mma.sync")]
+)
+def test_the_large_case_assembles_without_spills(name, product):
+    built = large_case(name)
     assert product in built.ptx
     assert built.spill_bytes == 0
+
+
+def test_scattered_rows_are_stored_in_whole_vectors_in_the_last_of_shared_memory():
+    """The producer's load of its routes needs none of it."""
+    assert "st.global.v4.b32" in large_case("sm_90a").ptx
 
 
 @pytest.mark.parametrize(

@@ -152,16 +152,16 @@ def _coalesce(kernel: Kernel, tile_ops: list[Op], recomputer: "_Recomputer", tar
         for op in tile_ops
         if isinstance(op, ops.RegisterAccess) and types.is_tile(op.data.type) and types.is_global(op.tensor.type)
     ]
+    has_roles, ranges = bool(kernel.roles), IntegerRanges()
+    wishes = [Coalescing(op, ranges, target) for op in accesses if _may_be_converted(op, has_roles)]
     # Until dots have their instructions, buffers are still to come. A role's layout conversions share one.
     is_settled = not any(isinstance(op, ops.AnyDot) for op in tile_ops)
-    roles = {role.operation for op in accesses if (role := Role.around(op.operation))}
-    spare, ranges = spare_bytes(kernel, target) // len(roles) if roles and is_settled else 0, IntegerRanges()
-    for op in accesses:
-        if isinstance(op, ops.Load) and not roles:  # it may yet become a copy
-            continue
-        if isinstance(op, ops.AtomicCas) or (isinstance(op, ops.Atomic) and any(op.result.uses)):
-            continue
-        if not (layout := Coalescing(op, ranges, target).better_than(assigned_layout(op.data), spare)):
+    spare = spare_bytes(kernel, target) if wishes and has_roles and is_settled else 0
+    wishes = [wish for wish in wishes if wish.better_than(assigned_layout(wish.op.data), spare)]
+    spare //= len({role.operation for wish in wishes if (role := Role.around(wish.op.operation))}) or 1
+    for wish in wishes:
+        op = wish.op
+        if not (layout := wish.better_than(assigned_layout(op.data), spare)):
             continue
         if isinstance(op, ops.Store | ops.Atomic):
             op.value = recomputer.obtain(op.value, layout)
@@ -172,6 +172,12 @@ def _coalesce(kernel: Kernel, tile_ops: list[Op], recomputer: "_Recomputer", tar
             op.data.set_type(types.with_layout(type_, layout))
             with after(op.operation):
                 uses.replace_with(ops.ConvertLayout.build(op.data, type=type_))
+
+
+def _may_be_converted(op: ops.RegisterAccess, has_roles: bool) -> bool:
+    if isinstance(op, ops.Load):
+        return has_roles  # until then it may yet become a copy
+    return not isinstance(op, ops.AtomicCas) and not (isinstance(op, ops.Atomic) and any(op.result.uses))
 
 
 def _honour_indices(op: ops.TileAccess, recomputer: "_Recomputer") -> None:
