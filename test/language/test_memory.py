@@ -82,6 +82,18 @@ def far_rows(x, out):
 FAR = 2**31 + 16
 
 
+@pytest.mark.parametrize("rows", [FAR, 2**32 + 1])
+def test_narrow_indices_into_more_rows_than_they_can_count(rows):
+    @tw.kernel
+    def pick(x, indices, out):
+        tw.store(out, (0, 0), tw.load(x, (tw.load(indices, (0,), (4,)), 0), (4, 16), fill=7))
+
+    x, out = np.broadcast_to(np.ones(16, np.int8), (rows, 16)), np.zeros((4, 16), np.int8)
+    with tw.simulate():
+        pick[1](x, np.int32([-1, 2**31 - 1, -(2**31), 5]), out)
+    assert out.T.tolist() == [[7, 1, 7, 1]] * 16
+
+
 def test_offsets_past_2_to_the_32_in_the_simulator():
     sparse = np.frombuffer(mmap.mmap(-1, 2 * FAR + 16, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000), np.int8)
     x, out = np.lib.stride_tricks.as_strided(sparse, (3, 16), (FAR, 1)), np.ones((4, 16), np.int8)

@@ -8,6 +8,7 @@ from mlir import ir
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 
 _BEYOND_ANY_SIZE = 1 << 62
+_SIGN_BIT = 1 << 31
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -174,6 +175,15 @@ def within(index: Number, size: Number) -> Flag:
     """`0 <= index < size`, for a size that is not negative."""
     low, high = bounds(index)
     return False if high < 0 else less(index, size) if low >= 0 else _compare("ult", index, size)
+
+
+def within_by_words(index: Number, size: Number) -> Flag:
+    """`within` for one of many indices that share a size: if they fit 32 bits, each then takes a single register."""
+    low, high = bounds(index)
+    if isinstance(index, int) or low < -_SIGN_BIT or high >= _SIGN_BIT or bounds(size)[1] < _SIGN_BIT:
+        return within(index, size)
+    e = index.emitter
+    return e.compare("ult", value_of(e, index), value_of(e, clamped(size, 0, _SIGN_BIT)))
 
 
 def divides(factor: int, number: Number) -> Flag:

@@ -12,7 +12,17 @@ from tilewright_lowering.patterns.addressing import Memory
 from tilewright_lowering.patterns.context import Context, Threads
 from tilewright_lowering.patterns.conversions import cast
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
-from tilewright_lowering.patterns.emit.integers import Int, Number, bounds, clamped, factor_of, less, narrow, within
+from tilewright_lowering.patterns.emit.integers import (
+    Int,
+    Number,
+    bounds,
+    clamped,
+    factor_of,
+    less,
+    narrow,
+    within,
+    within_by_words,
+)
 
 _LEAST, _MOST = INT64.int_range
 _BEYOND_ANY_ELEMENT = 1 << 62
@@ -100,7 +110,8 @@ class Window:
         if axis in elements.elementwise:  # `holds` tests the index, for which it takes the whole register
             return elements.is_real_along(axis, offset)
         if axis not in self.spans:
-            is_inside = within(elements.coord(axis, offset), self.view.sizes[axis])
+            test = within_by_words if axis in elements.indices else within
+            is_inside = test(elements.coord(axis, offset), self.view.sizes[axis])
             return e.all(elements.is_real_along(axis, offset), is_inside)
         return self.spans[axis].holds(e, elements.origin[axis], offset, count)
 
@@ -111,7 +122,7 @@ class Window:
 
     def holds(self, register: int, inner: int, count: int) -> Flag:
         elements, offsets = self.elements, self.elements.layout.offsets[register]
-        indexed = [within(elements.indices[axis][offsets], self.view.sizes[axis]) for axis in elements.elementwise]
+        indexed = [within_by_words(elements.indices[a][offsets], self.view.sizes[a]) for a in elements.elementwise]
         return self.view.e.all(
             self.holds_row(register, inner), self.holds_along(inner, offsets[inner], count), *indexed
         )
