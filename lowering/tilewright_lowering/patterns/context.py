@@ -77,6 +77,7 @@ class Context:
         self.role: Role | None = None
         self.block = self.threads = Threads(0, 0, 1)
         self.is_slow_path = False
+        self.is_past_the_first_step = False  # of a mainloop whose first iteration has been peeled
         self._declared: set[str] = set()
 
     def lower(self, operations: list[ir.Operation]) -> None:

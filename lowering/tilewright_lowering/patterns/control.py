@@ -33,7 +33,7 @@ def lower_loop(operation: ir.Operation, ctx: Context) -> None:
     """A counter that may wrap is compared with `stop - step` before its step, and not with `stop` after it."""
     e, loop = ctx.e, Loop(operation)
     if not _may_wrap(loop, ctx.ranges):
-        lower_structured(operation, ctx)
+        (_lower_peeled if _is_worth_peeling(loop, ctx) else lower_structured)(operation, ctx)
         return
     carried = Carried(operation, ctx)
     start, stop, step, *initial = carried.registers(operation.operands)
@@ -42,15 +42,54 @@ def lower_loop(operation: ir.Operation, ctx: Context) -> None:
     with e.inside(test := lowered.regions[0].blocks.append(e.i1, *kinds)):
         e.statement("scf.condition", *test.arguments)
     with e.inside(body := lowered.regions[1].blocks.append(*kinds)):
-        carried.bind(loop.body.arguments, body.arguments)
-        vouch_for_carried_results(loop.body, ctx)
-        ctx.lower(statements(loop.body))
-        count, yielded = body.arguments[0], carried.registers(terminator(loop.body).operands)
+        count, yielded = body.arguments[0], _iterate(loop, carried, list(body.arguments), ctx)
         e.statement("scf.yield", e.compare("slt", count, limit), e.binary("add", count, step), *yielded)
     carried.bind(operation.results, list(lowered.results)[1:])
 
 
-@pattern("scf.while", "scf.if", "scf.yield", "scf.condition")
+def _iterate(loop: Loop, carried: Carried, arguments: list[ir.Value], ctx: Context) -> list[ir.Value]:
+    carried.bind(loop.body.arguments, arguments)
+    vouch_for_carried_results(loop.body, ctx)
+    ctx.lower(statements(loop.body))
+    return carried.registers(terminator(loop.body).operands)
+
+
+def _is_worth_peeling(loop: Loop, ctx: Context) -> bool:
+    """Whether each iteration would test for the previous tile's epilogue while the matrix unit waits for the next."""
+    has_test = any(each.name == Branch.OP_NAME and Branch(each).overlapped for each in statements(loop.body))
+    return has_test and not any(map(ctx.in_flight.may_be_running, loop.body.arguments))
+
+
+def _lower_peeled(operation: ir.Operation, ctx: Context) -> None:
+    e, loop, carried = ctx.e, Loop(operation), Carried(operation, ctx)
+    start, stop, step, *initial = carried.registers(operation.operands)
+    kinds = carried.types(loop.body.arguments)
+
+    def run() -> list[ir.Value]:
+        first = _iterate(loop, carried, [start, *initial], ctx)
+        rest = ir.Operation.create(
+            Loop.OP_NAME, kinds[1:], [e.binary("add", start, step), stop, step, *first], regions=1
+        )
+        ctx.is_past_the_first_step = True
+        with e.inside(body := rest.regions[0].blocks.append(*kinds)):
+            e.statement("scf.yield", *_iterate(loop, carried, list(body.arguments), ctx))
+        ctx.is_past_the_first_step = False
+        return list(rest.results)
+
+    carried.bind(operation.results, e.either(e.compare("slt", start, stop), run, lambda: initial, types=kinds[1:]))
+
+
+@pattern(Branch.OP_NAME)
+def lower_branch(operation: ir.Operation, ctx: Context) -> None:
+    if not (ctx.is_past_the_first_step and Branch(operation).overlapped):
+        lower_structured(operation, ctx)
+        return
+    for skipped in blocks_of(operation)[1:]:
+        ctx.lower(statements(skipped))
+        ctx.lowered |= zip(operation.results, map(ctx.registers, terminator(skipped).operands), strict=True)
+
+
+@pattern("scf.while", "scf.yield", "scf.condition")
 def lower_structured(operation: ir.Operation, ctx: Context) -> None:
     carried = Carried(operation, ctx)
     result_types, operands = carried.types(operation.results), carried.registers(operation.operands)

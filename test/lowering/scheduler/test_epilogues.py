@@ -31,8 +31,11 @@ def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
     assert "drained" in (scheduled := built.ir("scheduled"))
     assert "tile.overlapped" in scheduled
     assert built.explain().count("puts and takes are proved equal") == 2
+    # A loop that waits for each MMA has its first iteration peeled, so that the others do not test for the epilogue.
+    assert built.ptx.count("wgmma.commit_group") == 1 + is_scaled
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_buffers_for_stores_leave_room_for_a_scratch_buffer(target):
     @tw.kernel(target=target)
