@@ -10,7 +10,11 @@ import pytest
 import torch
 from attention_reference import assert_gradients, assert_near, normal
 
+import tilewright as tw
 from tilewright import ops
+from tilewright.runtime.assembler import assemble
+from tilewright.runtime.simulation import Simulation
+from tilewright_dialect.errors import SourceLine
 
 
 def in_document(b, h, q, kv, documents):
@@ -68,6 +72,15 @@ def test_the_manual_runs(device, tmp_path):
     assert mask.query_lists[0, 0].tolist() == [[2, 1, 2, 0], [1, 3, 0, 0], [1, 5, 0, 0]]
     with pytest.raises(ValueError, match=r"'block_mask' was made for lengths \(300, 300\); create it with Q_LEN=72"):
         ops.flex_attention(page["key"], page["key"], page["value"], block_mask=mask)
+
+
+def test_the_gradients_of_a_score_function_leave_ptxas_enough_registers(monkeypatch):
+    launched = {}
+    monkeypatch.setattr(Simulation, "run", lambda self, name, ptx, **_: launched.update({name: ptx}))
+    with tw.simulate(target="sm_90a"):
+        ours, _, (q, k, v) = problem(1500, 128, 4, 600)
+        ours(q, k.requires_grad_(), v.requires_grad_())[0].sum().backward()
+    assert not assemble(launched["key_gradients"], "sm_90a", SourceLine(__file__, 1)).slowdown
 
 
 @pytest.mark.gpu

@@ -70,7 +70,8 @@ def backward_tiles(variant: Variant, wanted: str, has_slopes: bool, target: Targ
     elif wanted == "q" and width <= 128 and variant.is_plain and not has_slopes:
         tiles = Tiles(128, 128, 2, 8)
     else:
-        tiles = Tiles(128, 32 if variant.key_width + variant.value_width > 256 and wanted == "kv" else 64, 3, 8)
+        widest = 128 if variant.functions.score_mod else 256  # the user's function needs registers of its own
+        tiles = Tiles(128, 32 if variant.key_width + variant.value_width > widest and wanted == "kv" else 64, 3, 8)
     return _fitted(tiles, variant.key_width * 2 if wanted == "v" else row_bytes, row_bytes + 8, target)
 
 
