@@ -51,6 +51,7 @@ def ring_of(a, b, out, ROWS: tw.Const, STAGES: tw.Const):
         tw.store(out, (1, 0), tw.dot(slot.a, slot.b.T) * scales[:, None])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "rows"), [("sm_89", 48), ("sm_90a", 64), ("sm_120a", 128)])
 def test_the_deepest_ring_is_allocated_as_predicted_and_leaves_room_for_staging(name, rows):
     target, matrix = TARGETS[name], tw.spec((256, 64), tw.float16)

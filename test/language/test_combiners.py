@@ -26,6 +26,7 @@ def composed(a, b, axis):
     return np.stack([b for _, b in itertools.accumulate(steps, lambda x, y: then(*x, *y))], axis)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("shape", "axis", "warps", "reverse"),
     [((1, 1024), 1, 4, False), ((1, 300), 1, 3, True), ((5, 7), 1, 2, True), ((13, 40), 0, 4, False)],

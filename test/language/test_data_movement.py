@@ -69,6 +69,7 @@ def test_st_bulk_at_the_very_start_of_shared_memory_assembles(launch):
     assert not out.any()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", TARGETS[1:])
 def test_a_row_that_is_only_stored_bypasses_the_registers(launch, target):
     @tw.kernel
@@ -134,6 +135,7 @@ def product(a, b, c, K: tw.Const):
     tw.store(c, (0, 0), tw.dot(tw.load(a, (0, 0), (32, K)), tw.load(b, (0, 0), (16, K)).T, precision=precision))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "dtype", "form"),
     [

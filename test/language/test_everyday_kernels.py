@@ -24,6 +24,7 @@ def softmax(x, out, COLS: tw.Const = 1024):
     tw.store(out, (row, 0), (weights / tw.sum(weights)).to(out.dtype))
 
 
+@pytest.mark.sweep
 def test_softmax(launch, rng, target):
     x, out = rng.normal(size=(2, 1000)).astype(np.float16), np.zeros((2, 1000), np.float32)
     built = launch(target, softmax, 2, x, out)
@@ -39,6 +40,7 @@ def rms_norm(x, weight, out, epsilon, ROWS: tw.Const = 4, COLS: tw.Const = 768):
     tw.store(out, (first, 0), (values * scale * tw.load(weight, (0,), (COLS,))).to(out.dtype))
 
 
+@pytest.mark.sweep
 def test_rms_norm(launch, rng, target):
     x, weight = rng.normal(size=(6, 768)).astype(ml_dtypes.bfloat16), rng.normal(size=768).astype(np.float32)
     built = launch(target, rms_norm, 2, x, weight, out := np.zeros((6, 768), np.float32), 1e-6)
@@ -47,13 +49,13 @@ def test_rms_norm(launch, rng, target):
     assert not built.spill_bytes and not built.shared_bytes  # each warp has a row
 
 
-@pytest.mark.sweep
 @tw.kernel
 def transpose(x, out, SIDE: tw.Const = 64):
     for i, j in tw.tiles(tw.cdiv(x.shape[0], SIDE), tw.cdiv(x.shape[1], SIDE)):
         tw.store(out, (j * SIDE, i * SIDE), tw.load(x, (i * SIDE, j * SIDE), (SIDE, SIDE)).T)
 
 
+@pytest.mark.sweep
 def test_transpose(launch, rng, target):
     x, out = rng.normal(size=(72, 104)).astype(np.float16), np.zeros((104, 72), np.float16)
     built = launch(target, transpose, None, x, out)
@@ -61,7 +63,6 @@ def test_transpose(launch, rng, target):
     assert not built.spill_bytes and "ld.global.v4.b32" in built.ptx and "st.global.v4.b32" in built.ptx
 
 
-@pytest.mark.sweep
 @tw.kernel
 def causal_attention(q, k, v, out, scale, BM: tw.Const = 128, BN: tw.Const = 64, D: tw.Const = 64):
     first, head = tw.block_id(0) * BM, tw.block_id(1)
@@ -77,6 +78,7 @@ def causal_attention(q, k, v, out, scale, BM: tw.Const = 128, BN: tw.Const = 64,
     tw.store(out[head], (first, 0), (acc / total[:, None]).to(out.dtype))
 
 
+@pytest.mark.sweep
 def test_causal_attention(launch, rng, target):
     (q, k, v), out = rng.normal(size=(3, 1, 150, 64)).astype(np.float16), np.zeros((1, 150, 64), np.float16)
     built = launch(target, causal_attention, (2, 1), q, k, v, out, float(np.log2(np.e) / 8))
@@ -97,6 +99,7 @@ def quantise(x, out, scales, ROWS: tw.Const = 4, GROUPS: tw.Const = 4):
     tw.store(scales, (first, 0), scale)
 
 
+@pytest.mark.sweep
 def test_quantising_each_token_to_fp8(launch, rng, target):
     x, scales = rng.normal(size=(6, 512)).astype(ml_dtypes.bfloat16), np.zeros((6, 4), np.float32)
     out = np.zeros((6, 512), ml_dtypes.float8_e4m3fn)
@@ -110,7 +113,6 @@ def test_quantising_each_token_to_fp8(launch, rng, target):
     assert not built.spill_bytes and not built.shared_bytes
 
 
-@pytest.mark.sweep
 @tw.kernel
 def experts_gemm(x, w, tokens, experts, gates, out, BM: tw.Const = 64, BN: tw.Const = 64, BK: tw.Const = 64):
     for i, j in tw.tiles(len(experts), tw.cdiv(w.shape[1], BN)):
@@ -121,6 +123,7 @@ def experts_gemm(x, w, tokens, experts, gates, out, BM: tw.Const = 64, BN: tw.Co
         tw.store(out, (rows, j * BN), (acc * tw.load(gates, (rows,))[:, None]).to(out.dtype))
 
 
+@pytest.mark.sweep
 def test_a_gathering_gemm_over_experts(launch, rng, target):
     x, w, gates = rng.integers(-2, 3, (100, 200)), rng.integers(-2, 3, (3, 72, 200)), rng.integers(1, 4, 100)
     tokens, experts = rng.permutation(np.r_[np.arange(100), [-1] * 28]).astype(np.int32), np.array([2, 0])

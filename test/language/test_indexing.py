@@ -74,6 +74,7 @@ def test_elementwise_gathers_and_scatters(backend, rng):
         np.testing.assert_array_equal(actual, each)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
 def test_a_masked_operand_in_a_pipelined_loop(launch, rng, target):
     @tw.kernel

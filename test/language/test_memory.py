@@ -26,6 +26,7 @@ def move(x, out, source, target, SHAPE: tw.Const, FILL: tw.Const = 0):
     tw.store(out, [tw.load(target, (axis,)) for axis in range(x.ndim)], tile)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "dtype",
     [bool, np.uint8, np.int16, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.float32, np.uint64],
@@ -130,6 +131,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_view_has_its_own_bounds(backend, view):
     @tw.kernel

@@ -34,6 +34,7 @@ def test_bitcast_between_widths_is_a_view(backend, rng, shape, wide, narrow):
     assert parts.tobytes() == whole.tobytes() == x.tobytes()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("packed", [tw.int4, tw.uint4, tw.float4_e2m1fn, tw.float8_e8m0fnu], ids=str)
 def test_every_byte_unpacks_and_packs_back(backend, packed):
     @tw.kernel

@@ -129,6 +129,7 @@ def test_dot(backend, rng, dtype, sizes, transposed):
     np.testing.assert_array_equal(c, expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100a"])
 def test_a_product_of_any_size_reads_nothing_beyond_a_shared_view(launch, rng, target):
     @tw.kernel

@@ -100,6 +100,7 @@ def dequantised(x, w, out, IS_PACKED: tw.Const):
     tw.store(out, (0, 0), acc)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("is_packed", "order"), [(True, "C"), (False, "C"), (False, "F")])
 def test_dequantised_weights(backend, rng, is_packed, order):
     x, levels = rng.integers(-3, 4, (13, 128)).astype(BFLOAT16), rng.integers(-8, 8, (64, 128))

@@ -40,7 +40,6 @@ def sequence(report, role):
     return [timeline.probes.phases[number].name for number in timeline.blocks[0].tracks[role].phases]
 
 
-@pytest.mark.sweep
 @pytest.fixture(scope="module", params=["sm_80", "sm_90a", "sm_100a"])
 def profiled(request):
     a, b = (np.random.default_rng(rows).integers(-3, 4, (rows, 192)).astype(np.float16) for rows in (256, 32))

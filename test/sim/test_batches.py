@@ -52,6 +52,7 @@ def test_instruction_family(name, both_ways):
     np.testing.assert_array_equal(*both_ways(results))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PIPELINES)
 def test_verdict_on_a_weakened_pipeline(name, both_ways):
     body, launch = PIPELINES[name]
@@ -68,6 +69,7 @@ def test_verdict_on_a_weakened_pipeline(name, both_ways):
     assert hole[3] in together[bool(hole[4])]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline_survives_a_fork_at_any_turn(name, monkeypatch):
     body, launch = PIPELINES[name]

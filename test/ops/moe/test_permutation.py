@@ -92,6 +92,7 @@ def expert_rows(tokens, width, top_k=TOP_K, experts=EXPERTS):
     return padded(ones[:, :1] * torch.randn(len(ones), width).to(BF16)), weights, handle, p
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("tokens", "width"), [(9, 1300), (1, 256), (0, 256)])
 def test_combine_adds_in_order_and_only_carries_the_weights(device, tokens, width):
     y, weights, handle, p = expert_rows(tokens, width)
@@ -100,6 +101,7 @@ def test_combine_adds_in_order_and_only_carries_the_weights(device, tokens, widt
     assert torch.equal(out_p, torch.where(handle.slots >= 0, p, 0))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("count", "rounds_twice"), [(1, True), (2, True), (2, False)])
 def test_biases(device, count, rounds_twice):
     (y, _, handle, _), biases = expert_rows(6, 256), tuple(torch.randn(count, 6, 256).to(BF16))
