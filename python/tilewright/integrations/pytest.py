@@ -19,6 +19,7 @@ from tilewright_dialect.targets import TARGETS
 # Properties of each test's report, which so reach xdist's controller and the JUnit file.
 _LAUNCHES, _ALLOWED = "simulated_launches", "allowed_hazard"
 _SURVIVABLE = ("race", "proxy", "in-flight", "uninitialized")  # the hazards after which a launch runs to its end
+_CHECK_SECONDS = 0.01
 
 
 class _TestSimulation(Simulation):
@@ -39,6 +40,7 @@ class _TestSimulation(Simulation):
 
     def run(self, name: str, ptx: str, **launch: Any) -> None:
         self._kernel, self._start = name, time.process_time()
+        self._next_check = 0.0
         try:
             super().run(name, ptx, **launch)
         except TooLargeError as error:
@@ -60,6 +62,9 @@ class _TestSimulation(Simulation):
             self._skip(f"it makes a tensor of {elements:,} elements, and --simulate-elements is {self._elements}")
 
     def _check_time(self, finished: int, blocks: int, steps: int) -> None:
+        if (now := time.monotonic()) < self._next_check:  # unlike this clock, the CPU's takes a system call
+            return
+        self._next_check = now + _CHECK_SECONDS
         spent, left = time.process_time() - self._start, self._seconds - self._spent
         is_hopeless = finished and spent > left / 8 and spent * blocks / finished > 4 * left
         if spent > left or is_hopeless:

@@ -24,7 +24,7 @@ class RacingReads(Shared):
         self._pieces: dict[tuple[Site, object], list[Array]] = {}
 
     def add(self, site: Site, memory: object, starts: Array, threads: Array) -> None:
-        self._pieces.setdefault((site, memory), []).append(starts << _THREAD_BITS | threads)
+        self._pieces.setdefault((site, memory), []).append(np.sort(starts << _THREAD_BITS | threads, axis=None))
 
     def among(self, site: Site, memory: object, starts: Array, threads: Array) -> Array | None:
         """Which pieces of a load these are, if it has any."""
@@ -32,7 +32,8 @@ class RacingReads(Shared):
             return None
         if len(pieces) > 1:
             pieces[:] = [np.unique(np.concatenate(pieces))]
-        return np.isin(starts << _THREAD_BITS | threads, pieces[0])
+        keys = starts << _THREAD_BITS | threads
+        return np.searchsorted(pieces[0], keys) != np.searchsorted(pieces[0], keys, "right")
 
 
 def excuse(findings: Findings, changes_results: Callable[[int], bool]) -> None:

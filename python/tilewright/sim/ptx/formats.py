@@ -119,13 +119,19 @@ def to_float32(values: Array, mode: str) -> Array:
     return nearest
 
 
-def sticky_sum(a: Array, b: Array, mode: str) -> Array:
-    """`a + b` rounded to odd, so that rounding it again into a narrower format gives the exact sum's result."""
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what it lacks."""
     total = a + b
     b_part = total - a
-    error = (a - (total - b_part)) + (b - b_part)
-    needs_nudge = (error != 0) & np.isfinite(total) & (total.view(np.uint64) & 1 == 0)
-    total = np.where(needs_nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def sticky_sum(a: Array, b: Array, mode: str) -> Array:
+    """`a + b` rounded to odd, so that rounding it again into a narrower format gives the exact sum's result."""
+    total, error = two_sum(a, b)
+    if np.count_nonzero(is_inexact := np.abs(error) > 0):  # an infinite sum has a NaN for its error
+        toward_zero = total.view(np.uint64) - (is_inexact & (np.signbit(error) != np.signbit(total)))
+        total = (toward_zero | is_inexact).view(np.float64)
     return np.where(total == 0, -(-a - b), total) if mode == "rm" else total
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from tilewright.sim.batch import Array
 from tilewright.sim.instructions.decoder import Decoder, instruction
 from tilewright.sim.machine.state import Step
-from tilewright.sim.ptx.formats import F32, F64, ROUNDINGS, format_of, sticky_sum, to_float32
+from tilewright.sim.ptx.formats import F32, F64, ROUNDINGS, format_of, sticky_sum, to_float32, two_sum
 from tilewright.sim.ptx.scalars import DTYPES, FLOATS, UNSIGNED
 
 _PLAIN: dict[str, Callable[..., Array]] = {
@@ -44,6 +44,7 @@ _APPROXIMATE: dict[str, Callable[..., Array]] = {
     "rsqrt": lambda a: 1 / np.sqrt(a),
 }
 _ARITY = {"add": 2, "sub": 2, "mul": 2, "div": 2, "fma": 3}
+_MODERATE_EXPONENT = 400
 
 
 def _in_float64(
@@ -68,6 +69,17 @@ def _in_float64(
         return form.encode(clamped(result, clamp)).view(storage)
 
     return ins.compute(compute, kind, *sources)
+
+
+def _in_float32(ins: Decoder, function: Callable[..., Array], arity: int) -> Step:
+    """As `_in_float64`, for a `function` that itself rounds to float32. libdevice is made of these."""
+    flushes, clamp = ins.flag("ftz"), ins.take("sat", "relu")
+
+    def compute(*operands: Array) -> Array:
+        result = F32.flush(function(*map(F32.flush, operands))) if flushes else function(*operands)
+        return F32.encode(clamped(result, clamp))
+
+    return ins.compute(compute, "f32", *["f32"] * arity)
 
 
 def clamped(values: Array, clamp: str | None) -> Array:
@@ -109,8 +121,23 @@ def _round_fraction(exact: Fraction, rounding: str) -> float:
     return math.nextafter(nearest, direction * math.inf) if (exact - Fraction(nearest)) * direction > 0 else nearest
 
 
+def _halves(values: Array) -> tuple[Array, Array]:
+    """Two parts of 26 bits, whose products are exact (Veltkamp)."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
+
+
+def _fused_f64(a: Array, b: Array, c: Array) -> Array:
+    """Boldo and Melquiond's emulation, which holds while no step overflows or underflows."""
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    rest = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
+    total, error = two_sum(c, product)
+    return total + sticky_sum(error, rest, "rn")
+
+
 def _exact_f64(name: str, rounding: str) -> Callable[..., Array]:
-    """NumPy has no fused or directed float64 arithmetic, so finite lanes go through fractions."""
+    """NumPy has no fused or directed float64 arithmetic, so finite lanes with no quicker way go through fractions."""
 
     def compute(*operands: Array) -> Array:
         operands = np.broadcast_arrays(*operands)
@@ -124,6 +151,11 @@ def _exact_f64(name: str, rounding: str) -> Callable[..., Array]:
         else:
             result = _PLAIN[name](*operands)
             finite &= (operands[-1] > 0) if name == "sqrt" else (operands[-1] != 0)
+        if (name, rounding) == ("fma", "rn"):
+            is_moderate = np.logical_and.reduce([np.abs(np.frexp(each)[1]) < _MODERATE_EXPONENT for each in operands])
+            fused = _fused_f64(*operands)
+            result = np.where(finite & is_moderate & (fused != 0), fused, result)  # a zero already has its sign
+            finite &= ~is_moderate
         for lane in np.flatnonzero(finite).tolist():
             if exact := _EXACT[name](*(Fraction(operand.flat[lane]) for operand in operands)):
                 result.flat[lane] = _round_fraction(exact, rounding)
@@ -137,7 +169,8 @@ def _arithmetic(ins: Decoder) -> Step:
     name, kind = ins.name.replace("mad", "fma"), ins.need(*FLOATS)
     arity = _ARITY.get(name, 1)
     if name in ("div", "sqrt", "rcp") and (quality := ins.take("approx", "full")):
-        return _approximate_with(ins, kind, _fast_divide if (name, quality) == ("div", "approx") else _PLAIN[name])
+        quick = _fast_divide if (name, quality) == ("div", "approx") else _PLAIN[name]
+        return _in_float32(ins, quick, arity) if kind == "f32" else _approximate_with(ins, kind, quick)
     rounding = ins.take(*ROUNDINGS) or "rn"
     narrow = ins.take("f16", "bf16") if kind == "f32" and name in ("add", "sub", "fma") else None
     is_plain = not narrow and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
@@ -150,6 +183,8 @@ def _arithmetic(ins: Decoder) -> Step:
         return ins.compute(
             lambda *raw: native(*[x.view(np.float32) for x in raw]).view(np.uint64), kind, *[kind] * arity
         )
+    if kind == "f32" and not narrow and (name == "fma" or rounding == "rn"):
+        return _in_float32(ins, partial(_fused_f32, rounding=rounding) if name == "fma" else _PLAIN[name], arity)
     sums: dict[str, Callable[..., Array]] = {
         "add": lambda a, b: sticky_sum(a, b, rounding),
         "sub": lambda a, b: sticky_sum(a, -b, rounding),
@@ -160,7 +195,7 @@ def _arithmetic(ins: Decoder) -> Step:
 
 
 def _fast_divide(a: Array, b: Array) -> Array:
-    return np.where(np.abs(b) > 2.0**126, a * np.copysign(0.0, b), a / b)
+    return np.where(np.abs(b) > 2.0**126, a * np.copysign(np.float32(0), b), a / b)
 
 
 @instruction(*_APPROXIMATE, floats=True)
