@@ -45,6 +45,12 @@ def test_default_devices_generators_and_autocast():
     half = torch.full((1, 1), 300, dtype=torch.float16, device=GPU)
     assert torch.mm(half, half, out_dtype=torch.float32).item() == 90000
     assert (half @ (half / 300)).dtype == torch.float16 and torch.addmm(half, half, half / 300).item() == 600
+    logits, labels = torch.randn(64, 32000, device="cuda").bfloat16(), torch.arange(64, device="cuda")
+    gradients = [
+        torch.autograd.grad(torch.nn.functional.cross_entropy(each.requires_grad_(), labels), each)[0]
+        for each in (logits.double(), logits)
+    ]
+    torch.testing.assert_close(gradients[1].double(), gradients[0], rtol=2**-7, atol=0)
 
 
 def test_backward_passes_and_custom_ops_see_the_gpu():

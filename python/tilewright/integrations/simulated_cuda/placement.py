@@ -15,7 +15,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from tilewright.integrations.simulated_cuda import products
+from tilewright.integrations.simulated_cuda.references import AS_ON_GPU
 
 _GPU = torch.device("cuda", 0)
 _KINDS = {Tensor.is_cuda.__get__: True, Tensor.is_cpu.__get__: False, Tensor.get_device: 0}
@@ -94,8 +94,8 @@ class _Placement(TorchFunctionMode):
             return _on_host(args[0]) if func is Tensor.pin_memory else func(*args, **kwargs)
         if op := _custom_op(func, args, kwargs):  # straight to the dispatcher, or it would come back here
             return self.around(torch._C._dispatch_call_boxed)(op._handle, *args, **kwargs)
-        if func in products.FUNCTIONS and any_on_gpu(list(args)):
-            return products.as_on_gpu(func, args, kwargs)
+        if func in AS_ON_GPU and any_on_gpu(list(args)):
+            return AS_ON_GPU[func](func, args, kwargs)
         if moved := _as_move(func, args, kwargs):
             func, args = Tensor.to, moved
         if func in _FROM_SHAPE:
