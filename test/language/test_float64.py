@@ -92,11 +92,24 @@ def test_atomic_adds_assemble(target):
     assert compiled.cubin and "add.f64" in compiled.ptx and "cp.reduce" not in compiled.ptx
 
 
-def test_a_dot_is_refused(refusal):
+def test_a_matmul_keeps_every_digit(backend, rng):
+    @tw.kernel
+    def matmul(a, b, c):
+        for i, j in tw.tiles(tw.cdiv(c.shape[0], 16), tw.cdiv(c.shape[1], 24)):
+            acc = tw.zeros((16, 24), tw.float64)
+            for k in range(0, a.shape[1], 6):
+                acc = tw.dot(tw.load(a, (i * 16, k), (16, 6)), tw.load(b, (j * 24, k), (24, 6)).T, acc)
+            tw.store(c, (i * 16, j * 24), acc)
+
+    (a, b), c = (rng.integers(-(2**24), 2**24, (rows, 20)) for rows in (19, 27)), np.zeros((19, 27))
+    backend.launch(matmul, a.astype(np.float64), b.astype(np.float64), c)
+    np.testing.assert_array_equal(c, a @ b.T)
+
+
+def test_a_narrower_accumulator_is_refused(refusal):
     @tw.kernel
     def square(x):
-        tile = tw.load(x, (0, 0), (16, 16))
-        tw.dot(tile, tile)  # here
+        tile = tw.load(x, (0, 0), (8, 8))
+        tw.store(x, (0, 0), tw.dot(tile, tile, tw.zeros((8, 8))))  # here
 
-    message = refusal(square, np.zeros((16, 16)))
-    assert "cannot be multiplied" in message and "float64" in message
+    assert "start from float64 zeros" in refusal(square, tw.spec((8, 8), tw.float64))

@@ -84,6 +84,23 @@ def test_a_dot_of_fp4(backend, rng, block):
     np.testing.assert_array_equal(out, lhs @ rhs.T + 1)
 
 
+@pytest.mark.parametrize("is_fp8", [False, True])
+def test_a_dot_with_fp4_on_one_side(backend, rng, is_fp8):
+    @tw.kernel
+    def product(a, a_scales, b, b_scales, out):
+        rows = tw.load(a_scales, (0, 0), (16, 2)) if is_fp8 else None
+        lhs, rhs, columns = tw.load(a, (0, 0), (16, 64)), tw.load(b, (0, 0), (8, 32)), tw.load(b_scales, (0, 0), (8, 2))
+        tw.store(out, (0, 0), tw.dot_scaled(lhs, rows, rhs.T, columns.T, packed=(None, tw.float4_e2m1fn)))
+
+    a = rng.integers(-8, 9, (16, 64)).astype(ml_dtypes.float8_e4m3fn if is_fp8 else ml_dtypes.bfloat16)
+    b, out = rng.integers(0, 256, (8, 32), dtype=np.uint8), np.zeros((16, 8), np.float32)
+    scales = [rng.integers(126, 129, (rows, 2), dtype=np.uint8) for rows in (16, 8)]
+    backend.launch(product[1], a, scales[0], b, scales[1], out)
+    rows, columns = (numbers(each, "float8_e8m0fnu").repeat(32, 1) for each in scales)
+    lhs = a.astype(np.float32) * (rows if is_fp8 else 1)
+    np.testing.assert_array_equal(out, lhs @ (numbers(nibbles(b), "float4_e2m1fn") * columns).T)
+
+
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
@@ -95,6 +112,7 @@ def test_a_dot_of_fp4(backend, rng, block):
         (lambda x: tw.unpack(x * 0.5, tw.int4), "kept in integers"),  # here
         (lambda x: tw.dot_scaled(x, x, x.T, x.T, packed=tw.int4), "cannot unpack"),  # here
         (lambda x: tw.dot_scaled(x, x, x.T, x.T, packed=tw.float4_e2m1fn), "scales do not match"),  # here
+        (lambda x: tw.dot_scaled(x, x, x.T, x.T, packed=(None, tw.float4_e2m1fn)), "or a bfloat16 one"),  # here
     ],
 )
 def test_misuse(refusal, misuse, message):

@@ -5,20 +5,23 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import promotion, static, values
-from tilewright.language.builtins.memory import load
-from tilewright.language.builtins.packing import scaled_fp4
+from tilewright.language.builtins.elementwise import fma
+from tilewright.language.builtins.memory import load, shared, store
+from tilewright.language.builtins.packing import scaled_operand
 from tilewright.language.builtins.tensors import Tensor
 from tilewright.language.builtins.tiles import as_tile, concat, full, stack, zeros
 from tilewright.language.host import cdiv
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value, as_value, operand
 from tilewright_dialect import ops
-from tilewright_dialect.dtypes import FLOAT32, INT8, INT32
+from tilewright_dialect.dtypes import FLOAT32, FLOAT64, INT8, INT32
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.ops.matrix import can_multiply
 
 Matrix = Value | Tensor
+
+_SUMS = {INT8: INT32, FLOAT64: FLOAT64}
 
 
 def _matrix(thing: object) -> Matrix:
@@ -29,6 +32,7 @@ def _matrix(thing: object) -> Matrix:
 def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Value:
     """`a @ b + acc` on the matrix unit, in float32, or in int32 for int8. `a` and `b` are tiles or shared buffers.
 
+    Float64 operands give float64, and use no matrix unit.
     Float32 operands keep only 10 bits of their mantissas, which `precision="tf32"` must acknowledge.
     Sizes that no instruction has are padded with zeros. Axes before the last two are batches, and broadcast.
     """
@@ -44,6 +48,8 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Val
     if max(lhs.ndim, rhs.ndim) > 2 and min(lhs.ndim, rhs.ndim) >= 2:
         return _batched(lhs, rhs, acc, precision)
     start = _accumulator(acc, lhs, rhs)
+    if lhs.dtype == rhs.dtype == FLOAT64 and lhs.ndim == rhs.ndim == 2 and lhs.shape[1] == rhs.shape[0]:
+        return _outer_products(_in_shared_memory(lhs), _in_shared_memory(rhs), start)
     if (whole := _whole_instructions(lhs, rhs)) is None:
         return Value.of(ops.Dot.build(lhs.handle, rhs.handle, None if start is None else start.handle))
     (m, n, k), shape = whole, (lhs.shape[0], rhs.shape[1])
@@ -51,6 +57,25 @@ def dot(a: Any, b: Any, acc: Any = None, *, precision: str | None = None) -> Val
         _check_accumulator(start, shape)
     operands = _padded(lhs, (m, k)), _padded(rhs, (k, n)), None if start is None else _padded(start, (m, n))
     return Value.of(ops.Dot.build(*operands))[: shape[0], : shape[1]]
+
+
+def _in_shared_memory(matrix: Matrix) -> Tensor:
+    if isinstance(matrix, Tensor):
+        return matrix
+    store(buffer := shared(matrix.shape, matrix.dtype), (0, 0), matrix)
+    return buffer
+
+
+def _outer_products(lhs: Tensor, rhs: Tensor, start: Value | None) -> Value:
+    """One multiply-add for each step of K, in order, since most cards have no matrix unit for float64."""
+    shape = lhs.shape[0], rhs.shape[1]
+    total = zeros(shape, FLOAT64) if start is None else start
+    _check_accumulator(total, shape)
+    if total.dtype != FLOAT64:
+        raise error("the accumulator is not float64", cause=f"it is {total!r}", remedy="start from float64 zeros")
+    for k in range(lhs.shape[1]):
+        total = fma(load(lhs, (0, k), (shape[0], 1)), load(rhs, (k, 0), (1, shape[1])), total)
+    return total
 
 
 def _batched(lhs: Matrix, rhs: Matrix, acc: object, precision: str | None) -> Value:
@@ -110,10 +135,12 @@ def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None, *,
     `a` is M x K and `b` K x N, in FP8. The scales are uint8 tiles, M x K/32 and K/32 x N; a scale of 255 is NaN.
 
     With `packed=tw.float4_e2m1fn`, `a` and `b` are uint8 with two numbers along K in each byte. Scales as above make
-    that MXFP4, and a float8_e4m3fn scale for each 16 elements makes it NVFP4.
+    that MXFP4, and a float8_e4m3fn scale for each 16 elements makes it NVFP4. With
+    `packed=(None, tw.float4_e2m1fn)` or the reverse, the other operand is MXFP8, or bfloat16 with None for its scales.
     """
-    if packed is not None:
-        return dot(scaled_fp4(_tile(a), a_scales, packed, 1), scaled_fp4(_tile(b), b_scales, packed, 0), acc)
+    left, right = packed if isinstance(packed, tuple) and len(packed) == 2 else (packed, packed)
+    if left is not None or right is not None:
+        return dot(scaled_operand(_tile(a), a_scales, left, 1), scaled_operand(_tile(b), b_scales, right, 0), acc)
     lhs, rhs = _matrix(a), _matrix(b)
     scales = [as_value(each, "the scales").handle for each in (a_scales, b_scales)]
     start = _accumulator(acc, lhs, rhs)
@@ -128,5 +155,5 @@ def _tile(thing: object) -> Value:
 def _accumulator(acc: object, lhs: Matrix, rhs: Matrix) -> Value | None:
     start = None if acc is None else operand(acc, "the accumulator")
     if start is not None and not values.shape_of(start):
-        start = full((lhs.shape[0], rhs.shape[-1]), start, INT32 if lhs.dtype == INT8 else FLOAT32)
+        start = full((lhs.shape[0], rhs.shape[-1]), start, _SUMS.get(lhs.dtype, FLOAT32))
     return None if start is None else as_value(start)

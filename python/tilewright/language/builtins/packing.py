@@ -178,16 +178,30 @@ def pack(x: Any, packed: Any, dtype: Any = UINT8, *, axis: Any = -1) -> Value:
     return _joined(_encoded(tile, kind), kind.bits, words, static.axis(axis, tile.ndim))
 
 
-def scaled_fp4(tile: Value, scales: object, packed: object, axis: int) -> Value:
-    """An operand of `tw.dot_scaled`, packed along `axis`, times its scales. bfloat16 has the digits for the product."""
-    factors = as_tile(scales, "dot_scaled")
+def _numbers_in(tile: Value, packed: object, axis: int) -> Value:
+    if packed is None and tile.dtype.is_fp8 and tile.ndim == 2:
+        return tile.to(FLOAT32)
+    if packed is None:
+        raise error(
+            "tw.dot_scaled cannot multiply this operand with FP4",
+            cause=f"it is {tile!r}",
+            remedy="pass an FP8 matrix with its scales, or a bfloat16 one with None for them",
+        )
     if _packed_type(packed) != FLOAT4_E2M1 or tile.dtype != UINT8 or tile.ndim != 2:
         raise error(
             "tw.dot_scaled cannot unpack this operand",
             cause=f"it is {tile!r}, said to hold {describe(packed)}",
             remedy="pass uint8 matrices and packed=tw.float4_e2m1fn, or give tw.dot what tw.unpack makes of it",
         )
-    numbers, block = unpack(tile, FLOAT4_E2M1, axis=axis), _BLOCKS.get(factors.dtype)
+    return unpack(tile, FLOAT4_E2M1, axis=axis)
+
+
+def scaled_operand(tile: Value, scales: object, packed: object, axis: int) -> Value:
+    """An operand of `tw.dot_scaled`, with K along `axis`, times its scales. bfloat16 has the digits for the product."""
+    if packed is None and scales is None and tile.dtype == BFLOAT16:
+        return tile
+    numbers, factors = _numbers_in(tile, packed, axis), as_tile(scales, "dot_scaled")
+    block = _BLOCKS.get(factors.dtype)
     depth = numbers.shape[axis]
     if block is None or depth % block or factors.shape != _resized(tile, axis, depth // block):
         raise error(
