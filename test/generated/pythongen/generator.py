@@ -15,6 +15,7 @@ from pythongen.script import Script
 MOST_REFUSED = 0.35
 # What a random program may well raise in Python. Anything else is a fault of the generator.
 _ACCIDENTS = (Unspecified, ArithmeticError, LookupError, UnboundLocalError, ValueError, RuntimeError, StopIteration)
+_MIXED_KEYS = re.compile(r"'<' not supported between .*'str'")  # a dict that is sorted has gained a number for a key
 
 
 def generate(seed, target):
@@ -25,6 +26,10 @@ def generate(seed, target):
             program.expected()
         except _ACCIDENTS:
             continue
+        except TypeError as error:
+            if _MIXED_KEYS.match(str(error)):
+                continue
+            raise
         return program
 
 
