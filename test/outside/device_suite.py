@@ -51,6 +51,9 @@ def test_default_devices_generators_and_autocast():
         for each in (logits.double(), logits)
     ]
     torch.testing.assert_close(gradients[1].double(), gradients[0], rtol=2**-7, atol=0)
+    rows, bias = torch.randn(4096, 8, device="cuda").half(), torch.zeros(8, device="cuda").half().requires_grad_()
+    torch.nn.functional.layer_norm(rows, (8,), bias=bias).sum().backward()
+    assert bias.grad.tolist() == [4096] * 8
 
 
 def test_backward_passes_and_custom_ops_see_the_gpu():

@@ -20,8 +20,8 @@ def _product(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     return _computed_in(torch.float32, result_dtype, func, args, kwargs)
 
 
-def _softmax(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Rounds once. A CPU's sums a long row nearly in order, and in 16 bits its gradients are off by 5%."""
+def _normalisation(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Rounds once. A CPU's kernel sums nearly in order, or in 16 bits, which can put a gradient 5% off."""
     has_dtype = any(isinstance(each, torch.dtype) for each in (*args, *kwargs.values()))
     if has_dtype or (dtype := args[0].dtype) not in _WIDER or torch.is_autocast_enabled("cpu"):
         return func(*args, **kwargs)
@@ -48,6 +48,8 @@ def _spellings(*names: str) -> list[Callable[..., Any]]:
 
 
 _PRODUCTS = "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum", "linear", "conv1d", "conv2d", "conv3d"
-AS_ON_GPU = dict.fromkeys(_spellings(*_PRODUCTS), _product) | dict.fromkeys(
-    _spellings("softmax", "log_softmax", "logsumexp", "cross_entropy"), _softmax
-)
+_NORMALISATIONS = "softmax", "log_softmax", "logsumexp", "cross_entropy", "layer_norm", "group_norm"
+AS_ON_GPU = {
+    **dict.fromkeys(_spellings(*_PRODUCTS), _product),
+    **dict.fromkeys(_spellings(*_NORMALISATIONS), _normalisation),
+}
