@@ -64,7 +64,7 @@ def exact_step(x, w1, w2, p, ids, gains, grad):
 @pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, compiles):
     steps, wanted = [[] for _ in range(RANKS)], []
-    for kind, tokens, sizing in CASES[:3] if compiles else CASES[1:2]:
+    for kind, tokens, sizing in CASES[:3:2] if compiles else CASES[1:2]:  # no graph can hold do_cpu_sync
         (x, w1, w2, p, ids), _ = layer_problem(sum(tokens), 64, 64, BF16, kind, experts=RANKS * LOCAL)
         gains, grad = torch.full((64,), 2.0, dtype=BF16), torch.randn_like(x)
         wanted.append(exact_step(x, w1, w2, p, ids, gains, grad))
