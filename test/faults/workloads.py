@@ -184,7 +184,12 @@ EXAMPLES["fp8_gemm_halves"] = replace(
     needs=Feature.WGMMA,
 )
 _example(
-    "moe_gemm", _moe_gemm, constants={"TOP_K": 2}, variants=({}, {"k": 144}), short={"blocks": 1}, needs=Feature.FP8
+    "moe_gemm",
+    _moe_gemm,
+    constants={"TOP_K": 2},
+    variants=({}, {"k": 144}, {"k": 0}),
+    short={"blocks": 1},
+    needs=Feature.FP8,
 )
 _example("attention", _attention, grid=3, constants={"D": 16, "BM": 64, "BN": 32}, tolerance=4e-3)  # float16 weights
 _example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
@@ -229,9 +234,9 @@ def staged_output(array):
 
 @_fault(needs=Feature.FP8)
 def routed_fp8(array):
-    tokens, weights, scales = array(20, 272, dtype=_FP8), array(32, 272, dtype=_FP8), array(5)
+    tokens, weights, scales = array(20, 1104, dtype=_FP8), array(32, 1104, dtype=_FP8), array(18)
     routes = np.arange(50) * 7 % 20
-    expected = _product(tokens[routes] * scales.repeat(64)[:272], weights)
+    expected = _product(tokens[routes] * scales.repeat(64)[:1104], weights)
     return (tokens, routes, weights, scales, _stale(64, 32)), np.pad(expected, [(0, 14), (0, 0)])
 
 
@@ -321,8 +326,8 @@ def scales_rewritten(array):
 
 @_fault(needs=Feature.TMA)
 def running_sum_of_a_block(array):
-    a, b, expected = array(192, 32, dtype=np.float16), array(32, 32, dtype=np.float16), _stale(64, 32)
-    for tile in np.split(_product(a, b), 3):
+    a, b, expected = array(640, 32, dtype=np.float16), array(32, 32, dtype=np.float16), _stale(64, 32)
+    for tile in np.split(_product(a, b), 10):
         expected = tile + np.pad(expected[16:], [(0, 16), (0, 0)])
     return (a, b, _stale(1, 64, 32)), expected[None]
 
