@@ -241,7 +241,7 @@ def extreme(a: Array, b: Array, is_max: bool, keeps_nan: bool = False) -> Array:
 
 def _extreme_f32(is_max: bool, keeps_nan: bool, a: Array, b: Array) -> Array:
     result: Array = np.maximum(a, b) if is_max else np.minimum(a, b)
-    if np.count_nonzero(np.abs(result) > 0) == result.size:  # NumPy differs only in NaNs and the signs of zeros
+    if np.abs(result).min() > 0:  # NumPy differs only in NaNs and the signs of zeros
         return result
     return F32.encode(extreme(a, b, is_max, keeps_nan))
 

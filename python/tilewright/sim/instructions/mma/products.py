@@ -32,6 +32,7 @@ def accumulate(total: Array, terms: list[Term]) -> None:
     step = max(_SHARE_ELEMENTS * count // total.size, 1)
     shares = [slice(start, start + step) for start in range(0, count, step)] if count > step else [EVERY]
     threads = min(len(shares), _core_count())
+    _map_blas_buffer()
 
     def work(thread: int) -> None:
         for members in shares[thread::threads]:
@@ -66,6 +67,12 @@ def accumulated(total: Array, kind: str, saturates: bool = False) -> Array:
     if kind != "s32":
         return total.astype(DTYPES[kind])
     return (np.clip(total, -(2.0**31), 2.0**31 - 1) if saturates else total).astype(np.int64).astype(np.int32)
+
+
+@cache
+def _map_blas_buffer() -> None:
+    """Until a large product has touched OpenBLAS's packing buffer, small ones are 2.5 times slower with AVX2."""
+    np.ones((256, 256)) @ np.ones((256, 256))
 
 
 @cache
