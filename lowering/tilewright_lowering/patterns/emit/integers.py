@@ -154,9 +154,14 @@ def value_of(emitter: Emitter, number: Number, bits: int = 32) -> ir.Value:
     return (number if number.bits == bits else number.wide() if bits == 64 else number.narrow()).value
 
 
+def _fits_32_bits(number: Number) -> bool:
+    low, high = bounds(number)
+    return low >= -_SIGN_BIT and high < _SIGN_BIT
+
+
 def _compare(predicate: str, lhs: Number, rhs: Number) -> ir.Value:
     symbols = [number for number in (lhs, rhs) if isinstance(number, Int)]
-    is_small = all(-(1 << 31) <= end < 1 << 31 for number in (lhs, rhs) for end in bounds(number))
+    is_small = _fits_32_bits(lhs) and _fits_32_bits(rhs)
     emitter, bits = symbols[0].emitter, max(s.bits for s in symbols) if is_small else 64
     return emitter.compare(predicate, value_of(emitter, lhs, bits), value_of(emitter, rhs, bits))
 
@@ -179,8 +184,7 @@ def within(index: Number, size: Number) -> Flag:
 
 def within_by_words(index: Number, size: Number) -> Flag:
     """`within` for one of many indices that share a size: if they fit 32 bits, each then takes a single register."""
-    low, high = bounds(index)
-    if isinstance(index, int) or low < -_SIGN_BIT or high >= _SIGN_BIT or bounds(size)[1] < _SIGN_BIT:
+    if isinstance(index, int) or not _fits_32_bits(index) or bounds(size)[1] < _SIGN_BIT:
         return within(index, size)
     e = index.emitter
     return e.compare("ult", value_of(e, index), value_of(e, clamped(size, 0, _SIGN_BIT)))

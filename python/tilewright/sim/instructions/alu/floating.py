@@ -174,17 +174,15 @@ def _arithmetic(ins: Decoder) -> Step:
     rounding = ins.take(*ROUNDINGS) or "rn"
     narrow = ins.take("f16", "bf16") if kind == "f32" and name in ("add", "sub", "fma") else None
     is_plain = not narrow and not {"ftz", "sat", "relu"} & set(ins.parsed.opcode.split("."))
-    if is_plain and (name, kind) == ("fma", "f32"):
-        return ins.compute(partial(_fused_f32, rounding=rounding), kind, kind, kind, kind)
-    if is_plain and rounding == "rn" and (kind in ("f32", "f32x2") or (kind == "f64" and name != "fma")):
-        native = _fused_f32 if name == "fma" else _PLAIN[name]
-        if kind != "f32x2":
-            return ins.compute(native, kind, *[kind] * arity)
+    native = partial(_fused_f32, rounding=rounding) if name == "fma" else _PLAIN[name]
+    if kind == "f32" and not narrow and (name == "fma" or rounding == "rn"):
+        return ins.compute(native, kind, *[kind] * arity) if is_plain else _in_float32(ins, native, arity)
+    if is_plain and rounding == "rn" and kind == "f64" and name != "fma":
+        return ins.compute(native, kind, *[kind] * arity)
+    if is_plain and rounding == "rn" and kind == "f32x2":
         return ins.compute(
             lambda *raw: native(*[x.view(np.float32) for x in raw]).view(np.uint64), kind, *[kind] * arity
         )
-    if kind == "f32" and not narrow and (name == "fma" or rounding == "rn"):
-        return _in_float32(ins, partial(_fused_f32, rounding=rounding) if name == "fma" else _PLAIN[name], arity)
     sums: dict[str, Callable[..., Array]] = {
         "add": lambda a, b: sticky_sum(a, b, rounding),
         "sub": lambda a, b: sticky_sum(a, -b, rounding),
