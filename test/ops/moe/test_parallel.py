@@ -61,10 +61,17 @@ def exact_step(x, w1, w2, p, ids, gains, grad):
     return out.detach(), dx, dp, dw1, dw2, dgains / RANKS  # FSDP2 averages
 
 
-@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, compiles):
+@pytest.mark.parametrize(
+    "cases",
+    [
+        [(CASES[1], False)],
+        pytest.param([(CASES[0], True), (CASES[2], True), (CASES[2], False)], marks=pytest.mark.slow),
+    ],
+    ids=["first", "rest"],
+)
+def test_two_processes_train_with_dtensor_experts_under_fsdp2(tmp_path, cases):
     steps, wanted = [[] for _ in range(RANKS)], []
-    for kind, tokens, sizing in CASES[:3:2] if compiles else CASES[1:2]:  # no graph can hold do_cpu_sync
+    for (kind, tokens, sizing), compiles in cases:
         (x, w1, w2, p, ids), _ = layer_problem(sum(tokens), 64, 64, BF16, kind, experts=RANKS * LOCAL)
         gains, grad = torch.full((64,), 2.0, dtype=BF16), torch.randn_like(x)
         wanted.append(exact_step(x, w1, w2, p, ids, gains, grad))
