@@ -5,6 +5,7 @@ import runpy
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from results import Result, floor
@@ -19,8 +20,8 @@ LENGTHS = 4096, 8192, 16384
 
 
 @cache
-def example(name: str) -> Callable[..., None]:
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+def example(name: str, file: str | None = None) -> Callable[..., Any]:
+    return runpy.run_path(str(EXAMPLES / f"{file or name}.py"))[name]
 
 
 def check(name: str, out: torch.Tensor, expected: torch.Tensor) -> None:

@@ -2,6 +2,7 @@
 
 import random
 import statistics
+import time
 from collections.abc import Callable
 
 import torch
@@ -34,6 +35,19 @@ def median_seconds(runs: Runs, rounds: int) -> dict[str, float]:
             samples[name].append(events)
     torch.cuda.synchronize()
     return {name: statistics.median(a.elapsed_time(b) for a, b in pairs) / 1e3 for name, pairs in samples.items()}
+
+
+def median_wall_seconds(runs: Runs, rounds: int) -> dict[str, float]:
+    """By the clock, from an idle GPU to an idle GPU, for runs whose host time counts or that wait for the GPU."""
+    samples: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds + 1):
+        for name, run in runs.items():
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            run()
+            torch.cuda.synchronize()
+            samples[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each[1:]) for name, each in samples.items()}
 
 
 def _sample(

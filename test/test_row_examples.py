@@ -12,8 +12,8 @@ import tilewright as tw
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def example(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+def example(name, file=None):
+    return runpy.run_path(str(EXAMPLES / f"{file or name}.py"))[name]
 
 
 def poisoned(shape, dtype):
@@ -35,13 +35,13 @@ def softmax_of(x):
 def test_long_softmax_with_parts_that_are_masked_or_empty(backend, rng, width):
     x, out = 10 * rng.standard_normal((2, width), np.float32), poisoned((2, width), np.float32)
     x[1, : width // 2] = -np.inf
-    backend.launch(example("long_softmax"), x, out, 1024)
+    backend.launch(example("softmax", "long_rows"), x, out, part=1024)
     check(out, softmax_of(x.astype(np.float64)), 1e-6)
 
 
 def test_cumsum_of_more_tiles_than_blocks(backend, rng):
     x, out = rng.integers(-9, 9, 5000).astype(np.float32), poisoned((5000,), np.float32)
-    kernel = runpy.run_path(str(EXAMPLES / "cumsum.py"))["look_back"]
+    kernel = example("look_back", "cumsum")
     backend.launch(kernel, x, np.zeros(10, np.int32), *np.zeros((2, 10), np.float32), out, 512)
     check(out, x.cumsum(), 0)
 
