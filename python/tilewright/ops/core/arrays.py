@@ -8,6 +8,7 @@ from typing import Any
 import tilewright as tw
 from tilewright.runtime.arrays.arguments import Array
 from tilewright.runtime.arrays.dtypes import numpy_dtype
+from tilewright.runtime.launch.replay import allocated
 from tilewright.runtime.simulation import active
 
 
@@ -31,7 +32,7 @@ def can_allocate(like: tw.ArrayLike) -> bool:
 def empty(like: tw.ArrayLike, shape: tuple[int, ...], dtype: str) -> tw.ArrayLike:
     """An uninitialised array from the library and on the device of `like`."""
     if hasattr(like, "new_empty"):
-        return like.new_empty(shape, dtype=getattr(sys.modules.get("torch"), dtype, dtype))
+        return allocated(like.new_empty(shape, dtype=getattr(sys.modules.get("torch"), dtype, dtype)))
     import numpy as np
 
     return np.empty(shape, numpy_dtype(dtype))

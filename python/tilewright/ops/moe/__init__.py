@@ -3,11 +3,12 @@
 from tilewright.ops.core.tracing import traceable
 from tilewright.ops.moe import activations, alignment, gemm, layer, parallel, permutation, quantisation
 from tilewright.ops.moe.permutation import PermuteHandle
+from tilewright.runtime.launch.replay import replayed
 
 silu_and_mul = traceable(activations.silu_and_mul)
 moe_align_block_size = traceable(alignment.moe_align_block_size)
 moe_gemm = traceable(gemm.moe_gemm)
-fused_experts = traceable(layer.fused_experts)
+fused_experts = traceable(replayed(layer.fused_experts))
 expert_parallel_experts = parallel.taking_shards(traceable(parallel.expert_parallel_experts))
 combine = traceable(permutation.combine)
 permute = traceable(permutation.permute)

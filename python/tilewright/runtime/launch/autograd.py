@@ -39,6 +39,11 @@ def active_tracer() -> str | None:
     return "make_fx or torch.export" if proxies and has_modes() and proxies.get_proxy_mode() else None
 
 
+def is_being_followed() -> bool:
+    """Whether a tracer or forward-mode differentiation needs to see each launch."""
+    return bool(active_tracer()) or getattr(sys.modules["torch"].autograd.forward_ad, "_current_level", 0) >= 0
+
+
 def is_making_a_graph(values: Iterable[object]) -> bool:
     """Whether `make_fx` or `torch.export` is recording what is done with these values."""
     torch = sys.modules.get("torch")

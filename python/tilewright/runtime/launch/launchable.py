@@ -32,7 +32,7 @@ class Recent(dict[Hashable, T]):
 
     def remember(self, key: Hashable, item: T) -> T:
         """Drops the oldest item if it is full."""
-        if len(self) >= self._most:
+        if len(self) >= self._most and key not in self:
             self.pop([*self][0], None)  # noqa: RUF015 - an iterator would fail if another thread added one
         self[key] = item
         return item
