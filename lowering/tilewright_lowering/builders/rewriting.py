@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilewright_dialect.definition import Op, as_tile_op
+from tilewright_dialect.definition import OPS, Op, as_tile_op
 from tilewright_dialect.structure import attributes_of, blocks_of, with_nested
 from tilewright_lowering.analysis.dependence import Slice, backward_slice, statements, terminator
 from tilewright_lowering.internal_errors import working_on
@@ -124,7 +124,16 @@ def remove_dead_code(container: ir.Operation, sparing: tuple[type[Op], ...] = ()
         op = as_tile_op(operation)
         return not op.is_removable or isinstance(op, sparing) if op else operation.name == "scf.while"
 
-    keep_only(container, list(filter(is_wanted, with_nested(container)[1:])))
+    needs_slice = False  # which is many times slower than erasing unused ops from the end backwards
+    for operation in reversed(with_nested(container)[1:]):
+        is_used = [next(iter(result.uses), None) is not None for result in operation.results]
+        if len(operation.regions):
+            is_empty = all(len(block.operations) < 2 for block in blocks_of(operation))
+            needs_slice |= is_empty or not all(is_used) or operation.name == "scf.while"
+        elif not any(is_used) and operation.name in OPS and not is_wanted(operation):
+            operation.erase()
+    if needs_slice:
+        keep_only(container, list(filter(is_wanted, with_nested(container)[1:])))
 
 
 def keep_only(container: ir.Operation, wanted: Iterable[ir.Operation]) -> None:

@@ -26,7 +26,7 @@ from tilewright_lowering.passes import kernel_pass
 from tilewright_lowering.transforms.memory.transfer_routes import EMPTY, Route, Router
 
 
-@kernel_pass("tile-select-transfers")
+@kernel_pass("tile-select-transfers", only_with=ops.Transfer)
 def select_transfers(kernel: Kernel, options: Options) -> None:
     """Make each `copy` and `store_buffer` a TMA, bulk or `cp.async` transfer where that is right.
 

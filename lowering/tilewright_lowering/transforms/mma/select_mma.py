@@ -24,7 +24,7 @@ from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.mma.matrix_operands import described, in_new_buffer
 
 
-@kernel_pass("tile-select-mma")
+@kernel_pass("tile-select-mma", only_with=ops.Dot)
 def select_mma(kernel: Kernel, options: Options) -> None:
     """Replace each `dot` by `wgmma` where the target and the shape allow, else by `mma_sync` steps along K."""
     ranges, target = IntegerRanges(), options.target

@@ -27,7 +27,7 @@ from tilewright_lowering.passes import kernel_pass
 _SUBTILE_REGISTERS = 64
 
 
-@kernel_pass("tile-subtile-dots")
+@kernel_pass("tile-subtile-dots", only_with=ops.Dot)
 def subtile_dots(kernel: Kernel, options: Options) -> None:
     """Split a dot of shared operands, with the arithmetic that scales it and adds it to an accumulator, into subtiles.
 

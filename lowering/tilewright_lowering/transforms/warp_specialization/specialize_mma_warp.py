@@ -26,7 +26,7 @@ from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.warp_specialization.roles import clone_role, effects_of
 
 
-@kernel_pass("tile-specialize-mma-warp")
+@kernel_pass("tile-specialize-mma-warp", only_with=ops.TensorBuffer)
 def specialize_mma_warp(kernel: Kernel, options: Options) -> None:
     """Move each accumulation that starts from zero, and reads only a ring's slots, to a new role of one warp.
 
