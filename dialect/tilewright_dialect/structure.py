@@ -17,6 +17,7 @@ from tilewright_dialect.definition import Attribute, T
 
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "tile.version"
+MAX_UNROLL = 64
 MAX_STAGES = 16
 _ADVANCE = ir.WalkResult.ADVANCE
 
@@ -185,6 +186,7 @@ class Loop(Carrier):
 
     OP_NAME = "scf.for"
     stages = _Prefixed(INT, 0)  # how many iterations' loads are in flight; 0 lets the compiler choose
+    unroll = _Prefixed(INT, 0)  # how many iterations the PTX runs between two tests of the counter
     independent = _Prefixed(MARK, False)  # iterations may fall to different blocks, which are unordered
     skewed = _Prefixed(MARK, False)  # each iteration also starts the last MMAs of the one before
 

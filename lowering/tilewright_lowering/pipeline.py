@@ -42,6 +42,7 @@ from tilewright_lowering.transforms.mma import (  # noqa: F401
     join_stages,
     select_2cta_mma,
     select_mma,
+    select_packed_dots,
     select_tensor_mma,
     slice_dots,
     subtile_dots,
@@ -75,6 +76,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
     "tile": ("tile-verify",),
     "scheduled": (
         "tile-check-promises",
+        "tile-select-packed-dots",
         "tile-merge-arguments",
         "tile-drop-unit-axes",
         "tile-flatten-views",

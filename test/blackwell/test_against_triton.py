@@ -132,6 +132,38 @@ def test_block_scales(issued, n, shape, next_word):
     assert (c == 256).all()
 
 
+@tw.kernel
+def packed_product(a, a_scales, b, b_scales, c, SCALES: tw.Const, N: tw.Const = 128):
+    acc = tw.zeros((128, N))
+    for k in range(tw.cdiv(a.shape[1], 128)):
+        x, y = tw.load(a, (0, k * 128), (128, 128)), tw.load(b, (0, k * 128), (N, 128))
+        rows, columns = (
+            tw.load(a_scales, (0, k * SCALES), (128, SCALES)),
+            tw.load(b_scales, (0, k * SCALES), (N, SCALES)),
+        )
+        acc = tw.dot_scaled(x, rows, y.T, columns.T, acc, packed=tw.float4_e2m1fn)
+    tw.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize(("block", "shapes"), [(32, [0x08A00480, 0x48A004A0]), (16, [0x08200480] * 2)])
+def test_fp4(issued, rng, block, shapes):
+    codes, c = rng.integers(0, 16, (2, 128, 512), np.uint8), np.zeros((128, 128), np.float32)
+    factors = 2.0 ** rng.integers(-2, 3, (2, 128, 512 // block)) * (1 if block == 32 else 1.5)
+    scales = (np.log2(factors) + 127).astype(np.uint8) if block == 32 else factors.astype(E4M3)
+    a, b = codes[..., ::2] | codes[..., 1::2] << 4
+    packed_product[1](a, scales[0], b, scales[1], c, 256 // block)
+    assert [each.shape for each in issued] == shapes * 4
+    left, right = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float64) * factors.repeat(block, -1)
+    np.testing.assert_allclose(c, left @ right.T, rtol=1e-6)
+
+
+def test_a_negative_nvfp4_scale_is_not_taken_for_its_magnitude(issued):
+    twos, scales, c = np.full((128, 256), 0x44, np.uint8), np.ones((128, 32), E4M3), np.zeros((128, 128), np.float32)
+    scales[:2, 0] = -1, -0.0
+    packed_product[1](twos, scales, twos, np.ones_like(scales), c, 16)
+    np.testing.assert_array_equal(c[:3, 0], [np.nan, 4 * 496, 4 * 512])
+
+
 def test_cells():
     """Triton reads row 32 w + t of 128 with thread t of warp w by `32x32b`, and rows from 16 w of 64 at lane 32 w."""
     assert AccumulatorCells((128, 128)).cell((32 * 2 + 21, 77)) == (32 * 2 + 21, 77)

@@ -397,9 +397,12 @@ def test_a_while_loop_over_constants_may_change_shapes(backend, rng):
 @pytest.mark.parametrize(("counts", "group"), [((7,), 8), ((3, 7), 3), ((2, 3), 1), ((2, 3, 5), 2), ((-2, -3), 8)])
 @pytest.mark.parametrize("grid", [None, (2, 1, 2)])
 def test_tiles_visits_every_index_once(backend, counts, group, grid):
+    """Given a grid, it is also balanced, and its group is known only at run time."""
+
     @tw.kernel(warps=1)
     def visit(sizes, seen, RANK: tw.Const, GROUP: tw.Const):
-        for index in tw.tiles(*[tw.load(sizes, (axis,)) for axis in range(RANK)], group=GROUP):
+        options = {"group": GROUP + tw.block_id(1), "balanced": True} if grid else {"group": GROUP}
+        for index in tw.tiles(*[tw.load(sizes, (axis,)) for axis in range(RANK)], **options):
             tw.atomic_add(seen, index, 1)
 
     seen = np.zeros([abs(count) + 1 for count in counts], np.int32)
@@ -420,6 +423,33 @@ def test_tiles_walks_bands_of_columns(backend):
     out = np.zeros((2, 5), np.int64)
     backend.launch(number[1], out)
     assert out.tolist() == [[0, 1, 4, 5, 8], [2, 3, 6, 7, 9]]
+
+
+def test_balanced_tiles_share_a_triangle_evenly_or_start_with_its_longest_row(backend):
+    @tw.kernel(warps=1)
+    def deal(owners, group):
+        for row, column in tw.tiles(*owners.shape, group=group, balanced=True):
+            owners[row, column] = tw.block_id(0)
+
+    owners, costs = np.zeros((8, 6), np.int64), np.arange(8, 0, -1).repeat(6)
+    backend.launch(deal[8], owners, 2)
+    assert np.ptp(np.bincount(owners.ravel(), costs)) <= 3  # dealt in order, the shares would differ by 18
+    backend.launch(deal[48], owners, 6)
+    assert owners.ravel().tolist() == list(range(48))
+
+
+@pytest.mark.parametrize("step", [3, -2])
+def test_an_unrolled_loop_runs_the_same_iterations(backend, step):
+    @tw.kernel(warps=1)
+    def digits(bounds, out):
+        total = tw.zeros((), tw.int64)
+        for i in tw.range(bounds[tw.block_id(0), 0], bounds[tw.block_id(0), 1], step, unroll=4):
+            total = total * 5 + i % 5
+        out[tw.block_id(0)] = total
+
+    bounds = np.array([(start, start + step * trips - trips % 2) for trips in range(-1, 11) for start in (-7, 2**62)])
+    backend.launch(digits[len(bounds)], bounds, out := np.zeros(len(bounds), np.int64))
+    assert out.tolist() == [int("0" + "".join(str(i % 5) for i in range(*each, step)), 5) for each in bounds.tolist()]
 
 
 def test_every_block_of_a_cluster_runs_its_clusters_tiles(backend):

@@ -82,7 +82,7 @@ from tilewright_dialect.ops.grid import (
     Position,
     WarpId,
 )
-from tilewright_dialect.ops.matrix import AnyDot, Dot, DotScaled, MatrixMultiply, MmaSync, Wgmma
+from tilewright_dialect.ops.matrix import AnyDot, Dot, DotPacked, DotScaled, MatrixMultiply, MmaSync, Wgmma
 from tilewright_dialect.ops.memory import (
     Atomic,
     AtomicAdd,
@@ -229,6 +229,7 @@ __all__ = [
     "Dim",
     "Div",
     "Dot",
+    "DotPacked",
     "DotScaled",
     "Elementwise",
     "EndProbes",

@@ -11,13 +11,15 @@ from tilewright_dialect.kinds import MATRIX, SHARED, TILE
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS, SCALED_DEPTH
 from tilewright_dialect.targets import Feature
 
+NVFP4_BYTES = 8
+
 
 def can_multiply(a: DType, b: DType) -> bool:
     return (a.is_fp8 and b.is_fp8) or (a == b and a in (FLOAT16, BFLOAT16, FLOAT32, INT8))
 
 
 def dot_type(op: Op) -> ir.Type:
-    """The type that a dot of the op's first two operands gives."""
+    """The type that a dot of the op's first two operands gives. With block scales, uint8 holds two FP4 numbers."""
     lhs, rhs = (op.operation.operands[index].type for index in (0, 1))
     given = f"the operands are {types.describe(lhs)} and {types.describe(rhs)}"
     left, right = types.extents_of(lhs), types.extents_of(rhs)
@@ -28,7 +30,7 @@ def dot_type(op: Op) -> ir.Type:
             remedy="pass an M x K and a K x N operand of static extents; .T turns an N x K one",
         )
     a, b = types.dtype_of(lhs), types.dtype_of(rhs)
-    if not can_multiply(a, b):
+    if not can_multiply(a, b) and not (a == b == UINT8 and hasattr(op, "lhs_scales")):
         raise op.error(
             "these types cannot be multiplied",
             cause=given,
@@ -43,6 +45,14 @@ def dot_type(op: Op) -> ir.Type:
             remedy="round the tile sizes up; elements outside a tensor load as zero",
         )
     return types.tile_type((m, n), INT32 if a == INT8 else FLOAT32)
+
+
+def scale_bytes(lhs: ir.Type, scales: ir.Type) -> int:
+    """The bytes of a row of `lhs` that share one of `scales`. For FP4, their number tells NVFP4 from MXFP4."""
+    if types.dtype_of(lhs) != UINT8:
+        return SCALED_DEPTH
+    is_fine = types.extents_of(scales)[-1:] == (types.shape_of(lhs)[1] // NVFP4_BYTES,)
+    return NVFP4_BYTES if is_fine else SCALED_DEPTH // 2
 
 
 class MatrixMultiply(Op):
@@ -89,6 +99,9 @@ class DotScaled(AnyDot, name="dot_scaled"):
     """As `tile.dot` on FP8, with each run of 32 elements along K first multiplied by 2 ^ (its scale - 127).
 
     `lhs_scales` is M x K/32 and `rhs_scales` is K/32 x N, both uint8. A scale of 255 is NaN.
+
+    Where the target has them, uint8 operands hold two FP4 numbers in each byte. With a scale for each 8 bytes, the
+    scales are the bits of float8_e4m3fn numbers with no sign.
     """
 
     lhs_scales = operand(TILE)
@@ -96,20 +109,39 @@ class DotScaled(AnyDot, name="dot_scaled"):
     acc = optional(TILE)
 
     def verify(self) -> None:
-        if not types.dtype_of(self.lhs.type).is_fp8:
+        if not (dtype := types.dtype_of(self.lhs.type)).is_fp8 and dtype != UINT8:
             raise self.error(
                 "only FP8 operands take block scales",
                 cause=f"the first is {types.describe(self.lhs.type)}",
                 remedy="convert both to an FP8 type, or use tw.dot; for FP4, pass packed=tw.float4_e2m1fn",
             )
         m, n, k = self.sizes
-        for scales, shape in ((self.lhs_scales, (m, k // SCALED_DEPTH)), (self.rhs_scales, (k // SCALED_DEPTH, n))):
+        blocks = k // scale_bytes(self.lhs.type, self.lhs_scales.type)
+        for scales, shape in ((self.lhs_scales, (m, blocks)), (self.rhs_scales, (blocks, n))):
             if types.with_layout(scales.type, None) != (wanted := types.tile_type(shape, UINT8)):
                 raise self.error(
                     "the scales do not match their operand",
                     cause=f"they are {types.describe(scales.type)}, and M, N, K are {m}, {n}, {k}",
                     remedy=f"pass {types.describe(wanted)}: one exponent for each {SCALED_DEPTH} elements along K",
                 )
+
+
+class DotPacked(Op, name="dot_packed"):
+    """A dot of FP4 in two forms, of which the target keeps one: `unpacked`, or `tile.dot_scaled` of the others."""
+
+    lhs = operand(TILE)
+    rhs = operand(TILE)
+    lhs_scales = operand(TILE)
+    rhs_scales = operand(TILE)
+    unpacked = operand(TILE)
+    acc = optional(TILE)
+    result = Result(TILE)
+
+    def infer(self) -> ir.Type:
+        if (result := dot_type(self)) != types.with_layout(self.unpacked.type, None):
+            cause = f"one is {types.describe(result)}, and the other {types.describe(self.unpacked.type)}"
+            raise self.error("the two forms of this dot differ", cause=cause, remedy="unpack the same operands")
+        return result
 
 
 class MmaSync(MatrixMultiply, name="mma_sync"):

@@ -10,9 +10,9 @@ from tilewright_dialect.definition import Attribute, Op, Result, operand, option
 from tilewright_dialect.dtypes import FLOAT32, INT32, UINT8
 from tilewright_dialect.effects import Completion, Effect, Proxy, reads, writes
 from tilewright_dialect.kinds import FLAG, MBARRIER, RING, SHARED, TENSOR_MEMORY, TENSOR_POOL, TILE
-from tilewright_dialect.layouts.fragments import MMA_COLUMNS, SCALED_DEPTH, WGMMA_ROWS
+from tilewright_dialect.layouts.fragments import MMA_COLUMNS, WGMMA_ROWS
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells, Cells, ScaleCells
-from tilewright_dialect.ops.matrix import dot_type
+from tilewright_dialect.ops.matrix import dot_type, scale_bytes
 from tilewright_dialect.resources import LEAST_TENSOR_COLUMNS
 from tilewright_dialect.targets import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE, Feature
 
@@ -138,11 +138,12 @@ class ScaledTensorMma(AnyTensorMma, name="scaled_tensor_mma"):
     def verify(self) -> None:
         super().verify()
         (m, k), (_, n) = types.shape_of(self.lhs.type), types.shape_of(self.rhs.type)
-        if m % TENSOR_LANES or not types.dtype_of(self.lhs.type).is_fp8:
+        if m % TENSOR_LANES or not ((dtype := types.dtype_of(self.lhs.type)).is_fp8 or dtype == UINT8):
             raise self.error(
                 "no instruction scales this dot",
                 cause=f"its first operand is {types.describe(self.lhs.type)}",
-                remedy=f"use FP8, and a multiple of {TENSOR_LANES} rows",
+                remedy=f"use FP8 or packed FP4, and a multiple of {TENSOR_LANES} rows",
             )
+        blocks = k // scale_bytes(self.lhs.type, self.lhs_scales.type)
         for scales, rows in ((self.lhs_scales, m), (self.rhs_scales, n)):
-            _check_holds(self, scales, types.tile_type((rows, k // SCALED_DEPTH), UINT8))
+            _check_holds(self, scales, types.tile_type((rows, blocks), UINT8))

@@ -14,11 +14,13 @@ from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.patterns.barriers.closing import close_rings
 from tilewright_lowering.patterns.carried import Carried
 from tilewright_lowering.patterns.context import Context, Threads, pattern
+from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.integers import Int, less
 from tilewright_lowering.patterns.mma.turns import taking_turns
 from tilewright_lowering.patterns.pinning import vouch_for_carried_results
 
 _MOST_TRIPS = 1 << 48  # three days, at one a nanosecond
+_Bounds = tuple[ir.Value, ir.Value, ir.Value]
 
 
 def _may_wrap(loop: Loop, ranges: IntegerRanges) -> bool:
@@ -31,12 +33,12 @@ def _may_wrap(loop: Loop, ranges: IntegerRanges) -> bool:
 @pattern(Loop.OP_NAME)
 def lower_loop(operation: ir.Operation, ctx: Context) -> None:
     """A counter that may wrap is compared with `stop - step` before its step, and not with `stop` after it."""
-    e, loop = ctx.e, Loop(operation)
-    if not _may_wrap(loop, ctx.ranges):
-        (_lower_peeled if _is_worth_peeling(loop, ctx) else lower_structured)(operation, ctx)
-        return
-    carried = Carried(operation, ctx)
+    e, loop, carried = ctx.e, Loop(operation), Carried(operation, ctx)
     start, stop, step, *initial = carried.registers(operation.operands)
+    if not _may_wrap(loop, ctx.ranges):
+        lower = _peeled if _is_worth_peeling(loop, ctx) else _unrolled
+        carried.bind(operation.results, lower(loop, carried, (start, stop, step), initial, ctx))
+        return
     limit, kinds = e.binary("intr.ssub.sat", stop, step), carried.types(loop.body.arguments)
     lowered = ir.Operation.create("scf.while", kinds, [e.compare("slt", start, stop), start, *initial], regions=2)
     with e.inside(test := lowered.regions[0].blocks.append(e.i1, *kinds)):
@@ -57,26 +59,52 @@ def _iterate(loop: Loop, carried: Carried, arguments: list[ir.Value], ctx: Conte
 def _is_worth_peeling(loop: Loop, ctx: Context) -> bool:
     """Whether each iteration would test for the previous tile's epilogue while the matrix unit waits for the next."""
     has_test = any(each.name == Branch.OP_NAME and Branch(each).overlapped for each in statements(loop.body))
-    return has_test and not any(map(ctx.in_flight.may_be_running, loop.body.arguments))
+    return has_test and not _has_mmas_in_flight(loop, ctx)
 
 
-def _lower_peeled(operation: ir.Operation, ctx: Context) -> None:
-    e, loop, carried = ctx.e, Loop(operation), Carried(operation, ctx)
-    start, stop, step, *initial = carried.registers(operation.operands)
-    kinds = carried.types(loop.body.arguments)
+def _has_mmas_in_flight(loop: Loop, ctx: Context) -> bool:
+    return any(map(ctx.in_flight.may_be_running, loop.body.arguments))
+
+
+def _peeled(loop: Loop, carried: Carried, bounds: _Bounds, initial: list[ir.Value], ctx: Context) -> list[ir.Value]:
+    e, (start, stop, step) = ctx.e, bounds
 
     def run() -> list[ir.Value]:
         first = _iterate(loop, carried, [start, *initial], ctx)
-        rest = ir.Operation.create(
-            Loop.OP_NAME, kinds[1:], [e.binary("add", start, step), stop, step, *first], regions=1
-        )
         ctx.is_past_the_first_step = True
-        with e.inside(body := rest.regions[0].blocks.append(*kinds)):
-            e.statement("scf.yield", *_iterate(loop, carried, list(body.arguments), ctx))
+        results = _unrolled(loop, carried, (e.binary("add", start, step), stop, step), first, ctx)
         ctx.is_past_the_first_step = False
-        return list(rest.results)
+        return results
 
-    carried.bind(operation.results, e.either(e.compare("slt", start, stop), run, lambda: initial, types=kinds[1:]))
+    return e.either(e.compare("slt", start, stop), run, lambda: initial, types=carried.types(loop.operation.results))
+
+
+def _unrolled(loop: Loop, carried: Carried, bounds: _Bounds, initial: list[ir.Value], ctx: Context) -> list[ir.Value]:
+    """Whole runs of `loop.unroll` iterations, and then the rest one at a time."""
+    e, (start, stop, step) = ctx.e, bounds
+
+    def repeat(
+        first: ir.Value, last: ir.Value, stride: ir.Value, values: list[ir.Value], copies: int
+    ) -> list[ir.Value]:
+        kinds = carried.types(loop.body.arguments)
+        lowered = ir.Operation.create(Loop.OP_NAME, kinds[1:], [first, last, stride, *values], regions=1)
+        with e.inside(body := lowered.regions[0].blocks.append(*kinds)):
+            count, *values = body.arguments
+            for copy in range(copies):
+                count = e.binary("add", count, step) if copy else count
+                values = _iterate(loop, carried, [count, *values], ctx)
+                if copy < copies - 1 and ctx.has_mmas and not _has_mmas_in_flight(loop, ctx):
+                    # Or LLVM sinks this copy's arithmetic below the next one's MMAs, and their results spill.
+                    values = [inline_ptx.pinned(e, [each])[0] if each.type == e.f32 else each for each in values]
+            e.statement("scf.yield", *values)
+        return list(lowered.results)
+
+    if loop.unroll > 1 and (steps := ctx.ranges.bounds(loop.operation.operands[2]))[0] > 0 and steps[1] < _MOST_TRIPS:
+        stride = e.binary("mul", step, e.constant(loop.unroll, 64))
+        span = e.binary("sub", e.binary("intr.smax", start, stop), start)
+        end = e.binary("add", start, e.binary("sub", span, e.binary("urem", span, stride)))
+        start, initial = end, repeat(start, end, stride, initial, loop.unroll)
+    return repeat(start, stop, step, initial, 1)
 
 
 @pattern(Branch.OP_NAME)

@@ -14,6 +14,7 @@ from tilewright_dialect.ops.combining import check_allowed_in_combiner
 from tilewright_dialect.structure import (
     FORMAT_VERSION,
     MAX_STAGES,
+    MAX_UNROLL,
     VERSION_ATTRIBUTE,
     Branch,
     Carrier,
@@ -195,6 +196,8 @@ def _check_control(operation: ir.Operation) -> None:
             raise _refuse(operation, "a loop counts upwards in i64", "give it signed i64 bounds and a positive step")
         if not 0 <= loop.stages <= MAX_STAGES:
             raise _refuse(operation, f"a loop cannot have {loop.stages} stages", f"use 1 to {MAX_STAGES}")
+        if not 0 <= loop.unroll <= MAX_UNROLL:
+            raise _refuse(operation, f"a loop cannot be unrolled {loop.unroll} times", f"use 1 to {MAX_UNROLL}")
     if operation.name == Role.OP_NAME:
         if len(blocks_of(operation)) != 1 or len(operation.results) or Role.around(operation):
             raise _refuse(

@@ -3,8 +3,8 @@
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import INT32
-from tilewright_dialect.layouts.fragments import SCALED_DEPTH
 from tilewright_dialect.layouts.tensor_layout import CELL_BYTES, AccumulatorCells
+from tilewright_dialect.ops.matrix import scale_bytes
 from tilewright_dialect.ops.tensor_memory import cells_of
 from tilewright_dialect.targets import (
     TENSOR_COLUMNS,
@@ -46,7 +46,7 @@ def obstacle_to_tensor_memory(dot: ops.MatrixMultiply, target: Target) -> Obstac
         return Obstacle("the kernel's accumulators do not all fit there", "use fewer or smaller ones")
     if not isinstance(dot, ops.DotScaled):
         return None
-    piece, depth = AccumulatorCells((m, n)).block_columns, CELL_BYTES * SCALED_DEPTH
+    piece, depth = AccumulatorCells((m, n)).block_columns, CELL_BYTES * scale_bytes(dot.lhs.type, dot.lhs_scales.type)
     if k % depth or n % WARP_SIZE or m % TENSOR_LANES or (piece != n and piece % TENSOR_LANES):
         return Obstacle(
             f"the block scales of a {m} x {n} x {k} dot do not fill whole cells",

@@ -10,6 +10,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import Op, as_tile_op, defining_op
+from tilewright_dialect.dtypes import UINT8
 from tilewright_dialect.layouts.fragments import (
     WGMMA_ROWS,
     WarpGrid,
@@ -177,5 +178,7 @@ def default_warps(operations: list[Op]) -> int:
 
 def may_lie_either_way(dot: ops.MatrixMultiply, target: Target) -> bool:
     """Whether K need not be the contiguous axis of the operands."""
-    itemsize = types.dtype_of(dot.lhs.type).itemsize
-    return itemsize == 2 or (itemsize == 1 and suits_tensor_memory(dot, target) and dot.sizes[1] % 16 == 0)
+    itemsize = (dtype := types.dtype_of(dot.lhs.type)).itemsize
+    return itemsize == 2 or (
+        itemsize == 1 and dtype != UINT8 and suits_tensor_memory(dot, target) and dot.sizes[1] % 16 == 0
+    )

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.dtypes import FLOAT32, UINT32
+from tilewright_dialect.dtypes import FLOAT32, UINT8, UINT32
 from tilewright_dialect.layouts.fragments import SCALED_DEPTH
 from tilewright_dialect.layouts.shared_layout import SharedLayout
 from tilewright_dialect.structure import Kernel
@@ -18,11 +18,13 @@ from tilewright_lowering.transforms.mma.matrix_operands import in_new_buffer
 _MANTISSA_BITS, _NAN_EXPONENT = 23, 255
 
 
-@kernel_pass("tile-expand-scaled-dots")
+@kernel_pass("tile-expand-scaled-dots", only_with=ops.DotScaled)
 def expand_scaled_dots(kernel: Kernel, options: Options) -> None:
     """Replace each `dot_scaled` that is left by one `dot` for each block along K, scaled and summed in float32."""
     for dot in tile_ops(kernel.body):
         if isinstance(dot, ops.DotScaled):
+            if types.dtype_of(dot.lhs.type) == UINT8:
+                raise dot.error("no instruction here multiplies this FP4", remedy="write it as tile.dot_packed")
             with before(dot.operation):
                 dot.result.replace_all_uses_with(_expanded(dot))
     remove_dead_code(kernel.operation)

@@ -14,7 +14,7 @@ from tilewright.language.host import cdiv
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value, as_value, operand
 from tilewright_dialect import ops
-from tilewright_dialect.dtypes import FLOAT32, FLOAT64, INT8, INT32
+from tilewright_dialect.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_DEPTH_BYTES, MMA_ROWS
 from tilewright_dialect.layouts.register_layout import Shape
 from tilewright_dialect.ops.matrix import can_multiply
@@ -22,6 +22,7 @@ from tilewright_dialect.ops.matrix import can_multiply
 Matrix = Value | Tensor
 
 _SUMS = {INT8: INT32, FLOAT64: FLOAT64}
+_E4M3_SIGN = 0x80
 
 
 def _matrix(thing: object) -> Matrix:
@@ -140,11 +141,32 @@ def dot_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, acc: Any = None, *,
     """
     left, right = packed if isinstance(packed, tuple) and len(packed) == 2 else (packed, packed)
     if left is not None or right is not None:
-        return dot(scaled_operand(_tile(a), a_scales, left, 1), scaled_operand(_tile(b), b_scales, right, 0), acc)
+        x, y = _tile(a), _tile(b)
+        unpacked = dot(scaled_operand(x, a_scales, left, 1), scaled_operand(y, b_scales, right, 0), acc)
+        return unpacked if left is None or right is None else _or_packed(unpacked, x, a_scales, y, b_scales, acc)
     lhs, rhs = _matrix(a), _matrix(b)
     scales = [as_value(each, "the scales").handle for each in (a_scales, b_scales)]
     start = _accumulator(acc, lhs, rhs)
     return Value.of(ops.DotScaled.build(lhs.handle, rhs.handle, *scales, None if start is None else start.handle))
+
+
+def _or_packed(unpacked: Value, a: Value, a_scales: Value, b: Value, b_scales: Value, acc: object) -> Value:
+    """Leaves the target the choice of its own FP4 instructions."""
+    (m, k), n = a.shape, b.shape[1]
+    if m % MMA_ROWS or n % MMA_COLUMNS or k % MMA_DEPTH_BYTES or a_scales.dtype != b_scales.dtype:
+        return unpacked
+    start, scales = _accumulator(acc, a, b), [_unsigned(each).handle for each in (a_scales, b_scales)]
+    return Value.of(
+        ops.DotPacked.build(a.handle, b.handle, *scales, unpacked.handle, None if start is None else start.handle)
+    )
+
+
+def _unsigned(scales: Value) -> Value:
+    """The instructions have no sign for NVFP4's scales, so a negative one becomes NaN rather than its magnitude."""
+    if scales.dtype == UINT8:
+        return scales
+    bits = scales.bitcast(UINT8)
+    return values.select(bits > _E4M3_SIGN, _E4M3_SIGN - 1, bits & _E4M3_SIGN - 1)
 
 
 def _tile(thing: object) -> Value:

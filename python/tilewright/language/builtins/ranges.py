@@ -5,22 +5,34 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.language import static, values
 from tilewright.language.builtins import grid
-from tilewright.language.builtins.elementwise import maximum
+from tilewright.language.builtins.elementwise import maximum, minimum
 from tilewright.language.host import cdiv
 from tilewright.language.trace import builtin, current, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import INT64, UINT64
-from tilewright_dialect.structure import MAX_STAGES
+from tilewright_dialect.structure import MAX_STAGES, MAX_UNROLL
 
 MAX_UNROLLED = 4096
 TILES_LOOP = "tw.tiles loop"
 _LEAST, _MOST = INT64.int_range
+
+_WIDEST_GROUP = 1 << 30
+
+
+class Hints(NamedTuple):
+    """0 leaves either to the compiler."""
+
+    stages: int = 0
+    unroll: int = 0
+
+
+_NO_HINTS = Hints()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +43,7 @@ class Counter:
     stop: Any
     step: Any
     item: Callable[[Value], object] = lambda count: count
-    stages: int = 0
+    hints: Hints = _NO_HINTS
     independent: bool = False
 
     @property
@@ -65,19 +77,19 @@ class Range(Iterations):
     start: Any
     stop: Any
     step: Any
-    stages: int = 0
+    hints: Hints = _NO_HINTS
 
     def counter(self) -> Counter:
         start, stop, step = bounds = self.start, self.stop, self.step
         if any(isinstance(bound, Value) and bound.dtype == UINT64 for bound in bounds):
-            return Counter(0, self.length(), 1, self.item, self.stages)
+            return Counter(0, self.length(), 1, self.item, self.hints)
         if isinstance(defining_op(step.handle), ops.NumBlocks) if isinstance(step, Value) else step > 0:
-            return Counter(start, stop, step, stages=self.stages)
+            return Counter(start, stop, step, hints=self.hints)
         if not isinstance(step, Value) and step > _LEAST:  # `-1 - x` reverses the order, and unlike `-x` never wraps
-            return Counter(-1 - start, -1 - stop, -step, lambda count: -1 - count, self.stages)
+            return Counter(-1 - start, -1 - stop, -step, lambda count: -1 - count, self.hints)
         choose = partial(values.select, values.as_value(step) > 0)  # which folds where the step is known to be positive
         limits = choose(start, 0), choose(stop, self.length()), choose(step, 1)
-        return Counter(*limits, lambda count: choose(count, self.item(count)), self.stages)
+        return Counter(*limits, lambda count: choose(count, self.item(count)), self.hints)
 
     def length(self) -> Any:
         """The number of items. The distance between the bounds may take a uint64."""
@@ -104,7 +116,7 @@ class _Reversed(Iterations):
 
     def counter(self) -> Counter:
         length = self.forwards.length()
-        return Counter(0, length, 1, lambda count: self.forwards.item(length - 1 - count), self.forwards.stages)
+        return Counter(0, length, 1, lambda count: self.forwards.item(length - 1 - count), self.forwards.hints)
 
 
 def _bound(thing: object, what: str) -> Any:
@@ -125,14 +137,16 @@ def _bounds(start: object, stop: object, step: object, check: Callable[[object, 
 
 
 @builtin
-def range(start: Any, stop: Any = None, step: Any = 1, *, stages: Any = None) -> Range:
+def range(start: Any, stop: Any = None, step: Any = 1, *, stages: Any = None, unroll: Any = None) -> Range:
     """Python's `range`, as a loop at run time in which the loads of `stages` iterations are in flight.
 
-    By default, the compiler pipelines a loop that multiplies what it loads. `stages=1` turns that off.
+    By default, the compiler pipelines a loop that multiplies what it loads. `stages=1` turns that off. With `unroll`,
+    the code holds the body so many times over, and once more for the iterations that are left.
     """
     first, last, stride = _bounds(start, stop, step, _range_bound)
     depth = 0 if stages is None else static.integer(stages, "the number of stages", 1, MAX_STAGES)
-    return Range(first, last, stride, depth)
+    copies = 0 if unroll is None else static.integer(unroll, "unroll", 1, MAX_UNROLL)
+    return Range(first, last, stride, Hints(depth, copies))
 
 
 def too_long_to_unroll() -> Exception:
@@ -155,8 +169,9 @@ def static_range(start: Any, stop: Any = None, step: Any = 1) -> tuple[int, ...]
 @dataclass(frozen=True, eq=False)
 class TileGrid(Iterations):
     counts: tuple[Any, ...]
-    group: int
+    group: Any
     per_cluster: bool
+    balanced: bool
 
     def counter(self) -> Counter:
         trace = current()
@@ -174,32 +189,49 @@ class TileGrid(Iterations):
             width, height, depth = map(grid.num_blocks, (0, 1, 2))
             first, workers = x + width * (y + height * z), width * height * depth
         total = math.prod((maximum(count, 0) for count in self.counts[1:]), start=maximum(self.counts[0], 0))
-        return Counter(first, total, workers, self._coordinates, independent=True)
+        folds = workers < total if self.balanced else None
+        return Counter(first, total, workers, partial(self._coordinates, folds), independent=True)
 
-    def _coordinates(self, number: Value) -> object:
+    def _coordinates(self, folds: Value | None, number: Value) -> object:
         """Walks bands of `group` columns row by row, so that blocks running together share both operands."""
         if len(self.counts) == 1:
-            return number
+            return _folded(folds, number, self.counts[0])
         # No count is below 1 in a loop that runs; saying so lets the divisions be proved unsigned.
         *batches, rows, columns = (maximum(count, 1) for count in self.counts)
         batch = [number // (rows * columns)] if batches else []
         number = number % (rows * columns) if batches else number
         first_column = number // (rows * self.group) * self.group
         within = number % (rows * self.group)
-        if self.group == 1:
-            return (*batch, within, first_column)
+        if not isinstance(self.group, Value) and self.group == 1:
+            return (*batch, _folded(folds, within, rows), first_column)
         # Only the last band can be narrower. Kept apart, neither divisor changes in the loop, which makes both cheap.
         is_full, last_width = first_column + self.group <= columns, (columns - 1) % self.group + 1
+        if folds is not None:
+            within = _folded(folds, within, rows * values.select(is_full, self.group, last_width))
         row = values.select(is_full, within // self.group, within // last_width)
         return (*batch, row, first_column + values.select(is_full, within % self.group, within % last_width))
 
 
+def _group(group: object) -> Any:
+    if isinstance(group, Value):
+        return minimum(maximum(values.index(group, "the group"), 1), _WIDEST_GROUP)
+    return static.integer(group, "the group", 1, _WIDEST_GROUP)
+
+
+def _folded(folds: Value | None, place: Any, count: Any) -> Any:
+    """Even places forwards and then odd ones backwards: a block that starts with a dear tile ends with a cheap one."""
+    if folds is None:
+        return place
+    return values.select(folds, maximum(minimum(2 * place, 2 * (count - place) - 1), 0), place)
+
+
 @builtin
-def tiles(*counts: Any, group: Any = 8, per_cluster: Any = False) -> TileGrid:
+def tiles(*counts: Any, group: Any = 8, per_cluster: Any = False, balanced: Any = False) -> TileGrid:
     """Every index into a grid of one to three `counts`, shared among the blocks of the launch.
 
     The order is kind to the cache: bands of `group` along the last axis, one after the other. With `per_cluster`
-    the indices are shared among clusters, and every block of a cluster runs each of its cluster's.
+    the indices are shared among clusters, and every block of a cluster runs each of its cluster's. `balanced`
+    evens out the blocks' shares where the tiles' cost falls from row to row, as in a triangular matrix.
     """
     given = static.spread(counts)
     if not 1 <= len(given) <= 3:
@@ -208,6 +240,7 @@ def tiles(*counts: Any, group: Any = 8, per_cluster: Any = False) -> TileGrid:
         )
     return TileGrid(
         tuple(_bound(count, "a count of tiles") for count in given),
-        static.integer(group, "the group", 1, 1 << 30),
+        _group(group),
         static.flag(per_cluster, "per_cluster"),
+        static.flag(balanced, "balanced"),
     )

@@ -163,7 +163,7 @@ class LoopBuilder:
         regions.end(body.block, yielded)
         bounds = [values.convert(bound, INT64).handle for bound in (counter.start, counter.stop, counter.step)]
         loop = Loop(regions.build_for(bounds, initial, body.block))
-        loop.stages, loop.independent = counter.stages, counter.independent
+        (loop.stages, loop.unroll), loop.independent = counter.hints, counter.independent
         return list(loop.operation.results)
 
     def _emit_while(
