@@ -83,14 +83,34 @@ def lower_constant(op: ops.Constant, ctx: Context) -> list[ir.Value]:
     return [ctx.e.number(op.number, types.dtype_of(op.result.type))]
 
 
+def _goes_in_pairs(op: ops.Elementwise, ctx: Context) -> bool:
+    """Left to itself, LLVM pairs 16-bit floats the wrong way round, and swaps them there and back."""
+    dtype, layout = types.dtype_of(op.operation.result.type), ctx.layout(op.operation.result)
+    if dtype.is_float and dtype.bits == 16 and isinstance(op, ops.Add | ops.Sub | ops.Mul):
+        has_pairs = layout.register_count % 2 == 0 and sum(layout.offsets[1]) == 1
+        return has_pairs and len(distinct_operands(op, ctx)) == layout.register_count
+    has_pairs = layout.rank == 2 and layout.lanes == ACCUMULATOR_LANES and layout.offsets[1:2] == [(0, 1)]
+    return has_pairs and dtype == FLOAT32 and isinstance(op, _PACKED) and ctx.target.has(Feature.PACKED_FLOAT32)
+
+
+def _masked_by_a_constant(op: ops.Binary) -> ops.And | None:
+    """In a tile's `x & a | b`. Given two immediates, `ptxas` takes two instructions rather than use a register."""
+    masked = defining_op(op.lhs)
+    if not isinstance(masked, ops.And) or not types.is_tile(op.result.type) or len(list(op.lhs.uses)) > 1:
+        return None
+    return masked if all(isinstance(defining_op(unsplat(each.rhs)), ops.Constant) for each in (op, masked)) else None
+
+
 @pattern(*_INSTRUCTIONS)
 def lower_instruction(op: ops.Elementwise, ctx: Context) -> list[ir.Value]:
     e, dtype, layout = ctx.e, types.dtype_of(op.operation.result.type), ctx.layout(op.operation.result)
-    compute = instruction(e, type(op), dtype)
-    has_pairs = layout.rank == 2 and layout.lanes == ACCUMULATOR_LANES and layout.offsets[1:2] == [(0, 1)]
-    if not (has_pairs and dtype == FLOAT32 and isinstance(op, _PACKED) and ctx.target.has(Feature.PACKED_FLOAT32)):
-        return for_each_element(op, ctx, compute)
+    if isinstance(op, ops.Or | ops.Xor) and dtype.bits == 32 and (masked := _masked_by_a_constant(op)):
+        combine = partial(inline_ptx.mask_and_set, e, flips=isinstance(op, ops.Xor))
+        return list(map(combine, *map(ctx.registers, (masked.lhs, masked.rhs, op.rhs))))
+    if not _goes_in_pairs(op, ctx):
+        return for_each_element(op, ctx, instruction(e, type(op), dtype))
     _check_layouts(op, ctx)
+    compute = instruction(e, type(op), FLOAT32)  # which converts nothing
     operands = [ctx.registers(value) for value in op.operation.operands]
     pairs = [[e.vector(each[first : first + 2]) for each in operands] for first in range(0, layout.register_count, 2)]
     return [element for pair in pairs for element in e.elements(compute(*pair))]

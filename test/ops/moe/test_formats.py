@@ -15,10 +15,15 @@ from tilewright.ops.formats.weights import packed
 
 
 @tw.kernel(warps=4)
-def unpack(data, scales, zeros, packing: tw.Const, out):
+def unpack(data, scales, zeros, packing: tw.Const, outs):
     column, k = tw.block_id(0) * 128, tw.block_id(1) * 64
     words = packing.words(data[0], column, k)
-    tw.store(out, (column, k), packing.unpack(words, scales[0], None if zeros is None else zeros[0], column, k))
+    for each in outs:
+        tw.store(
+            each,
+            (column, k),
+            packing.unpack(words, scales[0], zeros if zeros is None else zeros[0], column, k, each.dtype),
+        )
 
 
 @pytest.mark.sweep
@@ -31,8 +36,10 @@ def test_unpacking_is_exact(device, weight_format, group):
         expected[0, :2, :32] *= 2.0 ** (127 - given[1][0, :2, :1].int())
         given[1][0, :2, 0] = torch.tensor([0, 255])
         expected[0, :2, :32] *= torch.tensor([[2.0**-127], [torch.nan]])
-    unpack[2, 3](*packed(Arguments({"E": 1}), weight_format, "w1", given, 136, 160), out := torch.empty(136, 160))
-    torch.testing.assert_close(out, expected[0], rtol=0, atol=0, equal_nan=True)
+    outs = torch.empty(136, 160), torch.empty(136, 160, dtype=torch.float16)
+    unpack[2, 3](*packed(Arguments({"E": 1}), weight_format, "w1", given, 136, 160), outs)
+    for out in outs:
+        torch.testing.assert_close(out, expected[0].to(out.dtype), rtol=0, atol=0, equal_nan=True)
 
 
 def packed_problem(weight_format, tokens, hidden, width, group, experts=3):

@@ -144,3 +144,9 @@ def wgmma_from_registers(
     operands = [_operands(0, n), _operands(n, 4), f"${n + 4}", *map(str, immediates)]
     text = f"wgmma.mma_async.sync.aligned.{form} {', '.join(operands)};"
     return _asm(e, text, acc, [*lhs, rhs])
+
+
+def mask_and_set(e: Emitter, x: ir.Value, mask: ir.Value, bits: ir.Value, flips: bool) -> ir.Value:
+    """`x & mask | bits`, or with `flips` `x & mask ^ bits`."""
+    text = ir.StringAttr.get(f"lop3.b32 $0, $1, $2, $3, {0x6A if flips else 0xEA};")
+    return e.pure("llvm.inline_asm", e.i32, x, mask, bits, asm_string=text, constraints=ir.StringAttr.get("=r,r,r,r"))

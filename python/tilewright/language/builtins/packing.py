@@ -22,6 +22,7 @@ from tilewright_dialect.dtypes import (
     FLOAT4_E2M1,
     FLOAT8_E4M3,
     FLOAT8_E8M0,
+    FLOAT16,
     FLOAT32,
     INT4,
     INT8,
@@ -39,6 +40,7 @@ _HALF = 1 << _FRACTION_BITS - 1  # the first bit of its fraction
 _E2M1_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _E8M0_NAN, _E4M3_NAN = 0xFF, 0x7F
 _INTEGER_RANGES = {INT4: (-8, 7), UINT4: (0, 15)}
+_WHOLE_HALVES = {FLOAT16: (0x6400, 1024), BFLOAT16: (0x4300, 128)}  # floats whose last place is worth 1
 _BLOCKS = {UINT8: SCALED_DEPTH, FLOAT8_E4M3: 16}  # the elements that share a scale, in MXFP4 and in NVFP4
 
 
@@ -126,6 +128,13 @@ def _decoded(codes: Value, packed: PackedType) -> Value:
     return _from_minifloat(codes, 2, 1) if packed == FLOAT4_E2M1 else _from_e8m0(codes)
 
 
+def _nibbles_as_halves(tile: Value, packed: PackedType, dtype: DType, axis: int) -> Value:
+    """A byte's two numbers at once, with no conversion: each becomes the last bits of a larger float."""
+    (bits, base), least = _WHOLE_HALVES[dtype], _INTEGER_RANGES[packed][0]
+    pairs = tile.bitcast(UINT8).to(UINT32) * 0x1001 & 0x000F000F ^ (bits - least) * 0x10001
+    return _split(pairs, 16, axis).bitcast(dtype) - (base - least)
+
+
 def _to_e2m1(x: Value) -> Value:
     """Counts the midpoints that the magnitude has passed. On one, it goes to the even code."""
     size, code = abs(x), signbit(x).to(UINT8) << 3
@@ -166,7 +175,10 @@ def unpack(x: Any, packed: Any, dtype: Any = None, *, axis: Any = -1) -> Value:
     """
     tile, kind = as_tile(x, "unpack"), _packed_type(packed)
     _check_words(tile.dtype)
-    numbers = _decoded(_split(tile, kind.bits, static.axis(axis, tile.ndim)), kind)
+    along = static.axis(axis, tile.ndim)
+    if kind in _INTEGER_RANGES and dtype is not None and (half := static.dtype(dtype)) in _WHOLE_HALVES:
+        return _nibbles_as_halves(tile if tile.dtype.bits == 8 else _split(tile, 8, along), kind, half, along)
+    numbers = _decoded(_split(tile, kind.bits, along), kind)
     return numbers if dtype is None else numbers.to(dtype)
 
 

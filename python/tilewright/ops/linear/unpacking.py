@@ -30,8 +30,8 @@ def unpacking_gemm(
     row, column, part = tw.block_id(0) * rows, tw.block_id(1) * PANEL, tw.block_id(2)
     first, acc = part * tw.multiple_of(chunk, K_STEP), tw.zeros((PANEL, rows))
     for k in range(first, tw.minimum(first + chunk, x.shape[1]), K_STEP):
-        weights = packing.unpack(packing.words(w, column, k), w_scales, w_zeros, column, k)
-        acc = tw.dot(weights.to(x.dtype), tw.load(x, (row, k), (rows, K_STEP)).T, acc)
+        weights = packing.unpack(packing.words(w, column, k), w_scales, w_zeros, column, k, x.dtype)
+        acc = tw.dot(weights, tw.load(x, (row, k), (rows, K_STEP)).T, acc)
     if bias is not None:
         acc += tw.load(bias, (column,), (PANEL,), mask=part == 0).to(tw.float32)[:, None]
     tw.store(out, (part, row, column), acc.T.to(out.dtype))

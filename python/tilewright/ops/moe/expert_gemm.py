@@ -69,8 +69,8 @@ class ExpertGemm:
             with self.mainloop.ring.put() as slot:
                 tw.copy(self.a, (rows, k), slot.a)
                 for panel, column in enumerate(columns):
-                    weights = packing.unpack(words[panel], scales, zeros, column, k)
-                    tw.store(slot.b, (panel * PANEL, 0), weights.to(self.a.dtype))
+                    weights = packing.unpack(words[panel], scales, zeros, column, k, self.a.dtype)
+                    tw.store(slot.b, (panel * PANEL, 0), weights)
 
     def consume(self, bias: tw.Tensor | None, expert: Index, columns: list[Index], steps: Index) -> list[tw.Tile]:
         """Each panel's accumulator, with the bias added."""
