@@ -15,6 +15,7 @@ from tilewright_lowering.analysis.memory.tensor_memory import columns_of
 from tilewright_lowering.analysis.memory.views import name_of, root_of, tile_ops, written_roots
 from tilewright_lowering.analysis.resources.footprint import Allocation, ring_of, size_of
 from tilewright_lowering.remarks import Kind, Remark
+from tilewright_lowering.scheduler.charts import charts_of
 from tilewright_lowering.sync.model.naming import Names
 from tilewright_lowering.sync.model.pending import COUNTED_QUEUES
 from tilewright_lowering.sync.model.reasons import Event, Reason
@@ -50,6 +51,7 @@ def explain(kernel: Kernel, target: Target) -> str:
         ),
         "tensor memory, by column": _table([columns_row(op) for op in operations if isinstance(op, ops.TensorBuffer)]),
         "rings": [line for use in ring_uses(kernel) for line in _ring(use, names)],
+        **{chart.title: _table(chart.rows) for chart in charts_of(kernel)},
         "synchronisation, proved to leave no hazard": _table(outline_rows(kernel.body)),
     }
     lines = [f"kernel {kernel.name} for {target.name}, {_count(kernel.warps, 'warp')}"]

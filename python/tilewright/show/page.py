@@ -23,6 +23,7 @@ from tilewright_dialect.targets import TENSOR_COLUMNS, Target
 from tilewright_lowering import remarks
 from tilewright_lowering.interface import STAGES, Options
 from tilewright_lowering.pipeline import PIPELINES, parse, run_passes
+from tilewright_lowering.scheduler.charts import charts_of
 
 _NO_FILE = "<stored>"
 _SCRIPTS = ("colours.js", "pictures.js", "timeline.js", "links.js")
@@ -80,6 +81,7 @@ def _pictures(kernel: Kernel, target: Target, places: Places) -> dict[str, objec
     return {
         "roles": roles_of(kernel, places),
         "mmas": mmas_of(kernel, places),
+        "charts": charts_of(kernel),
         "steps": steps_of(kernel, places),
         "tiles": tiles_of(kernel, places),
         "shared": shared_regions(kernel, places),

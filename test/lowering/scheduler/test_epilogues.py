@@ -49,3 +49,23 @@ def test_buffers_for_stores_leave_room_for_a_scratch_buffer(target):
     built = centred.compile(*[tw.spec((1024, 1024), tw.float16)] * 3)
     assert "scratch" in built.explain()
     assert "cp.async.bulk.tensor.2d.global" in built.ptx
+
+
+def test_the_store_warp_takes_the_innermost_writes_and_atomic_additions_too(backend, rng):
+    @tw.kernel
+    def both_gradients(x, y, dx, dy):
+        for i in tw.tiles(tw.cdiv(len(x), 64)):
+            rows, acc = tw.load(x, (i * 64, 0), (64, 64)), tw.zeros((64, 64))
+            for j in range(0, len(y), 64):
+                columns = tw.load(y, (j, 0), (64, 64))
+                acc = tw.dot(rows, columns, acc)
+                tw.atomic_add(dy, (j, 0), tw.dot(columns, rows))
+            tw.store(dx, (i * 64, 0), acc)
+
+    x, y = rng.integers(-2, 3, (2, 192, 64)).astype(np.float16)
+    backend.launch(both_gradients[2], x, y, *(outs := np.zeros((2, 192, 64), np.float32)))
+    for out, (own, other) in zip(outs, [(x, y), (y, x)], strict=True):
+        np.testing.assert_array_equal(out, own.astype(float) @ other.reshape(3, 64, 64).sum(0))
+    explained = both_gradients.options(target="sm_90a").compile(x, y, *outs).explain()
+    line = both_gradients.__wrapped__.__code__.co_firstlineno + 7
+    assert f":{line}: stores given to a store warp" in explained and f":{line + 1}: store staged" in explained

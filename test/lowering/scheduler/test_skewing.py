@@ -33,7 +33,10 @@ def test_any_number_of_iterations(backend, rng, decays):
     np.testing.assert_array_equal(out, expected.reshape(-1, 32))
     built = two_layers.compile(x, up, down, steps, out, decays)
     assert "dot delayed by an iteration" in built.explain() and "ping-pong: 2 warpgroups" in built.explain()
-    assert "undecided" not in built.explain()
+    assert "undecided" not in built.explain() and "loads of 'x' prefetched during the previous tile" in built.explain()
+    chart = re.findall(r"(?m)^  (tensor cores|arithmetic)\b.* ([#+.]{64})$", built.explain())
+    first, delayed, relu = ([n for n, cell in enumerate(bar) if cell != "."] for _, bar in chart)
+    assert first[0] < delayed[0] < relu[0], "the chart has both dots start before the ReLU"
     assert re.search(r"(?s)wait_group\S*\s+1;.*?max\..*?wait_group\S*\s+0;", built.ptx), "the ReLU runs under an MMA"
     assert built.cubin
 

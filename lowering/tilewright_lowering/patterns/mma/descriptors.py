@@ -6,10 +6,12 @@ from mlir import ir
 
 from tilewright_dialect.definition import Op
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
+from tilewright_dialect.structure import definer, is_within, loops_around
 from tilewright_lowering.analysis.memory.views import ViewInfo, slot_of
 from tilewright_lowering.analysis.resources.footprint import copy_stride
 from tilewright_lowering.patterns.addressing import SharedMemory, memory_of, shared_start
 from tilewright_lowering.patterns.context import Context
+from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Emitter
 from tilewright_lowering.patterns.emit.integers import Int, Number, narrow, value_of
 
@@ -25,6 +27,11 @@ def descriptor_bits(layout: SharedLayout, is_transposed: bool) -> int:
     if is_transposed and not layout.swizzle:
         leading, stride = stride, leading
     return (leading // CHUNK_BYTES) << 16 | (stride // CHUNK_BYTES) << 32 | _SWIZZLE_CODES[layout.swizzle] << 62
+
+
+def _is_held_through_a_loop(op: Op, memory: ir.Value) -> bool:
+    loops = loops_around(op.operation)
+    return bool(loops) and not is_within(definer(memory), loops[0])
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,9 @@ class Matrix:
         if (slot := slot_of(view)) is not None:  # counted in chunks, a stage costs one multiply-add
             offset, staged = place.buffer.offset, ctx.lowered[slot].stage * (copy_stride(place.buffer) // CHUNK_BYTES)
         low = encoded + (offset + layout.unswizzled(start)) // CHUNK_BYTES + staged
+        if isinstance(low, Int) and _is_held_through_a_loop(op, view if slot is None else slot):
+            # LLVM would hoist the descriptor of every step along K, and each would then hold a register.
+            low = Int(e, inline_ptx.pinned(e, [value_of(e, low)])[0], 32, 0, (1 << 31) - 1)
         return Matrix(e, layout, memory.axes, inner, is_transposed, low)
 
     def descriptor(self, *coords: int, version: int = 0) -> ir.Value:

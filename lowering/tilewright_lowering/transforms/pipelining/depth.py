@@ -54,6 +54,13 @@ def by_phase(loop: Loop, loads: list[ops.Load]) -> list[list[ops.Load]]:
     return [group for late in (False, True) if (group := [load for load in loads if is_late[load] == late])]
 
 
+def is_only_multiplied(tile: ir.Value) -> bool:
+    return all(
+        isinstance(user, ops.AnyDot) or (isinstance(user, ops.Transpose) and is_only_multiplied(user.result))
+        for user in users(tile)
+    )
+
+
 def _is_only_for(value: ir.Value, dots: set[ir.Operation]) -> bool:
     return all(
         user is not None

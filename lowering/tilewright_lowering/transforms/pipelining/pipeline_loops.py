@@ -25,10 +25,10 @@ from tilewright_lowering.transforms.pipelining.depth import (
     operand_loads,
     stages_for,
 )
-from tilewright_lowering.transforms.pipelining.epilogue_inputs import epilogue_inputs
 from tilewright_lowering.transforms.pipelining.multi_buffering import multi_buffer
 from tilewright_lowering.transforms.pipelining.prefetchable import Prefetchable, prefetchable
 from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop, add_producer
+from tilewright_lowering.transforms.pipelining.tile_inputs import epilogue_inputs, held_operands
 
 
 @kernel_pass("tile-pipeline-loops")
@@ -69,7 +69,9 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
         elif loop.operation in chosen:
             loop.stages = 0
     if produced:
-        add_producer(kernel, produced + epilogue_inputs(kernel, produced, written, options.target), options.target)
+        held = [] if Economy.SHARED_RINGS.is_made_in(kernel) else held_operands(kernel, produced, written)
+        inputs = epilogue_inputs(kernel, produced, held, written, options.target)
+        add_producer(kernel, held + produced + inputs, options.target)
     remove_dead_code(kernel.operation)
 
 

@@ -18,7 +18,7 @@ from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.global_order import uses_a_flag
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
 from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, name_of, root_of, tile_ops, written_roots
-from tilewright_lowering.analysis.resources.staging import is_worth_staging, spare_for_stores
+from tilewright_lowering.analysis.resources.staging import Write, is_worth_staging, spare_for_stores
 from tilewright_lowering.builders.rewriting import before, keep_only
 from tilewright_lowering.builders.subviews import store_whole
 from tilewright_lowering.economies import Economy
@@ -28,17 +28,19 @@ from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.transforms.warp_specialization.roles import clone_role, effects_of
 
 
-@kernel_pass("tile-specialize-store-warp")
+@kernel_pass("tile-specialize-store-warp", only_with=ops.Wgmma)
 def specialize_store_warp(kernel: Kernel, options: Options) -> None:
     """Hand the results that a loop of `wgmma` tiles stores to a new role of one warp, through a ring each.
 
     That warp finds where they go and waits for TMA, while the MMAs go on. This takes room for whole results in
-    shared memory, and a spare warp in a warpgroup of narrow roles.
+    shared memory, and a spare warp in a warpgroup of narrow roles. Only those of the innermost loops are handed over,
+    atomic additions too.
     """
     for role in () if Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel) else kernel.roles:
         operations = tile_ops(role.body)
-        repeated = [op for op in operations if isinstance(op, ops.Store) and loops_around(op.operation)]
-        stores = [store for store in repeated if is_worth_staging(store)]
+        writes = [op for op in operations if isinstance(op, Write) and is_worth_staging(op)]
+        depth = max((len(loops_around(op.operation)) for op in writes), default=0)
+        stores = [op for op in writes if len(loops_around(op.operation)) == depth > 0]
         if not stores or not any(isinstance(op, ops.Wgmma) for op in operations):
             continue
         where = stores[-1].operation.location
@@ -52,7 +54,7 @@ def specialize_store_warp(kernel: Kernel, options: Options) -> None:
             _specialize(role, layouts)
 
 
-def _buffer_layouts(stores: list[ops.Store], kernel: Kernel, target: Target) -> dict[ops.Store, SharedLayout]:
+def _buffer_layouts(stores: list[Write], kernel: Kernel, target: Target) -> dict[Write, SharedLayout]:
     layouts = {store: layout for store in stores if (layout := _buffer_layout(store, target))}
     if len(layouts) < len(stores):
         least = MAX_PANEL_BYTES // 2
@@ -68,15 +70,16 @@ def _buffer_layouts(stores: list[ops.Store], kernel: Kernel, target: Target) -> 
     return layouts
 
 
-def _buffer_layout(store: ops.Store, target: Target) -> SharedLayout | None:
+def _buffer_layout(store: Write, target: Target) -> SharedLayout | None:
     """Narrower panels would take too many TMA instructions."""
     held, shape = assigned_layout(store.value), store.access_shape()
     layout = SharedLayout.widest(shape, types.dtype_of(store.value.type).itemsize, ViewInfo.of(store.target).inner or 0)
     plan = plan_access(held, shape, layout, allows_matrices(held, True, target))
-    return layout if plan and not plan.conflicts and 2 * layout.panel >= MAX_PANEL_BYTES else None
+    suits = plan and (not plan.conflicts or layout.itemsize == 4)  # which no wide swizzle spares two-way conflicts
+    return layout if suits and 2 * layout.panel >= MAX_PANEL_BYTES else None
 
 
-def _check_movable(stores: list[ops.Store], role: Role, kernel: Kernel) -> None:
+def _check_movable(stores: list[Write], role: Role, kernel: Kernel) -> None:
     """That there is a warp to spare, nothing else touches the tensors, and it can work out when and where to store."""
     roles = kernel.roles
     if len(roles) >= MAX_ROLES:
@@ -111,7 +114,7 @@ def _check_movable(stores: list[ops.Store], role: Role, kernel: Kernel) -> None:
         )
 
 
-def _specialize(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
+def _specialize(role: Role, layouts: dict[Write, SharedLayout]) -> None:
     sent: list[ir.Operation] = []
     for store, layout in layouts.items():
         label, type_ = label_for(store.target), types.shared_type(layout.shape, types.dtype_of(store.value.type))
@@ -123,7 +126,9 @@ def _specialize(role: Role, layouts: dict[ops.Store, SharedLayout]) -> None:
             ops.Release.create(slot)
             view = ops.SlotBuffer.build(slot := ops.Take.build(ring), buffer)
             sent += [
-                ops.StoreBuffer.create(view, store.target, store.coords).operation,
+                ops.StoreBuffer.create(
+                    view, store.target, store.coords, accumulate=isinstance(store, ops.AtomicAdd)
+                ).operation,
                 ops.Release.create(slot).operation,
             ]
     sender, clones = clone_role(role, 1, sent[0].location)

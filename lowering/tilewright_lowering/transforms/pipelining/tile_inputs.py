@@ -1,4 +1,4 @@
-"""Which loads of an epilogue the producer can make while the mainloop before them is still running."""
+"""Which loads before and after a mainloop the producer can make too, in a loop over tiles."""
 
 from mlir import ir
 
@@ -12,14 +12,34 @@ from tilewright_lowering.analysis.dependence import backward_slice, statements
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
 from tilewright_lowering.analysis.resources.budget import spare_bytes
+from tilewright_lowering.transforms.pipelining.depth import is_only_multiplied, operand_loads
 from tilewright_lowering.transforms.pipelining.prefetchable import obstacle_to_prefetching
 from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop
 
 _FOR_STORES = 12 << 10  # of shared memory, to stage the epilogue's results
 
 
+def held_operands(kernel: Kernel, produced: list[PipelinedLoop], written: set[ir.Value]) -> list[PipelinedLoop]:
+    """Those that are loaded once for a tile and multiplied all through its mainloop.
+
+    They lie in shared memory in any case. In a slot, the next tile's arrive during this one's epilogue.
+    """
+    taken = {load.operation for each in produced for load in each.loads}
+    found: dict[ir.Operation, list[ops.Load]] = {}
+    for mainloop in (each.loop for each in produced):
+        operands, outers = operand_loads(mainloop) - taken, loops_around(mainloop.operation)
+        for outer in (each for each in outers if each.name == Loop.OP_NAME):
+            loads = [ops.Load(each) for each in statements(Loop(outer).body) if each in operands]
+            for load in (each for each in loads if is_only_multiplied(each.result) and _suits(each, kernel, written)):
+                found.setdefault(outer, []).append(load)
+                taken.add(load.operation)
+    for loads in found.values():
+        remarks.applied(loads[0].operation.location, f"loads of {_names(loads)} prefetched during the previous tile")
+    return [PipelinedLoop(Loop(outer), loads, stages=1) for outer, loads in found.items()]
+
+
 def epilogue_inputs(
-    kernel: Kernel, produced: list[PipelinedLoop], written: set[ir.Value], target: Target
+    kernel: Kernel, produced: list[PipelinedLoop], held: list[PipelinedLoop], written: set[ir.Value], target: Target
 ) -> list[PipelinedLoop]:
     """For each loop over tiles whose epilogue reads a whole tile, such as a residual, if there is room for a slot.
 
@@ -28,7 +48,7 @@ def epilogue_inputs(
     if not target.has(Feature.WGMMA):
         return []
     spare = spare_bytes(kernel, target) - resources.HEADROOM_BYTES - _FOR_STORES
-    spare -= sum(each.stages * _size(each.loads) for each in produced)
+    spare -= sum(each.stages * _size(each.loads) for each in produced + held)
     needed = backward_slice([load.operation for each in produced for load in each.loads], kernel.operation).values
     found: dict[ir.Operation, PipelinedLoop] = {}
     for mainloop in (each.loop.operation for each in produced):
@@ -41,7 +61,7 @@ def epilogue_inputs(
         tiles = [load for load in loads if has_fragment_rows(assigned_layout(load.result), load.access_shape())]
         if not tiles:
             continue
-        where, names = tiles[0].operation.location, ", ".join(name_of(root_of(load.source)) for load in loads)
+        where, names = tiles[0].operation.location, _names(loads)
         if (size := _size(loads)) <= spare:
             spare -= size
             found[outer] = PipelinedLoop(Loop(outer), loads, stages=1)
@@ -51,6 +71,10 @@ def epilogue_inputs(
             remedy = "use fewer stages or a smaller tile"
             remarks.missed(where, f"epilogue's loads of {names} not prefetched", cause=cause, remedy=remedy)
     return list(found.values())
+
+
+def _names(loads: list[ops.Load]) -> str:
+    return ", ".join(name_of(root_of(load.source)) for load in loads)
 
 
 def _size(loads: list[ops.Load]) -> int:
