@@ -1,10 +1,9 @@
 """Times attention beside cuDNN, FlashAttention-2, 3 and 4, compiled FlexAttention and a device copy.
 
-python benchmarks/attention.py [--quick] [--tiles] [--only WORD ...] [--rounds N]
+python benchmarks/attention.py [--quick] [--only WORD ...] [--rounds N]
 
-A peer that is not installed is left out. `--quick` runs a few cases, with no peer that has to be compiled. `--tiles`
-also times other tiles than the library's, as held x streamed rows x stages x warps. Each line ends with the relative
-distance of our result from the first peer's, or for decoding from torch's for one sequence.
+A peer that is not installed is left out. `--quick` runs a few cases, with no peer that has to be compiled. Each line
+ends with the relative distance of our result from the first peer's, or for decoding from torch's for one sequence.
 """
 
 import argparse
@@ -15,7 +14,6 @@ import itertools
 import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from timing import Runs, median_seconds
@@ -24,8 +22,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.ops.attention import backward, launch
-from tilewright.ops.attention.variant import Tiles
 
 TOKENS, HIDDEN = 32768, 2048  # of a batch, as in FlashAttention's own benchmarks
 BACK_ENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FA2": SDPBackend.FLASH_ATTENTION}
@@ -43,7 +39,6 @@ class Case(NamedTuple):
     flops: float
     moved: float = 0  # bytes, if memory bounds it
     expected: Callable[[], torch.Tensor] | None = None  # of the first sequence, if no peer computes the same
-    tiles: tuple[tuple[Any, ...], ...] = ()  # other ones to try; in a backward pass, each starts with its gradients
 
 
 def normal(*shape: int, grad: bool = False) -> torch.Tensor:
@@ -69,12 +64,11 @@ def rivals(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, with
 
 def forward_pass(size: int, length: int, causal: bool) -> Case:
     q, k, v = (normal(TOKENS // length, length, HIDDEN // size, size) for _ in range(3))
-    tiles = {64: ((192, 128, 2, 12), (192, 96, 2, 12), (128, 192, 2, 8)), 256: ((128, 80, 2, 8),)}.get(size, ())
     ours, flops = lambda: ops.flash_attn_func(q, k, v, causal=causal), 4 * TOKENS * length * HIDDEN / (1 + causal)
-    return Case(ours, functools.partial(rivals, q, k, v, causal), flops, tiles=tiles)
+    return Case(ours, functools.partial(rivals, q, k, v, causal), flops)
 
 
-def backward_pass(size: int, length: int, causal: bool) -> Case:
+def backward_pass(size: int, length: int, causal: bool, deterministic: bool = True) -> Case:
     *inputs, grad = (normal(TOKENS // length, length, HIDDEN // size, size, grad=True) for _ in range(4))
 
     def through(out: Any) -> Callable[[], torch.Tensor]:
@@ -84,9 +78,8 @@ def backward_pass(size: int, length: int, causal: bool) -> Case:
         without = without | {"FA3"} | ({"cuDNN", "FA4"} if size > 128 else set())
         return {name: through(run()) for name, run in rivals(*inputs, causal, without).items()}
 
-    tiles = {64: (("q", 192, 64, 3, 12),), 128: (("q", 128, 64, 3, 8),)}.get(size, ())
-    ours = through(ops.flash_attn_func(*inputs, causal=causal))
-    return Case(ours, peers, 10 * TOKENS * length * HIDDEN / (1 + causal), tiles=tiles)
+    ours = through(ops.flash_attn_func(*inputs, causal=causal, deterministic=deterministic))
+    return Case(ours, peers, 10 * TOKENS * length * HIDDEN / (1 + causal))
 
 
 def copying(moved: int) -> Callable[[set[str]], Runs]:
@@ -112,8 +105,7 @@ def decoding(batch: int) -> Case:
     moved, seqlens = sum(lengths) * 2 * 8 * 128 * 2, torch.tensor(lengths, dtype=torch.int32)
     ours = functools.partial(ops.flash_attn_with_kvcache, q, k, v, cache_seqlens=seqlens, block_table=pages)
     expected = functools.partial(first_sequence, q, k, v, pages, longest)
-    tiles = (64, 64, 3, 4), (16, 32, 4, 4), (16, 128, 3, 8), (16, 32, 3, 2)
-    return Case(ours, copying(moved), sum(lengths) * 4 * 32 * 128, moved, expected, tiles)
+    return Case(ours, copying(moved), sum(lengths) * 4 * 32 * 128, moved, expected)
 
 
 def latent_decoding(heads: int, batch: int = 128, length: int = 8192) -> Case:
@@ -126,7 +118,6 @@ def latent_decoding(heads: int, batch: int = 128, length: int = 8192) -> Case:
         2 * batch * length * heads * (576 + 512),
         cache.nbytes,
         functools.partial(first_sequence, q, cache, cache[..., :512], pages, length),
-        ((64, 32, 4, 8),) if heads > 32 else ((64, 32, 4, 8), (16, 32, 5, 4)),
     )
 
 
@@ -164,12 +155,13 @@ def flexible(mask: Callable[..., Any], score: Callable[..., Any] | None = None, 
 
     visible = 0 if q.is_meta else mask(0, 0, places[:, None], places, documents).sum().item()
     ours = functools.partial(ops.flex_attention, q, k, v, score, blocks, aux_tensors=[slopes] if score else [])
-    return Case(ours, peers, 4 * len(q) * HIDDEN * visible, tiles=((128, 64, 3, 8),) if score else ())
+    return Case(ours, peers, 4 * len(q) * HIDDEN * visible)
 
 
 def cases() -> dict[str, Callable[[], Case]]:
     listed: dict[str, Callable[[], Case]] = {}
-    for name, make in ("forward", forward_pass), ("backward", backward_pass):
+    with_atomics = functools.partial(backward_pass, deterministic=False)
+    for name, make in ("forward", forward_pass), ("backward", backward_pass), ("atomic-backward", with_atomics):
         for size, length, causal in itertools.product((64, 128, 256), (1024, 4096, 8192, 16384), (True, False)):
             title = f"{name} {size} {length} {'causal' if causal else 'full'}"
             listed[title] = functools.partial(make, size, length, causal)
@@ -179,23 +171,10 @@ def cases() -> dict[str, Callable[[], Case]]:
     return listed | {f"flex {name}": functools.partial(flexible, *functions) for name, functions in flex.items()}
 
 
-def own_runs(case: Case, with_tiles: bool) -> Runs:
-    def run(tiles: tuple[Any, ...], usual: Callable[..., Tiles] = backward.backward_tiles) -> object:
-        other = Tiles(*tiles[-4:])
-        with (
-            mock.patch.object(launch, "forward_tiles", lambda *_: other),
-            mock.patch.object(backward, "backward_tiles", lambda *on: other if on[1] == tiles[0] else usual(*on)),
-        ):
-            return case.ours()
-
-    others = {"x".join(map(str, tiles)): functools.partial(run, tiles) for tiles in case.tiles if with_tiles}
-    return {"ours": case.ours, **others}
-
-
 def measure(name: str, case: Case, options: argparse.Namespace) -> float | None:
     """Prints a line, and gives our speed as a multiple of the fastest peer's."""
     peers = case.peers({"FA2", "FA4", "FlexAttention"} if options.quick else set())
-    seconds = median_seconds(own_runs(case, options.tiles) | peers, options.rounds)
+    seconds = median_seconds({"ours": case.ours} | peers, options.rounds)
     work, unit = (case.moved / 1e9, "GB/s") if case.moved > case.flops / 200 else (case.flops / 1e12, "TFLOP/s")
     speed = min(seconds[peer] for peer in peers) / seconds["ours"] if peers else None
     line = f"{name:26} {seconds['ours'] * 1e6:7.0f} us {f'{speed:.2f}' if speed else '':4} {unit:7}"
@@ -210,7 +189,6 @@ def measure(name: str, case: Case, options: argparse.Namespace) -> float | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--tiles", action="store_true")
     parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must have")
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
@@ -222,8 +200,7 @@ def main() -> None:
 
     def workload(number: int) -> None:
         with torch.device("meta"), torch.autograd.set_multithreading_enabled(False):
-            for run in own_runs(chosen[number][1](), options.tiles).values():
-                run()
+            chosen[number][1]().ours()
 
     tw.precompile(workload, range(len(chosen)), progress=False).install()
     speeds: dict[str, list[float]] = {}

@@ -67,6 +67,16 @@ def test_compiled_packed_sequences_with_every_change_to_their_scores(device):
     assert_gradients(ours, expected, q, k, v, torch.randn(2))
 
 
+def test_gradients_with_atomics_of_packed_keys_and_values(device):
+    def ours(q, kv):
+        return ops.flash_attn_kvpacked_func(q, kv, causal=True, deterministic=False, return_softmax_lse=True)
+
+    q, k, v = operands(140, 130)
+    assert_gradients(ours, lambda q, kv: reference.batched(q, *kv.unbind(2), causal=True), q, torch.stack([k, v], 2))
+    with pytest.raises(ValueError, match=r"'qkv' has shape \(1, 140, 2, 32\); pass \[tokens, 3, heads"):
+        ops.flash_attn_varlen_qkvpacked_func(q, int32([0, 140]), 140)
+
+
 def check_fp8(size, length):
     q, k, v = operands(length, length + 7, size, kv_heads=2, heads=4, dtype=torch.float8_e4m3fn)
     descales = dict(zip(("q_descale", "k_descale", "v_descale"), torch.rand(3, 1, 2) + 0.5, strict=True))
@@ -106,6 +116,7 @@ def test_compiled_training_gives_the_bits_of_eager_training(gpu):
         ({"dropout_p": 0.1}, ValueError, "'dropout_p' is 0.1, and dropout is not supported"),
         ({"attention_chunk": 8}, TypeError, "unexpected keyword argument 'attention_chunk'"),
         ({"window_size": 8}, TypeError, "'window_size' is 8; pass the pair"),
+        ({"window_size": torch.tensor([8.0, 0.0])}, TypeError, "'window_size' holds a float"),
         ({"softmax_scale": math.nan}, ValueError, "'softmax_scale' is nan"),
         ({"q": torch.zeros(1, 4, 2, 32)}, TypeError, "'q' has dtype float32"),
         ({"k": normal(1, 4, 1, 16)}, ValueError, r"'k' has shape \(1, 4, 1, 16\), but with batch = 1, head_size = 32"),
@@ -125,6 +136,8 @@ def test_a_bad_argument_is_named(change, error, message):
     [
         (8, 8, {}),
         (64, 64, {"causal": True}),
+        (64, 64, {"deterministic": False}),
+        (128, 128, {"causal": True, "deterministic": False}),
         (88, 88, {"window_size": (200, 100)}),
         (128, 128, {"causal": True}),
         (128, 128, {"softcap": 30.0, "softmax_scale": 1.0}),

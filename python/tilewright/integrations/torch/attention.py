@@ -18,7 +18,7 @@ from tilewright.ops.attention.variant import Functions
 
 _SETTINGS = {
     "aux_tensors": "Tensor[]",
-    **dict.fromkeys(["is_cache", "rotary_interleaved"], "bool"),
+    **dict.fromkeys(["is_cache", "deterministic", "rotary_interleaved"], "bool"),
     **dict.fromkeys(["length", "max_seqlen_q", "max_seqlen_k", "left", "right"], "SymInt?"),
     "softmax_scale": "float?",
     "softcap": "float",

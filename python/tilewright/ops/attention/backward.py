@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tilewright as tw
 from tilewright.ops.attention.problem import Array, Attention, checked
 from tilewright.ops.attention.scoring import LOG2_E, Bound, Scoring, Walk, coordinates, positions
-from tilewright.ops.attention.sequences import Optional, Span, clear_padding, grid, locate
+from tilewright.ops.attention.sequences import Optional, Span, Work, clear_padding, locate, locate_rows
 from tilewright.ops.attention.variant import Tiles, Variant, backward_tiles
 from tilewright.ops.core.arrays import empty
 
@@ -37,34 +37,42 @@ def backward(
     )
     batch, tokens = call.q.shape[:2]
     logs, deltas = (empty(call.q, (batch, sizes.heads, tw.cdiv(tokens, 4) * 4), "float32") for _ in range(2))
-    row_statistics[grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, _ROWS))](
-        *results, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, variant.value_width
-    )
     shared = *call[:3], results[2], logs, deltas, call.cu_seqlens_q, call.cu_seqlens_k, *problem.scoring, *problem.aux
     widths, group = variant.key_width + variant.value_width, max(sizes.heads // sizes.kv_heads, 1)
-    has_slopes = call.alibi_slopes is not None
+    has_slopes, row_blocks = call.alibi_slopes is not None, sizes.batch * sizes.heads * tw.cdiv(sizes.queries, _ROWS)
+    is_fused = not call.deterministic and dq is not None and dk is not None and widths <= _WIDEST_PAIR
+    sums = empty(call.q, call.q.shape, "float32") if is_fused else None
 
+    row_statistics[row_blocks](
+        *results, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, sums, sizes.queries, variant
+    )
     clear_padding(call.cu_seqlens_q, dq, None if dsinks is None else dsinks.mT)
     clear_padding(call.cu_seqlens_k, dk, dv)
-    if dq is not None:
+    if dq is not None and sums is None:
         tiles = backward_tiles(variant, "q", has_slopes, where.target)
-        blocks = grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, tiles.held), sizes.keys * widths * 2 // group)
-        query_gradients.options(warps=tiles.warps)[blocks](*shared, call.key_lists, dq, variant, tiles)
+        work = Work.of(tw.cdiv(sizes.queries, tiles.held), sizes.batch * sizes.heads, sizes.keys * widths * 2 // group)
+        work.launcher(query_gradients, tiles, problem.is_ragged)(*shared, call.key_lists, dq, work, variant, tiles)
     for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
         if wanted := "".join(name for name, each in zip("kv", pair, strict=True) if each is not None):
-            tiles = backward_tiles(variant, wanted, has_slopes, where.target)
-            blocks = grid(sizes.batch * sizes.kv_heads, tw.cdiv(sizes.keys, tiles.held), sizes.queries * widths * 2)
-            key_gradients.options(warps=tiles.warps)[blocks](*shared, call.query_lists, *pair, variant, tiles)
+            tiles = backward_tiles(variant, "q" * is_fused + wanted, has_slopes, where.target)
+            work = Work.of(tw.cdiv(sizes.keys, tiles.held), sizes.batch * sizes.kv_heads, sizes.queries * widths * 2)
+            launch = work.launcher(key_gradients, tiles, problem.is_ragged)
+            launch(*shared, call.query_lists, *pair, sums, work, variant, tiles)
+    if sums is not None:
+        scaled_rows[row_blocks](sums, call.cu_seqlens_q, dq, call.softmax_scale, sizes.queries, variant.key_width)
 
 
 @tw.kernel(warps=4)
 def row_statistics(
     out: tw.Tensor, lse: tw.Tensor, grad: tw.Tensor, grad_lse: Optional, sinks: Optional, q_starts: Optional,
-    logs: tw.Tensor, deltas: tw.Tensor, dsinks: Optional, width: tw.Const[int],
+    logs: tw.Tensor, deltas: tw.Tensor, dsinks: Optional, dq_sums: Optional, longest: tw.Scalar,
+    variant: tw.Const[Variant],
 ) -> None:  # fmt: skip
     """Each query's log-sum-exp in base 2, and delta: the mean of its weights' gradients under those weights."""
-    batch, head, _ = locate(out.shape[2])
-    queries, row = Span(out, batch, q_starts), tw.block_id(1) * _ROWS
+    batch, head, row = locate_rows(out.shape[2], longest, _ROWS)
+    queries, width = Span(out, batch, q_starts), variant.value_width
+    if dq_sums is not None:
+        tw.store(queries.rows(dq_sums, head), (row, 0), tw.zeros((_ROWS, variant.key_width)))
     incoming, result = [tw.load(queries.rows(each, head), (row, 0), (_ROWS, width)) for each in (grad, out)]
     delta = tw.sum(incoming.to(tw.float32) * result.to(tw.float32), 1)
     if grad_lse is not None:
@@ -78,37 +86,48 @@ def row_statistics(
         tw.store(queries.statistics(dsinks, head), (row,), -share * delta)
 
 
+@tw.kernel(warps=4)
+def scaled_rows(
+    sums: tw.Tensor, q_starts: Optional, dq: tw.Tensor, scale: tw.Scalar, longest: tw.Scalar, width: tw.Const[int]
+) -> None:
+    batch, head, row = locate_rows(dq.shape[2], longest, _ROWS)
+    queries = Span(dq, batch, q_starts)
+    rows = tw.load(queries.rows(sums, head), (row, 0), (_ROWS, width))
+    tw.store(queries.rows(dq, head), (row, 0), (rows * scale).to(dq.dtype))
+
+
 @tw.kernel
 def query_gradients(
     q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, grad: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
     k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
     aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
-    dq: tw.Tensor, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+    dq: tw.Tensor, work: Work, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     height, width = tiles.held, tiles.streamed
-    batch, head, _ = locate(q.shape[2])
-    row = (tw.num_blocks(1) - 1 - tw.block_id(1)).to(tw.int32) * height
-    kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
-    queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
-    scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
-    walk = Walk(scoring.keys_seen(row, row + height - 1), width, lists, batch, head, row)
+    for block, lane in work.tiles():
+        batch, head, _ = locate(lane, q.shape[2])
+        row = (work.blocks - 1 - block).to(tw.int32) * height
+        kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
+        queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
+        scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
+        walk = Walk(scoring.keys_seen(row, row + height - 1), width, lists, batch, head, row)
 
-    query = tw.load(queries.rows(q, head), (row, 0), (height, variant.key_width))
-    incoming = tw.load(queries.rows(grad, head), (row, 0), (height, variant.value_width))
-    log, delta = [tw.load(queries.statistics(each, head), (row,), (height,))[:, None] for each in (logs, deltas)]
-    acc = tw.zeros((height, variant.key_width))
-    for step in tw.range(walk.first, walk.last, stages=tiles.stages):
-        column, is_masked = walk.at(step)
-        key = tw.load(keys.rows(k, kv_head), (column, 0), (width, variant.key_width))
-        products = tw.dot(query, key.T)
-        spread = tw.dot(incoming, tw.load(keys.rows(v, kv_head), (column, 0), (width, variant.value_width)).T)
-        scores = scoring.scores(products, *coordinates(head, row, column, products.shape))
-        if is_masked | scoring.is_cut(row, row + height - 1, column, width):
-            scores = scoring.masked(scores, *coordinates(head, row, column, products.shape))
-        logits = _weights(scores, scoring, log) * (spread - delta)
-        logits = scoring.chained(logits, products, *coordinates(head, row, column, products.shape))
-        acc = tw.dot(logits.to(k.dtype), key, acc)
-    tw.store(queries.rows(dq, head), (row, 0), (acc * scale).to(dq.dtype))
+        query = tw.load(queries.rows(q, head), (row, 0), (height, variant.key_width))
+        incoming = tw.load(queries.rows(grad, head), (row, 0), (height, variant.value_width))
+        log, delta = [tw.load(queries.statistics(each, head), (row,), (height,))[:, None] for each in (logs, deltas)]
+        acc = tw.zeros((height, variant.key_width))
+        for step in tw.range(walk.first, walk.last, stages=tiles.stages):
+            column, is_masked = walk.at(step)
+            key = tw.load(keys.rows(k, kv_head), (column, 0), (width, variant.key_width))
+            products = tw.dot(query, key.T)
+            spread = tw.dot(incoming, tw.load(keys.rows(v, kv_head), (column, 0), (width, variant.value_width)).T)
+            scores = scoring.scores(products, *coordinates(head, row, column, products.shape))
+            if is_masked | scoring.is_cut(row, row + height - 1, column, width):
+                scores = scoring.masked(scores, *coordinates(head, row, column, products.shape))
+            logits = _weights(scores, scoring, log) * (spread - delta)
+            logits = scoring.chained(logits, products, *coordinates(head, row, column, products.shape))
+            acc = tw.dot(logits.to(k.dtype), key, acc)
+        tw.store(queries.rows(dq, head), (row, 0), (acc * scale).to(dq.dtype))
 
 
 @tw.kernel
@@ -116,43 +135,46 @@ def key_gradients(
     q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, grad: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
     k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
     aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
-    dk: Optional, dv: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+    dk: Optional, dv: Optional, dq_sums: Optional, work: Work, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     """Its tiles of scores are transposed, with a row for each key, so that they are the left operands of its dots."""
     height, width = tiles.held, tiles.streamed
-    batch, kv_head, _ = locate(k.shape[2])
-    row, group = tw.block_id(1).to(tw.int32) * height, q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32)
-    queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
-    scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
+    for block, lane in work.tiles():
+        batch, kv_head, _ = locate(lane, k.shape[2])
+        row, group = block.to(tw.int32) * height, q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32)
+        queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
+        scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
 
-    key = tw.load(keys.rows(k, kv_head), (row, 0), (height, variant.key_width))
-    value = tw.load(keys.rows(v, kv_head), (row, 0), (height, variant.value_width))
-    key_acc, value_acc = tw.zeros(key.shape), tw.zeros(value.shape)
-    for member in tw.range(group):
-        head = kv_head * group + member.to(tw.int32)
-        walk = Walk(scoring.queries_seeing(row, row + height - 1), width, lists, batch, head, row)
-        for step in tw.range(walk.first, walk.last, stages=tiles.stages):
-            column, is_masked = walk.at(step)
-            query = tw.load(queries.rows(q, head), (column, 0), (width, variant.key_width))
-            incoming = tw.load(queries.rows(grad, head), (column, 0), (width, variant.value_width))
-            products = tw.dot(key, query.T)
-            if dk is not None:
-                spread = tw.dot(value, incoming.T)
-            scores = scoring.scores(products, *_transposed(head, row, column, products.shape))
-            if is_masked | scoring.is_cut(column, column + width - 1, row, height):
-                scores = scoring.masked(scores, *_transposed(head, row, column, products.shape))
-            weights = _weights(scores, scoring, tw.load(queries.statistics(logs, head), (column,), (width,)))
-            if dk is not None:
-                logits = weights * (spread - tw.load(queries.statistics(deltas, head), (column,), (width,)))
-                logits = scoring.chained(logits, products, *_transposed(head, row, column, products.shape))
-            if dv is not None:
-                value_acc = tw.dot(weights.to(v.dtype), incoming, value_acc)
-            if dk is not None:
-                key_acc = tw.dot(logits.to(q.dtype), query, key_acc)
-    if dk is not None:
-        tw.store(keys.rows(dk, kv_head), (row, 0), (key_acc * scale).to(dk.dtype))
-    if dv is not None:
-        tw.store(keys.rows(dv, kv_head), (row, 0), value_acc.to(dv.dtype))
+        key = tw.load(keys.rows(k, kv_head), (row, 0), (height, variant.key_width))
+        value = tw.load(keys.rows(v, kv_head), (row, 0), (height, variant.value_width))
+        key_acc, value_acc = tw.zeros(key.shape), tw.zeros(value.shape)
+        for member in tw.range(group):
+            head = kv_head * group + member.to(tw.int32)
+            walk = Walk(scoring.queries_seeing(row, row + height - 1), width, lists, batch, head, row)
+            for step in tw.range(walk.first, walk.last, stages=tiles.stages):
+                column, is_masked = walk.at(step)
+                query = tw.load(queries.rows(q, head), (column, 0), (width, variant.key_width))
+                incoming = tw.load(queries.rows(grad, head), (column, 0), (width, variant.value_width))
+                products = tw.dot(key, query.T)
+                if dk is not None:
+                    spread = tw.dot(value, incoming.T)
+                scores = scoring.scores(products, *_transposed(head, row, column, products.shape))
+                if is_masked | scoring.is_cut(column, column + width - 1, row, height):
+                    scores = scoring.masked(scores, *_transposed(head, row, column, products.shape))
+                weights = _weights(scores, scoring, tw.load(queries.statistics(logs, head), (column,), (width,)))
+                if dk is not None:
+                    logits = weights * (spread - tw.load(queries.statistics(deltas, head), (column,), (width,)))
+                    logits = scoring.chained(logits, products, *_transposed(head, row, column, products.shape))
+                if dv is not None:
+                    value_acc = tw.dot(weights.to(v.dtype), incoming, value_acc)
+                if dk is not None:
+                    key_acc = tw.dot(narrow := logits.to(q.dtype), query, key_acc)
+                if dq_sums is not None:
+                    tw.atomic_add(queries.rows(dq_sums, head), (column, 0), tw.dot(narrow.T, key))
+        if dk is not None:
+            tw.store(keys.rows(dk, kv_head), (row, 0), (key_acc * scale).to(dk.dtype))
+        if dv is not None:
+            tw.store(keys.rows(dv, kv_head), (row, 0), value_acc.to(dv.dtype))
 
 
 def _weights(scores: tw.Tile, scoring: Scoring, log: tw.Tile) -> tw.Tile:

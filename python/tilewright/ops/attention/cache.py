@@ -3,7 +3,7 @@
 import tilewright as tw
 from tilewright.ops.attention.problem import Checked
 from tilewright.ops.attention.scoring import positions
-from tilewright.ops.attention.sequences import Keys, Optional, grid, locate
+from tilewright.ops.attention.sequences import Keys, Optional, locate_rows
 from tilewright.ops.attention.variant import Variant
 from tilewright.ops.core.arrays import empty
 
@@ -14,13 +14,13 @@ def append(problem: Checked, k: tw.ArrayLike, v: tw.ArrayLike) -> tw.ArrayLike:
     """Gives the queries, rotated if the keys are."""
     call, sizes, variant, dtype, _ = problem
     places = call.lengths, call.length or 0, call.rotary_cos, call.rotary_sin, call.rotary_interleaved
-    append_to_cache[grid(sizes.batch * sizes.kv_heads, tw.cdiv(k.shape[1], _TOKENS))](
+    append_to_cache[sizes.batch * sizes.kv_heads * tw.cdiv(k.shape[1], _TOKENS)](
         call.k, call.v, k, v, call.cache_batch_idx, call.block_table, *places, variant
     )
     if call.rotary_cos is None:
         return call.q
     out, is_ordered = empty(call.q, call.q.shape, dtype), call.left is not None or call.right is not None
-    rotate_queries[grid(sizes.batch * sizes.heads, tw.cdiv(sizes.queries, _TOKENS))](
+    rotate_queries[sizes.batch * sizes.heads * tw.cdiv(sizes.queries, _TOKENS)](
         call.q, out, int(is_ordered), *places, variant.key_width
     )
     return out
@@ -33,9 +33,8 @@ def append_to_cache(
     variant: tw.Const[Variant],
 ) -> None:  # fmt: skip
     """Tokens for which the cache has no room are dropped."""
-    batch, head, _ = locate(k.shape[2])
+    batch, head, token = locate_rows(k.shape[2], k.shape[1], _TOKENS)
     keys = Keys(k_cache, batch, None, lengths, length + k.shape[1], cache_rows, None, pages, variant)
-    token = tw.block_id(1) * _TOKENS
     place = ((length if lengths is None else lengths[batch]) + token).to(tw.int32)
     key = _rotated(k[batch, :, head], token, variant.key_width, positions(place, _TOKENS), cos, sin, interleaved)
     value = tw.load(v[batch, :, head], (token, 0), (_TOKENS, variant.value_width))
@@ -52,8 +51,7 @@ def rotate_queries(
     sin: tw.Tensor, interleaved: tw.Const[bool], width: tw.Const[int],
 ) -> None:  # fmt: skip
     """The queries stand `step` apart, from the first new key on."""
-    batch, head, _ = locate(q.shape[2])
-    token = tw.block_id(1) * _TOKENS
+    batch, head, token = locate_rows(q.shape[2], q.shape[1], _TOKENS)
     places = (length if lengths is None else lengths[batch]) + (token + tw.arange(_TOKENS)) * step
     tw.store(out[batch, :, head], (token, 0), _rotated(q[batch, :, head], token, width, places, cos, sin, interleaved))
 

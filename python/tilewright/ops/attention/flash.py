@@ -22,7 +22,7 @@ def flash_attn_func(
     window_size: Window = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Array = None,
-    deterministic: bool = False,
+    deterministic: bool = True,
     return_attn_probs: bool = False,
     *,
     learnable_sink: Array = None,
@@ -31,11 +31,11 @@ def flash_attn_func(
     v_descale: Array = None,
     return_softmax_lse: bool = False,
 ) -> Result:
-    """Attention over [batch, tokens, heads, head size]. It is deterministic, whatever `deterministic` says."""
+    """Attention over [batch, tokens, heads, head size]. `deterministic=False` allows atomics in the backward pass."""
     _refuse_dropout(dropout_p)
     call = Attention(
         q, k, v, learnable_sink, alibi_slopes=alibi_slopes, q_descale=q_descale, k_descale=k_descale,
-        v_descale=v_descale,
+        v_descale=v_descale, deterministic=bool(deterministic),
     )  # fmt: skip
     return _run(call, softmax_scale, causal, window_size, softcap, return_softmax_lse, return_attn_probs)
 
@@ -54,7 +54,7 @@ def flash_attn_varlen_func(
     window_size: Window = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Array = None,
-    deterministic: bool = False,
+    deterministic: bool = True,
     return_attn_probs: bool = False,
     block_table: Array = None,
     *,
@@ -73,8 +73,44 @@ def flash_attn_varlen_func(
         q, k, v, learnable_sink, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k, lengths=seqused_k,
         block_table=block_table, alibi_slopes=alibi_slopes, q_descale=q_descale, k_descale=k_descale,
         v_descale=v_descale, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k, num_splits=1,
+        deterministic=bool(deterministic),
     )  # fmt: skip
     return _run(call, softmax_scale, causal, window_size, softcap, return_softmax_lse, return_attn_probs)
+
+
+def flash_attn_qkvpacked_func(qkv: tw.ArrayLike, *args: Any, **kwargs: Any) -> Result:
+    """`flash_attn_func` of [batch, tokens, 3, heads, head size]."""
+    q, k, v = _unpacked("qkv", qkv, 5, 3)
+    return flash_attn_func(q, k, v, *args, **kwargs)
+
+
+def flash_attn_kvpacked_func(q: tw.ArrayLike, kv: tw.ArrayLike, *args: Any, **kwargs: Any) -> Result:
+    """`flash_attn_func` with keys and values in [batch, tokens, 2, heads, head size]."""
+    k, v = _unpacked("kv", kv, 5, 2)
+    return flash_attn_func(q, k, v, *args, **kwargs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: tw.ArrayLike, cu_seqlens: tw.ArrayLike, max_seqlen: int, *args: Any, **kwargs: Any
+) -> Result:
+    """`flash_attn_varlen_func` of [tokens, 3, heads, head size]."""
+    q, k, v = _unpacked("qkv", qkv, 4, 3)
+    return flash_attn_varlen_func(q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *args, **kwargs)
+
+
+def flash_attn_varlen_kvpacked_func(q: tw.ArrayLike, kv: tw.ArrayLike, *args: Any, **kwargs: Any) -> Result:
+    """`flash_attn_varlen_func` with keys and values in [tokens, 2, heads, head size]."""
+    k, v = _unpacked("kv", kv, 4, 2)
+    return flash_attn_varlen_func(q, k, v, *args, **kwargs)
+
+
+def _unpacked(name: str, packed: Any, rank: int, count: int) -> Sequence[tw.ArrayLike]:
+    shape = tuple(getattr(packed, "shape", ()))
+    if len(shape) != rank or shape[-3] != count:
+        wanted = f"[{'batch, ' * (rank - 4)}tokens, {count}, heads, head size]"
+        raise ValueError(f"argument '{name}' has shape {shape}; pass {wanted}")
+    # torch joins the gradients of `unbind` in one pass, and those of indices in one each.
+    return packed.unbind(-3) if hasattr(packed, "unbind") else [packed[..., n, :, :] for n in range(count)]
 
 
 def flash_attn_with_kvcache(
@@ -156,6 +192,7 @@ def _run(
     call: Attention, scale: float | None, causal: bool, window: Window, softcap: float, with_lse: bool,
     with_probabilities: bool = False,
 ) -> Result:  # fmt: skip
+    window = window.tolist() if hasattr(window, "tolist") else window
     if not isinstance(window, (tuple, list)) or len(window) != 2:
         raise TypeError(f"argument 'window_size' is {window!r}; pass the pair (left, right)")
     left, right = _side(window[0]), 0 if causal else _side(window[1])

@@ -5,7 +5,7 @@ import math
 import tilewright as tw
 from tilewright.ops.attention.captured import Captured
 from tilewright.ops.attention.scoring import LOG2_E, Bound, Scoring, Walk, coordinates
-from tilewright.ops.attention.sequences import Keys, Optional, Span, locate
+from tilewright.ops.attention.sequences import Keys, Optional, Span, Work, locate
 from tilewright.ops.attention.variant import Tiles, Variant
 
 MAX_SPLITS = 128
@@ -19,49 +19,51 @@ def attention_forward(
     q_starts: Optional, k_starts: Optional, lengths: Optional, added: Bound, cache_rows: Optional, padding: Optional,
     pages: Optional, q_descale: Optional, k_descale: Optional, v_descale: Optional, sinks: Optional, splits: Bound,
     scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional, lists: Optional,
-    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
+    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, work: Work,
+    variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     """Tensors are [batch, tokens, heads, size], and `lse` [batch, heads, tokens]; with `splits`, [batch x splits]."""
     height, width, pack = tiles.held, tiles.streamed, variant.pack
-    batch, head, split = locate(q.shape[2] // pack, splits)
-    head, row = head * pack, (tw.num_blocks(1) - 1 - tw.block_id(1)).to(tw.int32) * height  # the longest rows first
-    kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
-    queries = Span(q, batch, q_starts)
-    keys = Keys(k, batch, k_starts, lengths, added, cache_rows, padding, pages, variant)
-    scale *= _descale(q_descale, batch, kv_head) * _descale(k_descale, batch, kv_head)
-    aux = aux0, aux1, aux2, aux3
-    scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
-    first, last = row // pack, (row + height - 1) // pack
-    walk = Walk(scoring.keys_seen(first, last), width, lists, batch, head, first)
-    if splits is not None:
-        walk.split(split, splits)
+    for block, lane in work.tiles():
+        batch, head, split = locate(lane, q.shape[2] // pack, splits)
+        head, row = head * pack, (work.blocks - 1 - block).to(tw.int32) * height  # the longest rows first
+        kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
+        queries = Span(q, batch, q_starts)
+        keys = Keys(k, batch, k_starts, lengths, added, cache_rows, padding, pages, variant)
+        factor = scale * _descale(q_descale, batch, kv_head) * _descale(k_descale, batch, kv_head)
+        aux = aux0, aux1, aux2, aux3
+        scoring = Scoring(batch, queries.length, keys.length, factor, softcap, left, right, slopes, aux, variant)
+        first, last = row // pack, (row + height - 1) // pack
+        walk = Walk(scoring.keys_seen(first, last), width, lists, batch, head, first)
+        if splits is not None:
+            walk.split(split, splits)
 
-    query = tw.load(queries.rows(q, head, pack), (row, 0), (height, variant.key_width))
-    if qv is not None:
-        latent_query = tw.load(queries.rows(qv, head, pack), (row, 0), (height, variant.value_width))
-    softmax = OnlineSoftmax(height, scoring, v.dtype)
-    acc = tw.zeros((height, variant.value_width))
-    for step in tw.range(walk.first, walk.last, stages=tiles.stages):
-        column, is_masked = walk.at(step)
-        products = tw.dot(query, keys.load(k, kv_head, column, (width, variant.key_width), clipped=False).T)
+        query = tw.load(queries.rows(q, head, pack), (row, 0), (height, variant.key_width))
         if qv is not None:
-            value = keys.load(v, kv_head, column, (width, variant.value_width))
-            products = tw.dot(latent_query, value.T, products)
-        scores = scoring.scores(products, *coordinates(head, row, column, products.shape, pack))
-        if is_masked | scoring.is_cut(first, last, column, width):
-            scores = scoring.masked(scores, *coordinates(head, row, column, scores.shape, pack))
-        weights, decay = softmax.add(scores)
-        if qv is None:
-            value = keys.load(v, kv_head, column, (width, variant.value_width))
-        acc = tw.dot(weights, value, acc * decay)
+            latent_query = tw.load(queries.rows(qv, head, pack), (row, 0), (height, variant.value_width))
+        softmax = OnlineSoftmax(height, scoring, v.dtype)
+        acc = tw.zeros((height, variant.value_width))
+        for step in tw.range(walk.first, walk.last, stages=tiles.stages):
+            column, is_masked = walk.at(step)
+            products = tw.dot(query, keys.load(k, kv_head, column, (width, variant.key_width), clipped=False).T)
+            if qv is not None:
+                value = keys.load(v, kv_head, column, (width, variant.value_width))
+                products = tw.dot(latent_query, value.T, products)
+            scores = scoring.scores(products, *coordinates(head, row, column, products.shape, pack))
+            if is_masked | scoring.is_cut(first, last, column, width):
+                scores = scoring.masked(scores, *coordinates(head, row, column, scores.shape, pack))
+            weights, decay = softmax.add(scores)
+            if qv is None:
+                value = keys.load(v, kv_head, column, (width, variant.value_width))
+            acc = tw.dot(weights, value, acc * decay)
 
-    heads, _, _ = coordinates(head, row, row, acc.shape, pack)
-    sink = None if sinks is None else tw.where(split == 0, Captured(sinks)[heads].to(tw.float32), -math.inf)
-    inverse, log_total = softmax.finish(sink)
-    results = queries if splits is None else Span(out, batch * splits + split, None)
-    acc *= inverse * _descale(v_descale, batch, kv_head)
-    tw.store(results.rows(out, head, pack), (row, 0), acc.to(out.dtype))
-    tw.store(results.statistics(lse, head, pack), (row,), log_total[:, 0])
+        heads, _, _ = coordinates(head, row, row, acc.shape, pack)
+        sink = None if sinks is None else tw.where(split == 0, Captured(sinks)[heads].to(tw.float32), -math.inf)
+        inverse, log_total = softmax.finish(sink)
+        results = queries if splits is None else Span(out, batch * splits + split, None)
+        acc *= inverse * _descale(v_descale, batch, kv_head)
+        tw.store(results.rows(out, head, pack), (row, 0), acc.to(out.dtype))
+        tw.store(results.statistics(lse, head, pack), (row,), log_total[:, 0])
 
 
 def _descale(scales: Optional, batch: tw.Scalar, head: tw.Scalar) -> tw.Scalar | float:

@@ -7,18 +7,20 @@ import tilewright as tw
 from tilewright.ops.attention import cache
 from tilewright.ops.attention.forward import MAX_SPLITS, attention_forward, merge_splits
 from tilewright.ops.attention.problem import Attention, Checked, checked
-from tilewright.ops.attention.sequences import clear_padding, grid
+from tilewright.ops.attention.sequences import Work, clear_padding
 from tilewright.ops.attention.variant import Tiles, forward_tiles
 from tilewright.ops.core.arguments import HALVES, MAX_INT32, integer
 from tilewright.ops.core.arrays import empty
 from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.core.tracing import traceable
 from tilewright.runtime.arrays.descriptions import describe_array
+from tilewright.runtime.launch.replay import replayed
 
 _PACKED_QUERIES = 64  # up to this many in a sequence, the heads of a group share a tile
 _SHORTEST_SPLIT = 256  # keys
 
 
+@replayed
 def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     """The result and the log-sum-exp, for the fields of an `Attention`."""
     given = Attention(*fields)
@@ -30,7 +32,7 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     lanes, blocks = sizes.batch * sizes.heads // variant.pack, tw.cdiv(rows, tiles.held)
     splits = integer("num_splits", call.num_splits, 0, MAX_SPLITS) or _splits(problem, tiles, lanes * blocks)
     head_bytes = sizes.keys * (variant.key_width + variant.value_width) * q.itemsize
-    shape = grid(lanes * splits, blocks, head_bytes * sizes.kv_heads * variant.pack // max(sizes.heads * splits, 1))
+    work = Work.of(blocks, lanes * splits, head_bytes * sizes.kv_heads * variant.pack // max(sizes.heads * splits, 1))
 
     k, v, added = call.k, call.v, call.length
     if call.new_k is not None and call.new_v is not None:
@@ -39,11 +41,11 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
         k, v, variant = _as_one_page(k, pitch), _as_one_page(v, pitch), replace(variant, pitch=pitch)
     results = _results(call, 1, dtype if dtype in HALVES else "bfloat16")
     partial = results if splits == 1 else _results(call, splits, "float32")
-    attention_forward.options(warps=tiles.warps)[shape](
+    work.launcher(attention_forward, tiles, problem.is_ragged)(
         q, k, v, call.qv, *partial, call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
         call.cache_batch_idx, call.cache_leftpad, call.block_table, call.q_descale, call.k_descale, call.v_descale,
         call.learnable_sink, None if splits == 1 else splits, *problem.scoring, call.key_lists, *problem.aux,
-        variant, tiles,
+        work, variant, tiles,
     )  # fmt: skip
     clear_padding(call.cu_seqlens_q, results[0], results[1].mT)
     if splits > 1:

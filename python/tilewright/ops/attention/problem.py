@@ -42,6 +42,7 @@ class Attention(NamedTuple):
     query_lists: Array = None
     aux_tensors: Sequence[tw.ArrayLike] = ()
     is_cache: bool = False
+    deterministic: bool = True
     rotary_interleaved: bool = False
     length: int | None = None  # `cache_seqlens`, as one number for all
     max_seqlen_q: int | None = None
@@ -74,6 +75,10 @@ class Checked(NamedTuple):
         """The kernels' arguments from `scale` to `slopes`."""
         call = self.call
         return call.softmax_scale, call.softcap or None, call.left, call.right, call.alibi_slopes
+
+    @property
+    def is_ragged(self) -> bool:
+        return any(each is not None for each in (self.call.cu_seqlens_q, self.call.lengths, self.call.key_lists))
 
     @property
     def aux(self) -> tuple[Array, ...]:

@@ -1,45 +1,56 @@
 """Where a block's queries and keys lie, whether the batch is dense, packed end to end or paged."""
 
-import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops.attention.variant import Variant
+from tilewright.ops.attention.variant import Tiles, Variant
 
 Optional = tw.Tensor | None
 
 _L2_BYTES = 32 << 20  # what the heads that run together may stream
-_MOST_BLOCKS = 65535  # along a grid's second and third axes
 _CLEARING_BLOCKS = 64
 
 
-def grid(lanes: int, blocks: int, lane_bytes: int = 0) -> tuple[int, int, int]:
-    """For `blocks` tiles in each of `lanes` heads, each of which streams `lane_bytes`.
+class Work(NamedTuple):
+    """`blocks` tiles, the dearest first, in each of `lanes` heads. A `section` of heads runs together."""
 
-    Heads run in sections that fit the L2 cache, and tile by tile within one, so that long tiles can all start early.
-    """
-    if blocks > _MOST_BLOCKS:
-        raise ValueError(f"a sequence needs {blocks} tiles and a launch has {_MOST_BLOCKS}; pass it in parts")
-    most = min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes
-    section = _section(lanes, most)
-    return section, blocks, lanes // section
+    blocks: Any
+    lanes: Any
+    section: Any
 
+    @classmethod
+    def of(cls, blocks: int, lanes: int, lane_bytes: int) -> "Work":
+        """Each head streams `lane_bytes`, and those of a section fit the L2 cache."""
+        return cls(blocks, lanes, min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes)
 
-@functools.lru_cache(maxsize=1024)
-def _section(lanes: int, most: int) -> int:
-    sizes = (*range(most, 0, -1), *range(most + 1, lanes + 1)) if most < lanes else (lanes,)
-    return next((size for size in sizes if size and lanes % size == 0 and lanes // size <= _MOST_BLOCKS), 1)
+    def launcher(self, kernel: tw.Kernel, tiles: Tiles, is_ragged: bool) -> Callable[..., None]:
+        """Where only the GPU knows the tiles' costs, each gets a block, so that it deals them out as SMs fall idle."""
+        kernel = kernel.options(warps=tiles.warps)
+        return kernel[self.blocks * self.lanes] if is_ragged else kernel
+
+    def tiles(self) -> Any:
+        return tw.tiles(self.blocks, self.lanes, group=self.section, balanced=True)
 
 
 def _zero() -> tw.Scalar:
     return tw.zeros((), tw.int32)
 
 
-def locate(heads: tw.Scalar, splits: tw.Scalar | None = None) -> tuple[tw.Scalar, tw.Scalar, tw.Scalar]:
-    """This block's sequence, head and split, on the grid that `grid` makes."""
-    lane = (tw.block_id(2) * tw.num_blocks(0) + tw.block_id(0)).to(tw.uint32)
-    rest, head = divmod(lane, heads.to(tw.uint32))
+def locate(
+    lane: tw.Scalar, heads: tw.Scalar, splits: tw.Scalar | None = None
+) -> tuple[tw.Scalar, tw.Scalar, tw.Scalar]:
+    """A lane's sequence, head and split."""
+    rest, head = divmod(lane.to(tw.uint32), heads.to(tw.uint32))
     batch, split = (rest, _zero()) if splits is None else divmod(rest, splits.to(tw.uint32))
     return batch.to(tw.int32), head.to(tw.int32), split
+
+
+def locate_rows(heads: tw.Scalar, tokens: tw.Scalar, height: int) -> tuple[tw.Scalar, tw.Scalar, tw.Scalar]:
+    """This block's sequence, head and first row, in a grid with a block for each `height` of a head's `tokens`."""
+    rest, head = divmod(tw.block_id(0).to(tw.uint32), heads.to(tw.uint32))
+    batch, part = divmod(rest, tw.cdiv(tokens, height).to(tw.uint32))
+    return batch.to(tw.int32), head.to(tw.int32), part.to(tw.int32) * height
 
 
 class Span:

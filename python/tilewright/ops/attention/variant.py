@@ -69,6 +69,8 @@ def backward_tiles(variant: Variant, wanted: str, has_slopes: bool, target: Targ
         tiles = Tiles(64, 32 if width > 64 else 64, 2, 4)
     elif wanted == "q" and width <= 128 and variant.is_plain and not has_slopes:
         tiles = Tiles(128, 128, 2, 8)
+    elif wanted.startswith("qk"):
+        tiles = Tiles(128, 64, 2, 8)
     else:
         widest = 128 if variant.functions.score_mod else 256  # the user's function needs registers of its own
         tiles = Tiles(128, 32 if variant.key_width + variant.value_width > widest and wanted == "kv" else 64, 3, 8)
