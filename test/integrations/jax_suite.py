@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,24 @@ def test_the_page(tmp_path):
     np.testing.assert_array_equal(names["squares"], np.arange(200) ** 2)
     np.testing.assert_array_equal(names["slopes"], 2 * np.arange(200).reshape(2, 100))
     assert (names["sixteens"] == 16).all()
+    served = """
+import sys, jax, tilewright.integrations.jax
+exported = jax.export.deserialize(bytearray(sys.stdin.buffer.read()))
+print(exported.call(jax.numpy.full(200, 3.0)).sum(), "mlir" in sys.modules)
+"""
+    finished = subprocess.run([sys.executable, "-c", served], input=names["exported"], capture_output=True, check=False)
+    assert finished.stdout.split() == [b"1800.0", b"False"], finished.stderr.decode()
+
+
+def test_a_failed_launch_is_an_error_of_the_call():
+    @tw.kernel(warps=1)
+    def race(out):
+        out[0] = tw.block_id(0).to(out.dtype)
+
+    if jax.default_backend() != "cpu":
+        pytest.skip("only the simulator finds the race")
+    with pytest.raises(jax.errors.JaxRuntimeError, match="race is not safe to run"):
+        function(lambda x: (race[2](x), x)[1])(jnp.ones(1)).block_until_ready()
 
 
 def test_views_containers_zeros_and_a_written_argument():

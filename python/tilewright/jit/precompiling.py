@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, TypeVar
 from tilewright.jit.variants import Translation, Variant
 from tilewright.runtime import devices
 from tilewright.runtime.guards.fingerprints import Unportable
-from tilewright.runtime.launch.signature import Signature
 from tilewright.runtime.simulation import DryRun
 from tilewright.runtime.storage import saved
 from tilewright.runtime.storage.bundle import Bundle, Entry
@@ -141,8 +140,7 @@ def _compile_all(needed: list[Needed], jobs: int, progress: bool) -> list[bytes]
     def compiled(each: Needed, lower: "Lower | None") -> bytes:
         program = copy.copy(compiler.program_for(each._source, lower))
         program.checked = None  # a second build, for the simulator alone
-        names = *(parameter.name for parameter in program.compiled.parameters), *program.aliases
-        return saved.as_bytes(program, Signature(program.name, names, len(names)))
+        return saved.as_bytes(program, saved.positional(program))
 
     with contextlib.ExitStack() as stack:
         pool = ThreadPoolExecutor(jobs)

@@ -421,7 +421,7 @@ class Launch(ParameterBlock):
     def __init__(self, function: Function, configuration: cu.CUlaunchConfig, parameters: Sequence[bytes]) -> None:
         super().__init__(parameters)
         self._device, self._function, self._configuration = function.device, function, configuration
-        self._extents, self.stream, self._is_resident = (0, 0, 0), 0, False
+        self.extents, self.stream, self._is_resident = (0, 0, 0), 0, False
         self.grid: object = _UNKNOWN  # what the caller made the extents from
         pointers = configuration.getPtr(), function.handle_in(self._device.primary), self.address
         # Gives the driver's status. Outside the function's GPU that is a refusal, and nothing is launched.
@@ -429,8 +429,8 @@ class Launch(ParameterBlock):
 
     def aim(self, extents: Triple, stream: int, grid: object = _UNKNOWN) -> None:
         configuration, self.grid, self._is_resident = self._configuration, grid, type(extents) is ResidentGrid
-        if extents != self._extents:
-            configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = self._extents = extents
+        if extents != self.extents:
+            configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = self.extents = extents
         if stream != self.stream:
             configuration.hStream, self.stream = cu.CUstream(stream), stream
         if self._is_resident:

@@ -1,6 +1,5 @@
 """Kernels and the library in JAX. A function's launches are recorded as JAX traces it, and become one XLA call."""
 
-import contextvars
 import functools
 import math
 from collections.abc import Callable
@@ -9,15 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
+from tilewright.integrations.jax.launches import TARGET
 from tilewright.integrations.jax.placeholders import View
 from tilewright.integrations.jax.recording import Recording
 from tilewright.runtime import simulation
 from tilewright.runtime.arrays.arguments import row_major
-from tilewright.runtime.arrays.descriptions import describe_array
 
-__all__ = ["function"]
+__all__ = ["EXPORT_CHECKS", "function"]
+
+# For `disabled_checks`: JAX exports only the custom calls that it knows, unless it is told of others.
+EXPORT_CHECKS = (jax.export.DisabledSafetyCheck.custom_call(TARGET),)
 
 
 def function(host: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,22 +69,14 @@ def _as_one_call(name: str, recording: Recording, results: object) -> Any:
         )
     inputs = [each for each in recording.memory.storages if each.contents is not None]
     outputs = [each for each in recording.memory.storages if each in written or each.contents is None]
-    context = contextvars.copy_context()  # XLA's threads know of no simulation
-
-    def launch(execution: Any, made: list[object], *given: object) -> None:
-        buffers = zip([*inputs, *outputs], [*given, *made], strict=True)
-        arrays = {storage: describe_array("an XLA buffer", buffer) for storage, buffer in buffers}
-        context.copy().run(recording.replay, arrays, lambda: execution.stream)
-
-    call = buffer_callback(
-        launch,
+    call = jax.ffi.ffi_call(
+        TARGET,
         [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in outputs],
         vmap_method="sequential",
         input_output_aliases={inputs.index(each): n for n, each in enumerate(outputs) if each.contents is not None},
-        command_buffer_compatible=True,
     )
     values = {each: each.contents() for each in inputs if each.contents}
-    values |= zip(outputs, call(*values.values()), strict=True)
+    values |= zip(outputs, call(*values.values(), **recording.attributes([*inputs, *outputs])), strict=True)
     return tree.unflatten([_read(view, values[view.storage]) for view in views])
 
 

@@ -5,7 +5,7 @@ NumPy then works out every view, and a view's address says which array it is of.
 
 import math
 import mmap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -35,10 +35,6 @@ class View(NamedTuple):
     storage: Storage
     offset: int  # in bytes
     array: Array
-
-    def on(self, buffers: Mapping[Storage, Array]) -> Array:
-        buffer = buffers[self.storage]
-        return self.array._replace(address=buffer.address + self.offset, device=buffer.device)
 
 
 class Placeholder(np.ndarray):

@@ -94,6 +94,12 @@ def save(path: Path, program: Program, signature: Signature) -> None:
     files.write_all({path: as_bytes(program, signature)})
 
 
+def positional(program: Program) -> Signature:
+    """For a kernel that is stored without its Python function."""
+    names = *(parameter.name for parameter in program.compiled.parameters), *program.aliases
+    return Signature(program.name, names, len(names))
+
+
 def as_bytes(program: Program, signature: Signature) -> bytes:
     assembly = program.assembled_for(program.target.name)
     fixed = {name for name, constant in program.constants.items() if not isinstance(constant, Nest)}
