@@ -199,4 +199,16 @@ def split_registers(demands: Sequence[RegisterDemand]) -> list[int] | None:
     kept, share = split(_REGISTERS_FOR_COMFORT)
     if share <= start or max(each.registers for each in takers) + _REGISTERS_TO_SPARE > room_for_tiles(share):
         kept, share = split(0)
-    return [count or share for count in kept] if share > start else None
+    return _by_need(demands, kept, share) if share > start else None
+
+
+def _by_need(demands: Sequence[RegisterDemand], kept: list[int], share: int) -> list[int]:
+    """Equal shares for those that have `kept` no count, except that the neediest gets what the others can spare."""
+    needs = [each.registers + _REGISTERS_BESIDE_TILES + _REGISTERS_TO_SPARE for each in demands]
+    counts = [count or share for count in kept]
+    most = max(range(len(demands)), key=lambda n: 0 if kept[n] else needs[n])
+    for other in (n for n, count in enumerate(kept) if not count and n != most):
+        cost = round_up(_REGISTER_STEP * demands[most].warps // demands[other].warps or 1, _REGISTER_STEP)
+        while counts[most] < min(needs[most], _MOST_REGISTERS) and counts[other] - cost >= needs[other]:
+            counts[most], counts[other] = counts[most] + _REGISTER_STEP, counts[other] - cost
+    return counts

@@ -64,6 +64,7 @@ from tilewright_lowering.transforms.simplify import (  # noqa: F401
 from tilewright_lowering.transforms.warp_specialization import (  # noqa: F401
     assign_warps,
     close_rings,
+    specialize_chains,
     specialize_mma_warp,
     specialize_store_warp,
     split_roles,
@@ -89,6 +90,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-assign-layouts",
         "tile-pipeline-loops",
         "tile-split-roles",
+        "tile-specialize-chains",
         "tile-assign-layouts",
         "tile-join-stages",
         "tile-bypass-registers",

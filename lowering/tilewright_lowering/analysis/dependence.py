@@ -83,6 +83,22 @@ def backward_slice(
     return found
 
 
+def forward_slice(values: Iterable[ir.Value]) -> set[ir.Value]:
+    """`values` and all that is computed from them, through what loops and branches carry too."""
+    found, pending = set[ir.Value](), list(values)
+    while pending:
+        if (value := pending.pop()) in found:
+            continue
+        found.add(value)
+        for user, index in ((use.owner.operation, use.operand_number) for use in value.uses):
+            carrier = user.parent if user.name in ("scf.yield", "scf.condition") else user
+            if not len(carrier.regions):
+                pending += user.results
+            for alike, feeds in carried_groups(carrier) if len(carrier.regions) else ():
+                pending += alike if (user, index) in feeds else ()
+    return found
+
+
 def users(value: ir.Value) -> list[Op | None]:
     """One entry for each use; None for an op of another dialect."""
     return [as_tile_op(use.owner) for use in value.uses]

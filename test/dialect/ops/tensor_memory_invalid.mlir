@@ -42,7 +42,7 @@ func.func @scales_need_every_lane(%adds: i1) {
   %signal = "tile.mbarrier"() : () -> !tile.mbarrier
   // expected-error @below {{no instruction scales this dot}}
   // expected-error @below {{cause: its first operand is a 64 x 128 float8_e4m3fn shared buffer}}
-  // expected-error @below {{remedy: use FP8, and a multiple of 128 rows}}
+  // expected-error @below {{remedy: use FP8 or packed FP4, and a multiple of 128 rows}}
   "tile.scaled_tensor_mma"(%lhs, %rhs, %accumulator, %adds, %signal, %scales, %scales)
     : (!operand, !turned, !accumulator, i1, !tile.mbarrier, !scales, !scales) -> ()
   return

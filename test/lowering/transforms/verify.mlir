@@ -140,6 +140,15 @@ func.func @no_stages(%n: i64) {
 
 // -----
 
+func.func @too_many_copies(%n: i64) {
+  // expected-error @below {{a loop cannot be unrolled 65 times}}
+  scf.for %i = %n to %n step %n : i64 {
+  } {tile.unroll = 65}
+  return
+}
+
+// -----
+
 func.func @role_without_warps() {
   // expected-error @below {{cannot run on 0 warps}}
   scf.execute_region no_inline {

@@ -5,8 +5,9 @@ from mlir.dialects import nvvm
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import FLOAT32
-from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_ROWS, wgmma_columns
-from tilewright_dialect.targets import WARPGROUP_WARPS
+from tilewright_dialect.layouts.fragments import MMA_DEPTH_BYTES, MMA_ROWS, WGMMA_MAX_COLUMNS, WGMMA_ROWS, wgmma_columns
+from tilewright_dialect.resources import REGISTERS_BESIDE_ACCUMULATOR
+from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
 from tilewright_lowering.analysis.dependence import statements
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
@@ -25,6 +26,11 @@ def lower_wgmma(op: ops.Wgmma, ctx: Context) -> list[ir.Value]:
     a, b, acc_type = (types.dtype_of(value.type) for value in (op.lhs, op.rhs, op.result))
     width, depth, element = n // grid.columns, MMA_DEPTH_BYTES // a.itemsize, e.register_type(acc_type)
     columns, warp, depths = wgmma_columns(width), ctx.threads.warp, range(0, k, depth)
+    if (
+        columns == WGMMA_MAX_COLUMNS
+        and launch_registers(ctx.kernel.warps) < columns // 2 + REGISTERS_BESIDE_ACCUMULATOR
+    ):
+        columns //= 2  # `ptxas` wants each instruction to fit a thread's share at launch
     pieces = [(row, column) for row in range(0, m, MMA_ROWS * grid.rows) for column in range(0, width, columns)]
     places = [fragments.accumulator_registers(layout, row, column, columns) for row, column in pieces]
     rhs = Matrix.of(op, op.rhs, 0, warp // grid.rows % grid.columns * width, ctx)

@@ -21,7 +21,7 @@ from tilewright_dialect.layouts.tensor_layout import AccumulatorCells
 from tilewright_dialect.resources import MAX_ELEMENTS_PER_THREAD
 from tilewright_dialect.targets import MAX_WARPS, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.combining import result_layout
-from tilewright_lowering.analysis.dependence import carried_groups
+from tilewright_lowering.analysis.dependence import carried_groups, forward_slice
 from tilewright_lowering.analysis.layouts import with_warps_outermost
 from tilewright_lowering.analysis.memory.tensor_memory import suits_tensor_memory
 from tilewright_lowering.analysis.memory.views import warps_at
@@ -29,6 +29,7 @@ from tilewright_lowering.analysis.memory.views import warps_at
 Rule = Callable[[Layout], Layout | None]
 
 _FEW_REGISTERS = 4
+_WIDEST_COPIED = 64  # columns of a result that several warpgroups each compute whole
 
 
 def _same(layout: Layout) -> Layout:
@@ -151,8 +152,19 @@ def accumulator_layout(dot: ops.MatrixMultiply, target: Target, whole_rows: bool
     if suits_tensor_memory(dot, target):
         return AccumulatorCells((m, n)).registers(warps)
     if target.has(Feature.WGMMA) and warps % WARPGROUP_WARPS == 0 and m % WGMMA_ROWS == 0:
-        return WarpGrid.for_wgmma(m, n, warps).accumulator(m, n)
+        grid = WarpGrid.for_wgmma(m, n, warps)
+        if whole_rows and grid.columns > 1 and n <= _WIDEST_COPIED and _is_reduced_and_multiplied(dot):
+            grid = WarpGrid(grid.rows, 1, warps // grid.rows)  # which `tile-specialize-chains` leaves to one copy
+        return grid.accumulator(m, n)
     return WarpGrid.for_mma_sync(m, n, warps, whole_rows).accumulator(m, n)
+
+
+def _is_reduced_and_multiplied(dot: ops.MatrixMultiply) -> bool:
+    """Split between warpgroups, its rows would then need several barriers."""
+    derived = forward_slice([dot.result])
+    makers = [defining_op(value) for value in derived]
+    is_reduced = any(isinstance(op, ops.Reduce) and op.axis == 1 for op in makers)
+    return is_reduced and any(isinstance(op, ops.Dot) and op.lhs in derived for op in makers)
 
 
 def natural_layout(value: ir.Value, warps: int) -> Layout:

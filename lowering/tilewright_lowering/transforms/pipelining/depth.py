@@ -1,19 +1,21 @@
 """Which loops are pipelined though their author gave no `stages`, how deeply, and which loads gain by it."""
 
 import math
+from collections.abc import Iterable
 
 from mlir import ir
 
 from tilewright_dialect import ops, resources, types
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.layouts.fragments import VECTOR_BYTES
-from tilewright_dialect.structure import Kernel, Loop, loops_around
+from tilewright_dialect.structure import Kernel, Loop, is_within, loops_around
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.dependence import backward_slice, users
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of, tile_ops
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.remarks import Obstacle
 
+FOR_STORES = 12 << 10  # of shared memory, to stage an epilogue's results
 _USUAL_STAGES, _LEAST_TRIPS = 4, 3
 _SMALLEST_COPY, _MOST_SINGLE_COPIES = 4, 256  # `cp.async` takes elements of so many bytes, one by one
 
@@ -69,10 +71,15 @@ def _is_only_for(value: ir.Value, dots: set[ir.Operation]) -> bool:
     )
 
 
-def stages_for(loads: list[ops.Load], target: Target) -> int:
+def bytes_of(loads: Iterable[ops.Load]) -> int:
+    return sum(types.dtype_of(load.result.type).bytes_of(load.access_shape()) for load in loads)
+
+
+def stages_for(loop: Loop, loads: list[ops.Load], target: Target) -> int:
     """`tile-deepen-rings` may add more, once it is known what else the block holds."""
-    size = sum(types.dtype_of(load.result.type).bytes_of(load.access_shape()) for load in loads)
-    return min(_USUAL_STAGES, (target.shared_bytes - resources.HEADROOM_BYTES) // size)
+    held = [ops.Load(each) for each in operand_loads(loop) if not is_within(each, loop.operation)]
+    room, size = target.shared_bytes - resources.HEADROOM_BYTES, bytes_of(loads)
+    return min(_USUAL_STAGES, room // size, max((room - bytes_of(held) - FOR_STORES * bool(held)) // size, 2))
 
 
 def obstacle_to_a_gain(load: ops.Load) -> Obstacle | None:

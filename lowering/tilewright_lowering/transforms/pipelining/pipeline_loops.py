@@ -83,7 +83,7 @@ def _choose_stages(kernel: Kernel, target: Target) -> set[ir.Operation]:
             prefetchable(loop, loop.operation, may_change_during(loop.operation)).loads,
             operand_loads(loop),
         )
-        if any(load.operation in operands for load in loads) and (stages := stages_for(loads, target)) > 1:
+        if any(load.operation in operands for load in loads) and (stages := stages_for(loop, loads, target)) > 1:
             loop.stages = stages
             chosen.add(loop.operation)
     return chosen

@@ -12,11 +12,9 @@ from tilewright_lowering.analysis.dependence import backward_slice, statements
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
 from tilewright_lowering.analysis.resources.budget import spare_bytes
-from tilewright_lowering.transforms.pipelining.depth import is_only_multiplied, operand_loads
+from tilewright_lowering.transforms.pipelining.depth import FOR_STORES, bytes_of, is_only_multiplied, operand_loads
 from tilewright_lowering.transforms.pipelining.prefetchable import obstacle_to_prefetching
 from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop
-
-_FOR_STORES = 12 << 10  # of shared memory, to stage the epilogue's results
 
 
 def held_operands(kernel: Kernel, produced: list[PipelinedLoop], written: set[ir.Value]) -> list[PipelinedLoop]:
@@ -47,8 +45,8 @@ def epilogue_inputs(
     """
     if not target.has(Feature.WGMMA):
         return []
-    spare = spare_bytes(kernel, target) - resources.HEADROOM_BYTES - _FOR_STORES
-    spare -= sum(each.stages * _size(each.loads) for each in produced + held)
+    spare = spare_bytes(kernel, target) - resources.HEADROOM_BYTES - FOR_STORES
+    spare -= sum(each.stages * bytes_of(each.loads) for each in produced + held)
     needed = backward_slice([load.operation for each in produced for load in each.loads], kernel.operation).values
     found: dict[ir.Operation, PipelinedLoop] = {}
     for mainloop in (each.loop.operation for each in produced):
@@ -62,7 +60,7 @@ def epilogue_inputs(
         if not tiles:
             continue
         where, names = tiles[0].operation.location, _names(loads)
-        if (size := _size(loads)) <= spare:
+        if (size := bytes_of(loads)) <= spare:
             spare -= size
             found[outer] = PipelinedLoop(Loop(outer), loads, stages=1)
             remarks.applied(where, f"epilogue's loads of {names} prefetched during the mainloop")
@@ -75,10 +73,6 @@ def epilogue_inputs(
 
 def _names(loads: list[ops.Load]) -> str:
     return ", ".join(name_of(root_of(load.source)) for load in loads)
-
-
-def _size(loads: list[ops.Load]) -> int:
-    return sum(types.dtype_of(load.result.type).bytes_of(load.access_shape()) for load in loads)
 
 
 def _suits(load: ops.Load, kernel: Kernel, written: set[ir.Value]) -> bool:
