@@ -54,3 +54,15 @@ func.func @block_scales(%f8: f8E4M3FN, %exponent: ui8) {
     : (tensor<16x64xf8E4M3FN>, tensor<64x8xf8E4M3FN>, tensor<16x2xui8>, tensor<2x8xui8>) -> tensor<16x8xf32>
   return
 }
+
+// CHECK-LABEL: func.func @fp4(
+func.func @fp4(%byte: ui8, %number: f32) {
+  %pairs = "tile.splat"(%byte) : (ui8) -> tensor<32x32xui8>
+  %rows = "tile.splat"(%byte) : (ui8) -> tensor<32x4xui8>
+  %columns = "tile.splat"(%byte) : (ui8) -> tensor<4x32xui8>
+  %unpacked = "tile.splat"(%number) : (f32) -> tensor<32x32xf32>
+  // CHECK: "tile.dot_packed"({{.*}}) : ({{.*}}, tensor<4x32xui8>, tensor<32x32xf32>) -> tensor<32x32xf32>
+  %a = "tile.dot_packed"(%pairs, %pairs, %rows, %columns, %unpacked)
+    : (tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x4xui8>, tensor<4x32xui8>, tensor<32x32xf32>) -> tensor<32x32xf32>
+  return
+}

@@ -72,3 +72,12 @@ func.func @scales_not_turned(%f8: f8E5M2, %exponent: ui8) {
     : (tensor<32x32xf8E5M2>, tensor<32x32xf8E5M2>, tensor<32x1xui8>, tensor<32x1xui8>) -> tensor<32x32xf32>
   return
 }
+
+// -----
+
+func.func @other_shape(%a: ui8) {
+  %x = "tile.splat"(%a) : (ui8) -> tensor<32x32xui8>
+  // expected-error @+1 {{the two forms of this dot differ}}
+  %product = "tile.dot_packed"(%x, %x, %x, %x, %x) : (tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x32xui8>) -> tensor<32x32xf32>
+  return
+}

@@ -34,11 +34,12 @@ def specialize_store_warp(kernel: Kernel, options: Options) -> None:
 
     That warp finds where they go and waits for TMA, while the MMAs go on. This takes room for whole results in
     shared memory, and a spare warp in a warpgroup of narrow roles. Only those of the innermost loops are handed over,
-    atomic additions too.
+    and in a mainloop atomic additions too.
     """
     for role in () if Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel) else kernel.roles:
         operations = tile_ops(role.body)
         writes = [op for op in operations if isinstance(op, Write) and is_worth_staging(op)]
+        writes = [op for op in writes if isinstance(op, ops.Store) or _is_in_a_mainloop(op)]
         depth = max((len(loops_around(op.operation)) for op in writes), default=0)
         stores = [op for op in writes if len(loops_around(op.operation)) == depth > 0]
         if not stores or not any(isinstance(op, ops.Wgmma) for op in operations):
@@ -52,6 +53,12 @@ def specialize_store_warp(kernel: Kernel, options: Options) -> None:
         else:
             remarks.applied(where, "stores given to a store warp")
             _specialize(role, layouts)
+
+
+def _is_in_a_mainloop(write: Write) -> bool:
+    """Whether it follows each MMA of an inner loop, rather than a whole tile's."""
+    is_beside_mmas = any(view.operation.name == ops.Wgmma.name for view in write.operation.block)
+    return is_beside_mmas and len(loops_around(write.operation)) > 1
 
 
 def _buffer_layouts(stores: list[Write], kernel: Kernel, target: Target) -> dict[Write, SharedLayout]:
@@ -75,7 +82,8 @@ def _buffer_layout(store: Write, target: Target) -> SharedLayout | None:
     held, shape = assigned_layout(store.value), store.access_shape()
     layout = SharedLayout.widest(shape, types.dtype_of(store.value.type).itemsize, ViewInfo.of(store.target).inner or 0)
     plan = plan_access(held, shape, layout, allows_matrices(held, True, target))
-    suits = plan and (not plan.conflicts or layout.itemsize == 4)  # which no wide swizzle spares two-way conflicts
+    # No wide swizzle spares 32-bit fragments two-way conflicts. In a mainloop, waiting for TMA would cost more.
+    suits = plan and (not plan.conflicts or (layout.itemsize == 4 and _is_in_a_mainloop(store)))
     return layout if suits and 2 * layout.panel >= MAX_PANEL_BYTES else None
 
 

@@ -8,12 +8,3 @@ func.func @no_instruction(%a: ui8) {
   %product = "tile.dot_scaled"(%x, %x, %rows, %columns) : (tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x2xui8>, tensor<2x32xui8>) -> tensor<32x32xf32>
   return
 }
-
-// -----
-
-func.func @other_shape(%a: ui8) {
-  %x = "tile.splat"(%a) : (ui8) -> tensor<32x32xui8>
-  // expected-error @+1 {{the two forms of this dot differ}}
-  %product = "tile.dot_packed"(%x, %x, %x, %x, %x) : (tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x32xui8>, tensor<32x32xui8>) -> tensor<32x32xf32>
-  return
-}
