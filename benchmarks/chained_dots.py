@@ -1,10 +1,9 @@
 """Times two loops that are not softmax attention, with and without the delayed dot and ping-pong that it gets."""
 
 import argparse
-import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from unittest import mock
 
 import torch
 from examples import check, random
@@ -12,7 +11,6 @@ from timing import Runs, median_seconds
 from torch.nn.functional import silu
 
 import tilewright as tw
-from tilewright_lowering.scheduler import schedule_mma
 
 ROWS, WIDTH, CHUNK = 132 * 1024, 128, 1024
 Problem = tuple[Callable[..., None], tuple[torch.Tensor, ...], torch.Tensor, float]  # with the result, and FLOPs
@@ -59,12 +57,11 @@ def attention_problem(chunks: int = 528) -> Problem:
 def measure(make: Callable[[], Problem], rounds: int) -> None:
     function, inputs, expected, flops = make()
     out, runs = torch.empty_like(expected, dtype=torch.bfloat16), Runs()
-    for name, skew in ("scheduled", schedule_mma._skew_loops), ("in order", lambda *_: None):
-        with (
-            mock.patch.dict(os.environ, TILEWRIGHT_CACHE_MIB="0"),
-            mock.patch.object(schedule_mma, "_skew_loops", skew),
-        ):
-            runs[name] = partial(tw.kernel(function).compile(*inputs, out), *inputs, out.zero_())
+    for name in "scheduled", "in order":
+        built = tw.kernel(function).compile(*inputs, out)
+        if name == "in order":  # which users get only where ptxas cannot follow the schedule
+            built._program = replace(built._program, compiled=built._program.in_order())
+        runs[name] = partial(built, *inputs, out.zero_())
         runs[name]()
         check(function.__name__, out, expected)
     ours, plain = median_seconds(runs, rounds).values()

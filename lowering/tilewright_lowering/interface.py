@@ -13,6 +13,7 @@ class Options:
     target: Target
     check_hints: bool = False  # trap where a `multiple_of` promise is broken
     wait_timeout: bool = False  # turn a wait that never ends into a device assertion that names it
+    in_order: bool = False  # move no dot or epilogue into another iteration
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from tilewright_dialect import ops
 from tilewright_dialect.structure import Kernel, Loop, Role, loops_around, nested_in, walk
+from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import terminator
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder
 from tilewright_lowering.analysis.resources.registers import peak_registers, register_room
@@ -31,7 +32,10 @@ def schedule_mma(kernel: Kernel, options: Options) -> None:
     for role in kernel.roles:
         has_mmas = any(operation.name == ops.Wgmma.name for operation in walk(role.body))
         registers = register_room(role, kernel, options.target) if has_mmas else 0
-        if has_mmas:
+        if has_mmas and options.in_order:
+            cause = "ptxas could not keep the MMAs asynchronous in that schedule"
+            remarks.missed(role.operation.location, "no iterations overlapped", cause=cause, remedy="use smaller tiles")
+        elif has_mmas:
             _skew_loops(kernel, role, registers)
             _overlap_epilogues(kernel, role, registers)
         _order_blocks(kernel, role, registers)

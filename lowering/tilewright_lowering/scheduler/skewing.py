@@ -23,7 +23,6 @@ from tilewright_lowering.analysis.resources.registers import registers_of
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import after, before, carry_more, clone, end_with, erase, new_branch
 from tilewright_lowering.builders.scalars import Scalar
-from tilewright_lowering.builders.tiles import zero_like
 from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.scheduler.graph import Graph, Node, RoleEffects
 from tilewright_lowering.scheduler.timeline import Timeline
@@ -147,48 +146,40 @@ def _check_registers(stages: Stages, graph: Graph, registers: int) -> None:
 def skew(stages: Stages) -> ir.Operation:
     """Gives the new loop. Every handle to the old one is invalid afterwards."""
     old, body, held = stages.loop.operation, stages.loop.body, stages.held
-    (start, stop, step, *initial), (counter, *arguments) = old.operands, body.arguments
+    _guard(old)
+    (start, _, step, *initial), (counter, *arguments) = old.operands, body.arguments
     for node in stages.first:
         node.operation.move_before(terminator(body))
     first, second = ([node.operation for node in stage] for stage in (stages.first, stages.second))
     yielded = [arguments[i] if i in stages.delayed else value for i, value in enumerate(terminator(body).operands)]
     with before(old):
-        runs = Scalar(start) < stop
-        prologue = _if_it_runs(
-            runs, first, {counter: start, **dict(zip(arguments, initial, strict=True))}, [*yielded, *held], initial
-        )
+        clone(first, prologue := {counter: start, **dict(zip(arguments, initial, strict=True))})
         old.operands[0] = (Scalar(start) + step).value
     for index, value in enumerate(yielded):
-        old.operands[index + 3], terminator(body).operands[index] = prologue[index], value
-    loop = carry_more(old, prologue[len(yielded) :], held)
+        old.operands[index + 3], terminator(body).operands[index] = prologue.get(value, value), value
+    loop = carry_more(old, [prologue.get(value, value) for value in held], held)
     with after(stages.anchor.operation):
         clone(second, mapping := dict(zip(held, list(body.arguments)[len(arguments) + 1 :], strict=True)))
     with after(loop):
-        last = dict(zip(held, list(loop.results)[len(yielded) :], strict=True))
-        skipped = [initial[index] for index in stages.delayed]
-        epilogue = _if_it_runs(runs, second, last, list(stages.delayed.values()), skipped)
-    for index, result in zip(stages.delayed, epilogue, strict=True):
-        loop.results[index].replace_all_uses_with(result)
+        clone(second, epilogue := dict(zip(held, list(loop.results)[len(yielded) :], strict=True)))
     for index, result in stages.delayed.items():
+        loop.results[index].replace_all_uses_with(epilogue[result])
         arguments[index].replace_all_uses_with(mapping[result])
         terminator(body).operands[index] = arguments[index]
     erase([old, *(operation for operation in second if operation not in first)])
     return loop
 
 
-def _if_it_runs(
-    runs: Scalar,
-    operations: list[ir.Operation],
-    mapping: dict[ir.Value, ir.Value],
-    results: list[ir.Value],
-    otherwise: list[ir.Value],
-) -> list[ir.Value]:
-    """What a copy of `operations` makes of `results`. If the loop does not run: `otherwise`, and then zeros."""
-    branch = new_branch(runs.value, has_else=True, results=[value.type for value in results])
-    taken, skipped = blocks_of(branch)
-    with ir.InsertionPoint(taken):
-        clone(operations, mapping)
-        end_with(*(mapping.get(value, value) for value in results))
-    with ir.InsertionPoint(skipped):
-        end_with(*otherwise, *map(zero_like, results[len(otherwise) :]))
-    return list(branch.results)
+def _guard(loop: ir.Operation) -> None:
+    """Moves it into a branch that is taken if it runs at all. `ptxas` copies the accumulators at each join."""
+    start, stop, _, *initial = loop.operands
+    if IntegerRanges().difference(stop, start)[0] > 0:
+        return
+    with before(loop):
+        branch = new_branch((Scalar(start) < stop).value, has_else=True, results=[value.type for value in initial])
+    for result, joined in zip(loop.results, branch.results, strict=True):
+        result.replace_all_uses_with(joined)
+    for block, values in zip(blocks_of(branch), (loop.results, initial), strict=True):
+        with ir.InsertionPoint(block):
+            end_with(*values)
+    loop.move_before(terminator(blocks_of(branch)[0]))

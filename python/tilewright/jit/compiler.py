@@ -111,6 +111,9 @@ def program_for(source: Source, lower: Lower | None = None) -> Program:
         program.checked = functools.cache(
             lambda: replace(program_for(checking).compiled, parameters=program.compiled.parameters)
         )
+    if "wgmma.mma_async" in compiled.ptx:
+        in_order = replace(source, options=replace(source.options, in_order=True))
+        program.in_order = lambda: program_for(in_order).compiled
     return program
 
 

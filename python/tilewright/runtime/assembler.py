@@ -36,15 +36,26 @@ def _largest(pattern: str, log: str) -> int:
 
 def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
     """`where` is the kernel's line, for errors."""
-    ptx = relocation.without_folders(ptx)  # so that a cubin is the same wherever its source lies
-    run = functools.partial(_run_ptxas, ptx, architecture, where)
-    assembly = cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
+    assembly = _cached(ptx, architecture, where)
     if assembly.slowdown:
         text = (
             f"this kernel is right but slow, through no fault of its own; please report it. ptxas: {assembly.slowdown}"
         )
         warnings.warn_explicit(text, RuntimeWarning, where.file, where.line)
     return assembly
+
+
+def assembles_as_written(ptx: str, architecture: str, where: SourceLine) -> bool:
+    try:
+        return not _cached(ptx, architecture, where).slowdown
+    except CompileError:
+        return False
+
+
+def _cached(ptx: str, architecture: str, where: SourceLine) -> Assembly:
+    ptx = relocation.without_folders(ptx)  # so that a cubin is the same wherever its source lies
+    run = functools.partial(_run_ptxas, ptx, architecture, where)
+    return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
 
 
 def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:

@@ -3,8 +3,9 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
+from weakref import WeakSet
 
 from tilewright.runtime import devices, simulation
 from tilewright.runtime.launch.grids import Grids
@@ -33,16 +34,19 @@ class Program:
     is_debug: bool = False  # it was lowered with `wait_timeout`
     saved: "Assembly | None" = None  # it was loaded from a file, and must do without ptxas
     checked: Callable[[], Compiled] | None = None  # for the simulator, if `compiled` has promises that it does not test
+    in_order: Callable[[], Compiled] | None = None  # for when `ptxas` cannot follow the schedule of `compiled`
 
     def __post_init__(self) -> None:
         self.assembled_for = functools.cache(self._assemble)
         self.loaded_on = functools.cache(self._load)
         self.grids_on = functools.cache(self._grids)
+        self._copies = WeakSet([self])
 
     def with_constants(self, constants: Mapping[str, object]) -> Self:
         """For other constants that gave the same IR. The two are assembled and loaded once between them."""
         other = copy.copy(self)
         other.constants, other.grids_on = constants, functools.cache(other._grids)
+        self._copies.add(other)
         return other
 
     def _grids(self, device: int) -> Grids:
@@ -57,8 +61,14 @@ class Program:
     def _assemble(self, architecture: str) -> "Assembly":
         if self.saved:
             return self.saved
-        from tilewright.runtime.assembler import assemble
+        from tilewright.runtime.assembler import assemble, assembles_as_written
 
+        if self.in_order and not assembles_as_written(self.compiled.ptx, architecture, self.where):
+            own, other = self.compiled, self.in_order()
+            plainer = replace(own, ptx=other.ptx, explanation=other.explanation)
+            if plainer == replace(other, parameters=own.parameters):  # launches have been prepared for `own`
+                for program in self._copies:
+                    program.compiled = plainer
         return assemble(self.compiled.ptx, architecture, self.where)
 
     def _load(self, ordinal: int) -> "Function":

@@ -73,3 +73,20 @@ def test_turns_cannot_deadlock_and_a_scalar_may_bound_the_loop(backend, rng, for
     built = chained.compile(x, up, down, 96, out, form)
     assert built.cubin
     assert remark in built.explain()
+
+
+@pytest.mark.parametrize("why", ["(C7511) insufficient register resources", "(C7515) non wgmma instructions"])
+def test_a_schedule_that_ptxas_cannot_follow_is_given_up(monkeypatch, tmp_path, why):
+    ptxas, note = tmp_path / "ptxas", f"ptxas info    : wgmma.mma_async instructions are serialized due to {why}"
+    ptxas.write_text(f"#!/bin/sh\ngrep -q bar.arrive kernel.ptx && echo '{note}'\ncp kernel.ptx kernel.cubin\n")
+    ptxas.chmod(0o755)
+    monkeypatch.setattr("tilewright.runtime.storage.toolchain.ptxas_path", lambda: str(ptxas))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MIB", "0")
+    x, steps, out = np.ones((128, 32), np.float16), np.int32([3]), np.zeros((128, 32), np.float32)
+    built = tw.kernel(two_layers.__wrapped__, target="sm_90a", warps=8).compile(x, x, x, steps, out, False)
+    assert "bar.arrive" in built.ptx, "the warpgroups take turns"
+    assert b"wgmma" in built.cubin and b"bar.arrive" not in built.cubin
+    assert "no iterations overlapped" in built.explain() and "dot delayed" not in built.explain()
+    with tw.simulate():
+        built[1](x, x, x, steps, out)
+    assert (out == 1 + 96 * 32).all()

@@ -30,7 +30,7 @@ def _is_counter(value: ir.Value) -> bool:
 
 
 def _counter_recipe(bounds: tuple[int, ...], loop: ir.Operation) -> Hashable:
-    return bounds, sum(1 for _ in ancestors(loop))
+    return bounds, sum(each.name != Branch.OP_NAME for each in ancestors(loop))
 
 
 class Names:

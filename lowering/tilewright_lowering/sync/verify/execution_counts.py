@@ -1,9 +1,10 @@
 """How often some ops of a role run, as a sum that two roles can compare.
 
-A term counts the iterations of some nested loops in which some conditions hold. Three identities shorten a sum, for a
+A term counts the iterations of some nested loops in which some conditions hold. Four identities shorten a sum, for a
 loop L from `start` to `stop`:
 
     L in its first iteration = (start < stop)
+    L if (start < stop) = L
     (c) + (not c) = always
     L after its first iteration + (start < stop) = L
 
@@ -90,7 +91,8 @@ class _Summation:
             loops[-1] = self._names.of_counter(innermost.operation, start)
             self._bounds[loops[-1]] = start, innermost.operation.operands[1]
             conditions.add(_Condition((self._names.of(start), loops[-1])))
-        return _Term(tuple(loops), frozenset(conditions))
+        implied = (self._runs(*self._bounds[loop]) for loop in loops if loop in self._bounds)
+        return _Term(tuple(loops), frozenset(conditions.difference(*implied)))
 
     def merges(self, terms: list[_Term]) -> Iterator[tuple[_Term, _Term, _Term]]:
         """Two of `terms`, and their sum."""
