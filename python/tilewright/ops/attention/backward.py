@@ -49,15 +49,15 @@ def backward(
     clear_padding(call.cu_seqlens_q, dq, None if dsinks is None else dsinks.mT)
     clear_padding(call.cu_seqlens_k, dk, dv)
     if dq is not None and sums is None:
-        tiles = backward_tiles(variant, "q", has_slopes, where.target)
+        tiles = backward_tiles(variant, problem.shape(sizes.queries, sizes.keys), "q", has_slopes, where.target)
         work = Work.of(tw.cdiv(sizes.queries, tiles.held), sizes.batch * sizes.heads, sizes.keys * widths * 2 // group)
-        work.launcher(query_gradients, tiles, problem.is_ragged)(*shared, call.key_lists, dq, work, variant, tiles)
+        work.launcher(query_gradients, tiles)(*shared, call.key_lists, dq, work, variant, tiles)
     for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
         if wanted := "".join(name for name, each in zip("kv", pair, strict=True) if each is not None):
-            tiles = backward_tiles(variant, "q" * is_fused + wanted, has_slopes, where.target)
+            shape = problem.shape(sizes.keys, sizes.queries * group)
+            tiles = backward_tiles(variant, shape, "q" * is_fused + wanted, has_slopes, where.target)
             work = Work.of(tw.cdiv(sizes.keys, tiles.held), sizes.batch * sizes.kv_heads, sizes.queries * widths * 2)
-            launch = work.launcher(key_gradients, tiles, problem.is_ragged)
-            launch(*shared, call.query_lists, *pair, sums, work, variant, tiles)
+            work.launcher(key_gradients, tiles)(*shared, call.query_lists, *pair, sums, work, variant, tiles)
     if sums is not None:
         scaled_rows[row_blocks](sums, call.cu_seqlens_q, dq, call.softmax_scale, sizes.queries, variant.key_width)
 
@@ -104,7 +104,7 @@ def query_gradients(
     dq: tw.Tensor, work: Work, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     height, width = tiles.held, tiles.streamed
-    for block, lane in work.tiles():
+    for block, lane in work.share(tiles):
         batch, head, _ = locate(lane, q.shape[2])
         row = (work.blocks - 1 - block).to(tw.int32) * height
         kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
@@ -139,7 +139,7 @@ def key_gradients(
 ) -> None:  # fmt: skip
     """Its tiles of scores are transposed, with a row for each key, so that they are the left operands of its dots."""
     height, width = tiles.held, tiles.streamed
-    for block, lane in work.tiles():
+    for block, lane in work.share(tiles):
         batch, kv_head, _ = locate(lane, k.shape[2])
         row, group = block.to(tw.int32) * height, q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32)
         queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)

@@ -24,7 +24,7 @@ def attention_forward(
 ) -> None:  # fmt: skip
     """Tensors are [batch, tokens, heads, size], and `lse` [batch, heads, tokens]; with `splits`, [batch x splits]."""
     height, width, pack = tiles.held, tiles.streamed, variant.pack
-    for block, lane in work.tiles():
+    for block, lane in work.share(tiles):
         batch, head, split = locate(lane, q.shape[2] // pack, splits)
         head, row = head * pack, (work.blocks - 1 - block).to(tw.int32) * height  # the longest rows first
         kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
@@ -75,7 +75,7 @@ class OnlineSoftmax:
 
     def __init__(self, rows: int, scoring: Scoring, dtype: tw.DType) -> None:
         self.peak = self.top = tw.full((rows, 1), _LOWEST)
-        self.total = tw.zeros((rows, 1))
+        self.total = tw.zeros((rows, 8))  # in parts, which a thread can add to without asking the others
         self.factor, self.is_plain, self.dtype = scoring.factor, scoring.is_plain, dtype
         self.gain = 2.0**_FP8_OCTAVES if dtype.itemsize == 1 else 1.0
 
@@ -91,12 +91,12 @@ class OnlineSoftmax:
         else:
             weights = tw.exp2(scores - top)
         decay = tw.exp2(self.top - top)
-        self.top, self.total = top, self.total * decay + tw.sum(weights, 1, keepdims=True)
+        self.top, self.total = top, self.total * decay + tw.sum(weights.reshape(len(top), -1, 8), 1)
         return (weights if self.gain == 1 else weights * self.gain).to(self.dtype), decay
 
     def finish(self, sink: tw.Tile | None) -> tuple[tw.Tile, tw.Tile]:
         """What normalises the weights, and the log-sum-exp. A sink is one more logit, whose value is zero."""
-        top, total, decay = self.peak * self.factor, self.total, tw.full((), 1.0)
+        top, total, decay = self.peak * self.factor, tw.sum(self.total, 1, keepdims=True), tw.full((), 1.0)
         if sink is not None:
             top, before = tw.maximum(top, sink * LOG2_E), top
             decay = tw.exp2(before - top)

@@ -28,7 +28,7 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     if sizes.queries <= _PACKED_QUERIES and call.key_lists is None:
         variant = replace(variant, pack=max(sizes.heads // sizes.kv_heads, 1))
     rows, q = sizes.queries * variant.pack, call.q
-    tiles = forward_tiles(variant, rows, q.itemsize, call.qv is not None, where.target)
+    tiles = forward_tiles(variant, problem.shape(rows, sizes.keys), q.itemsize, call.qv is not None, where.target)
     lanes, blocks = sizes.batch * sizes.heads // variant.pack, tw.cdiv(rows, tiles.held)
     splits = integer("num_splits", call.num_splits, 0, MAX_SPLITS) or _splits(problem, tiles, lanes * blocks)
     head_bytes = sizes.keys * (variant.key_width + variant.value_width) * q.itemsize
@@ -41,7 +41,7 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
         k, v, variant = _as_one_page(k, pitch), _as_one_page(v, pitch), replace(variant, pitch=pitch)
     results = _results(call, 1, dtype if dtype in HALVES else "bfloat16")
     partial = results if splits == 1 else _results(call, splits, "float32")
-    work.launcher(attention_forward, tiles, problem.is_ragged)(
+    work.launcher(attention_forward, tiles)(
         q, k, v, call.qv, *partial, call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
         call.cache_batch_idx, call.cache_leftpad, call.block_table, call.q_descale, call.k_descale, call.v_descale,
         call.learnable_sink, None if splits == 1 else splits, *problem.scoring, call.key_lists, *problem.aux,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import tilewright as tw
-from tilewright.ops.attention.variant import Functions, Variant, padded
+from tilewright.ops.attention.variant import Functions, Shape, Variant, padded
 from tilewright.ops.core.arguments import FLOAT32, FLOATS, HALVES, INT32, Arguments, integer
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
@@ -76,9 +76,13 @@ class Checked(NamedTuple):
         call = self.call
         return call.softmax_scale, call.softcap or None, call.left, call.right, call.alibi_slopes
 
-    @property
-    def is_ragged(self) -> bool:
-        return any(each is not None for each in (self.call.cu_seqlens_q, self.call.lengths, self.call.key_lists))
+    def shape(self, held: int, streamed: int) -> Shape:
+        """For a kernel that holds the queries and streams the keys, or the other way round."""
+        call = self.call
+        if call.left is not None and call.right is not None:
+            streamed = min(streamed, call.left + call.right)
+        is_ragged = any(each is not None for each in (call.cu_seqlens_q, call.lengths, call.key_lists))
+        return Shape(held, streamed, is_ragged)
 
     @property
     def aux(self) -> tuple[Array, ...]:

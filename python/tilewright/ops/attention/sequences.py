@@ -22,15 +22,20 @@ class Work(NamedTuple):
     @classmethod
     def of(cls, blocks: int, lanes: int, lane_bytes: int) -> "Work":
         """Each head streams `lane_bytes`, and those of a section fit the L2 cache."""
-        return cls(blocks, lanes, min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes)
+        return cls(blocks, lanes, max(min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes, 1))
 
-    def launcher(self, kernel: tw.Kernel, tiles: Tiles, is_ragged: bool) -> Callable[..., None]:
-        """Where only the GPU knows the tiles' costs, each gets a block, so that it deals them out as SMs fall idle."""
+    def launcher(self, kernel: tw.Kernel, tiles: Tiles) -> Callable[..., None]:
         kernel = kernel.options(warps=tiles.warps)
-        return kernel[self.blocks * self.lanes] if is_ragged else kernel
+        return kernel if tiles.is_persistent else kernel[self.blocks * self.lanes]
 
-    def tiles(self) -> Any:
-        return tw.tiles(self.blocks, self.lanes, group=self.section, balanced=True)
+    def share(self, tiles: Tiles) -> Any:
+        """This block's tiles. A single one takes no loop, and so none of the registers and buffers that one keeps."""
+        if tiles.is_persistent:
+            return tw.tiles(self.blocks, self.lanes, group=self.section, balanced=True)
+        blocks, lanes, section = (each.to(tw.uint32) for each in self)
+        number, rest = divmod(tw.block_id(0).to(tw.uint32), blocks * section)
+        block, lane = divmod(rest, min(section, lanes - number * section))
+        return [(block, number * section + lane)]
 
 
 def _zero() -> tw.Scalar:

@@ -1,7 +1,7 @@
 """What an attention kernel is compiled for, and the sizes of its tiles."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import tilewright as tw
@@ -9,6 +9,8 @@ from tilewright_dialect.targets import Feature, Target
 
 MASK_BLOCK = 128  # queries and keys in a block of a BlockMask; every tile's sides divide it
 _SPARE_BYTES = 3 << 10  # of shared memory, for barriers and reductions
+
+_SHORT_WALK = 2048  # rows streamed past a tile, up to which its start and end are a large share of its time
 
 Function = Callable[..., tw.Tile]
 
@@ -39,6 +41,19 @@ class Tiles:
     streamed: int  # rows of the other side in each iteration
     stages: int
     warps: int
+    is_persistent: bool = False  # a block takes many tiles, and loads each during the last
+
+
+class Shape(NamedTuple):
+    """Of a call, as far as the choice of tiles goes."""
+
+    held: int  # the most rows of a sequence that are cut into tiles, counting each packed head
+    walk: int  # the most rows that stream past one tile
+    is_ragged: bool  # only the GPU knows the tiles' costs, and so it deals them out, as its SMs fall idle
+
+    @property
+    def is_short(self) -> bool:
+        return self.walk <= _SHORT_WALK and not self.is_ragged
 
 
 def padded(head_size: int) -> int:
@@ -46,9 +61,8 @@ def padded(head_size: int) -> int:
     return tw.cdiv(head_size, step) * step
 
 
-def forward_tiles(variant: Variant, rows: int, itemsize: int, has_qv: bool, target: Target) -> Tiles:
-    """For sequences of up to `rows` queries, counting each packed head."""
-    width, is_hopper = variant.value_width, target.has(Feature.WGMMA)
+def forward_tiles(variant: Variant, shape: Shape, itemsize: int, has_qv: bool, target: Target) -> Tiles:
+    rows, width, is_hopper = shape.held, variant.value_width, target.has(Feature.WGMMA)
     row_bytes = (variant.key_width + width) * itemsize
     query_bytes = row_bytes if has_qv else variant.key_width * itemsize
     if width > 256:
@@ -56,13 +70,13 @@ def forward_tiles(variant: Variant, rows: int, itemsize: int, has_qv: bool, targ
     elif rows <= 64:  # bound by memory: two blocks on an SM cover each other's start and end
         tiles = Tiles(16 if rows <= 16 else 64, 64 if width <= 128 else 32, 3, 4)
     elif is_hopper:
-        tiles = Tiles(128, 128 if width <= 128 else 64, 2, 8)
+        tiles = Tiles(128, 128, 2, 8, shape.is_short) if width <= 128 else Tiles(128, 64, 2, 8, shape.is_short)
     else:
-        tiles = Tiles(128, 64, 2, 8) if width <= 128 else Tiles(64, 32, 2, 4)
+        tiles = Tiles(128, 64, 2, 8, shape.is_short) if width <= 128 else Tiles(64, 32, 2, 4)
     return _fitted(tiles, query_bytes, row_bytes, target)
 
 
-def backward_tiles(variant: Variant, wanted: str, has_slopes: bool, target: Target) -> Tiles:
+def backward_tiles(variant: Variant, shape: Shape, wanted: str, has_slopes: bool, target: Target) -> Tiles:
     """For the gradients that are `wanted`: "q", "kv", "k" or "v"."""
     width, row_bytes = max(variant.key_width, variant.value_width), (variant.key_width + variant.value_width) * 2
     if not target.has(Feature.WGMMA):
@@ -74,6 +88,7 @@ def backward_tiles(variant: Variant, wanted: str, has_slopes: bool, target: Targ
     else:
         widest = 128 if variant.functions.score_mod else 256  # the user's function needs registers of its own
         tiles = Tiles(128, 32 if variant.key_width + variant.value_width > widest and wanted == "kv" else 64, 3, 8)
+    tiles = replace(tiles, is_persistent=shape.is_short and width <= 128)
     return _fitted(tiles, variant.key_width * 2 if wanted == "v" else row_bytes, row_bytes + 8, target)
 
 
@@ -87,4 +102,4 @@ def _fitted(tiles: Tiles, held_bytes: int, streamed_bytes: int, target: Target) 
             streamed //= 2
         else:
             held //= 2
-    return Tiles(held, streamed, stages, tiles.warps)
+    return replace(tiles, held=held, streamed=streamed, stages=stages)
