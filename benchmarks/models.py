@@ -13,7 +13,7 @@ from functools import partial
 
 import torch
 from launch import SIZE, add, our_adds
-from timing import Runs, median_seconds, median_wall_seconds
+from timing import Runs, median_seconds, median_wall_seconds, without_modes
 from torch.nn.functional import silu
 
 from tilewright import ops
@@ -122,7 +122,7 @@ def host_time(name: str, rounds: int, tokens: int = 16, calls: int = 20) -> None
             run()
         return (time.perf_counter() - start) / calls
 
-    with torch.device("cpu"):  # a default device's mode would be timed with every call of torch
+    with without_modes():
         samples = [(seconds(layer), seconds(launch)) for _ in range(rounds)]
     ours, one = map(statistics.median, zip(*samples, strict=True))
     print(f"| {name} | {ours * 1e6:.1f} | as long as {ours / one:.1f} launches of a cached kernel |", flush=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 Runs = dict[str, Callable[[], object]]
+without_modes = torch._C.DisableTorchFunction  # under `with torch.device(...)`, every call of torch runs Python
 
 _FLUSH_BYTES = 256 << 20
 _FIRST_DELAY, _LONGEST_DELAY = 1 << 17, 1 << 27  # in cycles of the GPU
@@ -43,10 +44,11 @@ def median_wall_seconds(runs: Runs, rounds: int) -> dict[str, float]:
     for _ in range(rounds + 1):
         for name, run in runs.items():
             torch.cuda.synchronize()
-            start = time.perf_counter()
-            run()
-            torch.cuda.synchronize()
-            samples[name].append(time.perf_counter() - start)
+            with without_modes():
+                start = time.perf_counter()
+                run()
+                torch.cuda.synchronize()
+                samples[name].append(time.perf_counter() - start)
     return {name: statistics.median(each[1:]) for name, each in samples.items()}
 
 

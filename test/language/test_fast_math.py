@@ -99,17 +99,17 @@ def test_fast_functions_keep_to_their_stated_errors(backend):
 
 
 @tw.kernel(warps=4)
-def divide_by_each(x, divisors, out):
-    row, start = tw.block_id(1), tw.block_id(0) * 1024
-    tw.store(out, (row, start), tw.load(x, (start,), (1024,)) / divisors[row])
+def divide_by_each(x, divisors, out, WIDTH: tw.Const):
+    row, start = tw.block_id(1), tw.block_id(0) * WIDTH
+    tw.store(out, (row, start), tw.load(x, (start,), (WIDTH,)) / divisors[row])
 
 
 def check_quotients(backend, x, divisors):
-    backend.launch(
-        divide_by_each[len(x) // 1024, len(divisors)], x, divisors, out := np.zeros((len(divisors), len(x)), x.dtype)
-    )
-    with np.errstate(all="ignore"):
-        assert not ulps_apart(out, x / divisors[:, None]).any()
+    for width in 1024, 1408:  # the fallback is unrolled, or a loop
+        out = np.zeros((len(divisors), len(x)), x.dtype)
+        backend.launch(divide_by_each[tw.cdiv(len(x), width), len(divisors)], x, divisors, out, width)
+        with np.errstate(all="ignore"):
+            assert not ulps_apart(out, x / divisors[:, None]).any()
 
 
 def test_a_common_divisor_gives_correctly_rounded_quotients(backend, rng):
@@ -119,6 +119,13 @@ def test_a_common_divisor_gives_correctly_rounded_quotients(backend, rng):
         [np.tile(np.repeat(edges, 16), 2), rng.standard_normal(1024), np.exp2(rng.uniform(-149, 127, 1024))]
     )
     check_quotients(backend, x.astype(np.float32), np.concatenate([edges, rng.standard_normal(16, np.float32)]))
+    for edge in edges[-8:]:  # alone, with no other to send its thread to the fallback
+        check_quotients(backend, np.full(1024, edge), edges)
+
+
+def test_a_subnormal_quotient_that_is_a_tie_goes_to_the_even_side(backend):
+    for odd in 3, 7, 49, 8191:
+        check_quotients(backend, np.float32(np.arange(1, 2048, 2) * odd * 2.0**-140), np.float32([odd * 2**10]))
 
 
 def test_reciprocals_are_correctly_rounded(backend, rng):

@@ -53,9 +53,9 @@ def _lines(op: ops.AlongAxis, kind: str, ctx: Context) -> dict[Shape, dict[int, 
     return lines
 
 
-def _in_a_tree(combine: Callable[..., ir.Value], values: list[ir.Value]) -> ir.Value:
+def in_a_tree(combine: Callable[..., ir.Value], values: list[ir.Value]) -> ir.Value:
     half = len(values) // 2
-    return combine(_in_a_tree(combine, values[:half]), _in_a_tree(combine, values[half:])) if half else values[0]
+    return combine(in_a_tree(combine, values[:half]), in_a_tree(combine, values[half:])) if half else values[0]
 
 
 @pattern(ops.Reduce, ops.WarpReduce)
@@ -67,7 +67,7 @@ def lower_reduce(op: ops.Reduce | ops.WarpReduce, ctx: Context) -> list[ir.Value
         raise op.error("this reduction moves elements between warps", remedy="run --tile-insert-scratch-buffers first")
     combine, totals = instruction(ctx.e, _COMBINERS[op.kind], dtype), {}
     for at, line in _lines(op, op.kind, ctx).items():
-        total = _in_a_tree(combine, list(line.values()))
+        total = in_a_tree(combine, list(line.values()))
         for distance in (n for digit in layout.lanes if digit.axis == axis for n in lane_distances(layout, digit)):
             total = combine(total, from_other_lane(ctx.e, total, dtype, distance))
         totals[at if keeps_axis else at[:axis] + at[axis + 1 :]] = total

@@ -5,13 +5,13 @@ import operator
 from typing import Any
 
 from tilewright.language import static, values
-from tilewright.language.builtins.combiners import associative_scan, reduce
+from tilewright.language.builtins.combiners import associative_scan
 from tilewright.language.builtins.ranking import Ranking
-from tilewright.language.builtins.tiles import as_tile
+from tilewright.language.builtins.tiles import arange, as_tile
 from tilewright.language.trace import builtin, describe, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
-from tilewright_dialect.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
+from tilewright_dialect.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, DType
 
 
 def _reduce(kind: str, tile: Value, axis: object, keepdims: object) -> Value:
@@ -70,16 +70,13 @@ def _position(kind: str, x: object, axis: object, keepdims: object) -> Value:
         found = _position(kind, tile.reshape(-1), 0, False)
         return found.broadcast_to((1,) * tile.ndim) if static.flag(keepdims, "keepdims") else found
     along = static.axis(axis, tile.ndim)
-    ranking = Ranking(tile.dtype, descending=kind == "max", nan_first=True)
-    words = ranking.with_positions(tile, along)
-    if len(words) == 1:
-        return ranking.position(_reduce("min", words[0], along, keepdims))
-    return ranking.position(reduce(words, along, _lesser, keepdims, commutative=True)[1])
-
-
-def _lesser(key: Value, place: Value, other_key: Value, other_place: Value) -> tuple[Value, Value]:
-    is_less = (key < other_key) | ((key == other_key) & (place < other_place))
-    return values.select(is_less, key, other_key), values.select(is_less, place, other_place)
+    if tile.dtype.bits <= 16:  # an element and its position fit one word, and so take one reduction
+        ranking = Ranking(tile.dtype, descending=kind == "max", nan_first=True)
+        return ranking.position(_reduce("min", ranking.with_positions(tile, along)[0], along, keepdims))
+    count, is_best = tile.shape[along], tile == _reduce(kind, tile, along, True)
+    places = arange(count, dtype=INT32).reshape(count, *[1] * (tile.ndim - 1 - along))
+    is_best = is_best | (tile != tile) if tile.dtype.is_float else is_best
+    return _reduce("min", values.select(is_best, places, count - 1), along, keepdims).to(INT64)
 
 
 @builtin
