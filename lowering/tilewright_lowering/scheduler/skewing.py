@@ -27,6 +27,8 @@ from tilewright_lowering.remarks import Obstacle
 from tilewright_lowering.scheduler.graph import Graph, Node, RoleEffects
 from tilewright_lowering.scheduler.timeline import Timeline
 
+_UNIFORM = 16  # of the registers kept for addresses and counters, which in a mainloop are nearly all uniform ones
+
 
 @dataclass
 class Stages:
@@ -138,8 +140,10 @@ def _check_registers(stages: Stages, graph: Graph, registers: int) -> None:
     outside = {value for node in graph.nodes for value in node.uses} - {*graph.definers, *arguments}
     carried = [value for index, value in enumerate(arguments) if index not in stages.delayed]
     results = [mma.result for node in stages.first for mma in node.starts if mma.acc is None]
-    if (needed := sum(map(registers_of, {*outside, *carried, *results, *stages.held}))) > registers:
-        cause = f"two iterations at once take {needed} registers a thread, and there are {registers} for tiles"
+    if (needed := sum(map(registers_of, {*outside, *carried, *results, *stages.held}))) > (
+        room := registers + _UNIFORM
+    ):
+        cause = f"two iterations at once take {needed} registers a thread, and there are {room} for tiles"
         raise Obstacle(cause, "take smaller steps, or use more warps")
 
 

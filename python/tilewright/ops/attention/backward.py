@@ -51,13 +51,13 @@ def backward(
     if dq is not None and sums is None:
         tiles = backward_tiles(variant, problem.shape(sizes.queries, sizes.keys), "q", has_slopes, where.target)
         work = Work.of(tw.cdiv(sizes.queries, tiles.held), sizes.batch * sizes.heads, sizes.keys * widths * 2 // group)
-        work.launcher(query_gradients, tiles)(*shared, call.key_lists, dq, work, variant, tiles)
+        work.launch(query_gradients, variant, tiles, *shared, call.key_lists, dq)
     for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
         if wanted := "".join(name for name, each in zip("kv", pair, strict=True) if each is not None):
             shape = problem.shape(sizes.keys, sizes.queries * group)
             tiles = backward_tiles(variant, shape, "q" * is_fused + wanted, has_slopes, where.target)
             work = Work.of(tw.cdiv(sizes.keys, tiles.held), sizes.batch * sizes.kv_heads, sizes.queries * widths * 2)
-            work.launcher(key_gradients, tiles)(*shared, call.query_lists, *pair, sums, work, variant, tiles)
+            work.launch(key_gradients, variant, tiles, *shared, call.query_lists, *pair, sums)
     if sums is not None:
         scaled_rows[row_blocks](sums, call.cu_seqlens_q, dq, call.softmax_scale, sizes.queries, variant.key_width)
 

@@ -41,11 +41,11 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
         k, v, variant = _as_one_page(k, pitch), _as_one_page(v, pitch), replace(variant, pitch=pitch)
     results = _results(call, 1, dtype if dtype in HALVES else "bfloat16")
     partial = results if splits == 1 else _results(call, splits, "float32")
-    work.launcher(attention_forward, tiles)(
+    work.launch(
+        attention_forward, variant, tiles,
         q, k, v, call.qv, *partial, call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
         call.cache_batch_idx, call.cache_leftpad, call.block_table, call.q_descale, call.k_descale, call.v_descale,
         call.learnable_sink, None if splits == 1 else splits, *problem.scoring, call.key_lists, *problem.aux,
-        work, variant, tiles,
     )  # fmt: skip
     clear_padding(call.cu_seqlens_q, results[0], results[1].mT)
     if splits > 1:

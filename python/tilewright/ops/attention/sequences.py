@@ -1,10 +1,11 @@
 """Where a block's queries and keys lie, whether the batch is dense, packed end to end or paged."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.ops.attention.variant import Tiles, Variant
+from tilewright.ops.core.tiling import NARROW_GRID
 
 Optional = tw.Tensor | None
 
@@ -24,14 +25,16 @@ class Work(NamedTuple):
         """Each head streams `lane_bytes`, and those of a section fit the L2 cache."""
         return cls(blocks, lanes, max(min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes, 1))
 
-    def launcher(self, kernel: tw.Kernel, tiles: Tiles) -> Callable[..., None]:
+    def launch(self, kernel: tw.Kernel, variant: Variant, tiles: Tiles, *arguments: object) -> None:
+        tiles = tiles if max(self) <= NARROW_GRID else replace(tiles, is_persistent=False)
         kernel = kernel.options(warps=tiles.warps)
-        return kernel if tiles.is_persistent else kernel[self.blocks * self.lanes]
+        (kernel if tiles.is_persistent else kernel[self.blocks * self.lanes])(*arguments, self, variant, tiles)
 
     def share(self, tiles: Tiles) -> Any:
         """This block's tiles. A single one takes no loop, and so none of the registers and buffers that one keeps."""
         if tiles.is_persistent:
-            return tw.tiles(self.blocks, self.lanes, group=self.section, balanced=True)
+            blocks, lanes, section = (min(each, NARROW_GRID) for each in self)
+            return tw.tiles(blocks, lanes, group=section, balanced=True)
         blocks, lanes, section = (each.to(tw.uint32) for each in self)
         number, rest = divmod(tw.block_id(0).to(tw.uint32), blocks * section)
         block, lane = divmod(rest, min(section, lanes - number * section))

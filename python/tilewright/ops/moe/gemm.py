@@ -16,7 +16,7 @@ from tilewright.ops.core.arguments import (
 )
 from tilewright.ops.core.arrays import as_output_rows
 from tilewright.ops.core.dependent_launch import with_early_start
-from tilewright.ops.core.tiling import PANEL
+from tilewright.ops.core.tiling import NARROW_GRID, PANEL
 from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.tiling import GATHER_WARPS, choose_panels, panel_columns, rows_for_blocks, tiling_of
 
@@ -38,12 +38,14 @@ def gathering_gemm(
     top_k: tw.Const,
     block_size: tw.Const,
     tiling: tw.Const,
+    most: tw.Const[int],
 ) -> None:
+    """There are at `most` so many tiles along either side."""
     gemm = ExpertGemm(a, a_scales, b, b_scales, tiling)
     parts, width = tw.cdiv(block_size, tiling.rows), tiling.columns
     stored = PANEL // 2 if (tiling.rows, width) == (128, 256) else PANEL  # columns, in what shared memory is left
     blocks = min(tw.cdiv(tw.load(length, (0,)), block_size), len(experts))
-    for j, i in tw.tiles(tw.cdiv(out.shape[1], width), blocks * parts, group=_RASTER_GROUP):
+    for j, i in tw.tiles(min(tw.cdiv(out.shape[1], width), most), min(blocks * parts, most), group=_RASTER_GROUP):
         expert = tw.load(experts, (i // parts,))
         block, first = order[: (i // parts + 1) * block_size], i // parts * block_size + i % parts * tiling.rows
         columns = panel_columns(tiling, j)
@@ -104,7 +106,8 @@ def moe_gemm(
     rows = rows_for_blocks(block_size, where.target)
     panels = choose_panels(max(routes // rows, min(routes, experts)), n, where.target, where.sm_count)
     weights = None if topk_weights is None else topk_weights.reshape(routes)
+    most_tiles = max(tw.cdiv(n, PANEL), tw.cdiv(slots, block_size) * tw.cdiv(block_size, rows))
     with_early_start(gathering_gemm, where)(
         a, a_scales, b, b_scales, bias, weights, out, sorted_token_ids, expert_ids, num_tokens_post_padded,
-        top_k, block_size, tiling_of(rows, panels, where.target),
+        top_k, block_size, tiling_of(rows, panels, where.target), NARROW_GRID if most_tiles <= NARROW_GRID else 1 << 62,
     )  # fmt: skip
