@@ -115,7 +115,7 @@ def large_case(name):
     b = tw.spec((128, 1536, 2048), tw.float8_e4m3fn), tw.spec((128, 12, 16), tw.float32)
     out, indices = tw.spec((routes, 1536), tw.bfloat16), [tw.spec(size, tw.int32) for size in (31920, 250, 1)]
     kernel = gemm.gathering_gemm.options(target=name, pdl=name != "sm_89")
-    return kernel.compile(*a, *b, None, None, out, *indices, 8, 128, tiling)
+    return kernel.compile(*a, *b, None, None, out, *indices, 8, 128, tiling, gemm.NARROW_GRID)
 
 
 @pytest.mark.sweep
