@@ -7,9 +7,11 @@ Weights are seeded and random. Speed is the peer's time over ours.
 
 import argparse
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 from launch import SIZE, add, our_adds
@@ -39,6 +41,7 @@ def report(name: str, seconds: dict[str, float], note: str = "") -> None:
 
 def qwen3(name: str, rounds: int, trains: bool, tokens: int = 8192) -> None:
     """Two of its 48 layers on sequences of 2048 tokens, by the clock: its own paths wait for the GPU."""
+    sys.path.sort(key=lambda each: Path(each) == Path(__file__).parent)  # it imports another package named `kernels`
     from transformers import Qwen3MoeConfig, Qwen3MoeModel
 
     import tilewright.integrations.transformers  # noqa: F401

@@ -9,8 +9,8 @@ import tilewright as tw
 OWN, RUNNING = 1, 2  # a tile has published the sum of its own elements, or also of all before them
 
 
-@tw.kernel
-def look_back(x, states, own_sums, running_sums, out, BLOCK: tw.Const = 8192, WINDOW: tw.Const = 256):
+@tw.kernel(warps=16)
+def look_back(x, states, own_sums, running_sums, out, BLOCK: tw.Const = 32768, WINDOW: tw.Const = 32):
     """Each tile adds up the sums of those before it, as far back as the nearest that knows its running sum."""
     for tile in tw.tiles(len(states)):
         values = tw.load(x, (tile * BLOCK,), (BLOCK,))
@@ -32,7 +32,7 @@ def look_back(x, states, own_sums, running_sums, out, BLOCK: tw.Const = 8192, WI
         tw.store(out, (tile * BLOCK,), before + sums)
 
 
-def cumsum(x, out, block=8192):
+def cumsum(x, out, block=32768):
     """For float32. How far a tile looks back depends on timing, so the last bits may differ between runs."""
     states = x.new_zeros(tw.cdiv(len(x), block), dtype=torch.int32)
     look_back(x, states, x.new_empty(len(states)), x.new_empty(len(states)), out, block)
@@ -40,7 +40,7 @@ def cumsum(x, out, block=8192):
 
 if __name__ == "__main__":
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    x = torch.randint(-8, 9, (40_000,), device=device).float()
+    x = torch.randint(-8, 9, (100_000,), device=device).float()
     out = torch.empty_like(x)
     with tw.simulate() if device == "cpu" else contextlib.nullcontext():
         cumsum(x, out)

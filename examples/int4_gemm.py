@@ -26,9 +26,10 @@ def multiply(x, w, scales, parts, arrived, out, BM: tw.Const = 16, BN: tw.Const 
         tw.store(out, (0, column), total.to(out.dtype))
 
 
-def int4_gemm(x, w, scales, splits=4, columns=64):
+def int4_gemm(x, w, scales, splits=None, columns=64):
     """For up to 64 tokens. `scales` is [N, K / 128], and is fastest in columns."""
     rows, tiles = max(tw.cdiv(len(x), 8), 1) * 8, tw.cdiv(len(w), columns)
+    splits = splits or min(max((512 if rows <= 32 else 256) // tiles, 1), 4)  # as many blocks as a GPU runs at once
     out = x.new_empty(len(x), len(w))
     parts, arrived = x.new_empty(splits, *out.shape, dtype=torch.float32), x.new_zeros(tiles, dtype=torch.int32)
     multiply[tiles, splits](x, w, scales, parts, arrived, out, rows, columns)

@@ -212,4 +212,5 @@ def test_the_page_generates(device, tmp_path):
     assert torch.equal(names["output"].cpu(), eager(model).generate(torch.tensor([[1, 2, 3]]), max_new_tokens=2))
     if device == "cuda":
         exec(warming, names)
-        assert names["model"](torch.zeros(1, 777, dtype=torch.int64, device=device)).logits.isfinite().all()
+        with torch.no_grad():
+            assert names["model"](torch.zeros(1, 777, dtype=torch.int64, device=device)).logits.isfinite().all()

@@ -89,6 +89,10 @@ class EpiloguePlanner:
             raise Obstacle("the loop over tiles is a while loop", "count the tiles with tw.tiles or range")
         if not self._anchors:
             raise Obstacle("the mainloop's first iteration leaves no MMA running", "put the dot in one loop over K")
+        if self._has_loaded_steps() and not any(map(self._effects.in_flight.may_be_running, self._accumulators)):
+            # Measured on the grouped FP8 GEMM, whose mainloop then loses 2 to 5%.
+            cause = "each tile loads its number of steps, so the epilogue would be copied for those that have none"
+            raise Obstacle(cause, "give every tile the same steps")
         obstacles = {node: obstacle for node in epilogue if (obstacle := self._obstacle(node))}
         staying = set(self._graph.with_ancestors([self._graph.end, *obstacles], set(epilogue)))
         movable = [node for node in epilogue if node not in staying]
@@ -96,6 +100,15 @@ class EpiloguePlanner:
             needed = Obstacle("the next tile needs a result of it", "carry nothing that its stores or atomics give")
             raise next(reversed(obstacles.values()), needed)
         return movable
+
+    @property
+    def _accumulators(self) -> list[ir.Value]:
+        return list(Loop(self._mainloops[0].operation).body.arguments)[1:]
+
+    def _has_loaded_steps(self) -> bool:
+        graph, bounds = self._graph, list(self._mainloops[0].operation.operands)[:2]
+        sources = [graph.definers[bound] for bound in bounds if bound in graph.definers]
+        return any(isinstance(node.op, ops.Load) for node in graph.with_ancestors(sources, set(graph.nodes)))
 
     def _obstacle(self, node: Node) -> Obstacle | None:
         if node.mmas:

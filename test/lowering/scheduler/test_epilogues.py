@@ -8,10 +8,10 @@ import tilewright as tw
 
 @tw.kernel
 def ragged_sums(a, b, steps, c, SCALED: tw.Const):
-    """Tile i sums `steps[i]` MMAs."""
-    for i in tw.tiles(len(steps)):
+    """Tile i sums `steps[i]` MMAs, or as many as the ith hexadecimal digit of a scalar says."""
+    for i in tw.tiles(8):
         acc = tw.zeros((64, 64), tw.float32)
-        for k in tw.range(tw.load(steps, (i,)), stages=2):
+        for k in tw.range(steps[i] if steps.ndim else steps >> 4 * i & 15, stages=2):
             x, y = tw.load(a, (i * 64, k * 64), (64, 64)), tw.load(b, (0, k * 64), (64, 64))
             acc = acc + tw.dot(x, y.T) * 2 if SCALED else tw.dot(x, y.T, acc)
         tw.store(c, (i * 64, 0), (acc + 1).to(c.dtype))
@@ -22,6 +22,10 @@ def test_tiles_with_any_number_of_steps(backend, rng, is_scaled):
     steps = np.int32([2, 0, 1, 0, 0, 3, 3, 0])
     a, b = (rng.integers(-2, 3, (rows, 192)).astype(np.float16) for rows in (8 * 64, 64))
     expected = (a * (np.arange(192) < 64 * steps.repeat(64)[:, None])).astype(np.float64) @ b.T * (1 + is_scaled) + 1
+    if is_scaled:
+        loading = ragged_sums.options(target="sm_90a").compile(a, b, steps, a.copy(), is_scaled)
+        assert "each tile loads its number of steps" in loading.explain()
+        steps = 0x03300102
     for blocks, columns in [(1, 64), (3, 61), (9, 64)]:  # the last leaves a block with no tile
         guarded = np.full((8 * 64, 72), np.nan, np.float16)
         backend.launch(ragged_sums[blocks], a, b, steps, guarded[:-5, :columns], is_scaled)

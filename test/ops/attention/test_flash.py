@@ -10,6 +10,8 @@ from attention_reference import assert_gradients, assert_near, assert_results, i
 
 import tilewright as tw
 from tilewright import ops
+from tilewright.jit import compiler
+from tilewright.runtime import assembler
 
 
 def causal(q, k, v):
@@ -99,6 +101,18 @@ def test_the_widest_heads_fit_the_least_shared_memory():
         assert_results(causal(*qkv), reference.batched(*qkv, causal=True))
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("length", [1024, 8192])
+def test_the_usual_heads_keep_their_schedule_through_ptxas(size, length):
+    def workload(_):
+        causal(*[torch.empty(2, length, 4, size, dtype=torch.bfloat16, device="meta")] * 3)
+
+    [kernel] = tw.list_kernels(workload, [0], target="sm_90a", sm_count=132, progress=False)
+    program = compiler.program_for(kernel._source)
+    assert assembler.assembles_as_written(program.compiled.ptx, "sm_90a", program.where)
+
+
 @pytest.mark.gpu
 def test_compiled_training_gives_the_bits_of_eager_training(gpu):
     def gradients(function):
@@ -149,10 +163,11 @@ def test_sizes_on_a_gpu(gpu, size, value_size, options):
     def ours(*qkv):
         return ops.flash_attn_func(*qkv, return_softmax_lse=True, **options)
 
-    for queries, keys in (1024, 1024), (777, 1301), (1301, 333):
-        qkv = operands(queries, keys, size, 2, 6, 2, value_size)
+    defining = {name: value for name, value in options.items() if name != "deterministic"}
+    for queries, keys in (1024, 1024), (777, 1301), (1301, 333), (4100, 4321):
+        qkv = operands(queries, keys, size, 1 if keys > 4096 else 2, 6, 2, value_size)
         roundings = 8 if "softcap" in options else 2  # the hardware's tanh has 11 bits
-        assert_gradients(ours, lambda *qkv: reference.batched(*qkv, **options), *qkv, roundings=roundings)
+        assert_gradients(ours, lambda *qkv: reference.batched(*qkv, **defining), *qkv, roundings=roundings)
 
 
 @pytest.mark.gpu

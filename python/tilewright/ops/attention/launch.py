@@ -28,7 +28,8 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     if sizes.queries <= _PACKED_QUERIES and call.key_lists is None:
         variant = replace(variant, pack=max(sizes.heads // sizes.kv_heads, 1))
     rows, q = sizes.queries * variant.pack, call.q
-    tiles = forward_tiles(variant, problem.shape(rows, sizes.keys), q.itemsize, call.qv is not None, where.target)
+    shape, has_slopes = problem.shape(rows, sizes.keys), call.alibi_slopes is not None
+    tiles = forward_tiles(variant, shape, q.itemsize, call.qv is not None, has_slopes, where.target)
     lanes, blocks = sizes.batch * sizes.heads // variant.pack, tw.cdiv(rows, tiles.held)
     splits = integer("num_splits", call.num_splits, 0, MAX_SPLITS) or _splits(problem, tiles, lanes * blocks)
     head_bytes = sizes.keys * (variant.key_width + variant.value_width) * q.itemsize

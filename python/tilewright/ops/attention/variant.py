@@ -7,10 +7,12 @@ from typing import NamedTuple
 import tilewright as tw
 from tilewright_dialect.targets import Feature, Target
 
-MASK_BLOCK = 128  # queries and keys in a block of a BlockMask; every tile's sides divide it
+MASK_BLOCK = 128  # queries and keys in a block of a BlockMask; the sides of its tiles divide it
 _SPARE_BYTES = 3 << 10  # of shared memory, for barriers and reductions
 
-_SHORT_WALK = 2048  # rows streamed past a tile, up to which its start and end are a large share of its time
+_SHORT_WALK = 1 << 19  # values streamed past a tile, up to which its start and end are a large share of its time
+_LONG_WALK = 4096  # keys, from which the largest tiles that fit the registers repay their ragged edges
+_LARGEST = {64: (192, 128, 2, 12), 128: (128, 176, 2, 8), 256: (128, 80, 2, 8)}  # on Hopper, by head size
 
 Function = Callable[..., tw.Tile]
 
@@ -51,9 +53,8 @@ class Shape(NamedTuple):
     walk: int  # the most rows that stream past one tile
     is_ragged: bool  # only the GPU knows the tiles' costs, and so it deals them out, as its SMs fall idle
 
-    @property
-    def is_short(self) -> bool:
-        return self.walk <= _SHORT_WALK and not self.is_ragged
+    def is_short(self, width: int) -> bool:
+        return self.walk * width <= _SHORT_WALK and not self.is_ragged
 
 
 def padded(head_size: int) -> int:
@@ -61,19 +62,31 @@ def padded(head_size: int) -> int:
     return tw.cdiv(head_size, step) * step
 
 
-def forward_tiles(variant: Variant, shape: Shape, itemsize: int, has_qv: bool, target: Target) -> Tiles:
+def forward_tiles(
+    variant: Variant, shape: Shape, itemsize: int, has_qv: bool, has_slopes: bool, target: Target
+) -> Tiles:
     rows, width, is_hopper = shape.held, variant.value_width, target.has(Feature.WGMMA)
     row_bytes = (variant.key_width + width) * itemsize
     query_bytes = row_bytes if has_qv else variant.key_width * itemsize
+    is_short = shape.is_short(width)
     if width > 256:
         tiles = Tiles(64, 64, 2, 8) if rows > 32 and is_hopper else Tiles(16, 64, 2, 8)
     elif rows <= 64:  # bound by memory: two blocks on an SM cover each other's start and end
         tiles = Tiles(16 if rows <= 16 else 64, 64 if width <= 128 else 32, 3, 4)
+    elif is_hopper and itemsize == 2 and _suits_largest_tiles(variant, shape) and not (has_qv or has_slopes):
+        tiles = Tiles(*_LARGEST[width], is_short)
     elif is_hopper:
-        tiles = Tiles(128, 128, 2, 8, shape.is_short) if width <= 128 else Tiles(128, 64, 2, 8, shape.is_short)
+        tiles = Tiles(128, 128 if width <= 128 else 64, 2, 8, is_short)
     else:
-        tiles = Tiles(128, 64, 2, 8, shape.is_short) if width <= 128 else Tiles(64, 32, 2, 4)
+        tiles = Tiles(128, 64, 2, 8, is_short) if width <= 128 else Tiles(64, 32, 2, 4)
     return _fitted(tiles, query_bytes, row_bytes, target)
+
+
+def _suits_largest_tiles(variant: Variant, shape: Shape) -> bool:
+    """Their sides divide neither pages nor a mask's blocks, and they leave no registers for changing the scores."""
+    width = variant.value_width
+    is_simple = variant == Variant(width, width, True, Functions()) and not shape.is_ragged and width in _LARGEST
+    return is_simple and min(shape.held, shape.walk) >= _LONG_WALK and not (width == 128 and shape.is_short(width))
 
 
 def backward_tiles(variant: Variant, shape: Shape, wanted: str, has_slopes: bool, target: Target) -> Tiles:
@@ -88,7 +101,7 @@ def backward_tiles(variant: Variant, shape: Shape, wanted: str, has_slopes: bool
     else:
         widest = 128 if variant.functions.score_mod else 256  # the user's function needs registers of its own
         tiles = Tiles(128, 32 if variant.key_width + variant.value_width > widest and wanted == "kv" else 64, 3, 8)
-    tiles = replace(tiles, is_persistent=shape.is_short and width <= 128)
+    tiles = replace(tiles, is_persistent=width <= 128 and shape.walk < _LONG_WALK and not shape.is_ragged)
     return _fitted(tiles, variant.key_width * 2 if wanted == "v" else row_bytes, row_bytes + 8, target)
 
 

@@ -1,5 +1,7 @@
 """A GEMM that unpacks its weights in registers. They are the MMA's left operand, so few tokens waste none of it."""
 
+import math
+
 import tilewright as tw
 from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.core.tiling import PANEL
@@ -10,7 +12,7 @@ from tilewright.ops.moe.tiling import tallest
 from tilewright.runtime.devices import Destination
 
 _FEWEST_ROWS, _LEAST_FOR_EIGHT_WARPS = 16, 64
-_BLOCKS_PER_SM = 3  # one unpacks while another waits for its MMAs
+_BLOCKS_PER_SM = {4: 7, 8: 3}  # by their warps; one unpacks while another waits for its MMAs
 _SHORTEST_CHUNK, _MOST_CHUNKS = 512, 16
 
 
@@ -44,10 +46,11 @@ def launch_unpacking(
     (m, k), n = x.shape, out.shape[1]
     rows = min(max(1 << (m - 1).bit_length(), _FEWEST_ROWS), tallest(where.target))
     tiles = tw.cdiv(m, rows), tw.cdiv(n, PANEL)
-    wanted = min(_BLOCKS_PER_SM * where.sm_count // max(tiles[0] * tiles[1], 1), k // _SHORTEST_CHUNK, _MOST_CHUNKS)
+    warps = 4 if rows < _LEAST_FOR_EIGHT_WARPS else 8
+    wanted = min(_BLOCKS_PER_SM[warps] * where.sm_count // max(math.prod(tiles), 1), k // _SHORTEST_CHUNK, _MOST_CHUNKS)
     chunks = tw.cdiv(k, chunk := split_k.chunk_for(k, max(wanted, 1)))
     sums = out[None] if chunks == 1 else split_k.empty_partials(chunks, out)
-    kernel = unpacking_gemm.options(warps=4 if rows < _LEAST_FOR_EIGHT_WARPS else 8)
+    kernel = unpacking_gemm.options(warps=warps)
     launch = settings.current.launcher(with_early_start(kernel, where), (*tiles, chunks))
     launch(x, *weights, bias, sums, chunk, rows)
     if chunks > 1:
