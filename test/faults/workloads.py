@@ -196,9 +196,8 @@ _example("softmax", _softmax, grid=2, constants={"WIDTH": 1024}, tolerance=1e-8)
 _example("rms_norm", _rms_norm, grid=2, constants={"WIDTH": 1024}, tolerance=2e-6)
 _example("transpose", _transpose)
 _PARTS = runpy.run_path(str(_HERE.parents[1] / "examples" / "long_rows.py"))["softmax_part"].options(cluster=(1, 4))
-_example(
-    "long_softmax", _softmax, _PARTS, grid=(2, 4), constants={"WIDTH": 384}, tolerance=1e-8, needs=Feature.CLUSTERS
-)
+_PART = {"WIDTH": 384, "STEP": 384}
+_example("long_softmax", _softmax, _PARTS, grid=(2, 4), constants=_PART, tolerance=1e-8, needs=Feature.CLUSTERS)
 _example("cumsum", _cumsum, grid=4, constants={"BLOCK": 256, "WINDOW": 2})
 
 

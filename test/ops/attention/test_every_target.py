@@ -64,3 +64,13 @@ def test_it_is_right_and_free_of_hazards(call, target):
     torch.manual_seed(0)
     with tw.simulate(target):
         CALLS[call]()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [64, 128, 256])
+def test_the_tiles_of_long_sequences(monkeypatch, size):
+    monkeypatch.setattr("tilewright.ops.attention.variant._LONG_WALK", 200)
+    monkeypatch.setattr("tilewright.ops.attention.variant._SHORT_WALK", 0)
+    qkv = operands(200, 370, size, heads=1)
+    with tw.simulate("sm_90a"):
+        assert_results(causal(*qkv), reference.batched(*qkv, causal=True))
