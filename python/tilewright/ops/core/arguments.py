@@ -86,7 +86,7 @@ def integer(name: str, value: object, least: int = 1, most: int = MAX_INT32) -> 
 
 
 def pair(name: str, operand: Scaled) -> Scaled:
-    if not isinstance(operand, tuple | list) or len(operand) != 2:
+    if not isinstance(operand, (tuple, list)) or len(operand) != 2:
         raise TypeError(f"argument '{name}' is a {type(operand).__name__}; pass the pair ({name}, {name}_scales)")
     return operand
 

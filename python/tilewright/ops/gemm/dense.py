@@ -39,7 +39,8 @@ def _fp8(name: str, a_axes: str, b_axes: str, default_dims: str) -> Callable[...
         alpha: None = None,
         epilogue: None = None,
     ) -> None:
-        check_hints(compiled_dims, alpha, epilogue)
+        if compiled_dims is not default_dims or alpha is not None or epilogue is not None:
+            check_hints(compiled_dims, alpha, epilogue)
         run(forms[span_of_b(recipe, recipe_a, recipe_b)], *pair("a", a), *pair("b", b), c, d, None)
 
     return _named(gemm, name, _FP8_DOC, a_axes, b_axes)

@@ -73,7 +73,7 @@ def plan_for(form: Form, tensors: Tensors) -> Plan:
     simulated, c, d = active(), tensors[_C], tensors[_D]
     in_place = c is not None and (c is d or describe_array(label("c"), c) == describe_array(label("d"), d))
     try:  # the launch itself checks the rest of each tensor
-        kinds = [None if each is None else (each.shape, each.stride(), each.dtype) for each in tensors]
+        kinds = [None if x is None else (x.shape, x.is_contiguous() or x.stride(), x.dtype) for x in tensors]
         overwrites = d.data_ptr() in (tensors[_A].data_ptr(), tensors[_B].data_ptr())
         key = form, in_place, overwrites, settings.current, simulated and simulated.key, d.get_device(), *kinds
     except (AttributeError, RuntimeError):  # not all are plain torch tensors
