@@ -25,7 +25,7 @@ def card(fake, monkeypatch):
     monkeypatch.setattr(
         assembler,
         "assemble",
-        lambda ptx, architecture, where: assembler.Assembly(f"{ptx}{architecture}".encode(), 0, 0),
+        lambda ptx, architecture, *_: assembler.Assembly(f"{ptx}{architecture}".encode(), 0, 0),
     )
     return lambda major, minor, kib=227: fake.attributes.update(MAJOR=major, MINOR=minor, OPTIN=kib * KIB)
 

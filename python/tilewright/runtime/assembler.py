@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,28 +35,26 @@ def _largest(pattern: str, log: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
 
 
-def assemble(ptx: str, architecture: str, where: SourceLine) -> Assembly:
-    """`where` is the kernel's line, for errors."""
-    assembly = _cached(ptx, architecture, where)
+def assemble(
+    ptx: str, architecture: str, where: SourceLine, fall_back: Callable[[], str | None] = lambda: None
+) -> Assembly:
+    """`where` is the kernel's line, for errors. If `ptxas` refuses or slows `ptx`, `fall_back` may give another."""
+    ptx = relocation.without_folders(ptx)  # so that a cubin is the same wherever its source lies
+    run = functools.partial(_run_ptxas, ptx, architecture, where)
+    try:
+        assembly = cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
+    except CompileError:
+        if not (plainer := fall_back()):
+            raise
+        return assemble(plainer, architecture, where)
+    if assembly.slowdown and (plainer := fall_back()):
+        return assemble(plainer, architecture, where)
     if assembly.slowdown:
         text = (
             f"this kernel is right but slow, through no fault of its own; please report it. ptxas: {assembly.slowdown}"
         )
         warnings.warn_explicit(text, RuntimeWarning, where.file, where.line)
     return assembly
-
-
-def assembles_as_written(ptx: str, architecture: str, where: SourceLine) -> bool:
-    try:
-        return not _cached(ptx, architecture, where).slowdown
-    except CompileError:
-        return False
-
-
-def _cached(ptx: str, architecture: str, where: SourceLine) -> Assembly:
-    ptx = relocation.without_folders(ptx)  # so that a cubin is the same wherever its source lies
-    run = functools.partial(_run_ptxas, ptx, architecture, where)
-    return cache.cached("cubin", Assembly, toolchain.ptxas_identity, (ptx, architecture), run)
 
 
 def _run_ptxas(ptx: str, architecture: str, where: SourceLine) -> Assembly:

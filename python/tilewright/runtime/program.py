@@ -61,15 +61,21 @@ class Program:
     def _assemble(self, architecture: str) -> "Assembly":
         if self.saved:
             return self.saved
-        from tilewright.runtime.assembler import assemble, assembles_as_written
+        from tilewright.runtime.assembler import assemble
 
-        if self.in_order and not assembles_as_written(self.compiled.ptx, architecture, self.where):
-            own, other = self.compiled, self.in_order()
-            plainer = replace(own, ptx=other.ptx, explanation=other.explanation)
-            if plainer == replace(other, parameters=own.parameters):  # launches have been prepared for `own`
-                for program in self._copies:
-                    program.compiled = plainer
-        return assemble(self.compiled.ptx, architecture, self.where)
+        return assemble(self.compiled.ptx, architecture, self.where, self._give_up_the_schedule)
+
+    def _give_up_the_schedule(self) -> str | None:
+        """Gives the new PTX, if there is any that the launches prepared so far also suit."""
+        if not self.in_order:
+            return None
+        own, other = self.compiled, self.in_order()
+        plainer = replace(own, ptx=other.ptx, explanation=other.explanation)
+        if plainer != replace(other, parameters=own.parameters):
+            return None
+        for program in self._copies:
+            program.compiled = plainer
+        return plainer.ptx
 
     def _load(self, ordinal: int) -> "Function":
         from tilewright.runtime import driver

@@ -110,7 +110,7 @@ def test_the_usual_heads_keep_their_schedule_through_ptxas(size, length):
 
     [kernel] = tw.list_kernels(workload, [0], target="sm_90a", sm_count=132, progress=False)
     program = compiler.program_for(kernel._source)
-    assert assembler.assembles_as_written(program.compiled.ptx, "sm_90a", program.where)
+    assert not assembler.assemble(program.compiled.ptx, "sm_90a", program.where).slowdown
 
 
 @pytest.mark.gpu
