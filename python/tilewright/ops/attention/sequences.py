@@ -56,9 +56,8 @@ def locate(
 
 def locate_rows(heads: tw.Scalar, tokens: tw.Scalar, height: int) -> tuple[tw.Scalar, tw.Scalar, tw.Scalar]:
     """This block's sequence, head and first row, in a grid with a block for each `height` of a head's `tokens`."""
-    rest, head = divmod(tw.block_id(0).to(tw.uint32), heads.to(tw.uint32))
-    batch, part = divmod(rest, tw.cdiv(tokens, height).to(tw.uint32))
-    return batch.to(tw.int32), head.to(tw.int32), part.to(tw.int32) * height
+    batch, head, part = locate(tw.block_id(0), heads, tw.cdiv(tokens, height))
+    return batch, head, part.to(tw.int32) * height
 
 
 class Span:

@@ -55,7 +55,7 @@ class Mainloop:
         """An accumulator for each of `tiling.subtile_origins`. The tile's `column` says where B's scales change."""
         tiling = self.tiling
         accumulators = [tw.zeros(tiling.subtile[:: -1 if tiling.swapped else 1]) for _ in tiling.subtile_origins]
-        for _ in tw.range(steps, unroll=tiling.unroll):
+        for _ in range(steps):
             with self.ring.take() as slot:
                 if self.span:
                     accumulators = self._add_scaled(slot, column % self.span, accumulators)

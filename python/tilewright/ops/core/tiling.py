@@ -30,7 +30,6 @@ class Tiling:
     swapped: bool = False  # B is the MMA's left operand, since its right one may be as narrow as 8
     producer_warps: int = 1
     raster_group: int = 8  # tiles along N that are finished, from top to bottom, before the next ones
-    unroll: int = 1  # of the consumer's loop
     streams_b: bool = False  # B is needed only once, so it is the first to leave the L2 cache
 
     @property
