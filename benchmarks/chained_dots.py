@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 from examples import check, random
-from timing import Runs, median_seconds
+from timing import Runs, median_seconds, parse_for_a_gpu
 from torch.nn.functional import silu
 
 import tilewright as tw
@@ -70,10 +70,7 @@ def measure(make: Callable[[], Problem], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
-    rounds = parser.parse_args().rounds
-    if not torch.cuda.is_available():
-        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    rounds = parse_for_a_gpu(parser).rounds
     print(f"{torch.cuda.get_device_name()}\n\n| Loop | TFLOP/s in order | Scheduled | Gain |\n{'|---' * 4}|")
     for make in mlp_problem, attention_problem:
         measure(make, rounds)

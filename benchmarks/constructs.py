@@ -10,7 +10,7 @@ from functools import partial
 import sorting_twins
 import torch
 from examples import OURS, check, example
-from timing import Runs, median_seconds
+from timing import Runs, median_seconds, parse_for_a_gpu
 from torch.nn.functional import cross_entropy, rms_norm
 
 import tilewright as tw
@@ -136,10 +136,7 @@ def measure(name: str, rounds: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must have")
-    parser.add_argument("--rounds", type=int, default=20)
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    options = parse_for_a_gpu(parser)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n\n| Work | µs | Speed |\n|---|---|---|")
     speeds: dict[str, list[float]] = {}
     for name in CASES:

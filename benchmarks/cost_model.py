@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from gemm import fp8
 from gemm_cases import OURS, checked_error
-from timing import median_seconds
+from timing import median_seconds, parse_for_a_gpu
 
 from tilewright.ops.core.tiling import SCALE_BLOCK, Tiling
 from tilewright.ops.gemm import schedulers
@@ -49,10 +49,7 @@ def loss(shape: tuple[int, int, int], rounds: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
-    rounds = parser.parse_args().rounds
-    if not torch.cuda.is_available():
-        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    rounds = parse_for_a_gpu(parser).rounds
     torch.manual_seed(0)
     print("| M, N, K | Chosen, us | Best tiling | Chosen over best |\n" + "|---" * 4 + "|")
     losses = [loss(shape, rounds) for shape in SHAPES]

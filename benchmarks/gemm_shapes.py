@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from gemm_cases import OURS, Case, checked_error, operand, products
 from results import Result
-from timing import median_seconds
+from timing import median_seconds, parse_for_a_gpu
 
 import tilewright as tw
 from tilewright import ops
@@ -130,10 +130,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=96, help="of aligned shapes")
     parser.add_argument("--unaligned", type=int, default=12, metavar="COUNT", help="of shapes with odd sizes")
-    parser.add_argument("--rounds", type=int, default=20)
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    options = parse_for_a_gpu(parser)
     suites = {
         "Aligned": random_shapes(options.seed, options.count),
         "Unaligned": random_shapes(options.seed, options.unaligned, unaligned=True),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 from launch import SIZE, add, our_adds
-from timing import Runs, median_seconds, median_wall_seconds, without_modes
+from timing import Runs, median_seconds, median_wall_seconds, parse_for_a_gpu, without_modes
 from torch.nn.functional import silu
 
 from tilewright import ops
@@ -180,10 +180,7 @@ CASES: dict[str, Callable[[str, int], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must have")
-    parser.add_argument("--rounds", type=int, default=20)
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    options = parse_for_a_gpu(parser)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n\n| Work | µs | Speed |\n|---|---|---|")
     for name, case in CASES.items():
         if set(options.only) <= set(name.split()):

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 from results import Result, floor
-from timing import median_seconds
+from timing import median_seconds, parse_for_a_gpu
 
 from tilewright import ops
 
@@ -208,10 +208,7 @@ def main(description: str, heading: str, everything: dict[str, Callable[[int], R
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--vllm", help="a folder that holds the vllm package, if it is not installed")
     parser.add_argument("--only", nargs="+", default=[], help="words that a case's name must have")
-    parser.add_argument("--rounds", type=int, default=20)
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    options = parse_for_a_gpu(parser)
     try:
         use_vllm(options.vllm)
     except ImportError as failure:

@@ -1,5 +1,6 @@
 """The timer of the GPU benchmarks: device time only, from a cold L2 cache, with the contestants interleaved."""
 
+import argparse
 import random
 import statistics
 import time
@@ -12,6 +13,15 @@ without_modes = torch._C.DisableTorchFunction  # under `with torch.device(...)`,
 
 _FLUSH_BYTES = 256 << 20
 _FIRST_DELAY, _LONGEST_DELAY = 1 << 17, 1 << 27  # in cycles of the GPU
+
+
+def parse_for_a_gpu(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """With `--rounds`. Exits if there is no GPU."""
+    parser.add_argument("--rounds", type=int, default=20)
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs an NVIDIA GPU and a CUDA build of torch")
+    return options
 
 
 def median_seconds(runs: Runs, rounds: int) -> dict[str, float]:
