@@ -32,8 +32,8 @@ def parameters_of(kernel: Kernel) -> tuple[Parameter, ...]:
 
 def tensor_map_of(op: ops.TmaLoad | ops.TmaStore) -> TensorMap:
     place = ViewInfo.of(op.tensor)
-    unit = types.unit_axis_of(place.base.type)
-    if unit is None or not place.is_mappable:
+    unit = None if place.inner is None else place.axes[place.inner]
+    if unit is None or not (place.is_mappable or (place.is_mappable_on_the_device and isinstance(op, ops.TmaLoad))):
         raise op.error(
             "no tensor map can describe this view", remedy="let --tile-select-transfers choose the instruction"
         )
@@ -44,9 +44,9 @@ def tensor_map_of(op: ops.TmaLoad | ops.TmaStore) -> TensorMap:
 
 
 def tensor_maps_of(kernel: Kernel) -> tuple[TensorMap, ...]:
-    return tuple(
-        dict.fromkeys(tensor_map_of(op) for op in tile_ops(kernel.body) if isinstance(op, ops.TmaLoad | ops.TmaStore))
-    )
+    """Those that the launch makes."""
+    transfers = [op for op in tile_ops(kernel.body) if isinstance(op, ops.TmaLoad | ops.TmaStore)]
+    return tuple(dict.fromkeys(tensor_map_of(op) for op in transfers if not ViewInfo.of(op.tensor).is_regrouped))
 
 
 def starts_early(kernel: Kernel, target: Target) -> bool:

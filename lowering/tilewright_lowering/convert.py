@@ -31,6 +31,7 @@ from tilewright_lowering.patterns import (  # noqa: F401
     grid,
     probes,
     reductions,
+    selects,
     shapes,
     sorting,
 )

@@ -6,6 +6,7 @@ from tilewright_dialect.dtypes import DType
 from tilewright_dialect.targets import Target
 
 STAGES = ("tile", "scheduled", "synced", "nvgpu", "nvvm", "ptx")
+MAP_BYTES, LARGEST_EXTENT, STRIDE_LIMIT = 128, (1 << 31) - 1024, 1 << 40  # of a tensor map
 
 
 @dataclass(frozen=True)

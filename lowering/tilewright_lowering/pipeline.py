@@ -24,7 +24,7 @@ from tilewright_lowering.profiling.insert_probes import insert_probes
 from tilewright_lowering.profiling.records import Probes
 
 # Importing a module registers its pass.
-from tilewright_lowering.scheduler import ping_pong, schedule_mma  # noqa: F401
+from tilewright_lowering.scheduler import peeling, ping_pong, schedule_mma  # noqa: F401
 from tilewright_lowering.sync.infer import infer_sync  # noqa: F401
 from tilewright_lowering.sync.verify import verify_sync  # noqa: F401
 from tilewright_lowering.transforms import verify as verify_structure  # noqa: F401
@@ -49,7 +49,7 @@ from tilewright_lowering.transforms.mma import (  # noqa: F401
     subtile_epilogues,
     swap_operands,
 )
-from tilewright_lowering.transforms.pipelining import deepen_rings, pipeline_loops  # noqa: F401
+from tilewright_lowering.transforms.pipelining import deepen_rings, pipeline_loops, prefetch_indices  # noqa: F401
 from tilewright_lowering.transforms.simplify import (  # noqa: F401
     approximate_math,
     canonicalize,
@@ -57,6 +57,7 @@ from tilewright_lowering.transforms.simplify import (  # noqa: F401
     drop_unit_axes,
     flatten_views,
     fuse_multiply_add,
+    guard_masks,
     keep_waits,
     merge_arguments,
     merge_guards,
@@ -82,6 +83,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-drop-unit-axes",
         "tile-flatten-views",
         "tile-canonicalize",
+        "tile-guard-masks",
         "tile-fuse-multiply-add",
         "tile-approximate-math",
         "tile-keep-waits",
@@ -107,6 +109,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-stage-stores",
         "tile-select-transfers",
         "tile-assign-layouts",
+        "tile-prefetch-indices",
         "tile-cluster-loads",
         "tile-distribute-combiners",
         "tile-expand-sorts",
@@ -119,7 +122,7 @@ _STEPS: dict[str, tuple[str, ...]] = {
         "tile-assign-warps",
     ),
     "synced": ("tile-infer-sync", "tile-ping-pong", "tile-verify-sync"),
-    "nvgpu": ("convert-tile-to-nvgpu",),
+    "nvgpu": ("tile-peel-loops", "convert-tile-to-nvgpu"),
     "nvvm": ("convert-nvgpu-to-nvvm",),
     "ptx": (
         "convert-scf-to-cf",

@@ -277,7 +277,7 @@ class Copy(Transfer, name="copy"):
     """Fills `target` from the tile of `source` at `coords`. Elements outside `source` are zero.
 
     `multicast` promises that every block of the cluster makes the same copy, so that each may fetch a share for all.
-    `evict` is a hint: how soon the L2 cache should give up what TMA reads.
+    `evict` is a hint: how soon the L2 cache should give up what is read.
     """
 
     source = operand(GLOBAL, reads(), at="coords")

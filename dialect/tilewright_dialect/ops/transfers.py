@@ -20,6 +20,7 @@ class AsyncCopy(Transfer, name="async_copy"):
     target = operand(SHARED, writes(until=Completion.COPY_GROUP))
     coords = variadic(INDEX)
     vector = Attribute(INT)
+    evict = Attribute(EVICTION, "normal")
 
     def verify(self) -> None:
         super().verify()
@@ -30,7 +31,10 @@ class AsyncCopy(Transfer, name="async_copy"):
 
 
 class TmaUsable(Op, name="tma_usable"):
-    """Whether a tensor map could be made for the kernel argument `source`: it is not empty, nor beyond TMA's limits."""
+    """Whether a tensor map can be made for `source`: it is not empty, nor beyond TMA's limits.
+
+    The launch makes that of a kernel argument, and the kernel itself that of a reshaped, stepped or retyped view.
+    """
 
     internal = True
     needs = Feature.TMA

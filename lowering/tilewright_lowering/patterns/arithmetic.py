@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
-from tilewright_dialect.dtypes import FLOAT32, FLOAT64, INT64, DType
+from tilewright_dialect.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from tilewright_dialect.layouts.fragments import ACCUMULATOR_LANES
 from tilewright_dialect.targets import Feature
 from tilewright_lowering.analysis.scalars.tile_ranges import spread_of
@@ -53,6 +53,24 @@ def in_float32(e: Emitter, dtype: DType, compute: Callable[..., ir.Value], *oper
 def instruction(e: Emitter, op: type[ops.Elementwise], dtype: DType) -> Callable[..., ir.Value]:
     name = "llvm." + _INSTRUCTIONS[op][{"float": 0, "int": 1}.get(dtype.kind, 2)]
     return partial(in_float32, e, dtype, lambda *operands: e.op(name, operands[0].type, *operands))
+
+
+def in_words_if_small(op: ops.Elementwise, ctx: Context, compute: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+    """Computes on int64 scalars in 32 bits if they all fit, which halves both the instructions and the registers."""
+    e, (least, most) = ctx.e, INT32.int_range
+    values = [each for each in (*op.operation.operands, op.operation.result) if each.type != e.i1]
+    if not all(each.type == e.i64 for each in values):
+        return compute
+    if not all(least <= low and high <= most for low, high in map(ctx.ranges.bounds, values)):
+        return compute
+
+    def narrowed(*operands: ir.Value) -> ir.Value:
+        result = compute(*(e.convert("trunc", each, e.i32) if each.type == e.i64 else each for each in operands))
+        if result.type == e.i1:
+            return result
+        return e.convert("sext" if ctx.ranges.bounds(op.operation.result)[0] < 0 else "zext", result, e.i64)
+
+    return narrowed
 
 
 def _check_layouts(op: ops.Elementwise, ctx: Context) -> None:
@@ -108,7 +126,7 @@ def lower_instruction(op: ops.Elementwise, ctx: Context) -> list[ir.Value]:
         combine = partial(inline_ptx.mask_and_set, e, flips=isinstance(op, ops.Xor))
         return list(map(combine, *map(ctx.registers, (masked.lhs, masked.rhs, op.rhs))))
     if not _goes_in_pairs(op, ctx):
-        return for_each_element(op, ctx, instruction(e, type(op), dtype))
+        return for_each_element(op, ctx, in_words_if_small(op, ctx, instruction(e, type(op), dtype)))
     _check_layouts(op, ctx)
     compute = instruction(e, type(op), FLOAT32)  # which converts nothing
     operands = [ctx.registers(value) for value in op.operation.operands]
@@ -193,7 +211,7 @@ def lower_compare(op: ops.Compare, ctx: Context) -> list[ir.Value]:
     compare = partial(e.compare, sign + predicate)
     if dtype == INT64 and (narrowed := _as_distances(op, ctx)):
         return for_each_element(op, ctx, lambda *operands: compare(*map(narrowed, operands, (0, 1))))
-    return for_each_element(op, ctx, compare)
+    return for_each_element(op, ctx, in_words_if_small(op, ctx, compare))
 
 
 def _as_distances(op: ops.Compare, ctx: Context) -> Callable[[ir.Value, int], ir.Value] | None:
@@ -217,11 +235,6 @@ def _as_distances(op: ops.Compare, ctx: Context) -> Callable[[ir.Value, int], ir
         return inline_ptx.opaque(e, near)  # or LLVM would widen the comparisons again
 
     return distance
-
-
-@pattern(ops.Select)
-def lower_select(op: ops.Select, ctx: Context) -> list[ir.Value]:
-    return for_each_element(op, ctx, ctx.e.select)
 
 
 @pattern(ops.ShiftLeft, ops.ShiftRight)

@@ -4,18 +4,20 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_dialect import ops
-from tilewright_dialect.dtypes import INT64
+from tilewright_dialect.dtypes import INT32, INT64
 from tilewright_dialect.locations import error_at, without_callers
 from tilewright_dialect.resources import round_up
 from tilewright_dialect.structure import Branch, Loop, Role, blocks_of, with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS, launch_registers
 from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
+from tilewright_lowering.builders.tiles import is_zero
 from tilewright_lowering.patterns.barriers.closing import close_rings
 from tilewright_lowering.patterns.carried import Carried
 from tilewright_lowering.patterns.context import Context, Threads, pattern
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.integers import Int, less
+from tilewright_lowering.patterns.memory.device_maps import holding_maps
 from tilewright_lowering.patterns.mma.turns import taking_turns
 from tilewright_lowering.patterns.pinning import vouch_for_carried_results
 
@@ -28,6 +30,12 @@ def _may_wrap(loop: Loop, ranges: IntegerRanges) -> bool:
     start, stop, step = (ranges.bounds(bound)[1] for bound in list(loop.operation.operands)[:3])
     # The blocks share an independent loop's every count, so it too would have to run for ever to get there.
     return not loop.independent and min(stop - 1, start + step * _MOST_TRIPS) + step > INT64.int_range[1]
+
+
+def _counts_in_32_bits(loop: Loop, ranges: IntegerRanges) -> bool:
+    lows, highs = zip(*(ranges.bounds(bound) for bound in list(loop.operation.operands)[:3]), strict=True)
+    least, most = INT32.int_range
+    return least <= min(lows) and max(highs[:2]) + highs[2] * max(loop.unroll, 2) <= most
 
 
 @pattern(Loop.OP_NAME)
@@ -81,15 +89,16 @@ def _peeled(loop: Loop, carried: Carried, bounds: _Bounds, initial: list[ir.Valu
 
 def _unrolled(loop: Loop, carried: Carried, bounds: _Bounds, initial: list[ir.Value], ctx: Context) -> list[ir.Value]:
     """Whole runs of `loop.unroll` iterations, and then the rest one at a time."""
-    e, (start, stop, step) = ctx.e, bounds
+    e, (start, stop, step), is_small = ctx.e, bounds, _counts_in_32_bits(loop, ctx.ranges)
 
     def repeat(
         first: ir.Value, last: ir.Value, stride: ir.Value, values: list[ir.Value], copies: int
     ) -> list[ir.Value]:
         kinds = carried.types(loop.body.arguments)
-        lowered = ir.Operation.create(Loop.OP_NAME, kinds[1:], [first, last, stride, *values], regions=1)
-        with e.inside(body := lowered.regions[0].blocks.append(*kinds)):
-            count, *values = body.arguments
+        limits = [e.convert("trunc", each, e.i32 if is_small else e.i64) for each in (first, last, stride)]
+        lowered = ir.Operation.create(Loop.OP_NAME, kinds[1:], [*limits, *values], regions=1)
+        with e.inside(body := lowered.regions[0].blocks.append(limits[0].type, *kinds[1:])):
+            count, values = e.convert("sext", body.arguments[0], e.i64), list(body.arguments)[1:]
             for copy in range(copies):
                 count = e.binary("add", count, step) if copy else count
                 values = _iterate(loop, carried, [count, *values], ctx)
@@ -131,6 +140,8 @@ def lower_structured(operation: ir.Operation, ctx: Context) -> None:
         with ctx.e.inside(body):
             carried.bind(block.arguments, body.arguments)
             vouch_for_carried_results(block, ctx)
+            if len(block.operations) == 1 and any(map(is_zero, terminator(block).operands)) and ctx.has_mmas:
+                inline_ptx.rejoin(ctx.e)  # or the accumulators would be cleared ahead of the branch, for both sides
             ctx.lower([view.operation for view in block])
     ctx.is_slow_path = was_slow
     carried.bind(operation.results, lowered.results)
@@ -175,7 +186,7 @@ def _lower_role(role: Role, ctx: Context) -> None:
     ctx.role, ctx.threads = role, Threads(ctx.block.lane, own, role.warps)
     body = statements(role.body)
     end = _end_of_rings(body)
-    with taking_turns(role, ctx):
+    with taking_turns(role, ctx), holding_maps(role, ctx):
         ctx.lower(body[:end])
     close_rings(role, ctx)
     ctx.lower(body[end:])

@@ -8,6 +8,8 @@ that do not need its result are started first, while registers last. And a slot 
 wait of its own: a release never brings a wait forward.
 """
 
+from itertools import takewhile
+
 from mlir import ir
 
 from tilewright_dialect import ops, types
@@ -39,9 +41,27 @@ class ListScheduler:
             if node in self._remaining and not isinstance(node.op, ops.Release):
                 self._fill_stall(node)
                 self._release(needed_by=node)
+                is_first_mma = node.starts and not self.timeline.running
                 self._place(node)
+                if is_first_mma:
+                    self._load_ahead()
                 self._release()
         self._finish()
+
+    def _load_ahead(self) -> None:
+        """Starts the first load from a slot that the arithmetic after these MMAs needs.
+
+        MMAs that read both operands from shared memory leave it little time for loads. It takes no more registers
+        here, as their results are all live where it stood.
+        """
+        later = [node for node in self._graph.nodes if node in self._remaining]
+        stall = next((index for index, node in enumerate(later) if self.timeline.awaited_by(node)), len(later))
+        for node in takewhile(lambda each: not each.mmas, later[stall:]):
+            if isinstance(node.op, ops.Load) and node.slots:
+                if self._runs_without_waiting(group := self._graph.with_ancestors([node], self._remaining)):
+                    for each in group:
+                        self._place(each)
+                return
 
     def _place(self, node: Node) -> None:
         self.order.append(node)

@@ -90,8 +90,23 @@ def _stages(loop: Loop, graph: Graph, anchor: Node, mmas: list[Node]) -> Stages:
     last = _needing(first, {arguments[index + 1] for index in delayed})
     if anchor in last or not all(node.is_removable and not node.mmas for node in last):
         raise Obstacle("the next iteration needs its result at once", "scale its accumulator only just before it")
-    last += sorted(set(_conversions(held, graph)) - set(last), key=graph.positions.__getitem__)
-    return Stages(loop, [node for node in first if node not in last] + last, anchor, second, held, delayed)
+    conversions = sorted(set(_conversions(held, graph)) - set(last), key=graph.positions.__getitem__)
+    rest = [node for node in first if node not in last and node not in conversions]
+    hidden = rest[: _hidden_by(mmas, rest, anchor)]
+    due = graph.with_ancestors(last, set(first) - set(hidden))
+    order = [*hidden, *sorted(due, key=last.__contains__), *rest, *conversions]
+    return Stages(loop, list(dict.fromkeys(order)), anchor, second, held, delayed)
+
+
+def _hidden_by(mmas: list[Node], nodes: list[Node], anchor: Node) -> int:
+    """How many of `nodes` are done before `mmas` end, if those follow `anchor`.
+
+    What needs their results goes there and not at the end, since the rest of the arithmetic has issue slots to spare.
+    """
+    count, left = nodes.index(anchor) + 1, sum(node.cost.busy for node in mmas)
+    while count < len(nodes) and (left := left - nodes[count].cost.busy) >= 0:
+        count += 1
+    return count
 
 
 def _with_their_slots(mmas: list[Node], graph: Graph) -> list[Node]:

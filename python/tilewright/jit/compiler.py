@@ -1,9 +1,11 @@
 """Drives the front end and the lowering. Importing this loads MLIR."""
 
 import functools
+import gc
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 
@@ -26,6 +28,19 @@ from tilewright_lowering.profiling.records import Probes
 # Threads take turns in the compiler. They lose nothing by it, since it holds the GIL.
 _turn = threading.RLock()
 os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Its short-lived objects would set off full collections, each of which walks all of torch: 0.1 s or more."""
+    with _turn:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 @dataclass(frozen=True)
@@ -78,7 +93,7 @@ def written_in(source: Source) -> set[str]:
 def lower_text(text: str, options: Options) -> Compiled:
     from tilewright_lowering import pipeline
 
-    with _turn:
+    with _compiling():
         return pipeline.compile_module(parse(text), options)
 
 

@@ -110,6 +110,11 @@ class ViewInfo:
         return is_plain and self.is_aligned
 
     @property
+    def is_mappable_on_the_device(self) -> bool:
+        """Whether one may describe it once the kernel has found its strides."""
+        return self.is_regrouped and not self.gathers and types.rank_of(self.base.type) <= types.MAX_RANK
+
+    @property
     def buffer(self) -> ops.Buffer:
         found = defining_op(root_of(self.base))
         assert isinstance(found, ops.Buffer)

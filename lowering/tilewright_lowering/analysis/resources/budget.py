@@ -1,18 +1,19 @@
 """A kernel's budget of shared and tensor memory, at any point of its schedule."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from mlir import ir
 
 from tilewright_dialect import ops, resources
 from tilewright_dialect.definition import Op
 from tilewright_dialect.resources import Budget, Lifetime, Request
-from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, nested_in
+from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, loops_around, nested_in
 from tilewright_dialect.targets import Target
 from tilewright_lowering.analysis.memory.scratch import scratch_bytes
 from tilewright_lowering.analysis.memory.tensor_memory import column_count
 from tilewright_lowering.analysis.memory.views import root_of, tile_ops
-from tilewright_lowering.analysis.resources.footprint import Allocation, request_of
+from tilewright_lowering.analysis.resources.footprint import Allocation, request_of, size_of
 from tilewright_lowering.economies import Economy
 
 
@@ -49,6 +50,12 @@ class Usage:
             for op in self._operations
             if (size := scratch_bytes(op))
         ]
+
+    def idle_bytes(self, writes: Sequence[Op]) -> int:
+        """Of the largest buffer that is out of use all through these ops, and the loops around them."""
+        spans = [(loops_around(op.operation) or [op.operation])[-1] for op in writes]
+        during = Lifetime(_role_of(spans[0]), self._starts[spans[0]], self._ends[spans[-1]])
+        return max((size_of(op) for op in self.allocations if not self._lifetime(op).meets(during)), default=0)
 
     def _lifetime(self, op: Allocation | ops.TensorBuffer) -> Lifetime:
         """Only the plain buffers of one role take turns: nothing orders two roles, and a ring has no end."""

@@ -27,12 +27,18 @@ def close_rings(role: Role, ctx: Context) -> None:
 
 def _close(put: ops.Put, ctx: Context) -> None:
     """No taker may ever wait for the last slots, so the putter waits until their copies have landed."""
-    e, slot, closed = ctx.e, next_slot(put, ctx), closing_mbarrier(put.ring, ctx)
+    closed = closing_mbarrier(put.ring, ctx)
     assert closed is not None
+    wait_for_puts(put, ctx)
+    closed.arrive(ctx.e)
+
+
+def wait_for_puts(put: ops.Put, ctx: Context) -> None:
+    """Until every slot that this role has put to the ring is full."""
+    e, slot = ctx.e, next_slot(put, ctx)
     for stage in range(slot.signalled.count // 2):
         parity = e.binary("xor", slot.parity, e.flag(less(stage, slot.stage)))  # these are a round ahead
         wait_for_phase(put, replace(slot.signalled, index=stage), parity, ctx)
-    closed.arrive(e)
 
 
 def _drained(take: ops.Take, ctx: Context) -> ir.Value:

@@ -20,6 +20,7 @@ class Emitter:
         self._parsed: dict[str, Any] = {}
         self._constants: dict[Hashable, ir.Value] = {}
         self._known: dict[Hashable, Any] = {}
+        self.upper_halves: dict[ir.Value, ir.Value] = {}  # for a bfloat16 that is the top of a word, that word
         self.i1, self.i8, self.i16, self.i32, self.i64 = (self.integer_type(bits) for bits in (1, 8, 16, 32, 64))
         self.f32 = self.type("f32")
 
@@ -82,6 +83,10 @@ class Emitter:
         return self.pure(f"llvm.{name}", lhs.type, lhs, rhs)
 
     def convert(self, name: str, value: ir.Value, type_: ir.Type) -> ir.Value:
+        if name == "fpext" and type_ == self.f32 and value in self.upper_halves:  # `cvt` would take two steps
+            return self.convert(
+                "bitcast", self.binary("and", self.upper_halves[value], self.constant(0xFFFF0000)), type_
+            )
         return value if value.type == type_ else self.pure(f"llvm.{name}", type_, value)
 
     def compare(self, predicate: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:

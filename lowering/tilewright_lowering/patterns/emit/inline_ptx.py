@@ -127,6 +127,29 @@ def store_if(e: Emitter, flag: ir.Value, space: str, pointer: ir.Value, offset: 
     _asm(e, text, [], [flag, pointer, *_as_registers(e, words)])
 
 
+def copy_if(
+    e: Emitter, flag: ir.Value, target: ir.Value, source: ir.Value, size: int, read: ir.Value, evict: str
+) -> None:
+    """`cp.async` of `size` bytes, with zeros for those not read. `read` counts them, or is a flag that skips all."""
+    place, hints = e.convert("ptrtoint", target, e.i32), [] if evict == "normal" else [eviction_policy(e, evict)]
+    form = f"{'cg' if size == 16 else 'ca'}.shared.global{'.L2::cache_hint' * len(hints)}"
+    # With a uniform register in the target's address, `ptxas` 13.0 encodes a hint as an illegal instruction.
+    inputs = [flag, redefined(e, place) if hints else place, source, read, *hints]
+    _asm(e, f"@$0 cp.async.{form} [$1], [$2], {size}, $3{', $4' * len(hints)};", [], inputs)
+
+
+def write_tensor_map(e: Emitter, pointer: ir.Value, fields: Sequence[tuple[str, ir.Value | int]]) -> None:
+    """Sets fields, each named with its axis if it has one, of a map in global memory. This thread can then use it."""
+    for name, value in fields:
+        field, *axis = name.split()
+        bits, inputs = (32, []) if isinstance(value, int) else (ir.IntegerType(value.type).width, [value])
+        operands = ", ".join(["[$0]", *axis, "$1" if inputs else str(value)])
+        _asm(e, f"tensormap.replace.tile.{field}.global.b1024.b{bits} {operands};", [], [pointer, *inputs])
+    _asm(e, "fence.proxy.tensormap::generic.release.gpu;", [], [])
+    generic = e.convert("addrspacecast", pointer, e.type("!llvm.ptr"))
+    _asm(e, "fence.proxy.tensormap::generic.acquire.gpu [$0], 128;", [], [generic])
+
+
 def add_if(e: Emitter, flag: ir.Value, kind: str, pointer: ir.Value, offset: int, words: list[ir.Value]) -> None:
     """LLVM has neither `red` nor vectors of atomics. `kind` is the type of one word, such as `bf16x2`."""
     form = "noftz." * ("f16" in kind) + f"v{len(words)}." * (len(words) > 1) + kind

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright_dialect.dtypes import DType
+from tilewright_dialect.dtypes import BFLOAT16, DType
 from tilewright_lowering.patterns.emit.emitter import Emitter, Flag
 
 Words = list[ir.Value]
@@ -35,6 +35,8 @@ def from_words(e: Emitter, words: Sequence[ir.Value], dtype: DType) -> list[ir.V
         values = [
             v for word in words for v in e.elements(e.convert("bitcast", word, e.type(f"vector<{each}x{element}>")))
         ]
+    if dtype == BFLOAT16 and each == 2:
+        e.upper_halves |= zip(values[1::2], words, strict=True)
     return [e.compare("ne", value, e.constant(0, 8)) for value in values] if dtype.kind == "bool" else values
 
 

@@ -26,6 +26,7 @@ from tilewright_lowering.patterns.emit.integers import (
     wide,
     within,
 )
+from tilewright_lowering.patterns.memory.device_maps import retire_maps
 
 
 def _row_major(coords: Sequence[Number], sizes: Sequence[Number]) -> Number:
@@ -150,6 +151,7 @@ def _restrided(source: GlobalMemory, sizes: Sequence[Number]) -> tuple[Flag, tup
 
 @pattern(ops.Regroup)
 def lower_regroup(op: ops.Regroup, ctx: Context) -> Memory:
+    retire_maps(op.result, ctx)
     return Regrouped(
         ctx.e, tuple(clamped(ctx.integer(size), 0, (1 << 63) - 1) for size in op.sizes), ctx.lowered[op.source]
     )

@@ -13,7 +13,7 @@ from tilewright_lowering.analysis.memory.traffic import remark_on_coalescing
 from tilewright_lowering.analysis.memory.vectors import known_excess, may_realign, realigned_vector, widest_vector
 from tilewright_lowering.analysis.memory.views import ViewInfo, name_of, root_of
 from tilewright_lowering.patterns.addressing import Address, memory_of
-from tilewright_lowering.patterns.context import Context, Threads
+from tilewright_lowering.patterns.context import Context
 from tilewright_lowering.patterns.emit import inline_ptx
 from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Int, Number, equal, less
@@ -28,6 +28,8 @@ _FEW_TESTS, _MOST_COPIED = 4, 32  # instructions
 class Share:
     """Its `groups` of `width` registers are neighbours along `inner`. Each is one vector if `has_vectors` holds."""
 
+    window: Window
+
     def __init__(self, op: ops.RegisterAccess, ctx: Context) -> None:
         e, place = ctx.e, ViewInfo.of(op.tensor)
         self.e, self.op, self.dtype, self.inner = e, op, types.dtype_of(op.data.type), place.inner or 0
@@ -35,7 +37,7 @@ class Share:
         self.takes_part = isinstance(op, ops.Load) or ctx.holds_first_copy(self.layout, self._team)
         self.any_view = memory_of(op.tensor, ctx)
         self.is_strided, self.view = self.any_view.strided()
-        self._locate(self._team)
+        self.elements = Elements(op, self.layout, self._team, ctx)
         aligned, run = widest_vector(op, ctx.ranges, ctx.target), self.layout.run_along(self.inner)
         realigned = realigned_vector(op, aligned, run)
         self.always_realigns = realigned is not None and self.view.is_contiguous_along(self.inner)
@@ -50,9 +52,11 @@ class Share:
         self.groups = self.layout.runs(self.inner, self.width)
         self._remark(place)
 
-    def _locate(self, team: Threads) -> None:
-        self.elements = Elements(self.op, self.layout, team, self._ctx)
-        self.window = Window(self.elements, self.view)
+    def anywhere(self) -> "Share":
+        """The same with a `window`. Each branch finds its own, so that the interior does not pay for the edges'."""
+        other = copy.copy(self)
+        other.window = Window(self.elements, self.view)
+        return other
 
     @property
     def gains_in_the_interior(self) -> bool:
@@ -82,8 +86,9 @@ class Share:
         """The same from a lane number of its own, or the fallback's addresses would be hoisted and hold registers."""
         lane, other = self._team.lane, copy.copy(self)
         if isinstance(lane, Int):
-            other._locate(replace(self._team, lane=replace(lane, base=inline_ptx.opaque(self.e, lane.base))))
-        return other
+            team = replace(self._team, lane=replace(lane, base=inline_ptx.opaque(self.e, lane.base)))
+            other.elements = Elements(self.op, self.layout, team, self._ctx)
+        return other.anywhere()
 
     @property
     def has_unrolled_fallback(self) -> bool:

@@ -8,6 +8,7 @@ from tilewright_lowering.patterns.addressing import Address, GlobalMemory, Memor
 from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit.emitter import Flag
 from tilewright_lowering.patterns.emit.integers import Number, wide
+from tilewright_lowering.patterns.memory.device_maps import retire_maps
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Stepped(Memory):
 
 @pattern(ops.Step)
 def lower_step(op: ops.Step, ctx: Context) -> Memory:
+    retire_maps(op.result, ctx)
     source, distance = ctx.lowered[op.source], abs(op.step)
     sizes = list(source.sizes)
     sizes[op.axis] = (wide(sizes[op.axis]) + (distance - 1)) // distance
@@ -53,6 +55,7 @@ def lower_step(op: ops.Step, ctx: Context) -> Memory:
 
 @pattern(ops.Reinterpret)
 def lower_reinterpret(op: ops.Reinterpret, ctx: Context) -> Memory:
+    retire_maps(op.result, ctx)
     source, itemsize = ctx.lowered[op.source].as_pointer(), types.dtype_of(op.result.type).itemsize
     sizes, strides = list(source.sizes), list(source.strides)
     if itemsize != source.itemsize:

@@ -34,7 +34,8 @@ def load_together(loads: Sequence[ops.Load], ctx: Context) -> list[list[ir.Value
     kinds = [_word_types(share) for share in shares]
 
     def load_with(change: Callable[[Share], Share]) -> Words:
-        return _load_all([change(share) if gain else share for share, gain in zip(shares, gains, strict=True)], ctx)
+        placed = [change(share) if gain else share.anywhere() for share, gain in zip(shares, gains, strict=True)]
+        return _load_all(placed, ctx)
 
     words = e.either(
         any(gains) and e.all(*(share.is_interior for share in compress(shares, gains))),
@@ -140,7 +141,7 @@ def write_tile(op: ops.Store | ops.AtomicAdd, ctx: Context, write: Write) -> Non
             lambda: _write(share.for_a_fallback(), values, vectors, write),
         )
     else:
-        _write(share, values, vectors, write)
+        _write(share.anywhere(), values, vectors, write)
 
 
 def _write(share: Share, values: list[list[ir.Value]], vectors: list[Words], write: Write) -> None:

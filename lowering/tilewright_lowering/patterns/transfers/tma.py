@@ -23,6 +23,7 @@ from tilewright_lowering.patterns.context import Context, pattern
 from tilewright_lowering.patterns.emit import inline_ptx, nvgpu_values
 from tilewright_lowering.patterns.emit.integers import Number, bounds, clamped, narrow, value_of
 from tilewright_lowering.patterns.grid import cluster_rank
+from tilewright_lowering.patterns.memory import device_maps
 from tilewright_lowering.patterns.memory.elements import Elements
 
 # A box that starts at either limit lies outside any tensor that has a map, as does one from further out.
@@ -58,12 +59,20 @@ def _boxes(op: ops.TmaLoad | ops.TmaStore, ctx: Context, shares: int = 1) -> Ite
         )
 
 
-def _for_nvgpu(op: ops.TmaLoad | ops.TmaStore, pointer: ir.Value, ctx: Context) -> tuple[ir.Value, ir.Value]:
+def _map_of(op: ops.TmaLoad | ops.TmaStore, ctx: Context) -> ir.Value:
+    if isinstance(op, ops.TmaLoad) and ViewInfo.of(op.tensor).is_regrouped:
+        return device_maps.current_map(op, ctx)
+    return ctx.tensor_maps[tensor_map_of(op)]
+
+
+def _for_nvgpu(
+    op: ops.TmaLoad | ops.TmaStore, pointer: ir.Value, found: ir.Value, ctx: Context
+) -> tuple[ir.Value, ir.Value]:
     e, tensor_map = ctx.e, tensor_map_of(op)
     box = nvgpu_values.memref_type(tensor_map.box, types.dtype_of(op.buffer.type).itemsize, types.SHARED_SPACE)
     swizzle = f"swizzle_{tensor_map.swizzle}b" if tensor_map.swizzle else "none"
     form = f"tensor = {box}, swizzle = {swizzle}, l2promo = none, oob = zero, interleave = none"
-    descriptor = nvgpu_values.cast_to(e, ctx.tensor_maps[tensor_map], f"!nvgpu.tensormap.descriptor<{form}>")
+    descriptor = nvgpu_values.cast_to(e, found, f"!nvgpu.tensormap.descriptor<{form}>")
     return nvgpu_values.described(e, pointer, len(tensor_map.box), box), descriptor
 
 
@@ -74,6 +83,8 @@ def _byte_count(op: ops.Transfer) -> int:
 @pattern(ops.TmaUsable)
 def lower_tma_usable(op: ops.TmaUsable, ctx: Context) -> list[ir.Value]:
     e = ctx.e
+    if ViewInfo.of(op.source).is_regrouped:
+        return [e.flag(device_maps.can_be_mapped(op.source, ctx))]
     if ctx.usable_maps is None:
         return [e.flag(False)]
     bit = e.binary("and", ctx.usable_maps, e.constant(1 << ViewInfo.of(op.source).argument, 64))
@@ -121,31 +132,33 @@ def _load_boxes(op: ops.TmaLoad, barrier: Mbarrier, ctx: Context) -> None:
     e, shares = ctx.e, ctx.kernel.cluster_size if op.multicast else 1
     mask = e.constant((1 << shares) - 1, 16) if op.multicast else None
     policy = None if op.evict == "normal" else inline_ptx.eviction_policy(e, op.evict)
+    tensor_map = _map_of(op, ctx)
     for pointer, coords in _boxes(op, ctx, shares):
         if ctx.target.has(Feature.MULTICAST) and policy is None:
-            (box, descriptor), (group, index) = _for_nvgpu(op, pointer, ctx), barrier.in_group(e)
+            (box, descriptor), (group, index) = _for_nvgpu(op, pointer, tensor_map, ctx), barrier.in_group(e)
             at = [nvgpu_values.index(e, coord) for coord in coords]
             nvgpu.tma_async_load(box, group, descriptor, at, index, multicast_mask=mask)
         else:  # NVGPU takes no hint, and names only the cluster's memory, which is slow without multicast
             pointer = pointer if mask is None else e.convert("addrspacecast", pointer, e.type("!llvm.ptr<7>"))
             form = {"multicast_mask": mask, "l2_cache_hint": policy, "is_cta_only": mask is None}
-            where = ctx.tensor_maps[tensor_map_of(op)], [value_of(e, coord) for coord in coords]
+            where = tensor_map, [value_of(e, coord) for coord in coords]
             nvvm.cp_async_bulk_tensor_shared_cluster_global(pointer, *where, barrier.pointer(e), [], **form)
 
 
 @pattern(ops.TmaStore)
 def lower_tma_store(op: ops.TmaStore, ctx: Context) -> None:
-    e = ctx.e
+    e, tensor_map = ctx.e, _map_of(op, ctx)
 
     def issue() -> None:
         for pointer, coords in _boxes(op, ctx):
             if op.accumulate:
-                tensor_map = ctx.tensor_maps[tensor_map_of(op)]
                 nvvm.cp_async_bulk_tensor_reduce(
                     tensor_map, pointer, nvvm.TMAReduxKind.ADD, [value_of(e, c) for c in coords]
                 )
             else:
-                nvgpu.tma_async_store(*_for_nvgpu(op, pointer, ctx), [nvgpu_values.index(e, c) for c in coords])
+                nvgpu.tma_async_store(
+                    *_for_nvgpu(op, pointer, tensor_map, ctx), [nvgpu_values.index(e, c) for c in coords]
+                )
 
     ctx.as_leader(issue, ViewInfo.of(op.source).is_per_warp)
 

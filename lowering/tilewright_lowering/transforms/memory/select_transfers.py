@@ -10,11 +10,12 @@ from tilewright_dialect.definition import Op, as_tile_op, defining_op
 from tilewright_dialect.locations import source_lines
 from tilewright_dialect.structure import Branch, Kernel, Role, ancestors, blocks_of
 from tilewright_dialect.targets import Feature, Target
-from tilewright_lowering import remarks
+from tilewright_lowering import abi, remarks
 from tilewright_lowering.analysis.dependence import users
 from tilewright_lowering.analysis.memory.global_order import GlobalOrder
 from tilewright_lowering.analysis.memory.regions import Region
 from tilewright_lowering.analysis.memory.views import kernel_of, root_of, slot_of, tile_ops, written_roots
+from tilewright_lowering.analysis.resources.footprint import ring_of
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.analysis.uniformity import differs_between_blocks
 from tilewright_lowering.builders.rewriting import before, building, erase, new_branch, remove_dead_code
@@ -122,6 +123,13 @@ def _report_multicast(router: Router, slot: ir.Value | None, target: Target) -> 
     remarks.missed(where, f"{what} not multicast", cause=cause, remedy=remedy)
 
 
+def _may_make_a_map(op: ops.Transfer, slot: ir.Value | None) -> bool:
+    """Only the compiler's own producer does. Its block may have to wait for the memory of another."""
+    kernel = kernel_of(op.operation)
+    is_produced = slot is not None and ring_of(ops.Put(slot.owner.operation)).elastic
+    return is_produced and kernel.cluster_size == 1 and not abi.is_cooperative(kernel)
+
+
 def _routes(router: Router, slot: ir.Value | None, shares: int, target: Target) -> list[Route]:
     op, routes = router.op, []
 
@@ -136,10 +144,11 @@ def _routes(router: Router, slot: ir.Value | None, shares: int, target: Target) 
         needs_mbarrier and Economy.NO_LOAD_MBARRIERS.is_made_in(kernel_of(op.operation))
     ):
         rows = router.bulk(signal) if router.is_long_row and shares == 1 else None
-        if fastest := rows or router.tma(signal, shares) or router.bulk(signal):
+        if fastest := rows or router.tma(signal, shares, _may_make_a_map(op, slot)) or router.bulk(signal):
             routes.append(fastest)
         elif router.tensor.is_regrouped and not router.obstacle and not router.tensor.gathers:
-            cause, remedy = "a tensor map describes a whole argument", "reshape the tensor before the launch"
+            cause = "a kernel makes its own tensor maps only for a mainloop's loads, and outside clusters"
+            remedy = "reshape the tensor before the launch"
             remarks.missed(op.operation.location, f"no TMA for reshaped {router.name}", cause=cause, remedy=remedy)
     if isinstance(op, ops.Copy):
         # A tensor that no map describes is nearly always empty, and not worth a second fast path.

@@ -14,12 +14,14 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.dtypes import DType
 from tilewright_dialect.layouts.fragments import MMA_COLUMNS, MMA_ROWS, WarpGrid, has_fragment_rows
 from tilewright_dialect.layouts.shared_layout import CHUNK_BYTES, MAX_PANEL_BYTES, SharedLayout
+from tilewright_dialect.resources import WARP_STAGING_BYTES
 from tilewright_dialect.structure import Kernel, Role
 from tilewright_dialect.targets import Feature, Target
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.layouts import assigned_layout
 from tilewright_lowering.analysis.memory.shared_access import allows_matrices, plan_access
 from tilewright_lowering.analysis.memory.views import ViewInfo, tile_ops
+from tilewright_lowering.analysis.resources.budget import Usage
 from tilewright_lowering.analysis.resources.staging import (
     Write,
     is_worth_staging,
@@ -61,6 +63,8 @@ def stage_stores(kernel: Kernel, options: Options) -> None:
                 cause = "its view is strided, gathered or reshaped"
                 remarks.missed(op.operation.location, _MISSED, cause=cause, remedy="store to contiguous rows")
         keys = [(_warp_width(op), types.dtype_of(op.value.type), ViewInfo.of(op.target).inner or 0) for op in writes]
+        if writes and spare < role.warps * WARP_STAGING_BYTES:  # such as an operand that the mainloop is done with
+            spare = max(spare, Usage(kernel).idle_bytes(writes))
         for op, key in zip(writes, keys, strict=True):
             if key not in pools and (layout := _buffer_layout(*key, spare // role.warps, options.target)):
                 alike = [other for other, its in zip(writes, keys, strict=True) if its == key]

@@ -94,15 +94,16 @@ class Router:
     def _is_extent(self, value: ir.Value, axis: int) -> bool:
         return isinstance(dim := defining_op(value), ops.Dim) and dim.source == self.tensor.base and dim.axis == axis
 
-    def tma(self, signal: Callable[[], ir.Value], shares: int) -> Route | None:
-        op = self.op
-        if self.obstacle or not self.tensor.is_mappable or (self._accumulates and self.dtype in (INT64, FLOAT64)):
+    def tma(self, signal: Callable[[], ir.Value], shares: int, may_make_a_map: bool) -> Route | None:
+        op, has_map = self.op, self.tensor.is_mappable or (may_make_a_map and self.tensor.is_mappable_on_the_device)
+        if self.obstacle or not has_map or (self._accumulates and self.dtype in (INT64, FLOAT64)):
             return None
         box = choose_box(op, self.ranges, shares) if shares > 1 else None
         multicast, box = box is not None, box or choose_box(op, self.ranges)
         if box is None:
             return None
         conditions = {EMPTY: Scalar(ops.TmaUsable.build(self.tensor.base))} | self._starts_on(VECTOR_BYTES)
+        conditions |= self._has_strides(aligned=True)
         within = Scalar(True)
         for axis, along in enumerate(self.tensor.axes) if self.tensor.subview else ():
             # TMA clips at the tensor's edges, which serves wherever they are also the view's.
@@ -194,4 +195,6 @@ class Router:
 
     def _async_copy(self, vector: int) -> None:
         op = self.op
-        ops.AsyncCopy.create(fresh_gathers(op.tensor), op.buffer, op.coords, vector=vector, detour=self.obstacle)
+        assert isinstance(op, ops.Copy)
+        form = {"vector": vector, "evict": op.evict, "detour": self.obstacle}
+        ops.AsyncCopy.create(fresh_gathers(op.tensor), op.buffer, op.coords, **form)

@@ -26,8 +26,8 @@ def deepen_rings(kernel: Kernel, options: Options) -> None:
     usage, target = Usage(kernel), options.target
     used = usage.shared_memory(target).used
     blocks = 1 if _takes_all_registers(kernel, target) else resources.blocks_that_fit(target, used)
-    asked, growing = [ring.stages for ring in rings], list(rings)
-    while growing := [ring for ring in growing if ring.stages < _MOST_STAGES]:
+    asked, growing = [ring.stages for ring in rings], sorted(rings, key=lambda ring: ring.stages)
+    while growing := [ring for ring in growing if ring.stages < _most_stages(ring)]:
         for ring in list(growing):
             ring.stages += 1
             used = usage.shared_memory(target).used + resources.HEADROOM_BYTES
@@ -37,6 +37,11 @@ def deepen_rings(kernel: Kernel, options: Options) -> None:
     for ring, least in zip(rings, asked, strict=True):
         if ring.stages > least:
             remarks.applied(ring.operation.location, f"pipeline deepened to {ring.stages} stages, in idle memory")
+
+
+def _most_stages(ring: ops.Ring) -> int:
+    """A slot of inputs lasts for a whole tile, so a second one hides any latency."""
+    return 2 if ring.label == "inputs" else _MOST_STAGES
 
 
 def _takes_all_registers(kernel: Kernel, target: Target) -> bool:

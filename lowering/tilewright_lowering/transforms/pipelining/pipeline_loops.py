@@ -27,7 +27,7 @@ from tilewright_lowering.transforms.pipelining.depth import (
 )
 from tilewright_lowering.transforms.pipelining.multi_buffering import multi_buffer
 from tilewright_lowering.transforms.pipelining.prefetchable import Prefetchable, prefetchable
-from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop, add_producer
+from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoop, add_producers
 from tilewright_lowering.transforms.pipelining.tile_inputs import epilogue_inputs, held_operands
 
 
@@ -60,7 +60,7 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
                 _report(loop, early, "a producer warp")
                 is_apart = options.target.has(Feature.WGMMA) and not Economy.SHARED_RINGS.is_made_in(kernel)
                 groups = by_phase(loop, early.loads) if is_apart else [early.loads]
-                produced += [PipelinedLoop(loop, loads, loop.stages) for loads in groups]
+                produced += [PipelinedLoop(loop, loads, loop.stages, bool(phase)) for phase, loads in enumerate(groups)]
                 continue
         found = _bufferable(found, backward_slice(inner, kernel.operation).values)
         _report(loop, found, "multi-buffering")
@@ -71,7 +71,7 @@ def pipeline_loops(kernel: Kernel, options: Options) -> None:
     if produced:
         held = [] if Economy.SHARED_RINGS.is_made_in(kernel) else held_operands(kernel, produced, written)
         inputs = epilogue_inputs(kernel, produced, held, written, options.target)
-        add_producer(kernel, held + produced + inputs, options.target)
+        add_producers(kernel, held + produced + inputs, options.target)
     remove_dead_code(kernel.operation)
 
 

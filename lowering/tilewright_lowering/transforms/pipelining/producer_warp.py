@@ -12,8 +12,8 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op
-from tilewright_dialect.structure import Kernel, Loop, walk, with_nested
-from tilewright_dialect.targets import WARPGROUP_WARPS, Target
+from tilewright_dialect.structure import Kernel, Loop, Role, walk, with_nested
+from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, tile_ops
 from tilewright_lowering.builders.rewriting import before, keep_only
@@ -29,6 +29,7 @@ class PipelinedLoop:
     loop: Loop
     loads: list[ops.Load]  # those that share a ring
     stages: int
+    is_late: bool = False  # taken later in an iteration than the loop's other ring, or once for all its iterations
 
     @property
     def ring_shape(self) -> Hashable:
@@ -53,16 +54,32 @@ def _axes_to_be_contiguous(tile: ir.Value, target: Target) -> Iterator[int]:
             yield 1 - use.operand_number
 
 
-def add_producer(kernel: Kernel, produced: list[PipelinedLoop], target: Target) -> None:
+def add_producers(kernel: Kernel, produced: list[PipelinedLoop], target: Target) -> None:
+    """With TMA, the rings that are taken late get a warp of their own: waiting for one would hold up the others."""
     needs_threads = any(_needs_threads(load, target) for pipelined in produced for load in pipelined.loads)
-    consumer = wrap_in_role(kernel, kernel.warps)
-    producer, copies = clone_role(consumer, WARPGROUP_WARPS if needs_threads else 1, consumer.operation.location)
+    is_split = target.has(Feature.WGMMA) and not needs_threads
+    shares = [[each for each in produced if (is_split and each.is_late) == late] for late in (False, True)]
+    consumer, warps = wrap_in_role(kernel, kernel.warps), WARPGROUP_WARPS if needs_threads else 1
+    for pipelined in produced:  # before the copies are made, as an op's hash changes with its attributes
+        pipelined.loop.stages = 0
+    producers = [(share, *clone_role(consumer, warps, consumer.operation.location)) for share in shares if share]
+    for share, producer, copies in producers:
+        keep_only(producer.operation, _fill_rings(kernel, share, producers[0][1], copies))
+        for operation in walk(producer.body):  # these layouts were for the consumer's warps
+            for value in tiles_defined_by(operation):
+                value.set_type(types.with_layout(value.type, None))
+
+
+def _fill_rings(
+    kernel: Kernel, share: list[PipelinedLoop], first_role: Role, copies: dict[ir.Operation, ir.Operation]
+) -> list[ir.Operation]:
+    """Gives what the producer is to keep of its `copies` of the consumer's ops."""
     kept: list[ir.Operation] = []
     rings: dict[Hashable, tuple[ir.Value, list[ir.Value]]] = {}
-    for pipelined in produced:
+    for pipelined in share:
         key = pipelined.ring_shape if Economy.SHARED_RINGS.is_made_in(kernel) else id(pipelined)
         if key not in rings:
-            with before(producer.operation, pipelined.loop.operation.location):
+            with before(first_role.operation, pipelined.loop.operation.location):
                 rings[key] = _new_ring(pipelined)
         ring, buffers = rings[key]
         first = next(op for op in statements(pipelined.loop.body) if pipelined.loads[0].operation in with_nested(op))
@@ -74,17 +91,13 @@ def add_producer(kernel: Kernel, produced: list[PipelinedLoop], target: Target) 
                 read_from(load, ops.SlotBuffer.build(taken, buffer))
             with before(copies[load.operation]):
                 kept.append(copy_instead(ops.Load(copies[load.operation]), ops.SlotBuffer.build(put, buffer)))
-    loops = [pipelined.loop.operation for pipelined in produced]
-    for loop in [*loops, *map(copies.__getitem__, loops)]:  # last, as an op's hash changes with its attributes
-        Loop(loop).stages = 0
-    keep_only(producer.operation, kept)
-    for operation in walk(producer.body):  # these layouts were for the consumer's warps
-        for value in tiles_defined_by(operation):
-            value.set_type(types.with_layout(value.type, None))
+    return kept
 
 
 def _new_ring(pipelined: PipelinedLoop) -> tuple[ir.Value, list[ir.Value]]:
-    feeds_mmas = pipelined.stages > 1 and any(isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body))
+    feeds_mmas = (pipelined.stages > 1 or pipelined.is_late) and any(
+        isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body)
+    )
     ring = ops.Ring.build(
         stages=pipelined.stages, label="stages" if pipelined.stages > 1 else "inputs", elastic=feeds_mmas
     )

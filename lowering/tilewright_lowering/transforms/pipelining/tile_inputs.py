@@ -33,7 +33,7 @@ def held_operands(kernel: Kernel, produced: list[PipelinedLoop], written: set[ir
                 taken.add(load.operation)
     for loads in found.values():
         remarks.applied(loads[0].operation.location, f"loads of {_names(loads)} prefetched during the previous tile")
-    return [PipelinedLoop(Loop(outer), loads, stages=1) for outer, loads in found.items()]
+    return [PipelinedLoop(Loop(outer), loads, stages=1, is_late=True) for outer, loads in found.items()]
 
 
 def epilogue_inputs(

@@ -47,8 +47,15 @@ def _is_index(tile: ir.Value) -> bool:
 
 
 def _simplify(operations: list[ir.Operation], known: Known, ranges: IntegerRanges, settled: list[ir.Operation]) -> None:
+    loaded: dict[Hashable, ir.Value] = {}  # scalars, since the last op that may write or wait
     for operation in operations:
-        if op := as_tile_op(operation):
+        if not (op := as_tile_op(operation)) or not op.is_removable:
+            loaded.clear()
+        if isinstance(op, ops.Load) and op.is_removable and types.is_scalar(op.result.type):
+            key = *attributes_of(operation).values(), *operation.operands
+            if loaded.setdefault(key, op.result) != op.result:
+                op.result.replace_all_uses_with(loaded[key])
+        elif op:
             if op.is_pure and len(operation.results) == 1 and not isinstance(op, ops.Gather):
                 _merge(op, known, ranges)
         elif (taken := _taken_blocks(operation, ranges)) is not None:

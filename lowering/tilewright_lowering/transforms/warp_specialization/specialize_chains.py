@@ -52,7 +52,7 @@ def specialize_chains(kernel: Kernel, options: Options) -> None:
     That pays where the operand goes through shared memory in any case, as for `tcgen05`, and where several warpgroups
     would each compute all of it. The first role then runs an iteration ahead of the second.
     """
-    if Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel) or len(kernel.roles) != 2:
+    if Economy.NO_OPTIONAL_BUFFERS.is_made_in(kernel):
         return
     for role in kernel.roles:
         dots = [op for op in tile_ops(role.body) if isinstance(op, ops.Dot)]

@@ -9,12 +9,9 @@ from typing import Any, Literal, NamedTuple
 from tilewright.runtime.arrays.arguments import ALIGNMENT, Array, Scalar
 from tilewright.runtime.arrays.dtypes import numpy_dtype
 from tilewright_dialect.dtypes import FLOAT32, DType
-from tilewright_lowering.interface import Compiled, TensorMap
+from tilewright_lowering.interface import LARGEST_EXTENT, MAP_BYTES, STRIDE_LIMIT, Compiled, TensorMap
 
-MAP_BYTES = 128
 NO_MAP = bytes(MAP_BYTES)
-LARGEST_EXTENT = (1 << 31) - 1024
-STRIDE_LIMIT = 1 << 40
 # Some drivers set this bit of a map for a tensor that spans fewer bytes than this, and Blackwell's TMA then faults now
 # and again. Hopper ignores the bit, so it is cleared for every such tensor, whatever the driver and the GPU.
 LARGE_TENSOR_BIT, LARGE_TENSOR_BYTES = 85, 128 << 10

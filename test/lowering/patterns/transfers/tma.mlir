@@ -95,3 +95,20 @@ func.func @a_row_that_adds(%t: !tensor {tile.aligned}, %i: i64) attributes {tile
   "tile.bulk_store"(%row, %t, %i) {accumulate} : (memref<64xf32, 3>, !tensor, i64) -> ()
   return
 }
+
+// -----
+
+!rows = memref<?x?xf16, strided<[?, 1]>, 1>
+!view = memref<?x?xf16, strided<[?, ?]>, 1>
+
+func.func @a_reshaped_view_outside_a_ring(%t: !rows {tile.aligned}, %i: i64) attributes {tile.warps = 1} {
+  %tile = "tile.shared"() {inner = 1, offset = 0} : () -> memref<8x8xf16, 3>
+  %landed = "tile.mbarrier"() {offset = 128} : () -> !tile.mbarrier
+  scf.execute_region no_inline {
+    %view = "tile.regroup"(%t, %i, %i) : (!rows, i64, i64) -> !view
+    // expected-error @below {{only a load into a slot can make its own map}}
+    "tile.tma_load"(%view, %tile, %landed, %i, %i) {box = array<i64: 8, 8>} : (!view, memref<8x8xf16, 3>, !tile.mbarrier, i64, i64) -> ()
+    scf.yield
+  } {tile.first_warp = 0, tile.warps = 1}
+  return
+}

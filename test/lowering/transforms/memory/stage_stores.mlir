@@ -67,6 +67,17 @@ func.func @not_when_shared_memory_is_full(%out: !out {tile.aligned}, %x: f32, %i
   "tile.clear"(%all) : (memref<227x1024xi8, 3>) -> ()
   %total = "tile.splat"(%x) : (f32) -> !total
   "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
+  "tile.clear"(%all) : (memref<227x1024xi8, 3>) -> ()
+  return
+}
+
+// CHECK-LABEL: @in_the_place_of_a_buffer_that_is_done_with
+// CHECK: "tile.store_buffer"
+func.func @in_the_place_of_a_buffer_that_is_done_with(%out: !out {tile.aligned}, %x: f32, %i: i64) {
+  %all = "tile.shared"() : () -> memref<227x1024xi8, 3>
+  "tile.clear"(%all) : (memref<227x1024xi8, 3>) -> ()
+  %total = "tile.splat"(%x) : (f32) -> !total
+  "tile.store"(%total, %out, %i, %i) : (!total, !out, i64, i64) -> ()
   return
 }
 

@@ -1,0 +1,76 @@
+"""Loads a producer's indices an iteration early, so that a copy does not wait for the load of its own address.
+
+before: for t: copy(table[t])
+after:  i = table[0]
+        for t: i, old = table[t + 1], i; copy(old)
+"""
+
+from mlir import ir
+
+from tilewright_dialect import ops, types
+from tilewright_dialect.definition import as_tile_op
+from tilewright_dialect.structure import Kernel, Loop, loops_around
+from tilewright_lowering import remarks
+from tilewright_lowering.analysis.dependence import backward_slice, statements
+from tilewright_lowering.analysis.memory.global_order import may_change_during
+from tilewright_lowering.analysis.memory.views import name_of, root_of, tile_ops
+from tilewright_lowering.analysis.resources.registers import registers_of
+from tilewright_lowering.builders.rewriting import before, carry_more, clone, erase, remove_dead_code
+from tilewright_lowering.builders.scalars import Scalar
+from tilewright_lowering.interface import Options
+from tilewright_lowering.passes import kernel_pass
+
+_MOST_REGISTERS = 16
+
+
+@kernel_pass("tile-prefetch-indices", only_with=ops.Put)
+def prefetch_indices(kernel: Kernel, options: Options) -> None:
+    """In an innermost loop that fills a ring, load what says where its copies read an iteration early."""
+    loops = dict.fromkeys(op.operation.parent for op in tile_ops(kernel.body) if isinstance(op, ops.Put))
+    nested = {outer for loop in loops for outer in loops_around(loop)}
+    for loop in [Loop(each) for each in loops if each.name == Loop.OP_NAME and each not in nested]:
+        if loads := _index_loads(loop):
+            _prefetch(loop, loads)
+    remove_dead_code(kernel.operation)
+
+
+def _index_loads(loop: Loop) -> list[ops.Load]:
+    operations = tile_ops(loop.body)
+    if any(isinstance(op, ops.MatrixMultiply) for op in operations):  # whose role has no registers to spare
+        return []
+    needed = backward_slice([op.operation for op in operations if isinstance(op, ops.Transfer)], loop.operation)
+    loads = [op for op in map(as_tile_op, statements(loop.body)) if isinstance(op, ops.Load)]
+    loads = [load for load in loads if load.operation in needed.operations and _follows_the_counter(load, loop)]
+    changing = may_change_during(loop.operation) if loads else set()
+    loads = [load for load in loads if root_of(load.source) not in changing]
+    return loads if sum(registers_of(load.result) for load in loads) <= _MOST_REGISTERS else []
+
+
+def _prefetch(loop: Loop, loads: list[ops.Load]) -> None:
+    old, body = loop.operation, statements(loop.body)
+    needed = backward_slice([load.operation for load in loads], old).operations
+    steps, counter = [each for each in body if each in needed], loop.body.arguments[0]
+    start, _, step = map(Scalar, list(old.operands)[:3])
+
+    def load_for(count: Scalar) -> list[ir.Value]:
+        clone(steps, mapping := {counter: count.value})
+        return [mapping[load.result] for load in loads]
+
+    with before(old):
+        first = load_for(start)
+    with before(body[0]):
+        later = load_for(Scalar(counter) + step)
+    for load in loads:
+        remarks.applied(load.operation.location, f"indices in {name_of(root_of(load.source))} loaded a step ahead")
+        load.result.replace_all_uses_with(loop.body.add_argument(load.result.type, old.location))
+    carry_more(old, first, later)
+    erase([old])
+
+
+def _follows_the_counter(load: ops.Load, loop: Loop) -> bool:
+    """Whether plain arithmetic on the counter says where it loads, which is then safe to do for any count."""
+    needs = backward_slice([load.operation], loop.operation)
+    others = [each for each in statements(loop.body) if each in needs.operations and each != load.operation]
+    is_plain = all((op := as_tile_op(each)) and op.is_pure and not isinstance(op, ops.MultipleOf) for each in others)
+    carries = needs.values.intersection(list(loop.body.arguments)[1:])
+    return is_plain and not carries and not load.ordered and types.is_global(load.source.type)
