@@ -100,13 +100,14 @@ if TYPE_CHECKING:
         randn4x,
         stochastic_round,
     )
-    from tilewright.language.builtins.ranges import range, static_range, tiles
+    from tilewright.language.builtins.ranges import range, static_range
     from tilewright.language.builtins.reductions import all, any, argmax, argmin, cumsum, max, min, sum
     from tilewright.language.builtins.rings import ring, role
     from tilewright.language.builtins.sorting import argsort, histogram, sort, topk
     from tilewright.language.builtins.subscripts import gather
     from tilewright.language.builtins.target import shared_capacity
     from tilewright.language.builtins.tensors import Tensor
+    from tilewright.language.builtins.tile_grids import tiles
     from tilewright.language.builtins.tiles import arange, concat, flip, full, stack, zeros
     from tilewright.language.values import Value as Scalar
     from tilewright.language.values import Value as Tile
@@ -277,6 +278,7 @@ _LANGUAGE_MODULES = (
     "sorting",
     "subscripts",
     "target",
+    "tile_grids",
     "tiles",
 )
 

@@ -1,17 +1,15 @@
 """What a `for` statement can loop over at run time, and `static_range`."""
 
 import builtins
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from tilewright.language import static, values
-from tilewright.language.builtins import grid
-from tilewright.language.builtins.elementwise import maximum, minimum
+from tilewright.language.builtins.elementwise import maximum
 from tilewright.language.host import cdiv
-from tilewright.language.trace import builtin, current, error
+from tilewright.language.trace import builtin, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 from tilewright_dialect.definition import defining_op
@@ -19,10 +17,7 @@ from tilewright_dialect.dtypes import INT64, UINT64
 from tilewright_dialect.structure import MAX_STAGES, MAX_UNROLL
 
 MAX_UNROLLED = 4096
-TILES_LOOP = "tw.tiles loop"
 _LEAST, _MOST = INT64.int_range
-
-_WIDEST_GROUP = 1 << 30
 
 
 class Hints(NamedTuple):
@@ -119,13 +114,13 @@ class _Reversed(Iterations):
         return Counter(0, length, 1, lambda count: self.forwards.item(length - 1 - count), self.forwards.hints)
 
 
-def _bound(thing: object, what: str) -> Any:
+def bound_of(thing: object, what: str) -> Any:
     return values.index(thing, what) if isinstance(thing, Value) else static.integer(thing, what)
 
 
 def _range_bound(thing: object, what: str) -> Any:
     is_uint64 = isinstance(thing, Value) and thing.dtype == UINT64 and not thing.shape
-    return thing if is_uint64 else _bound(thing, what)
+    return thing if is_uint64 else bound_of(thing, what)
 
 
 def _bounds(start: object, stop: object, step: object, check: Callable[[object, str], Any]) -> list[Any]:
@@ -164,83 +159,3 @@ def static_range(start: Any, stop: Any = None, step: Any = 1) -> tuple[int, ...]
     if numbers[MAX_UNROLLED:]:
         raise too_long_to_unroll()
     return tuple(numbers)
-
-
-@dataclass(frozen=True, eq=False)
-class TileGrid(Iterations):
-    counts: tuple[Any, ...]
-    group: Any
-    per_cluster: bool
-    balanced: bool
-
-    def counter(self) -> Counter:
-        trace = current()
-        if TILES_LOOP in trace.region.kinds:
-            raise error(
-                "tw.tiles loops cannot be nested",
-                cause="each would give this block only a share of its iterations",
-                remedy="pass all the counts to one tw.tiles, or make the inner loop a range",
-            )
-        trace.kernel.persistent = True
-        if self.per_cluster:
-            first, workers = Value.of(ops.ClusterId.build()), Value.of(ops.NumClusters.build())
-        else:
-            x, y, z = map(grid.block_id, (0, 1, 2))
-            width, height, depth = map(grid.num_blocks, (0, 1, 2))
-            first, workers = x + width * (y + height * z), width * height * depth
-        total = math.prod((maximum(count, 0) for count in self.counts[1:]), start=maximum(self.counts[0], 0))
-        folds = workers < total if self.balanced else None
-        return Counter(first, total, workers, partial(self._coordinates, folds), independent=True)
-
-    def _coordinates(self, folds: Value | None, number: Value) -> object:
-        """Walks bands of `group` columns row by row, so that blocks running together share both operands."""
-        if len(self.counts) == 1:
-            return _folded(folds, number, self.counts[0])
-        # No count is below 1 in a loop that runs; saying so lets the divisions be proved unsigned.
-        *batches, rows, columns = (maximum(count, 1) for count in self.counts)
-        batch = [number // (rows * columns)] if batches else []
-        number = number % (rows * columns) if batches else number
-        first_column = number // (rows * self.group) * self.group
-        within = number % (rows * self.group)
-        if not isinstance(self.group, Value) and self.group == 1:
-            return (*batch, _folded(folds, within, rows), first_column)
-        # Only the last band can be narrower. Kept apart, neither divisor changes in the loop, which makes both cheap.
-        is_full, last_width = first_column + self.group <= columns, (columns - 1) % self.group + 1
-        if folds is not None:
-            within = _folded(folds, within, rows * values.select(is_full, self.group, last_width))
-        row = values.select(is_full, within // self.group, within // last_width)
-        return (*batch, row, first_column + values.select(is_full, within % self.group, within % last_width))
-
-
-def _group(group: object) -> Any:
-    if isinstance(group, Value):
-        return minimum(maximum(values.index(group, "the group"), 1), _WIDEST_GROUP)
-    return static.integer(group, "the group", 1, _WIDEST_GROUP)
-
-
-def _folded(folds: Value | None, place: Any, count: Any) -> Any:
-    """Even places forwards and then odd ones backwards: a block that starts with a dear tile ends with a cheap one."""
-    if folds is None:
-        return place
-    return values.select(folds, maximum(minimum(2 * place, 2 * (count - place) - 1), 0), place)
-
-
-@builtin
-def tiles(*counts: Any, group: Any = 8, per_cluster: Any = False, balanced: Any = False) -> TileGrid:
-    """Every index into a grid of one to three `counts`, shared among the blocks of the launch.
-
-    The order is kind to the cache: bands of `group` along the last axis, one after the other. With `per_cluster`
-    the indices are shared among clusters, and every block of a cluster runs each of its cluster's. `balanced`
-    evens out the blocks' shares where the tiles' cost falls from row to row, as in a triangular matrix.
-    """
-    given = static.spread(counts)
-    if not 1 <= len(given) <= 3:
-        raise error(
-            "tw.tiles takes one to three counts", cause=f"it is given {len(given)}", remedy="multiply some together"
-        )
-    return TileGrid(
-        tuple(_bound(count, "a count of tiles") for count in given),
-        _group(group),
-        static.flag(per_cluster, "per_cluster"),
-        static.flag(balanced, "balanced"),
-    )

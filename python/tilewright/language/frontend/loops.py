@@ -11,7 +11,8 @@ from typing import Any
 from mlir import ir
 
 from tilewright.language import values
-from tilewright.language.builtins.ranges import TILES_LOOP, Counter
+from tilewright.language.builtins.ranges import Counter
+from tilewright.language.builtins.tile_grids import TILES_LOOP
 from tilewright.language.frontend import regions
 from tilewright.language.frontend.joins import Join, Path
 from tilewright.language.objects.cells import Unusable
