@@ -44,19 +44,20 @@ def backward(
     sums = empty(call.q, call.q.shape, "float32") if is_fused else None
 
     row_statistics[row_blocks](
-        *results, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, sums, sizes.queries, variant
-    )
+        *results, call.learnable_sink, call.cu_seqlens_q, logs, deltas, dsinks, sums, call.softmax_scale, sizes.queries,
+        variant,
+    )  # fmt: skip
     clear_padding(call.cu_seqlens_q, dq, None if dsinks is None else dsinks.mT)
     clear_padding(call.cu_seqlens_k, dk, dv)
     if dq is not None and sums is None:
         tiles = backward_tiles(variant, problem.shape(sizes.queries, sizes.keys), "q", has_slopes, where.target)
-        work = Work.of(tw.cdiv(sizes.queries, tiles.held), sizes.batch * sizes.heads, sizes.keys * widths * 2 // group)
+        work = problem.work(tiles, sizes.queries, sizes.batch * sizes.heads)
         work.launch(query_gradients, variant, tiles, *shared, call.key_lists, dq)
     for pair in [(dk, dv)] if widths <= _WIDEST_PAIR else [(dk, None), (None, dv)]:
         if wanted := "".join(name for name, each in zip("kv", pair, strict=True) if each is not None):
             shape = problem.shape(sizes.keys, sizes.queries * group)
             tiles = backward_tiles(variant, shape, "q" * is_fused + wanted, has_slopes, where.target)
-            work = Work.of(tw.cdiv(sizes.keys, tiles.held), sizes.batch * sizes.kv_heads, sizes.queries * widths * 2)
+            work = problem.work(tiles, sizes.keys, sizes.batch * sizes.kv_heads)
             work.launch(key_gradients, variant, tiles, *shared, call.query_lists, *pair, sums)
     if sums is not None:
         scaled_rows[row_blocks](sums, call.cu_seqlens_q, dq, call.softmax_scale, sizes.queries, variant.key_width)
@@ -65,10 +66,13 @@ def backward(
 @tw.kernel(warps=4)
 def row_statistics(
     out: tw.Tensor, lse: tw.Tensor, grad: tw.Tensor, grad_lse: Optional, sinks: Optional, q_starts: Optional,
-    logs: tw.Tensor, deltas: tw.Tensor, dsinks: Optional, dq_sums: Optional, longest: tw.Scalar,
+    logs: tw.Tensor, deltas: tw.Tensor, dsinks: Optional, dq_sums: Optional, scale: tw.Scalar, longest: tw.Scalar,
     variant: tw.Const[Variant],
 ) -> None:  # fmt: skip
-    """Each query's log-sum-exp in base 2, and delta: the mean of its weights' gradients under those weights."""
+    """Each query's log-sum-exp as a score, and delta: the mean of its weights' gradients under those weights.
+
+    Both are negated, so that a dot can start from them.
+    """
     batch, head, row = locate_rows(out.shape[2], longest, _ROWS)
     queries, width = Span(out, batch, q_starts), variant.value_width
     if dq_sums is not None:
@@ -79,8 +83,10 @@ def row_statistics(
         delta -= tw.load(queries.statistics(grad_lse, head), (row,), (_ROWS,))
     log = tw.load(queries.statistics(lse, head), (row,), (_ROWS,)) * LOG2_E
     log = tw.where(log == -math.inf, math.inf, log)  # so a row that sees no key has weights of zero
-    tw.store(queries.statistics(logs, head), (row,), log)
-    tw.store(queries.statistics(deltas, head), (row,), delta)
+    # A huge one is raised past its rounding error, which could otherwise make a weight infinite.
+    raised = tw.where(abs(log) < 2.0**22, log, tw.fma(abs(log), 2.0**-18, log))
+    tw.store(queries.statistics(logs, head), (row,), -raised / (scale * LOG2_E) if variant.is_plain else -log)
+    tw.store(queries.statistics(deltas, head), (row,), -delta)
     if sinks is not None and dsinks is not None:
         share = tw.exp2(sinks[head].to(tw.float32) * LOG2_E - log)
         tw.store(queries.statistics(dsinks, head), (row,), -share * delta)
@@ -124,7 +130,7 @@ def query_gradients(
             scores = scoring.scores(products, *coordinates(head, row, column, products.shape))
             if is_masked | scoring.is_cut(row, row + height - 1, column, width):
                 scores = scoring.masked(scores, *coordinates(head, row, column, products.shape))
-            logits = _weights(scores, scoring, log) * (spread - delta)
+            logits = _weights(scores, scoring, log) * (spread + delta)
             logits = scoring.chained(logits, products, *coordinates(head, row, column, products.shape))
             acc = tw.dot(logits.to(k.dtype), key, acc)
         tw.store(queries.rows(dq, head), (row, 0), (acc * scale).to(dq.dtype))
@@ -155,22 +161,27 @@ def key_gradients(
                 column, is_masked = walk.at(step)
                 query = tw.load(queries.rows(q, head), (column, 0), (width, variant.key_width))
                 incoming = tw.load(queries.rows(grad, head), (column, 0), (width, variant.value_width))
-                products = tw.dot(key, query.T)
+                # Were they added later, these would take registers for each column beside both results.
+                log, delta = [tw.load(queries.statistics(each, head), (column,), (width,)) for each in (logs, deltas)]
+                starts = [each.broadcast_to((height, width)) for each in (log, delta)]
+                products = tw.dot(key, query.T, starts[0] if variant.is_plain else None)
                 if dk is not None:
-                    spread = tw.dot(value, incoming.T)
+                    spread = tw.dot(value, incoming.T, starts[1])
                 scores = scoring.scores(products, *_transposed(head, row, column, products.shape))
                 if is_masked | scoring.is_cut(column, column + width - 1, row, height):
                     scores = scoring.masked(scores, *_transposed(head, row, column, products.shape))
-                weights = _weights(scores, scoring, tw.load(queries.statistics(logs, head), (column,), (width,)))
+                weights = tw.exp2(scores * scoring.factor) if variant.is_plain else _weights(scores, scoring, log)
                 if dk is not None:
-                    logits = weights * (spread - tw.load(queries.statistics(deltas, head), (column,), (width,)))
-                    logits = scoring.chained(logits, products, *_transposed(head, row, column, products.shape))
+                    logits = scoring.chained(weights * spread, products, *_transposed(head, row, column, spread.shape))
+                    narrow = logits.to(q.dtype)
                 if dv is not None:
                     value_acc = tw.dot(weights.to(v.dtype), incoming, value_acc)
+                if dq_sums is not None:  # first, so that it is sent off under the keys' dot
+                    share = tw.dot(narrow.T, key)
                 if dk is not None:
-                    key_acc = tw.dot(narrow := logits.to(q.dtype), query, key_acc)
+                    key_acc = tw.dot(narrow, query, key_acc)
                 if dq_sums is not None:
-                    tw.atomic_add(queries.rows(dq_sums, head), (column, 0), tw.dot(narrow.T, key))
+                    tw.atomic_add(queries.rows(dq_sums, head), (column, 0), share)
         if dk is not None:
             tw.store(keys.rows(dk, kv_head), (row, 0), (key_acc * scale).to(dk.dtype))
         if dv is not None:
@@ -178,8 +189,10 @@ def key_gradients(
 
 
 def _weights(scores: tw.Tile, scoring: Scoring, log: tw.Tile) -> tw.Tile:
-    """None is above 1, though the rounding error of a huge log-sum-exp could make it infinite."""
-    return tw.exp2(tw.minimum(tw.fma(scores, scoring.factor, -log) if scoring.is_plain else scores - log, 0.0))
+    """`log` is as `row_statistics` gives it. Only plain scores have had its rounding error allowed for."""
+    if scoring.is_plain:
+        return tw.exp2(tw.fma(scores, scoring.factor, log * scoring.factor))
+    return tw.exp2(tw.minimum(scores + log, 0.0))
 
 
 def _transposed(head: tw.Scalar, row: tw.Scalar, column: tw.Scalar, shape: tuple[int, ...]) -> tuple[tw.Tile, ...]:

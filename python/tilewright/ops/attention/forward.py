@@ -11,6 +11,7 @@ from tilewright.ops.attention.variant import Tiles, Variant
 MAX_SPLITS = 128
 _LOWEST = -3.4e38  # where a maximum starts; from -inf, a row that has seen no key would make NaN
 _FP8_OCTAVES = 8  # weights of at most 1 are scaled up by this power of 2, to use the range of FP8
+_SLACK = 6  # other weights may reach this power of 2 before their row is rescaled, which is then seldom needed
 
 
 @tw.kernel
@@ -41,7 +42,7 @@ def attention_forward(
         query = tw.load(queries.rows(q, head, pack), (row, 0), (height, variant.key_width))
         if qv is not None:
             latent_query = tw.load(queries.rows(qv, head, pack), (row, 0), (height, variant.value_width))
-        softmax = OnlineSoftmax(height, scoring, v.dtype)
+        softmax = OnlineSoftmax(height, variant.value_width, scoring, v.dtype)
         acc = tw.zeros((height, variant.value_width))
         for step in tw.range(walk.first, walk.last, stages=tiles.stages):
             column, is_masked = walk.at(step)
@@ -55,7 +56,8 @@ def attention_forward(
             weights, decay = softmax.add(scores)
             if qv is None:
                 value = keys.load(v, kv_head, column, (width, variant.value_width))
-            acc = tw.dot(weights, value, acc * decay)
+            acc = tw.where((decay != 1) & (step > walk.first), acc * decay, acc) if softmax.slack else acc * decay
+            acc = tw.dot(weights, value, acc)
 
         heads, _, _ = coordinates(head, row, row, acc.shape, pack)
         sink = None if sinks is None else tw.where(split == 0, Captured(sinks)[heads].to(tw.float32), -math.inf)
@@ -71,21 +73,25 @@ def _descale(scales: Optional, batch: tw.Scalar, head: tw.Scalar) -> tw.Scalar |
 
 
 class OnlineSoftmax:
-    """For each row: the largest score so far, `top` which is its logit in base 2, and the sum of the weights."""
+    """For each row: a `peak` near its largest score so far, that as a logit in base 2, and the sum of the weights."""
 
-    def __init__(self, rows: int, scoring: Scoring, dtype: tw.DType) -> None:
+    def __init__(self, rows: int, width: int, scoring: Scoring, dtype: tw.DType) -> None:
         self.peak = self.top = tw.full((rows, 1), _LOWEST)
         self.total = tw.zeros((rows, 8))  # in parts, which a thread can add to without asking the others
         self.factor, self.is_plain, self.dtype = scoring.factor, scoring.is_plain, dtype
         self.gain = 2.0**_FP8_OCTAVES if dtype.itemsize == 1 else 1.0
+        self.slack = _SLACK if self.gain == 1 and width > 64 else 0  # narrower rows cost less than the test
 
     def add(self, scores: tw.Tile) -> tuple[tw.Tile, tw.Tile]:
         """The weights of these scores, and by how much the earlier ones shrink."""
-        top = self.peak = tw.maximum(self.peak, tw.max(scores, 1, keepdims=True))
+        top = tw.maximum(self.peak, tw.max(scores, 1, keepdims=True))
+        if self.slack:
+            top = tw.where((top - self.peak) * self.factor < self.slack, self.peak, top)
+        self.peak = top
         if self.is_plain:
             # The FMA leaves the rounding error of `top` in every exponent. That cancels in the end, unless it
             # overflows: so huge scores, of which the largest takes all the weight anyway, are left unscaled.
-            factor = tw.where(abs(self.peak * self.factor) < 2.0**26, self.factor, 1.0)
+            factor = tw.where(abs(self.peak * self.factor) < 2.0**27, self.factor, 1.0)
             top = self.peak * factor
             weights = tw.exp2(tw.fma(scores, factor, -top))
         else:

@@ -7,7 +7,7 @@ import tilewright as tw
 from tilewright.ops.attention import cache
 from tilewright.ops.attention.forward import MAX_SPLITS, attention_forward, merge_splits
 from tilewright.ops.attention.problem import Attention, Checked, checked
-from tilewright.ops.attention.sequences import Work, clear_padding
+from tilewright.ops.attention.sequences import clear_padding
 from tilewright.ops.attention.variant import Tiles, forward_tiles
 from tilewright.ops.core.arguments import HALVES, MAX_INT32, integer
 from tilewright.ops.core.arrays import empty
@@ -15,9 +15,11 @@ from tilewright.ops.core.dependent_launch import with_early_start
 from tilewright.ops.core.tracing import traceable
 from tilewright.runtime.arrays.descriptions import describe_array
 from tilewright.runtime.launch.replay import replayed
+from tilewright_dialect.targets import Feature
 
 _PACKED_QUERIES = 64  # up to this many in a sequence, the heads of a group share a tile
 _SHORTEST_SPLIT = 256  # keys
+_MANY_WAVES = 8  # of tiles, over which the unknown costs of a block mask even out
 
 
 @replayed
@@ -31,9 +33,12 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     shape, has_slopes = problem.shape(rows, sizes.keys), call.alibi_slopes is not None
     tiles = forward_tiles(variant, shape, q.itemsize, call.qv is not None, has_slopes, where.target)
     lanes, blocks = sizes.batch * sizes.heads // variant.pack, tw.cdiv(rows, tiles.held)
+    if call.key_lists is not None and not call.functions.score_mod and blocks * lanes >= _MANY_WAVES * where.sm_count:
+        tiles = replace(tiles, is_persistent=where.target.has(Feature.WGMMA), is_even=True)
+    if blocks == 1 and call.is_cache and lanes == sizes.batch * sizes.kv_heads:
+        variant = replace(variant, evict="first")
     splits = integer("num_splits", call.num_splits, 0, MAX_SPLITS) or _splits(problem, tiles, lanes * blocks)
-    head_bytes = sizes.keys * (variant.key_width + variant.value_width) * q.itemsize
-    work = Work.of(blocks, lanes * splits, head_bytes * sizes.kv_heads * variant.pack // max(sizes.heads * splits, 1))
+    work = problem.work(tiles, rows, lanes * splits)
 
     k, v, added = call.k, call.v, call.length
     if call.new_k is not None and call.new_v is not None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import tilewright as tw
-from tilewright.ops.attention.variant import Functions, Shape, Variant, padded
+from tilewright.ops.attention.sequences import Work
+from tilewright.ops.attention.variant import Functions, Shape, Tiles, Variant, padded
 from tilewright.ops.core.arguments import FLOAT32, FLOATS, HALVES, INT32, Arguments, integer
 from tilewright.runtime.devices import Destination
 from tilewright_dialect.dtypes import DTYPES
@@ -82,7 +83,11 @@ class Checked(NamedTuple):
         if call.left is not None and call.right is not None:
             streamed = min(streamed, call.left + call.right)
         is_ragged = any(each is not None for each in (call.cu_seqlens_q, call.lengths, call.key_lists))
-        return Shape(held, streamed, is_ragged)
+        is_even = call.key_lists is None and (call.left is None) == (call.right is None)
+        return Shape(held, streamed, is_ragged, is_even)
+
+    def work(self, tiles: Tiles, rows: int, lanes: int) -> Work:
+        return Work.of(tw.cdiv(rows, tiles.held), lanes, tiles.is_even, self.where.sm_count)
 
     @property
     def aux(self) -> tuple[Array, ...]:

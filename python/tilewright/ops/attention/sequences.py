@@ -9,7 +9,7 @@ from tilewright.ops.core.tiling import NARROW_GRID
 
 Optional = tw.Tensor | None
 
-_L2_BYTES = 32 << 20  # what the heads that run together may stream
+_WAVES = 2  # of tiles in a section, if their costs differ
 _CLEARING_BLOCKS = 64
 
 
@@ -21,20 +21,21 @@ class Work(NamedTuple):
     section: Any
 
     @classmethod
-    def of(cls, blocks: int, lanes: int, lane_bytes: int) -> "Work":
-        """Each head streams `lane_bytes`, and those of a section fit the L2 cache."""
-        return cls(blocks, lanes, max(min(lanes, _L2_BYTES // max(lane_bytes, 1)) if blocks > 1 else lanes, 1))
+    def of(cls, blocks: int, lanes: int, is_even: bool, sm_count: int) -> "Work":
+        """A head's tiles share what they stream in the L2 cache, so sections are as small as balance allows."""
+        sections = 1 if blocks <= 1 else lanes if is_even else round(blocks * lanes / (_WAVES * sm_count))
+        return cls(blocks, lanes, max(tw.cdiv(lanes, max(sections, 1)), 1))
 
     def launch(self, kernel: tw.Kernel, variant: Variant, tiles: Tiles, *arguments: object) -> None:
-        tiles = tiles if max(self) <= NARROW_GRID else replace(tiles, is_persistent=False)
+        tiles = tiles if max(self[:2]) <= NARROW_GRID else replace(tiles, is_persistent=False)
         kernel = kernel.options(warps=tiles.warps)
         (kernel if tiles.is_persistent else kernel[self.blocks * self.lanes])(*arguments, self, variant, tiles)
 
     def share(self, tiles: Tiles) -> Any:
         """This block's tiles. A single one takes no loop, and so none of the registers and buffers that one keeps."""
         if tiles.is_persistent:
-            blocks, lanes, section = (min(each, NARROW_GRID) for each in self)
-            return tw.tiles(blocks, lanes, group=section, balanced=True)
+            blocks, lanes = (min(each, NARROW_GRID) for each in self[:2])
+            return tw.tiles(blocks, lanes, group=1, balanced=not tiles.is_even)
         blocks, lanes, section = (each.to(tw.uint32) for each in self)
         number, rest = divmod(tw.block_id(0).to(tw.uint32), blocks * section)
         block, lane = divmod(rest, min(section, lanes - number * section))
@@ -93,6 +94,7 @@ class Keys(Span):
     ) -> None:  # fmt: skip
         Span.__init__(self, k, batch, starts)
         self.page, self.pitch = variant.page, variant.pitch or variant.page
+        self.evict = variant.evict
         self.pages = None if pages is None else pages[batch]
         if pages is not None:
             self.start, self.length = _zero(), (pages.shape[1] * self.page).to(tw.int32)
@@ -111,15 +113,16 @@ class Keys(Span):
     ) -> tw.Tile:
         """`first` is a multiple of the tile's height. Unless it is `clipped`, anything may follow the last key."""
         if self.pages is None and clipped:
-            return tw.load(self.rows(tensor, head), (first, 0), shape)
+            return tw.load(self.rows(tensor, head), (first, 0), shape, evict=self.evict)
         if self.pages is None:
-            return tw.load(tensor[self.index, :, head], (self.start + first, 0), shape)
+            return tw.load(tensor[self.index, :, head], (self.start + first, 0), shape, evict=self.evict)
         if self.page % shape[0] == 0:
             number, offset = divmod(first, self.page)
             page = tensor[self.pages[number], :, head]
-            return tw.load(page[: self.length - number * self.page] if clipped else page, (offset, 0), shape)
+            page = page[: self.length - number * self.page] if clipped else page
+            return tw.load(page, (offset, 0), shape, evict=self.evict)
         slots = self.slots(first + tw.arange(shape[0], dtype=tw.int32))
-        return tw.load(self.flat(tensor, head), (slots, 0), shape)
+        return tw.load(self.flat(tensor, head), (slots, 0), shape, evict=self.evict)
 
     def flat(self, cache: tw.Tensor, head: tw.Scalar) -> tw.Tensor:
         """A head's rows in all pages."""

@@ -11,8 +11,8 @@ MASK_BLOCK = 128  # queries and keys in a block of a BlockMask; the sides of its
 _SPARE_BYTES = 3 << 10  # of shared memory, for barriers and reductions
 
 _SHORT_WALK = 1 << 19  # values streamed past a tile, up to which its start and end are a large share of its time
-_LONG_WALK = 4096  # keys, from which the largest tiles that fit the registers repay their ragged edges
-_LARGEST = {64: (192, 128, 2, 12), 128: (128, 176, 2, 8), 256: (128, 80, 2, 8)}  # on Hopper, by head size
+_LONG_WALK = 4096  # rows, from which the backward pass gains nothing by loading the next tile early
+_LEAST_FOR_THREE = 1024  # rows, from which a third warpgroup repays the ragged edges of its tiles; twice if causal
 
 Function = Callable[..., tw.Tile]
 
@@ -35,6 +35,7 @@ class Variant:
     page: int = 0  # keys in a page of the cache
     pitch: int = 0  # if the cache comes as one long page, the rows from each real one to the next
     pack: int = 1  # query heads whose rows share a tile, token by token
+    evict: str = "normal"  # keys and values that only one block reads are the first to leave the L2 cache
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Tiles:
     stages: int
     warps: int
     is_persistent: bool = False  # a block takes many tiles, and loads each during the last
+    is_even: bool = True  # all tiles cost about the same
 
 
 class Shape(NamedTuple):
@@ -52,6 +54,7 @@ class Shape(NamedTuple):
     held: int  # the most rows of a sequence that are cut into tiles, counting each packed head
     walk: int  # the most rows that stream past one tile
     is_ragged: bool  # only the GPU knows the tiles' costs, and so it deals them out, as its SMs fall idle
+    is_even: bool
 
     def is_short(self, width: int) -> bool:
         return self.walk * width <= _SHORT_WALK and not self.is_ragged
@@ -73,20 +76,27 @@ def forward_tiles(
         tiles = Tiles(64, 64, 2, 8) if rows > 32 and is_hopper else Tiles(16, 64, 2, 8)
     elif rows <= 64:  # bound by memory: two blocks on an SM cover each other's start and end
         tiles = Tiles(16 if rows <= 16 else 64, 64 if width <= 128 else 32, 3, 4)
-    elif is_hopper and itemsize == 2 and _suits_largest_tiles(variant, shape) and not (has_qv or has_slopes):
-        tiles = Tiles(*_LARGEST[width], is_short)
+    elif is_hopper and itemsize == 2 and _is_simple(variant, shape) and not (has_qv or has_slopes):
+        tiles = _simple_tiles(width, shape)
     elif is_hopper:
         tiles = Tiles(128, 128 if width <= 128 else 64, 2, 8, is_short)
     else:
         tiles = Tiles(128, 64, 2, 8, is_short) if width <= 128 else Tiles(64, 32, 2, 4)
-    return _fitted(tiles, query_bytes, row_bytes, target)
+    return _fitted(replace(tiles, is_even=shape.is_even), query_bytes, row_bytes, target)
 
 
-def _suits_largest_tiles(variant: Variant, shape: Shape) -> bool:
-    """Their sides divide neither pages nor a mask's blocks, and they leave no registers for changing the scores."""
+def _is_simple(variant: Variant, shape: Shape) -> bool:
     width = variant.value_width
-    is_simple = variant == Variant(width, width, True, Functions()) and not shape.is_ragged and width in _LARGEST
-    return is_simple and min(shape.held, shape.walk) >= _LONG_WALK and not (width == 128 and shape.is_short(width))
+    return variant == Variant(width, width, True, Functions()) and not shape.is_ragged
+
+
+def _simple_tiles(width: int, shape: Shape) -> Tiles:
+    """On Hopper. The largest divide neither pages nor a mask's blocks, and leave no registers to change the scores."""
+    if width == 64 and min(shape.held, shape.walk) >= _LEAST_FOR_THREE * (1 if shape.is_even else 2):
+        return Tiles(192, 128, 2, 12, is_persistent=True)
+    if width == 128 and not shape.is_short(width):
+        return Tiles(128, 176, 2, 8) if shape.is_even else Tiles(128, 160, 2, 8, is_persistent=True)
+    return Tiles(128, 128 if width <= 128 else 64, 2, 8, is_persistent=True)
 
 
 def backward_tiles(variant: Variant, shape: Shape, wanted: str, has_slopes: bool, target: Target) -> Tiles:
@@ -94,7 +104,7 @@ def backward_tiles(variant: Variant, shape: Shape, wanted: str, has_slopes: bool
     width, row_bytes = max(variant.key_width, variant.value_width), (variant.key_width + variant.value_width) * 2
     if not target.has(Feature.WGMMA):
         tiles = Tiles(64, 32 if width > 64 else 64, 2, 4)
-    elif wanted == "q" and width <= 128 and variant.is_plain and not has_slopes:
+    elif width <= (128 if wanted == "q" else 64) and variant.is_plain and not has_slopes:
         tiles = Tiles(128, 128, 2, 8)
     elif wanted.startswith("qk"):
         tiles = Tiles(128, 64, 2, 8)
@@ -102,7 +112,12 @@ def backward_tiles(variant: Variant, shape: Shape, wanted: str, has_slopes: bool
         widest = 128 if variant.functions.score_mod else 256  # the user's function needs registers of its own
         tiles = Tiles(128, 32 if variant.key_width + variant.value_width > widest and wanted == "kv" else 64, 3, 8)
     tiles = replace(tiles, is_persistent=width <= 128 and shape.walk < _LONG_WALK and not shape.is_ragged)
-    return _fitted(tiles, variant.key_width * 2 if wanted == "v" else row_bytes, row_bytes + 8, target)
+    return _fitted(
+        replace(tiles, is_even=shape.is_even),
+        variant.key_width * 2 if wanted == "v" else row_bytes,
+        row_bytes + 8,
+        target,
+    )
 
 
 def _fitted(tiles: Tiles, held_bytes: int, streamed_bytes: int, target: Target) -> Tiles:
