@@ -74,6 +74,8 @@ def dense_candidates(target: Target) -> list[Tiling]:
     shapes += [replace(_tile(128, 128), cluster=(1, 2)), replace(_tile(128, 192), stages=4)]
     shapes += [_tile(320, 128), _tile(256, 128), _tile(192, 64, 12), _tile(128, 160), _tile(128, 112), _tile(128, 64)]
     shapes += [_tile(64, 256), _tile(64, 192, 4), _tile(64, 128, 4), *(_tile(64, n, 4, depth=2) for n in (64, 48, 32))]
+    shapes += [_tile(128, 176), _tile(64, 96, 4), replace(_tile(64, 192, 4), cluster=(2, 1))]
+    shapes += [replace(_tile(128, columns), cluster=(1, 2)) for columns in (256, 64)]
     shapes += [_swapped(32, 128, 2), _swapped(32, 64, 2), _swapped(16, 128, 2), _swapped(16, 64, 2), _swapped(8, 64, 4)]
     return [each.fitted(0, target, stages_output=not each.swapped) for each in shapes]
 

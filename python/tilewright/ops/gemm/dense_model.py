@@ -67,7 +67,7 @@ def _fetch(extent: int, side: int, tiles: int, sharers: int, storage: Storage, w
     requests = (side - missing / tiles) * _REQUESTS[storage.alignment]
     if not storage.is_k_major:  # the tile's side is then cut into boxes, which are narrow unless it is whole lines
         requests += side * (_K_BLOCK / math.gcd(side, _K_BLOCK) - 1)
-    return _Fetch(requests / sharers, missing / tiles / sharers, min(missing, side) / min(waves, tiles) / sharers)
+    return _Fetch(requests / sharers, missing / tiles / sharers, min(missing, side / sharers) / min(waves, tiles))
 
 
 def _norm(order: float, *terms: float) -> float:

@@ -20,7 +20,7 @@ _PIECE = 128  # columns for a block: a vector for each lane
 _IN_FLIGHT = 8  # loads of partial sums
 _CHUNK_STEP = 128  # a slot of the ring must not straddle two chunks
 _SHORTEST_CHUNK, _FEWEST_CHUNKS, _MOST_CHUNKS = 1024, 4, 64
-_WIDEST, _LEAST_DEPTH = 3072, 10  # of N, and of K over N; other GEMMs lose more with many rows than they gain with few
+_WIDEST, _LEAST_DEPTH = 4096, 5  # of N, and of K over N; other GEMMs lose more with many rows than they gain with few
 
 
 def chunk_for(k: int, chunks: int) -> int:

@@ -44,9 +44,12 @@ def activation_gradients(
     def produce(tile: WorkTile) -> None:
         gemm.produce(tile.routes(order, tiling) // top_k, tile.expert, [tile.column * PANEL], gemm.steps)
 
-    def epilogue(tile: WorkTile, column: Index, acc: tw.Tile, factors: tw.Tile) -> tw.Tile:
+    def first_output(tile: WorkTile, column: Index) -> list[tw.Tile]:
         places = halves.places(activation, column, count)
-        panels = [tw.load(first[:, part], (tile.first, at), acc.shape) for part, at in places]
+        return [tw.load(first[:, part], (tile.first, at), (tiling.rows, count)) for part, at in places]
+
+    def epilogue(tile: WorkTile, column: Index, acc: tw.Tile, panels: list[tw.Tile], factors: tw.Tile) -> tw.Tile:
+        places = halves.places(activation, column, count)
         kept = halves.separated(activation, panels)
         inputs = [(each * factors).to(first.dtype) for each in kept] if weights_on_input else kept
         values = activation.apply(*inputs).to(tw.float32)
@@ -65,10 +68,9 @@ def activation_gradients(
     def consume(tile: WorkTile) -> None:
         column = tile.column * PANEL
         factors = tw.load(weights, (tile.routes(order, tiling),)).to(tw.float32)[:, None]
+        pieces = {at: first_output(tile, column + at) for at in tw.static_range(0, PANEL, count)}  # under the mainloop
         [acc] = gemm.consume(None, tile.expert, [column], gemm.steps)
-        dots = [
-            epilogue(tile, column + at, acc[:, at : at + count], factors) for at in tw.static_range(0, PANEL, count)
-        ]
+        dots = [epilogue(tile, column + at, acc[:, at : at + count], each, factors) for at, each in pieces.items()]
         if partials is not None:
             tw.store(partials[tile.column, : tile.end], (tile.first,), sum(dots))
 
@@ -96,10 +98,9 @@ def weight_gradients(
         start, end = tw.load(spans, (expert, 0)), tw.load(spans, (expert, 1))
         steps, row, column = tw.cdiv(end - start, k_step), i * tiling.rows, j * tiling.columns
         with tw.role(warps=GATHER_WARPS):
-            routes = tw.load(order[:end], (start,), (k_step,), fill=-1)
             for step in range(steps):
                 at = start + step * k_step
-                gathered, routes = routes // top_k, tw.load(order[:end], (at + k_step,), (k_step,), fill=-1)  # early
+                gathered = tw.load(order[:end], (at,), (k_step,), fill=-1) // top_k
                 with mainloop.ring.put() as slot:
                     tw.copy(rows[:end].T, (column if tokens_first else row, at), slot.b if tokens_first else slot.a)
                     tw.copy(tokens.T, (row if tokens_first else column, gathered), slot.a if tokens_first else slot.b)
