@@ -9,6 +9,7 @@ from checkpoints import checkpoint
 
 import tilewright as tw
 from tilewright import ops
+from tilewright.integrations.torch import sort_gptq_groups
 
 
 def problem(weight_format, shape, n, group):
@@ -51,6 +52,19 @@ def test_fp8_weights(device, shape):
     scales, bias = torch.rand(shape) + 0.5, torch.randn(136).half()
     whole = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:136, :272] if shape == (2, 3) else scales
     check(ops.quantised_linear(x, weight, scales, bias=bias), x, weight.double() * whole, bias)
+
+
+def test_gptq_groups_out_of_order_are_sorted():
+    codes, g_idx = torch.randint(16, (128, 5), dtype=torch.int32), torch.randperm(128) // 32
+
+    def packed(rows):
+        return sum(rows[nibble::8] << 4 * nibble for nibble in range(8))
+
+    qweight, order = sort_gptq_groups(packed(codes), g_idx)
+    assert sorted(order.tolist()) == list(range(128)) and g_idx[order].equal(torch.arange(128) // 32)
+    assert qweight.equal(packed(codes[order]))
+    with pytest.raises(ValueError, match="'g_idx' has groups of different sizes"):
+        sort_gptq_groups(qweight, g_idx.clamp(max=2))
 
 
 def test_it_is_one_op_with_no_gradient():
