@@ -158,3 +158,19 @@ def test_rows_are_gathered_from_a_reshaped_view(backend, step):
     pages, slots = numbered((8, 4, 16), np.float16)[: 4 * step : step], numbered((32,), np.int32) * 7 % 18 - 1
     backend.launch(gather[1], pages, slots, out := numbered((32, 16), np.float16))
     np.testing.assert_array_equal(out, np.pad(pages.reshape(-1, 16), ((0, 1), (0, 0)))[slots] + 1)
+
+
+@tw.kernel(warps=1)
+def swap_twice(x, old, new, at):
+    """The stored tile does not depend on the loaded one, so only a barrier can order the lanes."""
+    before = tw.load(x, (at,), (128,))
+    tw.store(x, (at,), tw.load(new, (0,), (128,)))
+    tw.store(old, (0,), before + tw.load(x, (at,), (128,)))
+
+
+def test_a_lane_that_writes_its_neighbours_elements_is_ordered_with_that_neighbour(backend):
+    x, old, new = numbered((256,), np.float32), numbered((128,), np.float32), numbered((128,), np.float32)
+    expected = x[3:131] + new
+    backend.launch(swap_twice[1], x, old, new, 3)
+    np.testing.assert_array_equal(old, expected)
+    np.testing.assert_array_equal(x[3:131], new)

@@ -99,7 +99,7 @@ def test_a_key_function_says_what_a_problem_is(fake, x):
 def test_what_does_not_fit_is_dropped_at_the_first_step_that_shows_it(fake, x, monkeypatch):
     fake.attributes["OPTIN"] = 100_000
     steps, run_passes, assemble = [], pipeline.run_passes, assembler.assemble
-    monkeypatch.setattr(pipeline, "run_passes", lambda *args: steps.append(args[1][0]) or run_passes(*args))
+    monkeypatch.setattr(pipeline, "run_passes", lambda *args: steps.extend(args[1]) or run_passes(*args))
     monkeypatch.setattr(assembler, "assemble", lambda *args, **k: steps.append("ptxas") or assemble(*args, **k))
     kernel = tuned([{"BLOCK": 2048}, tw.Config(cluster=3), {"SCRATCH": 64}, {"SCRATCH": 32}, tw.Config(warps=1)])
     kernel[grid](on_gpu(x))

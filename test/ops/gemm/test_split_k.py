@@ -57,7 +57,7 @@ def test_the_chunks_do_not_depend_on_m(n, k, may_split):
 
 
 def test_the_split_points_are_those_that_the_manual_gives():
-    sizes = [(256, 65536), (1024, 10240), (1024, 10232), (128, 4088), (128, 4096), (3080, 1 << 20)]
+    sizes = [(256, 65536), (2048, 10240), (2048, 10232), (128, 4088), (128, 4096), (4104, 1 << 20)]
     assert [invariant_chunk(*each) for each in sizes] == [4096, 2560, 0, 0, 1024, 0]
 
 

@@ -127,15 +127,13 @@ def store_if(e: Emitter, flag: ir.Value, space: str, pointer: ir.Value, offset: 
     _asm(e, text, [], [flag, pointer, *_as_registers(e, words)])
 
 
-def copy_if(
-    e: Emitter, flag: ir.Value, target: ir.Value, source: ir.Value, size: int, read: ir.Value, evict: str
-) -> None:
+def copy_async(e: Emitter, target: ir.Value, source: ir.Value, size: int, read: ir.Value, evict: str) -> None:
     """`cp.async` of `size` bytes, with zeros for those not read. `read` counts them, or is a flag that skips all."""
     place, hints = e.convert("ptrtoint", target, e.i32), [] if evict == "normal" else [eviction_policy(e, evict)]
     form = f"{'cg' if size == 16 else 'ca'}.shared.global{'.L2::cache_hint' * len(hints)}"
     # With a uniform register in the target's address, `ptxas` 13.0 encodes a hint as an illegal instruction.
-    inputs = [flag, redefined(e, place) if hints else place, source, read, *hints]
-    _asm(e, f"@$0 cp.async.{form} [$1], [$2], {size}, $3{', $4' * len(hints)};", [], inputs)
+    inputs = [redefined(e, place) if hints else place, source, read, *hints]
+    _asm(e, f"cp.async.{form} [$0], [$1], {size}, $2{', $3' * len(hints)};", [], inputs)
 
 
 def write_tensor_map(e: Emitter, pointer: ir.Value, fields: Sequence[tuple[str, ir.Value | int]]) -> None:

@@ -108,8 +108,17 @@ class Realigner:
         digit = self.elements.layout.lanes[0]
         return (digit.axis, digit.stride) == (self.inner, self.width)
 
-    def write(self, group: Sequence[int], values: Sequence[ir.Value], takes_part: Flag, write: Write) -> None:
-        """All lanes of the warp must call this together."""
+    def write(self, groups: list[list[int]], values: list[list[ir.Value]], takes_part: Flag, write: Write) -> None:
+        """All lanes of the warp must call this together.
+
+        The sync model takes an element's writer to be the lane that holds it, so the lanes meet before and after.
+        """
+        nvvm.bar_warp_sync(self.e.constant(ALL_LANES))
+        for group, each in zip(groups, values, strict=True):
+            self._write_vector(group, each, takes_part, write)
+        nvvm.bar_warp_sync(self.e.constant(ALL_LANES))
+
+    def _write_vector(self, group: Sequence[int], values: Sequence[ir.Value], takes_part: Flag, write: Write) -> None:
         e, first, width, lanes = self.e, group[0], self.width, self.elements.layout.lanes[0].size
         (at, excess), place = self._place(first), self.elements.origin[self.inner] // width % lanes
         ahead = (self.size - excess) % self.size

@@ -154,8 +154,7 @@ def _write(share: Share, values: list[list[ir.Value]], vectors: list[Words], wri
 
     def unrolled() -> None:
         if (rare := share.for_a_fallback()).may_realign and (realigner := rare.realigner).has_neighbours:
-            for group, each in zip(share.groups, values, strict=True):
-                realigner.write(group, each, share.takes_part, write)
+            realigner.write(share.groups, values, share.takes_part, write)
         else:
             for piece, value in zip(rare.pieces(1), _flat(values), strict=True):
                 write(*piece, to_words(e, [value], share.dtype))

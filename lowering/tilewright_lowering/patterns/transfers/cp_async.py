@@ -38,12 +38,12 @@ def lower_async_copy(op: ops.AsyncCopy, ctx: Context) -> None:
         pointers, size = (to.pointer(e), tensor.address(coords).pointer(e)), width * itemsize
         if room is None:
             skips = e.binary("xor", e.flag(is_inside), e.flag(True))
-            inline_ptx.copy_if(e, e.flag(takes_part), *pointers, size, skips, op.evict)
+            e.when(takes_part, lambda: inline_ptx.copy_async(e, *pointers, size, skips, op.evict))
             return
         count = e.select(is_inside, value_of(e, clamped(room, 0, width) if width > 1 else 1), e.constant(0))
         if op.evict != "normal":  # NVGPU takes no hint
             read = e.binary("mul", count, e.constant(itemsize))
-            inline_ptx.copy_if(e, e.flag(takes_part), *pointers, size, read, op.evict)
+            e.when(takes_part, lambda: inline_ptx.copy_async(e, *pointers, size, read, op.evict))
             return
         ends = zip(pointers, (types.SHARED_SPACE, types.GLOBAL_SPACE), strict=True)
         target, source = (
