@@ -210,6 +210,15 @@ def test_the_least_recently_used_go_first(cache, monkeypatch):
     assert (cache / "notes.txt").exists()
 
 
+def test_many_small_entries_keep_to_the_limit_with_few_listings(cache, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MIB", "1")
+    listings, entries = [], store.entries
+    monkeypatch.setattr(store, "entries", lambda: listings.append(0) or entries())
+    for number in range(300):
+        store.write(store.key(number), "ptx", b"")
+    assert 250 <= len(entries()) <= 256 and len(listings) == 60
+
+
 def test_a_writer_killed_midway_leaves_nothing_that_is_read(cache):
     script = (
         "import resource, signal; from tilewright.runtime.storage import store\n"

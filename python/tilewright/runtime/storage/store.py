@@ -25,6 +25,9 @@ _BLOCK_BYTES = 4096  # what even the smallest file takes of a disk
 _ABANDONED_AFTER = 3600  # seconds
 # The directory may be one that holds other things, so only files with these names are ever counted or removed.
 _OURS = re.compile(r"[0-9a-f]{64}\.(ptx|cubin|tuning)(\.\w+\.part)?")
+# Listing a full cache takes longer than compiling. So a trim leaves this share free, and the next waits for its use.
+_SPARE_SHARE = 64
+_unlisted: dict[Path, int] = {}  # bytes that this process has written to a directory since it last listed it
 
 
 class Entry(NamedTuple):
@@ -89,7 +92,11 @@ def write(key: str, kind: Kind, contents: bytes) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The directory says who may read, so that an image can ship a warm one.
         files.replace(folder / name, _header(name, contents) + contents, mode=0o644)
-        _trim(most)
+        spare, size = most // _SPARE_SHARE, max(_HEADER_BYTES + len(contents), _BLOCK_BYTES)
+        _unlisted[folder] = _unlisted.get(folder, spare) + size
+        if _unlisted[folder] > spare:
+            _unlisted[folder] = 0
+            _trim(most - spare)
 
 
 def entries() -> list[Entry]:

@@ -42,13 +42,7 @@ def ptxas_version(path: str) -> str:
 
 def lowering_identity() -> object | None:
     """Differs wherever the same IR may give other PTX. None if that cannot be known."""
-    libraries = [
-        file
-        for package, pattern in _LIBRARIES.items()
-        for folder in getattr(importlib.util.find_spec(package), "submodule_search_locations", None) or ()
-        for file in Path(folder).glob(pattern)
-    ]
-    return _identity(sorted(libraries, key=lambda file: file.name), [toolkit.libdevice_path()], sys.version)
+    return _identity(_libraries(), [toolkit.libdevice_path()], sys.version)
 
 
 def ptxas_identity() -> object | None:
@@ -57,12 +51,29 @@ def ptxas_identity() -> object | None:
     return _identity([], [path], ptxas_version(path))
 
 
+@functools.cache
+def _libraries() -> list[Path]:
+    libraries = [
+        file
+        for package, pattern in _LIBRARIES.items()
+        for folder in getattr(importlib.util.find_spec(package), "submodule_search_locations", None) or ()
+        for file in Path(folder).glob(pattern)
+    ]
+    return sorted(libraries, key=lambda file: file.name)
+
+
+@functools.cache
+def _sources_in(folder: Path) -> list[Path]:
+    """Listed once: a file that comes later is used only if one of these changes too."""
+    return sorted(folder.rglob("[!.]*.py"))
+
+
 def _identity(libraries: Sequence[Path], tools: Sequence[str | None], version: str) -> object | None:
     """Only contents count, since copying an installation changes its paths and its times.
 
     `libraries` are loaded once, as our own sources are. `tools` are read again for each kernel.
     """
-    folders = [sorted(folder.rglob("[!.]*.py")) for folder in _SOURCE_FOLDERS]
+    folders = [_sources_in(folder) for folder in _SOURCE_FOLDERS]
     sources = [file for files in folders for file in files]
     try:
         loaded = _stamps([*sources, *libraries])
