@@ -1,7 +1,9 @@
 """Registers the dialect with MLIR, through IRDL generated from the op declarations."""
 
 import functools
+import itertools
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,6 +16,10 @@ from tilewright_dialect.definition import DIALECT, OPS
 from tilewright_dialect.kinds import Kind
 
 T = TypeVar("T")
+
+# Making a context is a twentieth of a small kernel's compile time, but one that is kept never frees an attribute.
+_MOST_USES = 64
+_uses = itertools.count()
 
 # Each time that the bindings hand out an op, they try to import its dialect's module, until that succeeds.
 sys.modules[f"mlir.dialects.{DIALECT}"] = tilewright_dialect.ops
@@ -57,8 +63,13 @@ def _irdl_text(declare: Callable[[T], object], items: tuple[T, ...]) -> str:
         return str(module)
 
 
-def new_context(*dialects: str) -> ir.Context:
+def tile_context(*dialects: str) -> ir.Context:
     """A context that knows the `tile` dialect, and can build ops of `dialects` too. The parser loads any other."""
+    return _context(dialects, threading.get_ident(), next(_uses) // _MOST_USES)
+
+
+@functools.lru_cache(maxsize=4)
+def _context(dialects: tuple[str, ...], thread: int, generation: int) -> ir.Context:
     context = ir.Context(load_on_create_dialects=["irdl", "func", "scf", *dialects])
     context.enable_multithreading(False)  # Python passes hold the GIL, and a fork must not inherit a pool
     with context, ir.Location.unknown():

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_dialect.errors import CompileError, SourceLine
 from tilewright_dialect.locations import as_utf8, error_at, location_name, source_lines
-from tilewright_dialect.registration import new_context
+from tilewright_dialect.registration import tile_context
 from tilewright_dialect.structure import Role, walk
 
 MAX_TEXT = 32 << 20
@@ -21,10 +21,10 @@ _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|->|([(\[{<])|([)\]}>])')
 
 
 def parse(text: str, name: str = "<ir>") -> ir.Module:
-    """Parses and verifies a module in a fresh context. Its locations are lines of the file `name`."""
+    """Parses and verifies a module. Its locations are lines of the file `name`."""
     name, text = location_name(name), text.removeprefix("\N{BYTE ORDER MARK}")
     _check_parsable(text, name)
-    with new_context("arith", "gpu", "llvm", "memref", "nvgpu", "nvvm"):
+    with tile_context("arith", "gpu", "llvm", "memref", "nvgpu", "nvvm"):
         try:
             module = ir.Module.parse(as_utf8(text))
         except ir.MLIRError as error:

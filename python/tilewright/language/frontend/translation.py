@@ -18,7 +18,7 @@ from tilewright.runtime.arrays.arguments import Nest
 from tilewright_dialect import ops, types
 from tilewright_dialect.errors import CompileError
 from tilewright_dialect.locations import location_name
-from tilewright_dialect.registration import new_context
+from tilewright_dialect.registration import tile_context
 from tilewright_dialect.structure import Argument, Kernel, new_module
 from tilewright_lowering.builders.combiners import remove_unused_combiners
 from tilewright_lowering.builders.rewriting import remove_dead_code
@@ -72,7 +72,7 @@ def translate(
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     interpreter = Interpreter(Heap([(function.__name__, function), *constants.items()]))
-    with new_context(), ir.Location.file(location_name(code.co_filename), code.co_firstlineno, 1):
+    with tile_context(), ir.Location.file(location_name(code.co_filename), code.co_firstlineno, 1):
         if (body := interpreter.inlinable(function, lines)) is None:
             raise error(
                 f"the source of {function.__name__} cannot be read",
