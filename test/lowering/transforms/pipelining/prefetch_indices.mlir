@@ -4,9 +4,11 @@
 !tile = memref<64x64xf16, 3>
 
 // CHECK-LABEL: @a_table_of_pages
-// CHECK:      %[[FIRST:.*]] = "tile.load"(%arg0,
+// CHECK:      %[[FIRST:.*]] = scf.if
+// CHECK-NEXT:   "tile.load"(%arg0,
 // CHECK:      scf.for {{.*}} iter_args(%[[ROW:.*]] = %[[FIRST]])
-// CHECK:        %[[NEXT:.*]] = "tile.load"(%arg0,
+// CHECK:        %[[COUNT:.*]] = "tile.select"
+// CHECK:        %[[NEXT:.*]] = "tile.load"(%arg0, %{{.*}}, %[[COUNT]])
 // CHECK:        "tile.copy"(%arg1, %{{.*}}, %[[ROW]],
 // CHECK:        scf.yield %[[NEXT]]
 func.func @a_table_of_pages(%table: !table, %cache: !rows, %n: i64) {
