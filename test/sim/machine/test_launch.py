@@ -177,3 +177,12 @@ def test_contended_float_atomics_round_after_each_lane(rng):
     source, total = rng.standard_normal((256, 4)).astype(np.float32), np.zeros(1, np.float32)
     assert not run("ld.global.b32 %r1, [%my_in]; red.add.f32 [%out], %r1;", source=source, out=total, grid=2).hazards
     assert total[0] == sum(source[:, 0], np.float32(0))
+
+
+def test_a_constant_added_to_a_register_operand_counts():
+    body = "mov.u32 %r1, %t+-6; cvt.u64.u32 %d0, %tid.x+3; mov.b64 %d1, %d0+0x100000000;"
+    run(
+        f"{body} st.global.b32 [%my_out], %r1; st.global.b64 [%my_out+8], %d1;",
+        out=(out := np.zeros((128, 4), np.int32)),
+    )
+    np.testing.assert_array_equal(out, [(t - 6, 0, t + 3, 1) for t in range(128)])

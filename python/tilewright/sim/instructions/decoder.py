@@ -181,7 +181,7 @@ class Decoder(Shared):
         return self.frame.lookup(name.text, self.parsed.scope)
 
     def register(self, operand: Operand) -> Register:
-        if not isinstance(operand, Name):
+        if not isinstance(operand, Name) or operand.offset:
             raise self.error("expected a register")
         found = self.lookup(operand)
         if not isinstance(found, Register):
@@ -208,6 +208,12 @@ class Decoder(Shared):
         if not isinstance(operand, Name) or (operand.negated and type_name != "pred"):
             raise self.error("expected a register or a literal")
         found, dtype = self.lookup(operand), DTYPES[type_name]
+        if operand.offset and not isinstance(found, Symbol):
+            if type_name not in (*BITS, *INTEGERS):
+                raise self.error(f"a constant is added to a .{type_name} operand", "compute the sum in a register")
+            base = self._read(Name(operand.text), type_name, may_truncate, may_vary)
+            addend = np.uint64(operand.offset % (1 << 64)).astype(dtype)
+            return lambda group: base(group) + addend
         if isinstance(found, Register):
             self._check_size(operand, found, type_name, may_truncate)
             self.site.reads.append(found.slot)
