@@ -197,11 +197,11 @@ def split_registers(demands: Sequence[RegisterDemand]) -> list[int] | None:
         return kept, min(share, _MOST_REGISTERS)
 
     kept, share = split(_REGISTERS_FOR_COMFORT)
-    wanted = max(each.registers for each in takers) + _REGISTERS_TO_SPARE
-    if share <= start or wanted > room_for_tiles(share):
+    needed = max(each.registers for each in takers)
+    if share <= start or needed + _REGISTERS_TO_SPARE > room_for_tiles(share):
         kept, share = split(0)
-    if wanted > room_for_tiles(share) and (leaner := split(-_REGISTER_STEP))[1] > share:
-        kept, share = leaner
+    if needed > room_for_tiles(share) and (leaner := split(-_REGISTER_STEP))[1] > share:
+        kept, share = leaner  # a counter that a giver may spill costs less than a tile
     return _by_need(demands, kept, share) if share > start else None
 
 

@@ -73,3 +73,8 @@ def test_a_loader_keeps_registers_for_comfort_only_if_the_tiles_leave_room(tiles
 
 def test_registers_are_not_split_where_the_launch_gives_all_that_a_thread_can_use():
     assert resources.split_registers([RegisterDemand(4, 192, False), RegisterDemand(4, 40, True)]) is None
+
+
+@pytest.mark.parametrize(("warps", "tiles", "counts"), [(12, 168, [160, 32]), (16, 64, [104, 40])])
+def test_a_loader_goes_short_only_for_tiles_that_would_not_fit(warps, tiles, counts):
+    assert resources.split_registers([RegisterDemand(warps, tiles, False), RegisterDemand(4, 40, True)]) == counts
