@@ -412,6 +412,17 @@ def test_tiles_visits_every_index_once(backend, counts, group, grid):
     np.testing.assert_array_equal(seen, expected)
 
 
+def test_a_balanced_grid_too_large_to_pair_is_dealt_row_by_row(backend, monkeypatch):
+    @tw.kernel(warps=1)
+    def deal(owners):
+        for index in tw.tiles(*owners.shape, balanced=True):
+            owners[index] = tw.block_id(0)
+
+    monkeypatch.setattr("tilewright.language.builtins.tile_grids._NARROW", 4)
+    backend.launch(deal[4], owners := np.full((2, 3, 5), -1))
+    assert owners.swapaxes(0, 1).ravel().tolist() == [number % 4 for number in range(30)]
+
+
 def test_tiles_walks_bands_of_columns(backend):
     @tw.kernel(warps=1)
     def number(out):

@@ -16,6 +16,7 @@ from tilewright_dialect import ops
 
 TILES_LOOP = "tw.tiles loop"
 _WIDEST_GROUP = 1 << 30
+_NARROW = 1 << 15  # tiles a side. In 64 bits, a balanced order's many divisors would spill
 _LAST_WAVES = 3  # of a balanced grid, whose tiles are dealt singly
 
 
@@ -62,12 +63,14 @@ class TileGrid(Iterations):
         return (*batch, row, first_column + column)
 
     def _balanced(self, workers: Value, number: Value) -> object:
-        counts = [maximum(count, 1) for count in self.counts]
-        if len(counts) == 1:
-            return _paired(number, workers, counts[0], 1, 2)[0]
-        *batches, rows, columns = counts
-        row, column = _paired(number, workers, rows, math.prod(batches, start=columns), self.group + self.group % 2)
-        return (column // columns, row, column % columns) if batches else (row, column)
+        """A grid too large to pair in 32 bits has tiles enough to even out when it is dealt row by row."""
+        *batches, rows, columns = (maximum(count, 1) for count in (*self.counts, 1)[: max(len(self.counts), 2)])
+        lanes, group = math.prod(batches, start=columns), self.group + self.group % 2 if self.counts[1:] else 2
+        place, blocks = (minimum(each, _NARROW * _NARROW) for each in (number, workers))
+        paired = _paired(place, blocks, *(minimum(each, _NARROW) for each in (rows, lanes, group)))
+        is_narrow = (rows <= _NARROW) & (lanes <= _NARROW)
+        row, lane = (values.select(is_narrow, *both) for both in zip(paired, divmod(number, lanes), strict=True))
+        return (lane // columns, row, lane % columns) if batches else (row, lane) if self.counts[1:] else row
 
 
 def _in_band(place: Any, is_full: Any, group: Any, last_width: Any) -> tuple[Value, Value]:
