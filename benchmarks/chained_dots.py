@@ -27,7 +27,7 @@ def gated_mlp(x, gate, up, down, out):
 
 def linear_attention(q, k, v, decays, states, out):
     """Each chunk's result, from its own keys and the state before it. `decays` are running sums of logarithms."""
-    for part, chunk in tw.tiles(CHUNK // 128, len(q), group=33, balanced=True):
+    for part, chunk in tw.tiles(CHUNK // 128, len(q), group=1, balanced=True):
         row = CHUNK - 128 - part * 128
         query, own = tw.load(q, (chunk, row, 0), (128, WIDTH)), tw.load(decays, (chunk, row), (128,))[:, None]
         acc = tw.dot(query, tw.load(states, (chunk, 0, 0), (WIDTH, WIDTH))) * tw.exp2(own)

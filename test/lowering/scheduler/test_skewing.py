@@ -41,6 +41,23 @@ def test_any_number_of_iterations(backend, rng, decays):
     assert built.cubin
 
 
+@tw.kernel(target="sm_90a", warps=4)
+def with_a_state(x, states, w, out):
+    for i in tw.tiles(len(states)):
+        rows = tw.load(x, (i * 64, 0), (64, 32))
+        acc = tw.dot(rows, tw.load(states, (i, 0, 0), (32, 32)))
+        for j in range(0, len(w), 32):
+            acc = tw.dot(rows, tw.load(w, (j, 0), (32, 32)), acc)
+        tw.store(out, (i * 64, 0), acc)
+
+
+def test_the_operand_of_a_dot_beside_the_mainloop_is_prefetched_too(backend, rng):
+    x, states, w = (rng.integers(-1, 2, shape).astype(np.float16) for shape in ((192, 32), (3, 32, 32), (64, 32)))
+    backend.launch(with_a_state[1], x, states, w, out := np.zeros((192, 32), np.float32))
+    np.testing.assert_array_equal(out.reshape(3, 64, 32), x.reshape(3, 64, 32) @ (states + w[:32] + w[32:]))
+    assert "'x', 'states' prefetched during the previous tile" in with_a_state.compile(x, states, w, out).explain()
+
+
 @tw.kernel(target="sm_90a", warps=8)
 def chained(x, up, down, stop, out, FORM: tw.Const):
     rows, acc = tw.load(x, (0, 0), (128, 32)), tw.full((128, 32), 1.0)

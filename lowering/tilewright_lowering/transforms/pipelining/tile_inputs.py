@@ -18,15 +18,15 @@ from tilewright_lowering.transforms.pipelining.producer_warp import PipelinedLoo
 
 
 def held_operands(kernel: Kernel, produced: list[PipelinedLoop], written: set[ir.Value]) -> list[PipelinedLoop]:
-    """Those that are loaded once for a tile and multiplied all through its mainloop.
+    """Those that are loaded once for a tile and multiplied in its mainloop, or beside it.
 
     They lie in shared memory in any case. In a slot, the next tile's arrive during this one's epilogue.
     """
     taken = {load.operation for each in produced for load in each.loads}
     found: dict[ir.Operation, list[ops.Load]] = {}
     for mainloop in (each.loop for each in produced):
-        operands, outers = operand_loads(mainloop) - taken, loops_around(mainloop.operation)
-        for outer in (each for each in outers if each.name == Loop.OP_NAME):
+        for outer in (each for each in loops_around(mainloop.operation) if each.name == Loop.OP_NAME):
+            operands = operand_loads(Loop(outer)) - taken
             loads = [ops.Load(each) for each in statements(Loop(outer).body) if each in operands]
             for load in (each for each in loads if is_only_multiplied(each.result) and _suits(each, kernel, written)):
                 found.setdefault(outer, []).append(load)
