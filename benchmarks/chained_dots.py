@@ -1,4 +1,4 @@
-"""Times two loops that are not softmax attention, with and without the delayed dot and ping-pong that it gets."""
+"""Times three loops that are not softmax attention, with and without the delayed dot and ping-pong that it gets."""
 
 import argparse
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from functools import partial
 import torch
 from examples import check, random
 from timing import Runs, median_seconds, parse_for_a_gpu
-from torch.nn.functional import silu
+from torch.nn.functional import normalize, silu
 
 import tilewright as tw
 
-ROWS, WIDTH, CHUNK = 132 * 1024, 128, 1024
+ROWS, WIDTH, CHUNK, SHARPNESS = 132 * 1024, 128, 1024, 8.0
 Problem = tuple[Callable[..., None], tuple[torch.Tensor, ...], torch.Tensor, float]  # with the result, and FLOPs
 
 
@@ -22,6 +22,16 @@ def gated_mlp(x, gate, up, down, out):
         for j in range(0, len(up), 64):
             g, u = (tw.dot(rows, tw.load(w, (j, 0), (64, WIDTH)).T) for w in (gate, up))
             acc = tw.dot((g * tw.sigmoid(g, fast=True) * u).to(x.dtype), tw.load(down, (j, 0), (64, WIDTH)), acc)
+        tw.store(out, (i * 128, 0), acc.to(out.dtype))
+
+
+def gaussian_sums(points, centres, weights, out):
+    """A Gaussian kernel's matrix times `weights`. Between unit vectors, half the squared distance is 1 - x.y."""
+    for i in tw.tiles(tw.cdiv(len(points), 128)):
+        rows, acc = tw.load(points, (i * 128, 0), (128, WIDTH)), tw.zeros((128, WIDTH))
+        for j in range(0, len(centres), 128):
+            nearness = tw.exp2(tw.dot(rows, tw.load(centres, (j, 0), (128, WIDTH)).T) * SHARPNESS - SHARPNESS)
+            acc = tw.dot(nearness.to(weights.dtype), tw.load(weights, (j, 0), (128, WIDTH)), acc)
         tw.store(out, (i * 128, 0), acc.to(out.dtype))
 
 
@@ -44,6 +54,12 @@ def mlp_problem(hidden: int = 2048) -> Problem:
     x, (gate, up, down) = random(ROWS, WIDTH), random(3, hidden, WIDTH) / 8
     expected = (silu(x.float() @ gate.float().T) * (x.float() @ up.float().T)) @ down.float()
     return gated_mlp, (x, gate, up, down), expected, 6 * ROWS * hidden * WIDTH
+
+
+def gaussian_problem(count: int = 2048) -> Problem:
+    (points, centres), weights = (normalize(random(rows, WIDTH)) for rows in (ROWS, count)), random(count, WIDTH)
+    expected = (SHARPNESS * (points.float() @ centres.float().T - 1)).exp2() @ weights.float()
+    return gaussian_sums, (points, centres, weights), expected, 4 * ROWS * count * WIDTH
 
 
 def attention_problem(chunks: int = 528) -> Problem:
@@ -72,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     rounds = parse_for_a_gpu(parser).rounds
     print(f"{torch.cuda.get_device_name()}\n\n| Loop | TFLOP/s in order | Scheduled | Gain |\n{'|---' * 4}|")
-    for make in mlp_problem, attention_problem:
+    for make in mlp_problem, gaussian_problem, attention_problem:
         measure(make, rounds)
 
 

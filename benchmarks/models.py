@@ -6,6 +6,7 @@ Weights are seeded and random. Speed is the peer's time over ours.
 """
 
 import argparse
+import os
 import statistics
 import sys
 import time
@@ -133,6 +134,7 @@ def host_time(name: str, rounds: int, tokens: int = 16, calls: int = 20) -> None
 
 def jax_call(name: str, rounds: int, calls: int = 200) -> None:
     """A chain of tiny additions in one `jax.jit`."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # torch's allocator holds most of the card by now
     import jax
     from jax.experimental import pallas
     from jax.experimental.pallas import triton
