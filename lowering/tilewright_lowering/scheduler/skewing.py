@@ -17,6 +17,7 @@ from tilewright_dialect import ops, types
 from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.structure import Loop, blocks_of
+from tilewright_dialect.targets import WARPGROUP_WARPS
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import terminator
 from tilewright_lowering.analysis.resources.registers import registers_of
@@ -24,6 +25,7 @@ from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders.rewriting import after, before, carry_more, clone, end_with, erase, new_branch
 from tilewright_lowering.builders.scalars import Scalar
 from tilewright_lowering.remarks import Obstacle
+from tilewright_lowering.scheduler.costs import Unit
 from tilewright_lowering.scheduler.graph import Graph, Node, RoleEffects
 from tilewright_lowering.scheduler.timeline import Timeline
 
@@ -41,12 +43,12 @@ class Stages:
 
 
 def plan_stages(loop: Loop, effects: RoleEffects, registers: int) -> Stages | None:
-    """None if the loop has no MMA that waits for another's result."""
+    """None if the loop has no MMA that waits for another's result, or little arithmetic that does."""
     graph = Graph(loop.body, effects)
     runs = _runs_of_mmas(graph)
     if len(runs) < 2 or any(node.mmas and not isinstance(node.op, ops.Wgmma) for node in graph.nodes):
         return None
-    if not set(graph.with_ancestors(runs[-1], set(graph.nodes))) & set(runs[0]):
+    if not set(graph.with_ancestors(runs[-1], set(graph.nodes))) & set(runs[0]) or _is_hidden(graph, runs[0]):
         return None
     where = runs[-1][-1].location
     try:
@@ -68,6 +70,14 @@ def _runs_of_mmas(graph: Graph) -> list[list[Node]]:
         runs[-1] += [node] if node.starts else []
         timeline.issue(node)
     return [run for run in runs if run]
+
+
+def _is_hidden(graph: Graph, mmas: list[Node]) -> bool:
+    """Whether most of the arithmetic runs under the first `mmas` as it is. Another warpgroup's then cover the rest."""
+    waiting = _needing(graph.nodes, {mma.result for node in mmas for mma in node.starts})
+    exposed = sum(node.cost.busy for node in waiting if not node.mmas)
+    hidden = sum(node.cost.busy for node in graph.nodes if node not in waiting and node.cost.unit is Unit.SFU)
+    return mmas[0].warps > WARPGROUP_WARPS and hidden > exposed
 
 
 def _stages(loop: Loop, graph: Graph, anchor: Node, mmas: list[Node]) -> Stages:

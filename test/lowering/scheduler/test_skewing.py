@@ -41,6 +41,22 @@ def test_any_number_of_iterations(backend, rng, decays):
     assert built.cubin
 
 
+@pytest.mark.parametrize("of_the_result", [False, True])
+def test_a_dot_is_delayed_only_if_the_exponentials_wait_for_the_first(of_the_result):
+    @tw.kernel(target="sm_90a", warps=8)
+    def decayed(x, keys, out):
+        rows, acc = tw.load(x, (0, 0), (128, 32)), tw.zeros((128, 32))
+        for j in range(0, len(keys), 32):
+            key, distance = tw.load(keys, (j, 0), (32, 32)), tw.arange(128, dtype=tw.int32)[:, None] * tw.arange(32)
+            scores = tw.dot(rows, key.T)
+            scores *= tw.exp2(scores if of_the_result else (distance - j).to(tw.float32))
+            acc = tw.dot(scores.to(x.dtype), tw.load(x, (j, 0), (32, 32)), acc)
+        tw.store(out, (0, 0), acc)
+
+    x = tw.spec((128, 32), tw.float16)
+    assert ("dot delayed" in decayed.compile(x, x, tw.spec((128, 32), tw.float32)).explain()) == of_the_result
+
+
 @tw.kernel(target="sm_90a", warps=4)
 def with_a_state(x, states, w, out):
     for i in tw.tiles(len(states)):
