@@ -5,6 +5,7 @@ VENV ?= .venv
 JOBS ?= auto
 SELECTED ?= not slow
 BENCH ?= gemm grouped_gemm examples launch
+ROWS ?= kernels matmul compile shapes fp8 grouped moe
 
 ifeq ($(VENV),)
   PY := $(PYTHON)
@@ -25,7 +26,7 @@ LIT := $(POISON) $(PY) -c 'import lit.main; lit.main.main()' --verbose --succinc
 # their compiled kernels, and steals from the others once it is done.
 PYTEST := $(POISON) OMP_NUM_THREADS=1 $(PY) -m pytest -q --dist worksteal
 
-.PHONY: test test-all install quick lint lit pytest test-gpu sanitize demo bench on-gpu docs site format hooks lock
+.PHONY: test test-all install quick lint lit pytest test-gpu sanitize demo bench table on-gpu docs site format hooks lock
 .NOTPARALLEL:
 
 test: lint lit pytest
@@ -76,6 +77,14 @@ demo: $(INSTALLED)
 # BENCH names files of benchmarks/. Those that are not there by default need vLLM, or no GPU.
 bench: $(INSTALLED)
 	set -e; for name in $(BENCH); do $(PY) benchmarks/$$name.py $(ARGS); echo; done
+
+# Users' kernels and the GEMMs beside their peers, a row at a time. fp8 and grouped need DeepGEMM, and moe vLLM.
+ROW_shapes := benchmarks/gemm_shapes.py --seed 3 --count 48 --unaligned 0
+ROW_fp8 := benchmarks/gemm.py --suite large --suite small
+ROW_grouped := benchmarks/grouped_gemm.py --suite contiguous --suite masked
+ROW_moe := benchmarks/moe.py --only layer fp8
+table: $(INSTALLED)
+	set -e; $(foreach row,$(ROWS),$(PY) $(or $(ROW_$(row)),-m benchmarks.kernels --row $(row)) $(ARGS);)
 
 # Everything that needs a GPU, on whatever card is present.
 on-gpu: test-gpu bench
