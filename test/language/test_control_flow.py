@@ -418,7 +418,7 @@ def test_a_balanced_grid_too_large_to_pair_is_dealt_row_by_row(backend, monkeypa
         for index in tw.tiles(*owners.shape, balanced=True):
             owners[index] = tw.block_id(0)
 
-    monkeypatch.setattr("tilewright.language.builtins.tile_grids._NARROW", 4)
+    monkeypatch.setattr("tilewright.language.builtins.tile_grids.NARROW_GRID", 4)
     backend.launch(deal[4], owners := np.full((2, 3, 5), -1))
     assert owners.swapaxes(0, 1).ravel().tolist() == [number % 4 for number in range(30)]
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 else:
     _T = TypeVar("_T")
 
+NARROW_GRID = 1 << 15  # with no more tiles a side, they are numbered in 32 bits, which spares a mainloop registers
 _MARK = "tilewright.Const"
 
 # Marks a kernel parameter as known at compile time. `Const[int]` also tells a type checker what it is.

@@ -9,14 +9,13 @@ from tilewright.language import static, values
 from tilewright.language.builtins import grid
 from tilewright.language.builtins.elementwise import maximum, minimum
 from tilewright.language.builtins.ranges import Counter, Iterations, bound_of
-from tilewright.language.host import cdiv
+from tilewright.language.host import NARROW_GRID, cdiv
 from tilewright.language.trace import builtin, current, error
 from tilewright.language.values import Value
 from tilewright_dialect import ops
 
 TILES_LOOP = "tw.tiles loop"
 _WIDEST_GROUP = 1 << 30
-_NARROW = 1 << 15  # tiles a side. In 64 bits, a balanced order's many divisors would spill
 _LAST_WAVES = 3  # of a balanced grid, whose tiles are dealt singly
 
 
@@ -63,20 +62,26 @@ class TileGrid(Iterations):
         return (*batch, row, first_column + column)
 
     def _balanced(self, workers: Value, number: Value) -> object:
-        """A grid too large to pair in 32 bits has tiles enough to even out when it is dealt row by row."""
-        *batches, rows, columns = (maximum(count, 1) for count in (*self.counts, 1)[: max(len(self.counts), 2)])
-        lanes, group = math.prod(batches, start=columns), self.group + self.group % 2 if self.counts[1:] else 2
-        place, blocks = (minimum(each, _NARROW * _NARROW) for each in (number, workers))
-        paired = _paired(place, blocks, *(minimum(each, _NARROW) for each in (rows, lanes, group)))
-        is_narrow = (rows <= _NARROW) & (lanes <= _NARROW)
-        row, lane = (values.select(is_narrow, *both) for both in zip(paired, divmod(number, lanes), strict=True))
-        return (lane // columns, row, lane % columns) if batches else (row, lane) if self.counts[1:] else row
+        counts = [maximum(count, 1) for count in self.counts]
+        if len(counts) == 1:
+            return _evened(number, workers, counts[0], 1, 2)[0]
+        *batches, rows, columns = counts
+        row, column = _evened(number, workers, rows, math.prod(batches, start=columns), self.group + self.group % 2)
+        return (column // columns, row, column % columns) if batches else (row, column)
 
 
 def _in_band(place: Any, is_full: Any, group: Any, last_width: Any) -> tuple[Value, Value]:
     """Only the last band has another width. Kept apart, neither divisor changes in the loop, which makes both cheap."""
     choose = partial(values.select, is_full)
     return choose(place // group, place // last_width), choose(place % group, place % last_width)
+
+
+def _evened(number: Value, workers: Value, rows: Any, columns: Any, group: Any) -> list[Value]:
+    """Pairs tiles in 32 bits, as so many wider divisors would spill. A larger grid evens out dealt row by row."""
+    place, blocks = (minimum(each, NARROW_GRID * NARROW_GRID) for each in (number, workers))
+    paired = _paired(place, blocks, *(minimum(each, NARROW_GRID) for each in (rows, columns, group)))
+    is_narrow = (rows <= NARROW_GRID) & (columns <= NARROW_GRID)
+    return [values.select(is_narrow, *both) for both in zip(paired, divmod(number, columns), strict=True)]
 
 
 def _paired(number: Value, workers: Value, rows: Any, columns: Any, group: Any) -> tuple[Value, Value]:

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tilewright as tw
+from tilewright.language.host import NARROW_GRID
 from tilewright.ops.attention.variant import Tiles, Variant
-from tilewright.ops.core.tiling import NARROW_GRID
 
 Optional = tw.Tensor | None
 

@@ -9,7 +9,6 @@ from tilewright_dialect.targets import Target
 
 SCALE_BLOCK = 128  # one scale covers this much of K, and this many rows of B or just one
 PANEL = SCALE_BLOCK  # the columns of a subtile, which can lie anywhere in B, as a gate and its up projection do
-NARROW_GRID = 1 << 15  # with no more tiles a side, they are numbered in 32 bits, which spares a mainloop registers
 BLOCK_BYTES = 128  # of each row in a block of K: a scale's block of FP8, or 64 elements of 16 bits
 
 

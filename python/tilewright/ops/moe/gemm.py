@@ -3,6 +3,7 @@
 import math
 
 import tilewright as tw
+from tilewright.language.host import NARROW_GRID
 from tilewright.ops.core.arguments import (
     FLOAT32,
     FLOATS,
@@ -16,7 +17,7 @@ from tilewright.ops.core.arguments import (
 )
 from tilewright.ops.core.arrays import as_output_rows
 from tilewright.ops.core.dependent_launch import with_early_start
-from tilewright.ops.core.tiling import NARROW_GRID, PANEL
+from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe.expert_gemm import ExpertGemm
 from tilewright.ops.moe.tiling import GATHER_WARPS, choose_panels, panel_columns, rows_for_blocks, tiling_of
 
