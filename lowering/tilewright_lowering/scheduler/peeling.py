@@ -8,12 +8,13 @@ after:   for j in 0..m:  s = mma(j);  ...
 from mlir import ir
 
 from tilewright_dialect import ops, types
-from tilewright_dialect.definition import as_tile_op, defining_op
+from tilewright_dialect.definition import defining_op
 from tilewright_dialect.dtypes import INT64
 from tilewright_dialect.structure import Branch, Kernel, Loop, blocks_of, definer, is_within, nested_in
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice, statements
 from tilewright_lowering.analysis.inflight_mma import InFlight
+from tilewright_lowering.analysis.memory.views import tile_ops
 from tilewright_lowering.analysis.scalars.ranges import IntegerRanges
 from tilewright_lowering.builders import scalars
 from tilewright_lowering.builders.rewriting import before, clone, erase, inline
@@ -32,10 +33,13 @@ def peel_loops(kernel: Kernel, options: Options) -> None:
     Its condition must be an `or` of comparisons of linear functions of the counter, so that the iterations which skip
     it are one run. The same ops then run in the same order, and so what `tile-verify-sync` has proved still holds.
     """
-    operations, in_flight = nested_in(kernel.body), InFlight(kernel.body)
-    parents = (each.parent for each in operations if isinstance(as_tile_op(each), ops.MatrixMultiply))
+    parents = (op.operation.parent for op in tile_ops(kernel.body) if isinstance(op, ops.MatrixMultiply))
     loops = [Loop(each) for each in dict.fromkeys(parents) if each.name == Loop.OP_NAME]
+    loops = [loop for loop in loops if any(map(_changes_a_tile, statements(loop.body)))]
     loops = [loop for loop in loops if all(each.name != Loop.OP_NAME for each in nested_in(loop.body))]
+    if not loops:
+        return
+    in_flight = InFlight(kernel.body)
     for loop in [loop for loop in loops if not any(map(in_flight.may_be_running, loop.body.arguments))]:
         lines = _Lines(loop)
         branches = [each for each in statements(loop.body) if _changes_a_tile(each) and lines.tests(each.operands[0])]

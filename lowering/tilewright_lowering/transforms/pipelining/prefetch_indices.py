@@ -39,10 +39,13 @@ def prefetch_indices(kernel: Kernel, options: Options) -> None:
     """In an innermost loop that fills a ring, load what says where its copies read an iteration early."""
     loops = dict.fromkeys(op.operation.parent for op in tile_ops(kernel.body) if isinstance(op, ops.Put))
     nested = {outer for loop in loops for outer in loops_around(loop)}
+    is_changed = False
     for loop in [Loop(each) for each in loops if each.name == Loop.OP_NAME and each not in nested]:
         if loads := _index_loads(loop):
             _prefetch(loop, loads)
-    remove_dead_code(kernel.operation)
+            is_changed = True
+    if is_changed:
+        remove_dead_code(kernel.operation)
 
 
 def _index_loads(loop: Loop) -> list[ops.Load]:

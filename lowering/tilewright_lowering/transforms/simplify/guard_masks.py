@@ -34,8 +34,10 @@ def guard_masks(kernel: Kernel, options: Options) -> None:
     `tile-peel-loops` then gives the iterations that need no mask a loop of their own.
     """
     operations = tile_ops(kernel.body)
+    if not (masks := [op for op in operations if isinstance(op, ops.Select) and _moves_with_its_loop(op)]):
+        return
     products = forward_slice(op.result for op in operations if isinstance(op, ops.Dot))
-    for op in (each for each in operations if isinstance(each, ops.Select) and _moves_with_its_loop(each)):
+    for op in masks:
         kept = [side for side in (op.if_true, op.if_false) if side in products]
         if len(kept) == 1 and math.prod(types.shape_of(op.result.type)) >= _LEAST_ELEMENTS:
             with before(op.operation):
