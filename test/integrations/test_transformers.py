@@ -1,7 +1,5 @@
 """The real package, on small configurations, against its eager path."""
 
-# ruff: noqa: E402
-
 import copy
 import importlib.metadata
 import itertools
@@ -10,56 +8,18 @@ from pathlib import Path
 
 import pytest
 import torch
-
-transformers = pytest.importorskip("transformers", minversion="5.27")  # the dev extra has it, so CI never skips
-
+from small_models import MODELS, assert_near, eager, in_fp8, small, tokens
 from transformers.integrations import finegrained_fp8
 
 import tilewright as tw
-from tilewright.integrations.transformers import fp8, workload
+from tilewright.integrations.transformers import fp8
 from tilewright.runtime.storage import bundle as bundles
-
-COMMON = {
-    "vocab_size": 32, "hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2,
-    "num_key_value_heads": 2, "num_experts_per_tok": 2, "initializer_range": 0.1,
-    "bos_token_id": None, "eos_token_id": None, "pad_token_id": None,
-}  # fmt: skip
-MODELS = {
-    "qwen3_moe": {"num_experts": 4, "moe_intermediate_size": 128},
-    "mixtral": {"num_local_experts": 4},
-    "deepseek_v3": {
-        "n_routed_experts": 4, "moe_intermediate_size": 128, "first_k_dense_replace": 0, "n_group": 1, "topk_group": 1,
-        "q_lora_rank": 16, "kv_lora_rank": 16,
-    },
-    "gpt_oss": {"num_local_experts": 4},
-}  # fmt: skip
 
 
 @pytest.fixture(autouse=True)
 def nothing_installed():
     yield
     bundles._installed.cache_clear()
-
-
-def small(name, device="cpu", **changes):
-    config = transformers.AutoConfig.for_model(name, **COMMON | MODELS[name] | changes)
-    with torch.device(device):
-        return transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.bfloat16, experts_implementation="tilewright"
-        )
-
-
-def eager(model):
-    (other := copy.deepcopy(model)).set_experts_implementation("eager")
-    return other
-
-
-def tokens(device):
-    return torch.arange(6, device=device).view(2, 3)
-
-
-def assert_near(actual, expected, tolerance):
-    assert (actual.float() - expected.float()).norm() < tolerance * expected.float().norm()
 
 
 @pytest.mark.sweep
@@ -142,22 +102,6 @@ def test_attention_agrees_on_a_padded_batch(name, device):
     assert_near(*outputs, 0.015)
 
 
-def in_fp8(model):
-    """As loading an FP8 checkpoint leaves it; transformers would dequantise one where there is no GPU."""
-    weights, config = model.state_dict(), transformers.FineGrainedFP8Config()
-    model = finegrained_fp8.replace_with_fp8_linear(copy.deepcopy(model), ["lm_head"], config)
-    for name, parameter in model.state_dict().items():
-        if name.endswith("_scale_inv"):
-            data = name.removesuffix("_scale_inv")
-            weights[name] = scales = 2.0 ** torch.randint(-9, -4, parameter.shape, device=weights[data].device)
-            each = scales.repeat_interleave(128, -1).repeat_interleave(128, -2)
-            quantised = (weights[data] / each).to(torch.float8_e4m3fn)
-            weights[data].copy_(quantised.float() * each)  # so the original holds the same values
-            weights[data] = quantised
-    model.load_state_dict(weights, assign=True)
-    return model
-
-
 @torch.no_grad()
 def test_an_fp8_checkpoint_agrees_with_its_dequantised_self(device):
     plain = small("qwen3_moe", device, attention_bias=True)
@@ -187,20 +131,6 @@ def test_other_fp8_layers_keep_their_kernels(monkeypatch):
 def test_other_experts_are_refused_by_name(name, changes, cause):
     with pytest.raises(NotImplementedError, match=f"{cause}, which .* does not support"):
         small(name, **changes)(tokens("cpu"))
-
-
-@pytest.mark.sweep
-@pytest.mark.parametrize("name", [*MODELS, "fp8"])
-@torch.no_grad()
-def test_the_workload_lists_what_the_model_launches(name):
-    model = in_fp8(small("qwen3_moe")) if name == "fp8" else small(name)
-
-    def listed(function):
-        found = tw.list_kernels(function, [1, 6], target="sm_90a", sm_count=132, progress=False)
-        return {each.description for each in found}
-
-    launched = listed(lambda count: model(torch.zeros(1, count, dtype=torch.int64)))
-    assert len(launched) >= 4 and launched <= listed(workload(model))
 
 
 def test_the_page_generates(device, tmp_path):

@@ -1,7 +1,7 @@
 """Tilewright in Hugging Face transformers.
 
 Importing this adds `experts_implementation="tilewright"` and `attn_implementation="tilewright"`, and sends the dense
-layers of FP8 checkpoints to the library's GEMM.
+layers of FP8 checkpoints to the library's GEMM. `patch` sets both on a model, and fuses its norms and rotary embedding.
 """
 
 # ruff: noqa: E402 - an older version may lack what is imported below
@@ -16,9 +16,10 @@ from transformers.integrations import finegrained_fp8, moe
 from tilewright.integrations.transformers.attention import attention_forward, describe_mask
 from tilewright.integrations.transformers.experts import NAME, experts_forward
 from tilewright.integrations.transformers.fp8 import fp8_linear
+from tilewright.integrations.transformers.patching import patch
 from tilewright.integrations.transformers.workloads import workload
 
-__all__ = ["workload"]
+__all__ = ["patch", "workload"]
 
 AttentionInterface.register(NAME, attention_forward)
 AttentionMaskInterface.register(NAME, describe_mask)

@@ -83,18 +83,18 @@ def attention_forward(
     options: dict[str, Any] = {"softmax_scale": scaling, "softcap": softcap or 0.0, "learnable_sink": s_aux}
     if attention_mask is None:
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        return _whole(q, k, v, causal=causal, **options), None
+        return whole(q, k, v, causal=causal, **options), None
     if attention_mask.dtype != torch.int32 or attention_mask.shape[1:3] != (1, 2):
         _refuse("a mask that is given element by element")
     sequences, window = attention_mask[:, 0, 0], int(attention_mask[0, 0, 1, 0])
     k, v = k[:, : sequences.shape[1]], v[:, : sequences.shape[1]]
     options.update(causal=True, window_size=(window - 1, -1))
     if (sequences == torch.arange(len(q), device=q.device)[:, None]).all():
-        return _whole(q, k, v, **options), None
+        return whole(q, k, v, **options), None
     return _packed(q, k, v, sequences, **options), None
 
 
-def _whole(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:
+def whole(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:
     """The call for a cache shares long keys among blocks, and has no gradient."""
     is_decoding = q.shape[1] == 1 and not torch.is_grad_enabled()
     return (ops.flash_attn_with_kvcache if is_decoding else ops.flash_attn_func)(q, k, v, **options)

@@ -38,6 +38,11 @@ def experts_forward(
     return out.to(hidden_states.dtype)
 
 
+def is_experts(module: torch.nn.Module) -> bool:
+    """Whether `experts_implementation` applies to it."""
+    return hasattr(module, "has_gate")
+
+
 def arguments_of(module: torch.nn.Module) -> dict[str, Any]:
     """Those of `fused_experts` that the module holds. Its weights are viewed, and never copied."""
     if module.has_post_expert_norm:

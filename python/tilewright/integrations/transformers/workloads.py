@@ -1,6 +1,8 @@
 """What a model asks of the library for a number of tokens, for `tw.precompile`."""
 
 import functools
+import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,36 +12,72 @@ from transformers import PreTrainedModel
 from transformers.integrations.finegrained_fp8 import FP8Linear
 
 from tilewright import ops
-from tilewright.integrations.transformers import fp8
-from tilewright.integrations.transformers.experts import NAME, arguments_of
+from tilewright.integrations.transformers import attention, fp8, norms, patching, rotary
+from tilewright.integrations.transformers.experts import NAME, arguments_of, is_experts
+from tilewright.integrations.transformers.survey import Heads, Rotation, Survey
+from tilewright.runtime.simulation import dry_run
+
+Call = Callable[..., object]
+
+# Attention's kernels change only at a few lengths and batches, and these lie on both sides of each.
+_LENGTHS = sorted({(1 << power) + more for power in range(16) for more in (0, 1)})
+_BATCH_STEP = 64
+_BATCHES = 1, _BATCH_STEP, _BATCH_STEP**2
 
 
-def workload(model: PreTrainedModel) -> Callable[[int], None]:
-    """A function of the number of tokens in a batch, which makes the calls of inference on meta tensors.
+def workload(model: PreTrainedModel, *, backward: bool = False) -> Callable[[int], None]:
+    """A function of the number of tokens in a batch, which makes the model's calls on meta tensors.
 
-    Layers of the same shapes are called once. The model may itself be on the meta device.
+    They are those of inference and, with `backward`, of training too. The model may itself be on the meta device.
     """
     distinct = {}
     for function, arguments in _calls(model):
-        arguments = pytree.tree_map_only(torch.Tensor, functools.partial(torch.empty_like, device="meta"), arguments)
-        kinds = pytree.tree_map_only(torch.Tensor, lambda each: (each.shape, each.stride(), each.dtype), arguments)
+        arguments = pytree.tree_map_only(torch.Tensor, _without_data, arguments)
+        kinds = pytree.tree_map_only(torch.Tensor, lambda x: (x.shape, x.stride(), x.dtype, x.requires_grad), arguments)
         distinct[function, repr(kinds)] = functools.partial(function, **arguments)
-
-    dtype = model.dtype
+    by_sequence, dtype = list(_calls_by_sequence(model)), model.dtype
+    most_seen = weakref.WeakKeyDictionary[object, int]()  # tokens, in each dry run
 
     def run(tokens: int) -> None:
-        for call in distinct.values():
-            call(tokens, dtype)
+        calls: list[Call] = [functools.partial(call, tokens) for call in distinct.values()]
+        if (listing := dry_run()) and tokens > (seen := most_seen.get(listing, 0)):
+            most_seen[listing] = tokens
+            calls += [functools.partial(call, *shape) for shape in _new_shapes(seen, tokens) for call in by_sequence]
+        for call in calls:
+            with torch.no_grad():
+                call(functools.partial(torch.empty, dtype=dtype, device="meta"))
+            if backward:
+                _train(call, dtype)
 
     return run
 
 
-def _calls(model: PreTrainedModel) -> Iterator[tuple[Callable[..., None], dict[str, object]]]:
+def _without_data(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(tensor, device="meta", requires_grad=tensor.requires_grad)
+
+
+@torch.enable_grad()
+def _train(call: Call, dtype: torch.dtype) -> None:
+    results = pytree.tree_leaves(call(functools.partial(torch.empty, dtype=dtype, device="meta", requires_grad=True)))
+    for result in results:
+        if result.requires_grad:
+            result.backward(torch.empty_like(result), retain_graph=True)
+
+
+def _new_shapes(seen: int, tokens: int) -> Iterator[tuple[int, int]]:
+    """Batches and lengths. Each stands for those above the one before it, and is new when the least of them fits."""
+    for batch, (shorter, length) in itertools.product(_BATCHES, itertools.pairwise([0, *_LENGTHS])):
+        if seen < (batch // _BATCH_STEP + 1) * (shorter + 1) <= tokens:
+            yield batch, length
+
+
+def _calls(model: PreTrainedModel) -> Iterator[tuple[Call, dict[str, object]]]:
+    """Those that see a batch as rows. Each takes their number, and what makes an input."""
     for module in model.modules():
         if type(module) is FP8Linear and fp8.is_ours(module.weight, module.block_size, module.activation_scale):
             names = "weight", "weight_scale_inv", "block_size", "bias"
             yield _linear, {name: getattr(module, name) for name in names}
-        elif hasattr(module, "has_gate") and module.config._experts_implementation == NAME:
+        elif is_experts(module) and module.config._experts_implementation == NAME:
             if (top_k := getattr(module.config, "num_experts_per_tok", None)) is None:
                 raise ValueError(
                     f"{type(module.config).__name__} has no num_experts_per_tok; set that to the router's top-k"
@@ -47,11 +85,56 @@ def _calls(model: PreTrainedModel) -> Iterator[tuple[Callable[..., None], dict[s
             yield _experts, {"top_k": top_k, **arguments_of(module)}
 
 
-def _linear(tokens: int, dtype: torch.dtype, weight: torch.Tensor, **arguments: Any) -> None:
-    fp8.fp8_linear(weight.new_empty((tokens, weight.shape[1]), dtype=dtype), weight, **arguments)
+def _linear(tokens: int, new: Any, weight: torch.Tensor, **arguments: Any) -> torch.Tensor:
+    return fp8.fp8_linear(new((tokens, weight.shape[1])), weight, **arguments)
 
 
-def _experts(tokens: int, dtype: torch.dtype, top_k: int, w1: torch.Tensor, **arguments: Any) -> None:
-    x, ids = w1.new_empty((tokens, w1.shape[2]), dtype=dtype), w1.new_empty((tokens, top_k), dtype=torch.int64)
-    for routed_in in dict.fromkeys((dtype, torch.float32)):  # some routers give the one, and some the other
-        ops.fused_experts(x, w1, topk_weights=x.new_empty(ids.shape, dtype=routed_in), topk_ids=ids, **arguments)
+def _experts(tokens: int, new: Any, top_k: int, w1: torch.Tensor, **arguments: Any) -> list[object]:
+    x, ids = new((tokens, w1.shape[2])), w1.new_empty((tokens, top_k), dtype=torch.int64)
+    return [
+        ops.fused_experts(x, w1, topk_weights=new(ids.shape, dtype=routed_in), topk_ids=ids, **arguments)
+        for routed_in in dict.fromkeys((x.dtype, torch.float32))  # some routers give the one, and some the other
+    ]
+
+
+def _calls_by_sequence(model: PreTrainedModel) -> Iterator[Call]:
+    """The others, which take a batch, a length and what makes an input."""
+    patched = filter(patching.is_patched, model.modules())
+    for width, *dtypes in {(len(m.weight), m.weight.dtype, patching.result_dtype(m, model.dtype)): 0 for m in patched}:
+        yield functools.partial(_norm, width, *dtypes)
+    config = model.config.get_text_config()
+    attends = config._attn_implementation == NAME
+    rotates = any(map(patching.is_patched, patching.rotary_layers(model)))
+    if attends or rotates:
+        survey = Survey(model)
+        windows = {0, *(getattr(config, name, None) or 0 for name in ("sliding_window", "attention_chunk_size"))}
+        if attends:
+            yield from (functools.partial(_attention, *each) for each in itertools.product(survey.attention, windows))
+        if rotates:
+            yield from (functools.partial(_rotation, each) for each in survey.rotations)
+
+
+def _norm(width: int, held_in: torch.dtype, dtype: torch.dtype, batch: int, length: int, new: Any) -> object:
+    x, weight = new((batch, length, width)), new(width, dtype=held_in)
+    return norms.rms_norm(x, weight, 1e-6, dtype) if norms.fit(x, weight) else []
+
+
+def _rotation(kind: Rotation, batch: int, length: int, new: Any) -> object:
+    x = new((batch, length, 2, kind.size)).transpose(1, 2)
+    table = x.new_empty((batch, length, kind.columns), dtype=kind.table_dtype)
+    return rotary.rotated(x, x, table, table) if rotary.fit(x, x, table, table) else []
+
+
+def _attention(kind: Heads, window: int, batch: int, length: int, new: Any) -> list[torch.Tensor]:
+    """Whole and packed, after a cache of any length. Training has none."""
+    options: dict[str, Any] = {"causal": kind.causal, "window_size": (window - 1, -1), "softmax_scale": kind.scale}
+    options |= {"softcap": kind.softcap, "learnable_sink": new(kind.heads) if kind.has_sinks else None}
+    q, results = new((batch, length, kind.heads, kind.key_size)), []
+    bounds = q.new_empty(batch + 1, dtype=torch.int32)
+    for keys in [length] if q.requires_grad else _LENGTHS[_LENGTHS.index(length) :]:
+        k, v = (new((batch, keys, kind.kv_heads, size)) for size in (kind.key_size, kind.value_size))
+        results.append(attention.whole(q, k, v, **options))
+        if kind.causal:
+            rows = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
+            results.append(ops.flash_attn_varlen_func(*rows, bounds, bounds, length, keys, **options))
+    return results

@@ -1,0 +1,103 @@
+"""`patch(model)`: all that the library has for a model, with the layers for which transformers has no argument."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from types import MethodType
+from typing import Any, TypeVar
+
+import torch
+from transformers import PreTrainedModel
+from transformers.models.gpt_oss.modeling_gpt_oss import GptOssRMSNorm
+
+from tilewright.integrations.torch.gradients import is_plain_autograd
+from tilewright.integrations.transformers import norms, rotary
+from tilewright.integrations.transformers.experts import NAME, is_experts
+from tilewright.ops.core.tracing import is_traced
+from tilewright.runtime import simulation
+
+Model = TypeVar("Model", bound=PreTrainedModel)
+
+_FLOATS = torch.bfloat16, torch.float16, torch.float32
+_PLAIN = torch.Tensor, torch.nn.Parameter
+
+
+def patch(model: Model) -> Model:
+    """Puts the model's experts, attention, RMS norms and rotary embedding on the library's kernels, and gives it back.
+
+    Its parameters, and other models, stay as they are.
+    """
+    if not isinstance(model, PreTrainedModel):
+        raise TypeError(f"patch is given a {type(model).__name__}; pass a model of transformers, before you wrap it")
+    model.set_attn_implementation(NAME)
+    if any(map(is_experts, model.modules())):
+        model.set_experts_implementation(NAME)
+    for module in model.modules():
+        if type(module) is GptOssRMSNorm or _is_marked(module, "RMSNorm"):
+            setattr(module, _forward_name(module), partial(norm_forward, module))  # a method would not be unpickled
+    for layer in rotary_layers(model):
+        if _rotates_halves(layer):
+            layer.forward = MethodType(rotary_forward, layer)
+    return model
+
+
+def rotary_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """transformers keeps a replaceable function in a module of its own, outside the model's tree."""
+    for module in model.modules():
+        yield from (
+            each for each in vars(module).get("_kernel_funcs", {}).values() if _is_marked(each, "rotary_pos_emb")
+        )
+
+
+def _is_marked(module: torch.nn.Module, name: str) -> bool:
+    """As one that a kernel may replace. A subclass inherits the mark, and may compute anything."""
+    return vars(type(module)).get("kernel_layer_name") == name and module.kernel_condition(module)
+
+
+def is_patched(module: torch.nn.Module) -> bool:
+    forward = getattr(module, _forward_name(module))
+    return getattr(forward, "func", None) is norm_forward or getattr(forward, "__func__", None) is rotary_forward
+
+
+def _forward_name(module: torch.nn.Module) -> str:
+    """With a `device_map`, accelerate has wrapped `forward`, to bring the weights and inputs together."""
+    return "_old_forward" if hasattr(module, "_hf_hook") else "forward"
+
+
+def _rotates_halves(layer: torch.nn.Module) -> bool:
+    """Models that pair neighbouring columns have the same mark, so it is tried on a few numbers."""
+    x, *tables = torch.arange(3 * 16.0, dtype=torch.float32, device="cpu").sin().view(3, 1, 2, 8)
+    for columns in 8, 4:
+        cos, sin = (each[..., :columns] for each in tables)
+        with contextlib.suppress(RuntimeError):  # it takes tables of the other width
+            theirs, _ = type(layer)()(x[None], x[None], cos, sin)
+            return torch.allclose(theirs, rotary.rotated_in_torch(x[None], cos, sin), atol=1e-6)
+    return False
+
+
+def _can_launch(*tensors: torch.Tensor) -> bool:
+    """Otherwise torch's ops do the work: a compiler fuses those with their neighbours, and DTensor shards them."""
+    if is_traced() or not is_plain_autograd() or torch.jit.is_tracing():
+        return False
+    is_plain = all(type(each) in _PLAIN and each.dtype in _FLOATS and each.numel() for each in tensors)
+    return is_plain and (tensors[0].is_cuda or simulation.active() is not None)
+
+
+def norm_forward(self: Any, hidden_states: torch.Tensor) -> torch.Tensor:
+    x, weight = hidden_states, self.weight
+    if _can_launch(x, weight) and norms.fit(x, weight):
+        return norms.rms_norm(x, weight, self.variance_epsilon, result_dtype(self, x.dtype))
+    return type(self).forward(self, x)
+
+
+def result_dtype(norm: Any, given: torch.dtype) -> torch.dtype:
+    return given if type(norm) is GptOssRMSNorm else torch.promote_types(given, norm.weight.dtype)
+
+
+def rotary_forward(
+    self: object, q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, unsqueeze_dim: int = 1
+) -> rotary.Pair:
+    if unsqueeze_dim == 1 and _can_launch(q, k, cos, sin) and rotary.fit(q, k, cos, sin):
+        return rotary.rotated(q, k, cos, sin)
+    cos, sin = cos.unsqueeze(unsqueeze_dim), sin.unsqueeze(unsqueeze_dim)
+    return rotary.rotated_in_torch(q, cos, sin), rotary.rotated_in_torch(k, cos, sin)
