@@ -23,7 +23,11 @@ def attention_forward(
     aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, work: Work,
     variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
-    """Tensors are [batch, tokens, heads, size], and `lse` [batch, heads, tokens]; with `splits`, [batch x splits]."""
+    """Tensors are [batch, tokens, heads, size], and `lse` [batch, heads, tokens]; with `splits`, [batch x splits].
+
+    `lse` comes flat, or the alignment of its rows would make a variant of every fourth length.
+    """
+    lse = lse.reshape(len(out), out.shape[2], out.shape[1])
     height, width, pack = tiles.held, tiles.streamed, variant.pack
     for block, lane in work.share(tiles):
         batch, head, split = locate(lane, q.shape[2] // pack, splits)

@@ -49,7 +49,7 @@ def attention(*fields: Any) -> tuple[tw.ArrayLike, tw.ArrayLike]:
     partial = results if splits == 1 else _results(call, splits, "float32")
     work.launch(
         attention_forward, variant, tiles,
-        q, k, v, call.qv, *partial, call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
+        q, k, v, call.qv, partial[0], partial[1].reshape(-1), call.cu_seqlens_q, call.cu_seqlens_k, call.lengths, added,
         call.cache_batch_idx, call.cache_leftpad, call.block_table, call.q_descale, call.k_descale, call.v_descale,
         call.learnable_sink, None if splits == 1 else splits, *problem.scoring, call.key_lists, *problem.aux,
     )  # fmt: skip
