@@ -133,14 +133,16 @@ def test_other_experts_are_refused_by_name(name, changes, cause):
         small(name, **changes)(tokens("cpu"))
 
 
-def test_the_page_generates(device, tmp_path):
-    (model := small("qwen3_moe")).save_pretrained(tmp_path)
+def test_the_page(device, tmp_path):
+    (model := eager(small("qwen3_moe"))).save_pretrained(tmp_path)
     loading, warming = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/transformers.md").read_text(), re.S
     )
     exec(loading.replace("Qwen/Qwen3-30B-A3B", str(tmp_path)).replace('"cuda"', repr(device)), names := {})
-    assert torch.equal(names["output"].cpu(), eager(model).generate(torch.tensor([[1, 2, 3]]), max_new_tokens=2))
-    if device == "cuda":
-        exec(warming, names)
-        with torch.no_grad():
-            assert names["model"](torch.zeros(1, 777, dtype=torch.int64, device=device)).logits.isfinite().all()
+    ids = names["ids"].cpu()
+    assert torch.equal(names["output"].cpu(), model.generate(ids, max_new_tokens=2))
+    model(ids, labels=ids).loss.backward()
+    assert_near(names["model"].model.embed_tokens.weight.grad.cpu(), model.model.embed_tokens.weight.grad, 0.05)
+    with torch.no_grad():
+        exec(warming.replace("16385", "3").replace("))", "), jobs=1)"), names)
+        assert names["model"](names["ids"][:, :2]).logits.isfinite().all()
