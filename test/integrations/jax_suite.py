@@ -14,7 +14,8 @@ import pytest
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.integrations.jax import function
+from tilewright.integrations.jax import function, launches
+from tilewright.runtime.launch.launchable import Recent
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,14 @@ def test_the_moe_layer_takes_its_scratch_memory_from_xla():
 def launch(x, total):
     accumulate[1](Terms(x, x[0, 0]), total)
     return total
+
+
+def test_old_traces_are_dropped_and_still_run(monkeypatch):
+    monkeypatch.setattr(launches, "_loaded", Recent(1))
+    squared = jax.jit(function(lambda x: launch(x, x.new_zeros(8))))
+    for rows in 1, 2, 3, 1, 2:
+        assert (squared(jnp.full((rows, 8), rows, jnp.float32)) == rows * rows).all()
+    assert len(launches._loaded) == 1
 
 
 @pytest.mark.parametrize(

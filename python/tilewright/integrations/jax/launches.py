@@ -5,6 +5,7 @@ The attributes hold the kernels whole, so an exported function runs in any proce
 
 import contextlib
 import contextvars
+import functools
 import hashlib
 import io
 import json
@@ -89,7 +90,7 @@ class _Loaded:
         self.packed.remember(addresses, launches)
 
 
-_loaded: dict[bytes, _Loaded] = {}
+_loaded: Recent[_Loaded] = Recent()  # one that is dropped is read again from its attributes
 
 
 def attributes_of(programs: Sequence[Program], launches: Sequence[Launch]) -> dict[str, str]:
@@ -97,7 +98,7 @@ def attributes_of(programs: Sequence[Program], launches: Sequence[Launch]) -> di
     kernels = tuple(saved.as_bytes(program, saved.positional(program)) for program in programs)
     text = json.dumps(records.plain(stored := _Stored(_FORMAT, kernels, tuple(launches), simulated is not None)))
     key = hashlib.sha256(f"{text} {id(simulated) if simulated else ''}".encode()).hexdigest()
-    _loaded[key.encode()] = _Loaded(stored, programs, contextvars.copy_context())
+    _loaded.remember(key.encode(), _Loaded(stored, programs, contextvars.copy_context()))
     return {"key": key, "launches": text}
 
 
@@ -105,12 +106,17 @@ def _load(text: bytes) -> _Loaded:
     if (data := json.loads(text))["format"] != _FORMAT:
         raise ValueError(f"this function was exported in format {data['format']}; upgrade Tilewright to run it")
     stored = records.typed(_Stored, data)
-    return _Loaded(stored, [saved.read(io.BytesIO(each), "an exported kernel")[0] for each in stored.kernels])
+    return _Loaded(stored, [_program(each) for each in stored.kernels])
+
+
+@functools.cache  # the driver keeps each that is loaded, as XLA's command buffers need
+def _program(kernel: bytes) -> Program:
+    return saved.read(io.BytesIO(kernel), "an exported kernel")[0]
 
 
 def _execute(execution: ffi.Execution) -> None:
     if (loaded := _loaded.get(key := execution.attribute(0))) is None:
-        loaded = _loaded[key] = _load(execution.attribute(1))
+        loaded = _loaded.remember(key, _load(execution.attribute(1)))
     if loaded.stored.is_simulated:
         (loaded.context or contextvars.Context()).copy().run(loaded.simulate, execution.addresses)
     else:
