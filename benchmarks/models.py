@@ -6,6 +6,7 @@ Weights are seeded and random. Speed is the peer's time over ours.
 """
 
 import argparse
+import copy
 import os
 import statistics
 import sys
@@ -40,18 +41,26 @@ def report(name: str, seconds: dict[str, float], note: str = "") -> None:
     print(f"| {name} | {ours * 1e6:.1f} | {speeds}{note} |", flush=True)
 
 
-def qwen3(name: str, rounds: int, trains: bool, tokens: int = 8192) -> None:
-    """Two of its 48 layers on sequences of 2048 tokens, by the clock: its own paths wait for the GPU."""
+def qwen3(name: str, rounds: int, trains: bool, compiles: bool = False, tokens: int = 8192) -> None:
+    """Two of its 48 layers on sequences of 2048 tokens, by the clock, so that the host's time counts."""
     sys.path.sort(key=lambda each: Path(each) == Path(__file__).parent)  # it imports another package named `kernels`
     from transformers import Qwen3MoeConfig, Qwen3MoeModel
 
-    import tilewright.integrations.transformers  # noqa: F401
+    from tilewright.integrations.transformers import patch
 
-    model = Qwen3MoeModel(Qwen3MoeConfig(num_hidden_layers=2, **QWEN3_30B)).to(BF16)
+    theirs = Qwen3MoeModel(Qwen3MoeConfig(num_hidden_layers=2, **QWEN3_30B)).to(BF16)
     ids = torch.randint(QWEN3_30B["vocab_size"], (tokens // 2048, 2048))
+    models = {OURS: patch(copy.deepcopy(theirs)), "grouped_mm": theirs}
+    selected = models["our experts and attention alone"] = copy.deepcopy(theirs)
+    for model, experts, attention in (theirs, "grouped_mm", "sdpa"), (selected, "tilewright", "tilewright"):
+        model.set_experts_implementation(experts)
+        model.set_attn_implementation(attention)
+    if compiles:
+        del models["our experts and attention alone"]
+        for layer in *models[OURS].layers, *theirs.layers:
+            layer.compile(fullgraph=True)
 
-    def run(experts: str, attention: str) -> torch.Tensor:
-        model.config._experts_implementation, model.config._attn_implementation = experts, attention
+    def run(model: torch.nn.Module) -> torch.Tensor:
         with torch.set_grad_enabled(trains):
             out = model(ids, use_cache=False).last_hidden_state
         if trains:
@@ -59,10 +68,9 @@ def qwen3(name: str, rounds: int, trains: bool, tokens: int = 8192) -> None:
             out.backward(out.detach())
         return out
 
-    runs: Runs = {OURS: partial(run, "tilewright", "tilewright"), "grouped_mm": partial(run, "grouped_mm", "sdpa")}
-    distance(name, *(run() for run in runs.values()), 0.1)  # a token near a tie may take another expert
-    runs |= {"our experts with sdpa": partial(run, "tilewright", "sdpa"), "eager": partial(run, "eager", "sdpa")}
-    report(name, median_wall_seconds(runs, min(rounds, 7)))
+    with without_modes():
+        distance(name, run(models[OURS]), run(theirs), 0.1)  # a token near a tie may take another expert
+    report(name, median_wall_seconds({who: partial(run, model) for who, model in models.items()}, rounds))
 
 
 def grouped_experts(
@@ -171,6 +179,8 @@ def jax_call(name: str, rounds: int, calls: int = 200) -> None:
 CASES: dict[str, Callable[[str, int], None]] = {
     "Qwen3-30B-A3B prefill": partial(qwen3, trains=False),
     "Qwen3-30B-A3B training": partial(qwen3, trains=True),
+    "Qwen3-30B-A3B compiled prefill": partial(qwen3, trains=False, compiles=True),
+    "Qwen3-30B-A3B compiled training": partial(qwen3, trains=True, compiles=True),
     "MoE training 24576 1536 256": partial(moe_training, tokens=24576, hidden=1536, width=256, experts=128, top_k=8),
     "MoE training 32768 4096 1024": partial(moe_training, tokens=32768, hidden=4096, width=1024, experts=128, top_k=8),
     "FP8Linear training": fp8_linear,

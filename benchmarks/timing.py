@@ -53,8 +53,9 @@ def median_wall_seconds(runs: Runs, rounds: int) -> dict[str, float]:
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds + 1):
         for name, run in runs.items():
-            torch.cuda.synchronize()
             with without_modes():
+                run()  # or it would start with the clocks and the host's caches that another has left
+                torch.cuda.synchronize()
                 start = time.perf_counter()
                 run()
                 torch.cuda.synchronize()

@@ -133,7 +133,8 @@ def test_other_experts_are_refused_by_name(name, changes, cause):
         small(name, **changes)(tokens("cpu"))
 
 
-def test_the_page(device, tmp_path):
+def test_the_page(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("USE_HUB_KERNELS", "0")  # or transformers would fetch some for a GPU
     (model := eager(small("qwen3_moe"))).save_pretrained(tmp_path)
     loading, warming = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/transformers.md").read_text(), re.S

@@ -92,7 +92,7 @@ def test_other_shapes_and_learned_angles_take_torch_s_ops(simulated):
 
 
 def test_only_a_rotation_of_halves_is_replaced():
-    found = [patching._rotates_halves(each.apply_rotary_pos_emb) for each in (llama, gpt_oss, interleaved)]
+    found = [patching._rotates_halves(type(each.apply_rotary_pos_emb)) for each in (llama, gpt_oss, interleaved)]
     assert found == [True, True, False]
 
 
@@ -105,6 +105,14 @@ def test_a_subclass_of_a_norm_and_other_models_are_left():
     model.model.norm = Offset(128).to(BF16)
     patch(model)
     assert not kernels_of(lambda: (other(tokens("cpu")), model.model.norm(torch.ones(128, dtype=BF16))))
+
+
+def test_it_outlasts_a_change_of_mode(tmp_path):
+    small("qwen3_moe").save_pretrained(tmp_path)
+    model = patch(transformers.AutoModelForCausalLM.from_pretrained(tmp_path, use_kernels=True))
+    for mode in True, False:
+        assert torch.nn.Sequential(model).train(mode)[0].model.training is mode
+        assert {"normalise_rows", "rotate_heads"} <= kernels_of(lambda: model(tokens("cpu")))
 
 
 @torch.no_grad()

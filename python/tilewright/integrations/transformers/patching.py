@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -32,13 +32,25 @@ def patch(model: Model) -> Model:
     model.set_attn_implementation(NAME)
     if any(map(is_experts, model.modules())):
         model.set_experts_implementation(NAME)
+    _replace_layers(model)
+    model.train = partial(_train, model)
+    return model
+
+
+def _train(model: Model, mode: bool = True) -> Model:
+    """On a change of mode, transformers chooses each marked layer's kernel again, from the Hub."""
+    type(model).train(model, mode)
+    _replace_layers(model)
+    return model
+
+
+def _replace_layers(model: PreTrainedModel) -> None:
     for module in model.modules():
         if type(module) is GptOssRMSNorm or _is_marked(module, "RMSNorm"):
             setattr(module, _forward_name(module), partial(norm_forward, module))  # a method would not be unpickled
     for layer in rotary_layers(model):
-        if _rotates_halves(layer):
+        if _rotates_halves(type(layer)):
             layer.forward = MethodType(rotary_forward, layer)
-    return model
 
 
 def rotary_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
@@ -64,13 +76,14 @@ def _forward_name(module: torch.nn.Module) -> str:
     return "_old_forward" if hasattr(module, "_hf_hook") else "forward"
 
 
-def _rotates_halves(layer: torch.nn.Module) -> bool:
+@cache
+def _rotates_halves(kind: type[torch.nn.Module]) -> bool:
     """Models that pair neighbouring columns have the same mark, so it is tried on a few numbers."""
     x, *tables = torch.arange(3 * 16.0, dtype=torch.float32, device="cpu").sin().view(3, 1, 2, 8)
     for columns in 8, 4:
         cos, sin = (each[..., :columns] for each in tables)
         with contextlib.suppress(RuntimeError):  # it takes tables of the other width
-            theirs, _ = type(layer)()(x[None], x[None], cos, sin)
+            theirs, _ = kind()(x[None], x[None], cos, sin)
             return torch.allclose(theirs, rotary.rotated_in_torch(x[None], cos, sin), atol=1e-6)
     return False
 
