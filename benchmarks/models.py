@@ -2,7 +2,7 @@
 
 python benchmarks/models.py [--only WORD ...] [--rounds N]
 
-Weights are seeded and random. Speed is the peer's time over ours.
+Weights are seeded and random. Speed is the peer's time over ours. Qwen3's cases need `liger-kernel`.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import MethodType
 
 import torch
 from launch import SIZE, add, our_adds
@@ -41,6 +42,21 @@ def report(name: str, seconds: dict[str, float], note: str = "") -> None:
     print(f"| {name} | {ours * 1e6:.1f} | {speeds}{note} |", flush=True)
 
 
+def with_liger(model: torch.nn.Module) -> torch.nn.Module:
+    """Stands in for the norm and the rotary embedding that transformers fetches from the Hub. That norm is Liger's."""
+    from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+    from liger_kernel.ops.rope import LigerRopeFunction
+
+    from tilewright.integrations.transformers.patching import rotary_layers
+
+    for module in model.modules():
+        if hasattr(module, "variance_epsilon"):
+            module.forward = lambda x, norm=module: LigerRMSNormFunction.apply(x, norm.weight, norm.variance_epsilon)
+    for layer in rotary_layers(model):
+        layer.forward = MethodType(lambda _, *arguments: LigerRopeFunction.apply(*arguments), layer)
+    return model
+
+
 def qwen3(name: str, rounds: int, trains: bool, compiles: bool = False, tokens: int = 8192) -> None:
     """Two of its 48 layers on sequences of 2048 tokens, by the clock, so that the host's time counts."""
     sys.path.sort(key=lambda each: Path(each) == Path(__file__).parent)  # it imports another package named `kernels`
@@ -50,26 +66,28 @@ def qwen3(name: str, rounds: int, trains: bool, compiles: bool = False, tokens: 
 
     theirs = Qwen3MoeModel(Qwen3MoeConfig(num_hidden_layers=2, **QWEN3_30B)).to(BF16)
     ids = torch.randint(QWEN3_30B["vocab_size"], (tokens // 2048, 2048))
+    theirs.set_experts_implementation("grouped_mm")
     models = {OURS: patch(copy.deepcopy(theirs)), "grouped_mm": theirs}
-    selected = models["our experts and attention alone"] = copy.deepcopy(theirs)
-    for model, experts, attention in (theirs, "grouped_mm", "sdpa"), (selected, "tilewright", "tilewright"):
-        model.set_experts_implementation(experts)
-        model.set_attn_implementation(attention)
     if compiles:
-        del models["our experts and attention alone"]
         for layer in *models[OURS].layers, *theirs.layers:
             layer.compile(fullgraph=True)
+    else:
+        models["grouped_mm with Liger"] = with_liger(copy.deepcopy(theirs))
+        selected = models["our experts and attention alone"] = copy.deepcopy(theirs)
+        selected.set_experts_implementation("tilewright")
+        selected.set_attn_implementation("tilewright")
 
     def run(model: torch.nn.Module) -> torch.Tensor:
         with torch.set_grad_enabled(trains):
             out = model(ids, use_cache=False).last_hidden_state
         if trains:
             model.zero_grad()
-            out.backward(out.detach())
+            out.backward(out.detach().clone())  # Liger overwrites it
         return out
 
     with without_modes():
-        distance(name, run(models[OURS]), run(theirs), 0.1)  # a token near a tie may take another expert
+        for model in models.values():
+            distance(name, run(model).detach(), run(theirs).detach(), 0.1)  # a token near a tie may take another expert
     report(name, median_wall_seconds({who: partial(run, model) for who, model in models.items()}, rounds))
 
 
