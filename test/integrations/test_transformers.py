@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from small_models import MODELS, assert_near, eager, in_fp8, small, tokens
+from small_models import MODELS, assert_near, eager, in_fp8, small, tokens, transformers
 from transformers.integrations import finegrained_fp8
 
 import tilewright as tw
-from tilewright.integrations.transformers import fp8
+from tilewright.integrations.transformers import fp8, patch
 from tilewright.runtime.storage import bundle as bundles
 
 
@@ -60,6 +60,11 @@ def exact_attention(q, k, v, *, causal, window_size=(-1, -1), softmax_scale, sof
     return torch.nn.functional.scaled_dot_product_attention(*heads_first, mask, scale=softmax_scale).transpose(1, 2)
 
 
+def exact_cached(q, k, v, cache_leftpad=None, **options):
+    rows = zip(q, k, v, [0] * len(q) if cache_leftpad is None else cache_leftpad, strict=True)
+    return torch.cat([exact_attention(q[None], k[None, at:], v[None, at:], **options) for q, k, v, at in rows])
+
+
 def exact_varlen(q, k, v, q_bounds, k_bounds, most_q, most_k, **options):
     pieces = (
         each[None].split(bounds.diff().tolist(), 1) for each, bounds in [(q, q_bounds), (k, k_bounds), (v, k_bounds)]
@@ -70,11 +75,11 @@ def exact_varlen(q, k, v, q_bounds, k_bounds, most_q, most_k, **options):
 @pytest.mark.parametrize("window", [None, 3])
 @torch.no_grad()
 def test_masks_become_the_right_sequences(window, monkeypatch):
-    """In float32, with the kernels' contract written in torch, so that one wrong key shows."""
-    for name in "flash_attn_func", "flash_attn_with_kvcache":
-        monkeypatch.setattr(tw.ops, name, exact_attention)
+    """In float64, with the kernels' contract written in torch, so that one wrong key shows."""
+    monkeypatch.setattr(tw.ops, "flash_attn_func", exact_attention)
+    monkeypatch.setattr(tw.ops, "flash_attn_with_kvcache", exact_cached)
     monkeypatch.setattr(tw.ops, "flash_attn_varlen_func", exact_varlen)
-    theirs = eager(small("mixtral", sliding_window=window)).float()
+    theirs = eager(small("mixtral", sliding_window=window)).double()
     (ours := copy.deepcopy(theirs)).set_attn_implementation("tilewright")
     ids, left = torch.randint(32, (2, 6)), torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
     positions = torch.tensor([[0, 1, 0, 1, 2, 3], [0, 1, 2, 3, 4, 0]])
@@ -90,11 +95,12 @@ def test_masks_become_the_right_sequences(window, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["gpt_oss", *(pytest.param(name, marks=pytest.mark.gpu) for name in [*MODELS][:3])])
+@pytest.mark.parametrize("padding", [[0, 1, 1], [1, 1, 0]])
 @torch.no_grad()
-def test_attention_agrees_on_a_padded_batch(name, device):
+def test_attention_agrees_on_a_padded_batch(name, padding, device):
     theirs = eager(small(name, device, sliding_window=2))
     (ours := copy.deepcopy(theirs)).set_attn_implementation("tilewright")
-    outputs, mask = [], torch.tensor([[0, 1, 1], [1, 1, 1]], device=device)
+    outputs, mask = [], torch.tensor([padding, [1, 1, 1]], device=device)
     for model in ours, theirs:
         attention = model.model.layers[0].self_attn
         attention.register_forward_hook(lambda module, inputs, output: outputs.append(output[0][mask.bool()]))
@@ -110,6 +116,32 @@ def test_an_fp8_checkpoint_agrees_with_its_dequantised_self(device):
     x = torch.randn(2, 3, 128, device=device).bfloat16()
     assert_near(ours.self_attn.q_proj(x), theirs.self_attn.q_proj(x), 0.04)  # the activations are quantised
     assert_near(ours.mlp(x), theirs.mlp(x), 0.07)
+
+
+@pytest.mark.parametrize(("name", "causal"), [("bigbird_pegasus", True), ("splinter", False)])
+@torch.no_grad()
+def test_the_mask_decides_causality(name, causal, monkeypatch):
+    """The first of these says `is_causal = False`, and the second says nothing."""
+    seen = []
+    monkeypatch.setattr(tw.ops, "flash_attn_func", lambda q, k, v, causal, **_: seen.append(causal) or q)
+    sizes = {"vocab_size": 32, "hidden_size": 96, "intermediate_size": 8, "num_hidden_layers": 1, "decoder_layers": 1}
+    kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModel
+    model = kind.from_config(transformers.AutoConfig.for_model(name, **sizes), dtype=torch.bfloat16).eval()
+    model.set_attn_implementation("tilewright")
+    model(tokens("cpu"))
+    assert seen == [causal]
+
+
+@torch.no_grad()
+def test_attention_is_one_graph_without_padding(device):
+    model, ids = small("qwen3_moe", device, mlp_only_layers=[0]), tokens(device)
+    expected = model(ids).logits
+    assert_near(torch.compile(patch(model), fullgraph=True, backend="eager")(ids).logits, expected, 0.015)
+
+
+def test_float32_attention_is_refused_by_name():
+    with pytest.raises(NotImplementedError, match=r"float32, without autocast or dtype=torch\.bfloat16"):
+        patch(small("mixtral").float())(tokens("cpu"))
 
 
 def test_too_old_a_version_is_named(monkeypatch):

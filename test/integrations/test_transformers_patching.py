@@ -140,8 +140,15 @@ def test_a_compiler_gets_torch_s_ops():
     torch.testing.assert_close(compiled(x, angles, None)[0], layers[1](x, angles, None)[0])
 
 
+@torch.no_grad()
+def test_a_replica_for_data_parallel_uses_its_own_weight(simulated):
+    replica = patch(small("qwen3_moe")).model.norm._replicate_for_data_parallel()
+    replica.weight = torch.full((128,), 3, dtype=BF16)
+    assert (replica(torch.ones(128, dtype=BF16)) == 3).all()
+
+
 def test_a_wrapper_is_refused():
-    with pytest.raises(TypeError, match="patch is given a Sequential; pass a model of transformers"):
+    with pytest.raises(TypeError, match="patch is given a Sequential; pass the model of transformers"):
         patch(torch.nn.Sequential(small("mixtral")))
 
 

@@ -62,10 +62,19 @@ def test_attention_of_any_batch_after_any_cache(heads, kv_heads, size, window):
         k, bounds = q.new_empty(batch, kv_heads, keys, size).transpose(1, 2), q.new_empty(batch + 1, dtype=torch.int32)
         options = {"causal": True, "window_size": (window - 1 if window < keys else -1, -1)}
         attention.whole(q, k, k, **options)
+        ops.flash_attn_with_kvcache(q, k, k, cache_leftpad=bounds[:-1], **options)
         q, k = (each.flatten(0, 1)[draw.randrange(batch) :] for each in (q, k))
         ops.flash_attn_varlen_func(q, k, k, bounds, bounds, queries, keys, **options)
 
     assert listed(attend, range(300)) <= listed(workload(model), [1, 100, most])
+
+
+def test_parameters_kept_in_float32():
+    layer = (model := patch(small("gpt_oss"))).model.layers[0]
+    layer.input_layernorm.float()
+    layer.self_attn.sinks.data = layer.self_attn.sinks.data.float()
+    with torch.inference_mode():
+        assert listed(lambda _: model(torch.ones(1, 1).long()), [1]) <= listed(workload(model, backward=True), [1])
 
 
 def test_it_serves_a_second_listing():
@@ -82,5 +91,5 @@ def test_angles_that_depend_on_the_positions():
 def test_a_model_that_needs_its_values_is_named(monkeypatch):
     model = patch(small("mixtral", "meta"))
     monkeypatch.setattr(type(model), "forward", lambda self, input_ids, **_: input_ids.max().item())
-    with pytest.raises(ValueError, match="MixtralForCausalLM does not run on meta tensors"):
+    with pytest.raises(ValueError, match="MixtralForCausalLM does not run on meta tensors of tokens"):
         workload(model)

@@ -1,4 +1,14 @@
-"""`attn_implementation="tilewright"`. The kernels take no mask, so one is first reduced to sequences and a window."""
+"""`attn_implementation="tilewright"`. The kernels take no mask, so one is first reduced to sequences and a window.
+
+That description is an int32 tensor with four axes, since transformers hands such a mask on untouched. What its shape
+tells, no layer has to wait for the GPU to learn:
+
+- `[batch, 1 + window, 0, keys]`: each row is one sequence of so many keys. With none, it is not causal.
+- `[batch, 1 + window, 1, 1]`: each row is one sequence after padding, whose length this holds.
+- `[batch, 1, 2, keys]`: the number of each key's sequence, and below it the window.
+
+A window of 0 is none. The keys end with the last query's own.
+"""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -8,6 +18,7 @@ from transformers import masking_utils
 
 from tilewright import ops
 
+_WHOLE, _LEFT_PADDED, _PACKED = range(3)
 _PADDING = -1
 _UNSUPPORTED = "position_bias", "head_mask", "indices", "block_indices", "cache"
 
@@ -24,17 +35,17 @@ def describe_mask(
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
     **_: object,
-) -> torch.Tensor | None:
-    """None for plain attention. Otherwise int32 `[batch, 1, 2, keys]`, up to the last query's own key.
+) -> torch.Tensor:
+    """Never None, which would leave causality to `module.is_causal`: some models have that wrong."""
 
-    Its first row numbers each key's sequence, and its second repeats the window's size, or 0. It has four axes since
-    transformers hands such a mask on untouched.
-    """
+    def unpadded(keys: int, window: int = 0) -> torch.Tensor:
+        return torch.empty((batch_size, 1 + window, _WHOLE, keys), dtype=torch.int32, device=device)
+
     if mask_function is masking_utils.bidirectional_mask_function and (attention_mask is None or attention_mask.all()):
-        return None
+        return unpadded(0)
     first, count = int(kv_offset), int(q_offset) + q_length - int(kv_offset)  # a static cache has room for more
-    if mask_function is masking_utils.causal_mask_function and attention_mask is None and count == kv_length:
-        return None
+    if mask_function is masking_utils.causal_mask_function and attention_mask is None:
+        return unpadded(count)
     rows, positions = torch.arange(batch_size, device=device)[:, None], first + torch.arange(count, device=device)[None]
 
     def sees(queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
@@ -53,8 +64,12 @@ def describe_mask(
         runs = is_kept[:, 0] + (is_kept[:, 1:] & ~is_kept[:, :-1]).sum(1)
         if window and (runs > 1).any():
             _refuse("a sliding window over padding inside a sequence")
-    if count == kv_length and not window and (sequences == rows).all():
-        return None
+    if (sequences == rows).all():
+        return unpadded(count, window)
+    if count == kv_length and not torch.is_grad_enabled():  # the call for a cache has no gradient
+        padding = (sequences == _PADDING).sum(1, keepdim=True)
+        if (sequences == torch.where(positions - first < padding, _PADDING, rows)).all():
+            return padding.int()[:, None, None].expand(-1, 1 + window, -1, -1)
     return torch.stack([sequences, torch.full_like(sequences, window)], 1)[:, None].int()
 
 
@@ -80,18 +95,30 @@ def attention_forward(
     q, k, v = (each.transpose(1, 2) for each in (query, key, value))
     if not q.is_meta and torch.is_autocast_enabled(q.device.type):
         q, k, v = (each.to(torch.get_autocast_dtype(q.device.type)) for each in (q, k, v))
+    if q.dtype == torch.float32:
+        _refuse("float32, without autocast or dtype=torch.bfloat16")
     options: dict[str, Any] = {"softmax_scale": scaling, "softcap": softcap or 0.0, "learnable_sink": s_aux}
-    if attention_mask is None:
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        return whole(q, k, v, causal=causal, **options), None
-    if attention_mask.dtype != torch.int32 or attention_mask.shape[1:3] != (1, 2):
+    if attention_mask is None:  # the model has built none
+        return whole(q, k, v, causal=is_causal_without_mask(module, is_causal), **options), None
+    if attention_mask.dtype != torch.int32 or attention_mask.ndim != 4 or attention_mask.shape[2] > _PACKED:
         _refuse("a mask that is given element by element")
-    sequences, window = attention_mask[:, 0, 0], int(attention_mask[0, 0, 1, 0])
-    k, v = k[:, : sequences.shape[1]], v[:, : sequences.shape[1]]
+    _, span, kind, keys = attention_mask.shape
+    if kind == _WHOLE and not keys:
+        return whole(q, k, v, causal=False, **options), None
+    window = int(attention_mask[0, 0, 1, 0]) if kind == _PACKED else span - 1
     options.update(causal=True, window_size=(window - 1, -1))
-    if (sequences == torch.arange(len(q), device=q.device)[:, None]).all():
+    if kind == _LEFT_PADDED:
+        padding = attention_mask[:, 0, 0, 0].contiguous()
+        return ops.flash_attn_with_kvcache(q, k, v, cache_leftpad=padding, **options), None
+    if keys < k.shape[1]:
+        k, v = k[:, :keys], v[:, :keys]
+    if kind == _WHOLE:
         return whole(q, k, v, **options), None
-    return _packed(q, k, v, sequences, **options), None
+    return _packed(q, k, v, attention_mask[:, 0, 0], **options), None
+
+
+def is_causal_without_mask(module: torch.nn.Module, given: bool | None) -> bool:
+    return getattr(module, "is_causal", False) if given is None else given
 
 
 def whole(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> torch.Tensor:

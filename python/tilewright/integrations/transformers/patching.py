@@ -25,16 +25,20 @@ _PLAIN = torch.Tensor, torch.nn.Parameter
 def patch(model: Model) -> Model:
     """Puts the model's experts, attention, RMS norms and rotary embedding on the library's kernels, and gives it back.
 
-    Its parameters, and other models, stay as they are.
+    Its parameters stay as they are, and so do other models, unless they share its configuration object.
     """
-    if not isinstance(model, PreTrainedModel):
-        raise TypeError(f"patch is given a {type(model).__name__}; pass a model of transformers, before you wrap it")
+    check_model("patch", model)
     model.set_attn_implementation(NAME)
     if any(map(is_experts, model.modules())):
         model.set_experts_implementation(NAME)
     _replace_layers(model)
     model.train = partial(_train, model)
     return model
+
+
+def check_model(function: str, model: object) -> None:
+    if not isinstance(model, PreTrainedModel):
+        raise TypeError(f"{function} is given a {type(model).__name__}; pass the model of transformers inside it")
 
 
 def _train(model: Model, mode: bool = True) -> Model:
@@ -47,10 +51,21 @@ def _train(model: Model, mode: bool = True) -> Model:
 def _replace_layers(model: PreTrainedModel) -> None:
     for module in model.modules():
         if type(module) is GptOssRMSNorm or _is_marked(module, "RMSNorm"):
-            setattr(module, _forward_name(module), partial(norm_forward, module))  # a method would not be unpickled
+            _replace_norm(module)
     for layer in rotary_layers(model):
         if _rotates_halves(type(layer)):
             layer.forward = MethodType(rotary_forward, layer)
+
+
+def _replace_norm(norm: torch.nn.Module) -> torch.nn.Module:
+    setattr(norm, _forward_name(norm), partial(norm_forward, norm))  # a bound method could not be unpickled
+    norm._replicate_for_data_parallel = partial(_replica, norm)
+    return norm
+
+
+def _replica(norm: torch.nn.Module) -> torch.nn.Module:
+    """DataParallel's shallow copy would go on using the original's weight."""
+    return _replace_norm(type(norm)._replicate_for_data_parallel(norm))
 
 
 def rotary_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
@@ -99,12 +114,9 @@ def _can_launch(*tensors: torch.Tensor) -> bool:
 def norm_forward(self: Any, hidden_states: torch.Tensor) -> torch.Tensor:
     x, weight = hidden_states, self.weight
     if _can_launch(x, weight) and norms.fit(x, weight):
-        return norms.rms_norm(x, weight, self.variance_epsilon, result_dtype(self, x.dtype))
+        dtype = x.dtype if type(self) is GptOssRMSNorm else torch.promote_types(x.dtype, weight.dtype)
+        return norms.rms_norm(x, weight, self.variance_epsilon, dtype)
     return type(self).forward(self, x)
-
-
-def result_dtype(norm: Any, given: torch.dtype) -> torch.dtype:
-    return given if type(norm) is GptOssRMSNorm else torch.promote_types(given, norm.weight.dtype)
 
 
 def rotary_forward(

@@ -14,7 +14,7 @@ from transformers.integrations.finegrained_fp8 import FP8Linear
 from tilewright import ops
 from tilewright.integrations.transformers import attention, fp8, norms, patching, rotary
 from tilewright.integrations.transformers.experts import NAME, arguments_of, is_experts
-from tilewright.integrations.transformers.survey import Heads, Rotation, Survey
+from tilewright.integrations.transformers.survey import Heads, Norm, Rotation, Survey
 from tilewright.runtime.simulation import dry_run
 
 Call = Callable[..., object]
@@ -25,11 +25,13 @@ _BATCH_STEP = 64
 _BATCHES = 1, _BATCH_STEP, _BATCH_STEP**2
 
 
+@torch.inference_mode(False)
 def workload(model: PreTrainedModel, *, backward: bool = False) -> Callable[[int], None]:
     """A function of the number of tokens in a batch, which makes the model's calls on meta tensors.
 
     They are those of inference and, with `backward`, of training too. The model may itself be on the meta device.
     """
+    patching.check_model("workload", model)
     distinct = {}
     for function, arguments in _calls(model):
         arguments = pytree.tree_map_only(torch.Tensor, _without_data, arguments)
@@ -56,6 +58,7 @@ def _without_data(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(tensor, device="meta", requires_grad=tensor.requires_grad)
 
 
+@torch.inference_mode(False)
 @torch.enable_grad()
 def _train(call: Call, dtype: torch.dtype) -> None:
     results = pytree.tree_leaves(call(functools.partial(torch.empty, dtype=dtype, device="meta", requires_grad=True)))
@@ -99,36 +102,33 @@ def _experts(tokens: int, new: Any, top_k: int, w1: torch.Tensor, **arguments: A
 
 def _calls_by_sequence(model: PreTrainedModel) -> Iterator[Call]:
     """The others, which take a batch, a length and what makes an input."""
-    patched = filter(patching.is_patched, model.modules())
-    for width, *dtypes in {(len(m.weight), m.weight.dtype, patching.result_dtype(m, model.dtype)): 0 for m in patched}:
-        yield functools.partial(_norm, width, *dtypes)
     config = model.config.get_text_config()
     attends = config._attn_implementation == NAME
-    rotates = any(map(patching.is_patched, patching.rotary_layers(model)))
-    if attends or rotates:
-        survey = Survey(model)
-        windows = {0, *(getattr(config, name, None) or 0 for name in ("sliding_window", "attention_chunk_size"))}
-        if attends:
-            yield from (functools.partial(_attention, *each) for each in itertools.product(survey.attention, windows))
-        if rotates:
-            yield from (functools.partial(_rotation, each) for each in survey.rotations)
+    if not attends and not any(map(patching.is_patched, (*model.modules(), *patching.rotary_layers(model)))):
+        return
+    survey = Survey(model)
+    yield from (functools.partial(_norm, each) for each in survey.norms)
+    yield from (functools.partial(_rotation, each) for each in survey.rotations)
+    windows = {0, *(getattr(config, name, None) or 0 for name in ("sliding_window", "attention_chunk_size"))}
+    for kind, window in itertools.product(survey.attention, windows) if attends else ():
+        yield functools.partial(_attention, kind, window)
 
 
-def _norm(width: int, held_in: torch.dtype, dtype: torch.dtype, batch: int, length: int, new: Any) -> object:
-    x, weight = new((batch, length, width)), new(width, dtype=held_in)
-    return norms.rms_norm(x, weight, 1e-6, dtype) if norms.fit(x, weight) else []
+def _norm(kind: Norm, batch: int, length: int, new: Any) -> object:
+    x, weight = new((batch, length, kind.width), dtype=kind.dtype), new(kind.width, dtype=kind.weight_dtype)
+    return norms.rms_norm(x, weight, 1e-6, kind.result_dtype) if norms.fit(x, weight) else []
 
 
 def _rotation(kind: Rotation, batch: int, length: int, new: Any) -> object:
-    x = new((batch, length, 2, kind.size)).transpose(1, 2)
+    x = new((batch, length, 2, kind.size), dtype=kind.dtype).transpose(1, 2)
     table = x.new_empty((batch, length, kind.columns), dtype=kind.table_dtype)
     return rotary.rotated(x, x, table, table) if rotary.fit(x, x, table, table) else []
 
 
 def _attention(kind: Heads, window: int, batch: int, length: int, new: Any) -> list[torch.Tensor]:
-    """Whole and packed, after a cache of any length. Training has none."""
+    """Whole, packed and padded, after a cache of any length. Training has none."""
     options: dict[str, Any] = {"causal": kind.causal, "window_size": (window - 1, -1), "softmax_scale": kind.scale}
-    options |= {"softcap": kind.softcap, "learnable_sink": new(kind.heads) if kind.has_sinks else None}
+    options |= {"softcap": kind.softcap, "learnable_sink": kind.sink_dtype and new(kind.heads, dtype=kind.sink_dtype)}
     q, results = new((batch, length, kind.heads, kind.key_size)), []
     bounds = q.new_empty(batch + 1, dtype=torch.int32)
     for keys in [length] if q.requires_grad else _LENGTHS[_LENGTHS.index(length) :]:
@@ -137,4 +137,6 @@ def _attention(kind: Heads, window: int, batch: int, length: int, new: Any) -> l
         if kind.causal:
             rows = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
             results.append(ops.flash_attn_varlen_func(*rows, bounds, bounds, length, keys, **options))
+        if kind.causal and not q.requires_grad:
+            ops.flash_attn_with_kvcache(q, k, v, cache_leftpad=bounds[:-1], **options)
     return results
