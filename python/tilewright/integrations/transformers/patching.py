@@ -53,7 +53,7 @@ def _replace_layers(model: PreTrainedModel) -> None:
         if type(module) is GptOssRMSNorm or _is_marked(module, "RMSNorm"):
             _replace_norm(module)
     for layer in rotary_layers(model):
-        if _rotates_halves(type(layer)):
+        if _rotates_halves(layer.__class__):
             layer.forward = MethodType(rotary_forward, layer)
 
 
