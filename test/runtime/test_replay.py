@@ -1,15 +1,19 @@
 """A replay must ask the driver for the very launches that the function would, on each call's own memory."""
 
+import functools
 import inspect
 import struct
+import weakref
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 import tilewright as tw
 from tilewright import ops
 from tilewright.ops.core.arrays import empty
-from tilewright.runtime.launch.replay import replayed
+from tilewright.runtime.launch import replay
+from tilewright.runtime.launch.replay import allocated, replayed
 
 
 class OnGpu(torch.Tensor):
@@ -23,6 +27,9 @@ class OnGpu(torch.Tensor):
 
     def new_empty(self, *args, **kwargs):
         return super().new_empty(*args, **kwargs).as_subclass(OnGpu)
+
+    def new_empty_strided(self, *args, **kwargs):
+        return super().new_empty_strided(*args, **kwargs).as_subclass(OnGpu)
 
 
 def matrix(rows=64):
@@ -121,12 +128,36 @@ def returns_a_part(a, b):
     return chain(a, b)[8:]
 
 
-@pytest.mark.parametrize("host", [writes_its_input, copies_with_torch, returns_a_part])
+def reuses_the_memory_of_a_copy(a, b):
+    middle = chain(copy := a.clone().as_subclass(OnGpu), b)
+    product[1](middle, b, out := allocated(copy), 1.0)  # as an allocator does once the copy is freed
+    return out
+
+
+@pytest.mark.parametrize("host", [writes_its_input, copies_with_torch, returns_a_part, reuses_the_memory_of_a_copy])
 def test_a_function_that_does_more_than_launch_is_never_replayed(fake, host):
     function, runs = counted(host)
     for _ in range(5):
         function(matrix(), matrix())
     assert len(runs) == 5
+
+
+def test_a_result_keeps_its_strides(fake):
+    function, runs = counted(lambda a, b: chain(a, b).mT)
+    assert {function(matrix(72), matrix()).stride() for _ in range(5)} == {(1, 64)} and len(runs) == 3
+
+
+def test_a_recording_holds_no_more_memory_than_a_replay_would(fake, monkeypatch):
+    def host(a, b):
+        scratch = weakref.ref(chain(a, b))
+        held.append(scratch() is not None)
+        return chain(a, b)
+
+    monkeypatch.setattr(replay, "_MOST_SCRATCH", 1000)
+    (function, runs), held = counted(host), []
+    for _ in range(5):
+        function(matrix(), matrix())
+    assert len(runs) == 5 and not any(held)
 
 
 def test_the_signature_is_the_functions():
@@ -137,6 +168,38 @@ def experts(normal):
     w1, w2 = (normal(4, *shape).to(torch.float8_e4m3fn) for shape in [(256, 256), (256, 128)])
     scales = {"w1_scale": normal(4, 2, 2).float(), "w2_scale": normal(4, 2, 1).float(), "block_shape": [128, 128]}
     return ops.fused_experts, (normal(9, 256), w1, w2, *normal(9, 4).float().topk(2)), scales
+
+
+def experts_with_sliced_routes(normal):
+    weights, ids = (each[:, :2] for each in normal(9, 4).float().sort())
+    return ops.fused_experts, (normal(9, 256), normal(4, 256, 256), normal(4, 256, 128), weights, ids), {}
+
+
+def gradients_of(function, *inputs):
+    def step():
+        results = pytree.tree_leaves(function(*inputs))
+        return torch.cat([each.flatten() for each in (*results, *torch.autograd.grad(results, inputs, results))])
+
+    for each in inputs:
+        each.requires_grad_()
+    return step, (), {}
+
+
+def training_experts(normal, **options):
+    ids, w2 = normal(9, 4).topk(2).indices, normal(4, 128, 256).mT
+    layer = functools.partial(ops.fused_experts, topk_ids=ids, **options)
+    return gradients_of(layer, normal(9, 256), normal(4, 256, 256), w2, normal(9, 2))
+
+
+def training_fp8_experts(normal):
+    return training_experts(normal, use_fp8=True)
+
+
+def training_attention(normal):
+    def attend(q, k, v, sinks):
+        return ops.flash_attn_func(q, k, v, causal=True, learnable_sink=sinks)
+
+    return gradients_of(attend, normal(2, 70, 4, 64), normal(2, 70, 2, 64), normal(2, 70, 2, 64), normal(4))
 
 
 def linear(normal):
@@ -153,7 +216,10 @@ def decoding(normal):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("call", [experts, linear, decoding])
+@pytest.mark.parametrize(
+    "call",
+    [experts, experts_with_sliced_routes, training_experts, training_fp8_experts, training_attention, linear, decoding],
+)
 def test_the_library_gives_the_same_bits_when_replayed(call):
     calls = [call(lambda *shape: torch.randn(shape, dtype=torch.bfloat16, device="cuda")) for _ in range(2)]
     first = [function(*args, **kwargs) for function, args, kwargs in calls]

@@ -38,25 +38,39 @@ class _Unrepeatable(Exception):
     pass
 
 
+class _Launch(NamedTuple):
+    call: Call
+    extents: Triple
+    stream: int | None
+    allocations: int  # made before it. A later one may have the address of a copy that torch made for this launch
+
+
 @dataclass
 class _Recording:
     allocations: list[Any] = field(default_factory=list)  # kept alive, so that each address has one owner
-    launches: list[tuple[Call, Triple, int | None]] = field(default_factory=list)
+    launches: list[_Launch] = field(default_factory=list)
+    scratch_bytes: int = 0
 
 
 _recording: ContextVar[_Recording | None] = ContextVar("tilewright.recording", default=None)
 
 
-def allocated(tensor: Any) -> Any:
-    """A replayed function must pass each new tensor through this, and write it only by launches."""
+def allocated(tensor: Any, is_result: bool = False) -> Any:
+    """A replayed function must pass each new tensor through this, and write it only by launches.
+
+    Only what is not known to be a result counts towards the limit on scratch memory.
+    """
     if recording := _recording.get():
         recording.allocations.append(tensor)
+        recording.scratch_bytes += 0 if is_result else tensor.nbytes
+        if recording.scratch_bytes > _MOST_SCRATCH:
+            recording.allocations.clear()
     return tensor
 
 
 def _intercept(call: Call, extents: Triple, stream: int | None, is_persistent: bool) -> None:
     if recording := _recording.get():
-        recording.launches.append((call, extents, stream))
+        recording.launches.append(_Launch(call, extents, stream, len(recording.allocations)))
     call.launch(extents, stream, is_persistent)
 
 
@@ -106,15 +120,23 @@ def _find(array: Array, places: Sequence[_Place]) -> tuple[int, int]:
     raise _Unrepeatable  # as for a copy that torch made
 
 
+def _is_dense(tensor: Any) -> bool:
+    start, stop = aliasing.span(describe_array("", tensor))
+    return stop - start == tensor.nbytes
+
+
 class _Replay:
     """Its bases are the addresses of the inputs, of the results and of the scratch memory."""
 
     def __init__(self, recording: _Recording, inputs: Sequence[Any], returned: object) -> None:
+        launches = recording.launches
+        if recording.scratch_bytes > _MOST_SCRATCH or not launches or any(each.stream is not None for each in launches):
+            raise _Unrepeatable
         self._is_tuple = type(returned) is tuple
         results: Sequence[Any] = returned if isinstance(returned, tuple) else [returned]
         scratch = {each.data_ptr(): each.nbytes for each in recording.allocations}
         for each in results:
-            if scratch.pop(each.data_ptr(), None) != each.nbytes or each.requires_grad or not each.is_contiguous():
+            if scratch.pop(each.data_ptr(), None) != each.nbytes or each.requires_grad or not _is_dense(each):
                 raise _Unrepeatable
         places = [_Place(*aliasing.span(describe_array("", each)), n) for n, each in enumerate([*inputs, *results])]
         # An address within two inputs is right by either only while they lie as they did.
@@ -127,13 +149,15 @@ class _Replay:
         for start, nbytes in scratch.items():
             places.append(_Place(start, start + nbytes, base, size))
             size += nbytes + -nbytes % _SCRATCH_ALIGNMENT
-        if size > _MOST_SCRATCH or not recording.launches or any(each[2] is not None for each in recording.launches):
-            raise _Unrepeatable
         self._results = len(results)
-        self._allocations = [(each.shape, each.dtype) for each in results]
-        self._allocations += [((size,), sys.modules["torch"].uint8)] if size else []
-        self._steps = [_Step(call, extents, places, len(inputs)) for call, extents, _ in recording.launches]
-        self._stream = functools.partial(devices.stream_source(), recording.launches[0][0].device)
+        self._allocations = [(each.shape, each.stride(), each.dtype) for each in results]
+        self._allocations += [((size,), (1,), sys.modules["torch"].uint8)] if size else []
+        self._steps = []
+        for call, extents, _, count in launches:
+            made = {each.data_ptr() for each in recording.allocations[:count]}
+            known = [place for place in places if place.base < len(inputs) or place.start in made]
+            self._steps.append(_Step(call, extents, known, len(inputs)))
+        self._stream = functools.partial(devices.stream_source(), launches[0].call.device)
         self._idle: list[list[tuple[driver.Launch, memoryview, memoryview]]] = []  # each thread needs its own
 
     def run(self, like: Any, bases: list[int]) -> object:
@@ -141,7 +165,7 @@ class _Replay:
         for a, b, distance in self._distances:
             if bases[b] - bases[a] != distance:
                 return None
-        made = [like.new_empty(shape, dtype=dtype) for shape, dtype in self._allocations]
+        made = [like.new_empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in self._allocations]
         bases += [each.data_ptr() for each in made]
         try:
             launches = self._idle.pop()
