@@ -84,6 +84,15 @@ def test_the_rotary_embedding(module, size, columns, tables, dtype, device):
         assert_rounded(found, expected)
 
 
+@pytest.mark.gpu
+def test_replayed_calls_give_the_same_bits(device="cuda"):
+    model, found = patch(small("qwen3_moe", device)), []
+    for ids in [tokens(device), tokens(device) + 7] * 3:
+        loss = model(ids, labels=ids).loss
+        found.append([loss, *torch.autograd.grad(loss, [*model.model.layers.parameters()])])
+    torch.testing.assert_close(found[4:], found[:2], rtol=0, atol=0)
+
+
 def test_other_shapes_and_learned_angles_take_torch_s_ops(simulated):
     q, k, cos, sin = torch.randn(4, 1, 3, 3, 8)
     for arguments in (q, k, cos[0, :1], sin[0, :1], 2), (q, k, cos[0, :1].requires_grad_(), sin[0, :1]):

@@ -15,6 +15,7 @@ from tilewright.ops.attention.backward import Gradients, backward
 from tilewright.ops.attention.launch import attention
 from tilewright.ops.attention.problem import Attention
 from tilewright.ops.attention.variant import Functions
+from tilewright.runtime.launch.replay import allocated, replayed
 
 _SETTINGS = {
     "aux_tensors": "Tensor[]",
@@ -74,12 +75,22 @@ def _fake_backward(results: list[torch.Tensor], grad_lse: object, wanted: list[i
 
 def _backward(results: list[torch.Tensor], grad_lse: torch.Tensor | None, wanted: list[int], *fields: Any) -> list[Any]:
     call, (out, lse, grad) = _call_of(fields), results
-    dq, dk, dv = (x.new_empty(x.shape) if place in wanted else None for place, x in enumerate(fields[:3]))
-    terms = lse.new_empty(lse.shape) if 3 in wanted else None
     grad = grad if grad.stride(-1) == 1 and 0 not in grad.stride() else grad.contiguous()
-    backward(call, out, lse, grad, grad_lse, Gradients(dq, dk, dv, terms))
-    dsinks = None if terms is None else terms.movedim(-2, 0).flatten(1).sum(1).to(call.learnable_sink.dtype)
-    return [(dq, dk, dv, dsinks)[position] for position in wanted]
+    gradients = list(_launch_backward(out, lse, grad, grad_lse, wanted, *call))
+    if 3 in wanted:
+        gradients[-1] = gradients[-1].movedim(-2, 0).flatten(1).sum(1).to(call.learnable_sink.dtype)
+    return gradients
+
+
+@replayed
+def _launch_backward(
+    out: torch.Tensor, lse: torch.Tensor, grad: torch.Tensor, grad_lse: Any, wanted: list[int], *fields: Any
+) -> tuple[torch.Tensor, ...]:
+    """Those of `Gradients` that are wanted."""
+    likes = *fields[:3], lse
+    made = {place: allocated(likes[place].new_empty(likes[place].shape), is_result=True) for place in wanted}
+    backward(Attention(*fields), out, lse, grad, grad_lse, Gradients(*map(made.get, range(len(likes)))))
+    return tuple(made.values())
 
 
 def _run(function: Callable[..., Any], like: torch.Tensor, *values: Any) -> Any:

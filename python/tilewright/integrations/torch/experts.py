@@ -12,6 +12,7 @@ from tilewright.ops.core.tiling import PANEL
 from tilewright.ops.moe.layer import Layer, checked_layer
 from tilewright.ops.moe.tiling import most_slots
 from tilewright.ops.moe.training.backward import Gradients, backward
+from tilewright.runtime.launch.replay import allocated, replayed
 
 _TENSORS = (*Gradients._fields, "topk_ids", "expert_map", "w1_scale", "w2_scale")  # the differentiable ones first
 _SETTINGS = {
@@ -34,8 +35,9 @@ def _room_for_first(x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, weights
     return x.new_empty((most_slots(weights.numel(), w1.shape[0]), w1.shape[1]))
 
 
+@replayed
 def _forward(*values: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    layer, first = _layer(values), _room_for_first(*values[:4])
+    layer, first = _layer(values), allocated(_room_for_first(*values[:4]), is_result=True)
     return layer.forward(first), first
 
 
@@ -53,8 +55,9 @@ def _room_for_gradients(grad: torch.Tensor, first: torch.Tensor, wanted: list[in
     return [room(values[position]) for position in wanted]
 
 
-def _backward(grad: torch.Tensor, first: torch.Tensor, wanted: list[int], *values: Any) -> list[torch.Tensor]:
-    gradients = _room_for_gradients(grad, first, wanted, *values)
+@replayed
+def _backward(grad: torch.Tensor, first: torch.Tensor, wanted: list[int], *values: Any) -> tuple[torch.Tensor, ...]:
+    gradients = tuple(allocated(each, is_result=True) for each in _room_for_gradients(grad, first, wanted, *values))
     out = Gradients(**{_NAMES[position]: each for position, each in zip(wanted, gradients, strict=True)})
     backward(_layer(values), first, grad, out)
     return gradients

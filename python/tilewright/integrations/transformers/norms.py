@@ -7,10 +7,12 @@ from torch.autograd.function import FunctionCtx
 
 import tilewright as tw
 from tilewright.integrations.torch.gradients import refuse_gradient
+from tilewright.runtime.launch.replay import allocated, replayed
 
 _WIDEST = 16384  # a row stays in a block's registers
 _TILE, _PER_WARP, _MOST_WARPS = 4096, 512, 16  # the first two in elements
 _SUMMING_BLOCKS = 512  # the same on every GPU, and so is the order of the sum
+_SUMMED_COLUMNS = 16
 
 
 class Tiling(NamedTuple):
@@ -59,11 +61,33 @@ def norm_gradients(
     tw.store(partials, (tw.block_id(0), 0), tw.sum(acc, 0))
 
 
+@tw.kernel(warps=8)
+def add_partials(partials: tw.Tensor, out: tw.Tensor) -> None:
+    column = tw.block_id(0) * _SUMMED_COLUMNS
+    tw.store(
+        out, (column,), tw.sum(tw.load(partials, (0, column), (_SUMMING_BLOCKS, _SUMMED_COLUMNS)), 0).to(out.dtype)
+    )
+
+
+@replayed
 def _forward(x: torch.Tensor, weight: torch.Tensor, eps: float, dtype: torch.dtype) -> torch.Tensor:
-    (shape, warps), out = Tiling.of(len(weight)), x.new_empty(x.shape, dtype=dtype)
+    (shape, warps), out = Tiling.of(len(weight)), allocated(x.new_empty(x.shape, dtype=dtype), is_result=True)
     rows = x.reshape(-1, len(weight))
     normalise_rows.options(warps=warps)[tw.cdiv(len(rows), shape[0])](rows, weight, out.view(rows.shape), eps, shape)
     return out
+
+
+@replayed
+def _backward(x: torch.Tensor, weight: torch.Tensor, grad: torch.Tensor, eps: float) -> tuple[torch.Tensor, ...]:
+    (shape, warps), rows = Tiling.of(len(weight)), x.reshape(-1, len(weight))
+    blocks = min(tw.cdiv(len(rows), shape[0]), _SUMMING_BLOCKS)
+    grad_x, grad_weight = (allocated(each.new_empty(each.shape), is_result=True) for each in (x, weight))
+    partials = allocated(x.new_empty((blocks, len(weight)), dtype=torch.float32))
+    norm_gradients.options(warps=warps)[blocks](
+        rows, weight, grad.view(rows.shape), grad_x.view(rows.shape), partials, eps, shape
+    )
+    add_partials[tw.cdiv(len(weight), _SUMMED_COLUMNS)](partials, grad_weight)
+    return grad_x, grad_weight
 
 
 class _Norm(torch.autograd.Function):
@@ -79,13 +103,7 @@ class _Norm(torch.autograd.Function):
     def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         with torch.no_grad():
-            (shape, warps), rows = Tiling.of(len(weight)), x.reshape(-1, len(weight))
-            blocks = min(tw.cdiv(len(rows), shape[0]), _SUMMING_BLOCKS)
-            grad_x, partials = x.new_empty(x.shape), x.new_empty((blocks, len(weight)), dtype=torch.float32)
-            norm_gradients.options(warps=warps)[blocks](
-                rows, weight, grad.contiguous().view(rows.shape), grad_x.view(rows.shape), partials, ctx.eps, shape
-            )
-            gradients = grad_x, partials.sum(0).to(weight.dtype)
+            gradients = _backward(x, weight, grad.contiguous(), ctx.eps)
         if torch.is_grad_enabled():  # with create_graph=True
             for each in gradients:
                 refuse_gradient("the backward pass of a patched norm", each, [grad, x, weight])
@@ -93,7 +111,7 @@ class _Norm(torch.autograd.Function):
 
 
 def fit(x: torch.Tensor, weight: torch.Tensor) -> bool:
-    return weight.shape == x.shape[-1:] and len(weight) <= _WIDEST
+    return weight.shape == x.shape[-1:] and x.shape[-1] <= _WIDEST
 
 
 def rms_norm(x: torch.Tensor, weight: torch.Tensor, eps: float, dtype: torch.dtype) -> torch.Tensor:

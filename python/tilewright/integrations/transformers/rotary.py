@@ -7,6 +7,7 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 import tilewright as tw
+from tilewright.runtime.launch.replay import allocated, replayed
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
@@ -60,8 +61,10 @@ def _halves(heads: tw.Tensor, half: int) -> list[tw.Tensor]:
     return [heads.permute(1, 0, 2)[:, :, at : at + half] for at in (0, half)]
 
 
+@replayed
 def _launch(q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, transposed: bool) -> Pair:
-    results, half = (torch.empty_like(q), torch.empty_like(k)), q.shape[3] // 2
+    q_out, k_out = (allocated(torch.empty_like(each), is_result=True) for each in (q, k))
+    results, half = (q_out, k_out), q.shape[3] // 2
     q_groups, k_groups, rows = (tw.cdiv(*each) for each in _extents(q, k))
     tables = (each.expand(len(q), -1, -1) for each in (cos, sin))
     rotate_heads[len(q) * rows * (q_groups + k_groups)](q, k, *results, *tables, half, cos.shape[2] - half, transposed)

@@ -193,7 +193,7 @@ def _describe(values: Iterable[Any], tensor: type, key: list[object], inputs: li
     for value in values:
         if value is None:
             key.append(None)
-        elif (kind := type(value)) in _PLAIN or isinstance(value, enum.Enum):
+        elif (kind := type(value)) in _PLAIN:
             key += kind, value
         elif isinstance(value, tensor):
             given: Any = value
@@ -206,6 +206,8 @@ def _describe(values: Iterable[Any], tensor: type, key: list[object], inputs: li
         elif isinstance(value, tuple | list):
             key += kind, len(value)
             _describe(value, tensor, key, inputs, bases)
+        elif isinstance(value, enum.Enum | sys.modules["torch"].dtype):
+            key += kind, value
         else:
             raise _Unrepeatable
 
