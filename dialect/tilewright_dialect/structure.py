@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "tile.version"
 MAX_UNROLL = 64
 MAX_STAGES = 16
+USEFUL_STAGES = 8  # the most that passes choose by themselves
 _ADVANCE = ir.WalkResult.ADVANCE
 
 

@@ -17,7 +17,7 @@ class Ring(Op, name="ring"):
 
     A ring is made once for each block, wherever it stands, so it carries on across the iterations of a loop.
     Passes mark it `drained` if its taker only sends the slots on, so that nobody minds when they are put.
-    They mark it `elastic` if it may be given more stages.
+    They set `elastic` to the most stages that it may be given, if the number is theirs to choose.
     They mark it `closable` if puts and takes may differ in number: its putters then signal when they have ended,
     takers that end first free the remaining slots unread, and a take that no put will serve ends the kernel.
     """
@@ -27,7 +27,7 @@ class Ring(Op, name="ring"):
     label = Attribute(TEXT, "")
     offset = Attribute(INT, -1)  # of its mbarriers
     drained = Attribute(MARK, False)
-    elastic = Attribute(MARK, False)
+    elastic = Attribute(INT, 0)
     closable = Attribute(MARK, False)
     result = Result(RING)
 

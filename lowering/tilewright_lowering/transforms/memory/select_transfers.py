@@ -126,7 +126,7 @@ def _report_multicast(router: Router, slot: ir.Value | None, target: Target) -> 
 def _may_make_a_map(op: ops.Transfer, slot: ir.Value | None) -> bool:
     """Only the compiler's own producer does. Its block may have to wait for the memory of another."""
     kernel = kernel_of(op.operation)
-    is_produced = slot is not None and ring_of(ops.Put(slot.owner.operation)).elastic
+    is_produced = slot is not None and ring_of(ops.Put(slot.owner.operation)).elastic > 0
     return is_produced and kernel.cluster_size == 1 and not abi.is_cooperative(kernel)
 
 

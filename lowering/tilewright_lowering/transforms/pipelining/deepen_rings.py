@@ -11,12 +11,10 @@ from tilewright_lowering.economies import Economy
 from tilewright_lowering.interface import Options
 from tilewright_lowering.passes import kernel_pass
 
-_MOST_STAGES = 8
-
 
 @kernel_pass("tile-deepen-rings")
 def deepen_rings(kernel: Kernel, options: Options) -> None:
-    """Add stages to each `elastic` ring, for as long as no fewer blocks then fit on an SM.
+    """Add stages to each ring, up to its `elastic`, for as long as no fewer blocks then fit on an SM.
 
     An MMA holds a slot until the next has started, so three stages leave one step of K to cover a load's whole latency.
     """
@@ -27,7 +25,7 @@ def deepen_rings(kernel: Kernel, options: Options) -> None:
     used = usage.shared_memory(target).used
     blocks = 1 if _takes_all_registers(kernel, target) else resources.blocks_that_fit(target, used)
     asked, growing = [ring.stages for ring in rings], sorted(rings, key=lambda ring: ring.stages)
-    while growing := [ring for ring in growing if ring.stages < _most_stages(ring)]:
+    while growing := [ring for ring in growing if ring.stages < ring.elastic]:
         for ring in list(growing):
             ring.stages += 1
             used = usage.shared_memory(target).used + resources.HEADROOM_BYTES
@@ -37,11 +35,6 @@ def deepen_rings(kernel: Kernel, options: Options) -> None:
     for ring, least in zip(rings, asked, strict=True):
         if ring.stages > least:
             remarks.applied(ring.operation.location, f"pipeline deepened to {ring.stages} stages, in idle memory")
-
-
-def _most_stages(ring: ops.Ring) -> int:
-    """A slot of inputs lasts for a whole tile, so a second one hides any latency."""
-    return 2 if ring.label == "inputs" else _MOST_STAGES
 
 
 def _takes_all_registers(kernel: Kernel, target: Target) -> bool:

@@ -12,7 +12,7 @@ from mlir import ir
 
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op
-from tilewright_dialect.structure import Kernel, Loop, Role, walk, with_nested
+from tilewright_dialect.structure import USEFUL_STAGES, Kernel, Loop, Role, walk, with_nested
 from tilewright_dialect.targets import WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering.analysis.dependence import statements, terminator
 from tilewright_lowering.analysis.memory.views import ViewInfo, label_for, tile_ops
@@ -98,9 +98,9 @@ def _new_ring(pipelined: PipelinedLoop) -> tuple[ir.Value, list[ir.Value]]:
     feeds_mmas = (pipelined.stages > 1 or pipelined.is_late) and any(
         isinstance(op, ops.AnyDot) for op in tile_ops(pipelined.loop.body)
     )
-    ring = ops.Ring.build(
-        stages=pipelined.stages, label="stages" if pipelined.stages > 1 else "inputs", elastic=feeds_mmas
-    )
+    # A slot of inputs lasts for a whole tile, so a second one hides any latency.
+    label, deepest = ("stages", USEFUL_STAGES) if pipelined.stages > 1 else ("inputs", 2)
+    ring = ops.Ring.build(stages=pipelined.stages, label=label, elastic=deepest if feeds_mmas else 0)
     return ring, [
         ops.RingBuffer.build(ring, type=buffer_type(load), label=label_for(load.source)) for load in pipelined.loads
     ]

@@ -16,7 +16,7 @@ from mlir import ir
 from tilewright_dialect import ops, types
 from tilewright_dialect.definition import as_tile_op, defining_op
 from tilewright_dialect.layouts.fragments import WarpGrid
-from tilewright_dialect.structure import Kernel, Loop, Role, definer, nested_in
+from tilewright_dialect.structure import USEFUL_STAGES, Kernel, Loop, Role, definer, nested_in
 from tilewright_dialect.targets import MAX_ROLES, WARP_SIZE, WARPGROUP_WARPS, Feature, Target
 from tilewright_lowering import remarks
 from tilewright_lowering.analysis.dependence import backward_slice, forward_slice, statements, terminator
@@ -144,7 +144,8 @@ def _hand_over(uses: list[tuple[ir.Operation, int]], end: ir.Operation, role: Ro
     paths = {use: _before_broadcasts(use[0].operands[use[1]]) for use in uses}
     sent = list(dict.fromkeys(path[0] for path in paths.values()))
     with before(role.operation, where):
-        ring = ops.Ring.build(stages=1, label="operands", elastic=end.block == chain.dot.operation.block)
+        elastic = USEFUL_STAGES if end.block == chain.dot.operation.block else 0
+        ring = ops.Ring.build(stages=1, label="operands", elastic=elastic)
         kinds = [types.shared_type(types.shape_of(each.type), types.dtype_of(each.type)) for each in sent]
         buffers = [ops.RingBuffer.build(ring, type=kind, label="operand") for kind in kinds]
     makers = [each for each in block if any(definer(value) == each for value in sent)]

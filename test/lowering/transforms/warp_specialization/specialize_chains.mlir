@@ -5,7 +5,7 @@
 !operand = tensor<128x128xf16>
 !product = tensor<128x128xf32>
 
-// CHECK:      %[[RING:.*]] = "tile.ring"() {elastic, label = "operands"
+// CHECK:      %[[RING:.*]] = "tile.ring"() {elastic = 8 : i64, label = "operands"
 // CHECK:      %[[NARROW:.*]] = "tile.cast"
 // CHECK-NEXT: "tile.put"(%[[RING]])
 // CHECK:      "tile.store"(%[[NARROW]],
