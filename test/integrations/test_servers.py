@@ -1,6 +1,7 @@
 """The plugins of vLLM and SGLang. The tests with the servers' own modules run where those are installed."""
 
 import importlib.util
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -86,6 +87,19 @@ def test_both_libraries_hear_of_a_setting(simulated, theirs):
     theirs.set_compile_mode(1)
     assert theirs.calls == ["set_num_sms"]
     assert (ours.get_num_sms(), theirs.get_compile_mode(), ours.get_mk_alignment_for_contiguous_layout()) == (2, 1, 64)
+
+
+def test_the_page(simulated, theirs, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/servers.md").read_text()
+    [setting] = set(re.findall(r"^(\w+)=(\S+) ", page, re.M))
+    monkeypatch.delenv("TILEWRIGHT_DEEP_GEMM")
+    monkeypatch.setenv(*setting)
+    servers.for_sglang()
+    a, b, d = problem()
+    names = {"a": (a[0][None], a[1][None]), "b": (b[0][None], b[1][None]), "d": d[None], "deep_gemm": theirs}
+    names |= {"masked_m": torch.tensor([4]).int(), "expected_m": 4, "counters": torch.zeros(1).int()}
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+    assert (d == 128).all() and (names["block_m"], names["counters"].item()) == (64, names["threshold"])
 
 
 def test_vllms_own_wrappers(simulated):

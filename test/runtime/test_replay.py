@@ -195,6 +195,29 @@ def training_fp8_experts(normal):
     return training_experts(normal, use_fp8=True)
 
 
+def training_some_experts_with_biases(normal):
+    ids, places = normal(9, 8).topk(2).indices, torch.tensor([0, -1, 1, -1, 2, -1, 3, -1], device="cuda").int()
+
+    def layer(x, w1, w2, weights, w1_bias, w2_bias):
+        options = {"expert_map": places, "global_num_experts": 8, "w1_bias": w1_bias, "w2_bias": w2_bias}
+        return ops.fused_experts(x, w1, w2, weights, ids, **options)
+
+    weights = normal(4, 256, 256), normal(4, 256, 128)
+    return gradients_of(layer, normal(9, 256), *weights, normal(9, 2), normal(4, 256), normal(4, 256))
+
+
+def training_through_frozen_experts(normal):
+    function, (x, *others), scales = experts(normal)
+    return gradients_of(lambda x: function(x, *others, **scales), x)
+
+
+def training_packed_attention(normal):
+    bounds = torch.tensor([0, 30, 30, 90], dtype=torch.int32, device="cuda")
+    return gradients_of(
+        lambda *qkv: ops.flash_attn_varlen_func(*qkv, bounds, bounds, 60, 60, causal=True), *normal(3, 90, 2, 64)
+    )
+
+
 def training_attention(normal):
     def attend(q, k, v, sinks):
         return ops.flash_attn_func(q, k, v, causal=True, learnable_sink=sinks)
@@ -218,8 +241,11 @@ def decoding(normal):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "call",
-    [experts, experts_with_sliced_routes, training_experts, training_fp8_experts, training_attention, linear, decoding],
-)
+    [
+        experts, experts_with_sliced_routes, training_experts, training_fp8_experts, training_some_experts_with_biases,
+        training_through_frozen_experts, training_attention, training_packed_attention, linear, decoding,
+    ],
+)  # fmt: skip
 def test_the_library_gives_the_same_bits_when_replayed(call):
     calls = [call(lambda *shape: torch.randn(shape, dtype=torch.bfloat16, device="cuda")) for _ in range(2)]
     first = [function(*args, **kwargs) for function, args, kwargs in calls]
