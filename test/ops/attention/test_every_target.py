@@ -5,7 +5,7 @@ import pytest
 import torch
 from attention_reference import assert_gradients, assert_results, int32
 from test_decoding import check_appending, check_latent, check_rows
-from test_flash import causal, check_fp8, operands
+from test_flash import causal, check_fp8, check_padding, operands
 from test_flex import problem
 
 import tilewright as tw
@@ -47,6 +47,7 @@ CALLS = {
     "atomics": lambda: dense(128, deterministic=False),
     "long": long_keys,
     "packed": packed,
+    "padded": lambda: check_padding([200, 45, 0], 140, 128, window_size=(30, 0)),
     "flex": flexible,
     "fp8": lambda: check_fp8(128, 70),
     "paged": lambda: check_appending([79, 0], 16, 6, 128, False, 2),

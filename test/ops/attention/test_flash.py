@@ -79,6 +79,31 @@ def test_gradients_with_atomics_of_packed_keys_and_values(device):
         ops.flash_attn_varlen_qkvpacked_func(q, int32([0, 140]), 140)
 
 
+def check_padding(lengths, tokens, size, **options):
+    def ours(*qkv):
+        return ops.flash_attn_func(*qkv, key_lengths=int32(lengths), return_softmax_lse=True, **options)
+
+    def expected(*qkv):
+        def sequence(length, *rows):
+            hidden = torch.arange(tokens) >= length
+            return reference.one_sequence(*rows, change=lambda x, *_: x.masked_fill(hidden, -math.inf), **options)
+
+        return [torch.stack(each) for each in zip(*map(sequence, lengths, *qkv), strict=True)]
+
+    assert_gradients(ours, expected, *operands(tokens, tokens, size, batch=len(lengths), heads=1))
+
+
+def test_a_batch_that_is_padded_on_the_right(device):
+    check_padding([0, 45], 130, 32, causal=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("tokens", "size"), [(300, 128), (2100, 64), (4200, 128), (300, 256)])
+@pytest.mark.parametrize("options", [{"causal": True}, {"window_size": (100, 0)}])
+def test_padding_under_every_tiling(gpu, tokens, size, options):
+    check_padding([tokens + 1, 0, 129, tokens // 2], tokens, size, **options)
+
+
 def check_fp8(size, length):
     q, k, v = operands(length, length + 7, size, kv_heads=2, heads=4, dtype=torch.float8_e4m3fn)
     descales = dict(zip(("q_descale", "k_descale", "v_descale"), torch.rand(3, 1, 2) + 0.5, strict=True))

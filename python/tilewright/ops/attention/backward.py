@@ -106,7 +106,7 @@ def scaled_rows(
 def query_gradients(
     q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, grad: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
     k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
-    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
+    key_lengths: Optional, aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
     dq: tw.Tensor, work: Work, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     height, width = tiles.held, tiles.streamed
@@ -114,8 +114,9 @@ def query_gradients(
         batch, head, _ = locate(lane, q.shape[2])
         row = (work.blocks - 1 - block).to(tw.int32) * height
         kv_head = head // (q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32))
-        queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
-        scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
+        queries, keys = Span(q, batch, q_starts), Span(k, batch, k_starts)
+        changes = softcap, left, right, slopes, key_lengths, (aux0, aux1, aux2, aux3)
+        scoring = Scoring(batch, queries.length, keys.length, scale, *changes, variant)
         walk = Walk(scoring.keys_seen(row, row + height - 1), width, lists, batch, head, row)
 
         query = tw.load(queries.rows(q, head), (row, 0), (height, variant.key_width))
@@ -140,7 +141,7 @@ def query_gradients(
 def key_gradients(
     q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, grad: tw.Tensor, logs: tw.Tensor, deltas: tw.Tensor, q_starts: Optional,
     k_starts: Optional, scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional,
-    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
+    key_lengths: Optional, aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, lists: Optional,
     dk: Optional, dv: Optional, dq_sums: Optional, work: Work, variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     """Its tiles of scores are transposed, with a row for each key, so that they are the left operands of its dots."""
@@ -148,8 +149,9 @@ def key_gradients(
     for block, lane in work.share(tiles):
         batch, kv_head, _ = locate(lane, k.shape[2])
         row, group = block.to(tw.int32) * height, q.shape[2].to(tw.int32) // k.shape[2].to(tw.int32)
-        queries, keys, aux = Span(q, batch, q_starts), Span(k, batch, k_starts), (aux0, aux1, aux2, aux3)
-        scoring = Scoring(batch, queries.length, keys.length, scale, softcap, left, right, slopes, aux, variant)
+        queries, keys = Span(q, batch, q_starts), Span(k, batch, k_starts)
+        changes = softcap, left, right, slopes, key_lengths, (aux0, aux1, aux2, aux3)
+        scoring = Scoring(batch, queries.length, keys.length, scale, *changes, variant)
 
         key = tw.load(keys.rows(k, kv_head), (row, 0), (height, variant.key_width))
         value = tw.load(keys.rows(v, kv_head), (row, 0), (height, variant.value_width))

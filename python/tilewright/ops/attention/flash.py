@@ -25,6 +25,7 @@ def flash_attn_func(
     deterministic: bool = True,
     return_attn_probs: bool = False,
     *,
+    key_lengths: Array = None,
     learnable_sink: Array = None,
     q_descale: Array = None,
     k_descale: Array = None,
@@ -34,8 +35,8 @@ def flash_attn_func(
     """Attention over [batch, tokens, heads, head size]. `deterministic=False` allows atomics in the backward pass."""
     _refuse_dropout(dropout_p)
     call = Attention(
-        q, k, v, learnable_sink, alibi_slopes=alibi_slopes, q_descale=q_descale, k_descale=k_descale,
-        v_descale=v_descale, deterministic=bool(deterministic),
+        q, k, v, learnable_sink, key_lengths=key_lengths, alibi_slopes=alibi_slopes, q_descale=q_descale,
+        k_descale=k_descale, v_descale=v_descale, deterministic=bool(deterministic),
     )  # fmt: skip
     return _run(call, softmax_scale, causal, window_size, softcap, return_softmax_lse, return_attn_probs)
 

@@ -19,8 +19,8 @@ def attention_forward(
     q: tw.Tensor, k: tw.Tensor, v: tw.Tensor, qv: Optional, out: tw.Tensor, lse: tw.Tensor,
     q_starts: Optional, k_starts: Optional, lengths: Optional, added: Bound, cache_rows: Optional, padding: Optional,
     pages: Optional, q_descale: Optional, k_descale: Optional, v_descale: Optional, sinks: Optional, splits: Bound,
-    scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional, lists: Optional,
-    aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, work: Work,
+    scale: tw.Scalar, softcap: Bound, left: Bound, right: Bound, slopes: Optional, key_lengths: Optional,
+    lists: Optional, aux0: Optional, aux1: Optional, aux2: Optional, aux3: Optional, work: Work,
     variant: tw.Const[Variant], tiles: tw.Const[Tiles],
 ) -> None:  # fmt: skip
     """Tensors are [batch, tokens, heads, size], and `lse` [batch, heads, tokens]; with `splits`, [batch x splits].
@@ -36,8 +36,8 @@ def attention_forward(
         queries = Span(q, batch, q_starts)
         keys = Keys(k, batch, k_starts, lengths, added, cache_rows, padding, pages, variant)
         factor = scale * _descale(q_descale, batch, kv_head) * _descale(k_descale, batch, kv_head)
-        aux = aux0, aux1, aux2, aux3
-        scoring = Scoring(batch, queries.length, keys.length, factor, softcap, left, right, slopes, aux, variant)
+        changes = softcap, left, right, slopes, key_lengths, (aux0, aux1, aux2, aux3)
+        scoring = Scoring(batch, queries.length, keys.length, factor, *changes, variant)
         first, last = row // pack, (row + height - 1) // pack
         walk = Walk(scoring.keys_seen(first, last), width, lists, batch, head, first)
         if splits is not None:

@@ -32,6 +32,7 @@ class Attention(NamedTuple):
     cu_seqlens_q: Array = None
     cu_seqlens_k: Array = None
     lengths: Array = None  # `cache_seqlens` or `seqused_k`
+    key_lengths: Array = None
     cache_batch_idx: Array = None
     cache_leftpad: Array = None
     block_table: Array = None
@@ -73,9 +74,9 @@ class Checked(NamedTuple):
 
     @property
     def scoring(self) -> tuple[object, ...]:
-        """The kernels' arguments from `scale` to `slopes`."""
+        """The kernels' arguments from `scale` to `key_lengths`."""
         call = self.call
-        return call.softmax_scale, call.softcap or None, call.left, call.right, call.alibi_slopes
+        return call.softmax_scale, call.softcap or None, call.left, call.right, call.alibi_slopes, call.key_lengths
 
     def shape(self, held: int, streamed: int) -> Shape:
         """For a kernel that holds the queries and streams the keys, or the other way round."""
@@ -174,6 +175,7 @@ def _check_sequences(call: Attention, given: Arguments) -> Sizes:
         if call.cu_seqlens_k is not None or call.block_table is None or call.lengths is None:
             given.check("cu_seqlens_k", call.cu_seqlens_k, INT32, ["batch + 1"])
     given.optional("cache_seqlens" if call.is_cache else "seqused_k", call.lengths, INT32, ["batch"])
+    given.optional("key_lengths", call.key_lengths, INT32, ["batch"])
     given.optional("block_table", call.block_table, INT32, ["batch", "pages_per_sequence"])
     for name in "cache_batch_idx", "cache_leftpad":
         given.optional(name, getattr(call, name), INT32, ["batch"])

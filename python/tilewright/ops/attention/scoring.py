@@ -20,10 +20,12 @@ class Scoring:
 
     def __init__(
         self, batch: tw.Scalar, queries: tw.Scalar, keys: tw.Scalar, scale: tw.Scalar, softcap: Bound, left: Bound,
-        right: Bound, slopes: Optional, aux: tuple[Optional, ...], variant: Variant,
+        right: Bound, slopes: Optional, key_lengths: Optional, aux: tuple[Optional, ...], variant: Variant,
     ) -> None:  # fmt: skip
         self.batch, self.queries, self.keys, self.scale, self.softcap = batch, queries, keys, scale, softcap
         self.shift = keys - queries  # the last query is level with the last key
+        if key_lengths is not None:
+            self.keys = min(key_lengths[batch], keys)
         self.before = None if left is None else self.shift - left.to(tw.int32)  # from a query to its first key
         self.after = None if right is None else self.shift + right.to(tw.int32)  # and to its last
         self.slopes = None if slopes is None else Captured(slopes[min(batch, len(slopes) - 1)])

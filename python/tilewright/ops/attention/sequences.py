@@ -136,7 +136,7 @@ class Keys(Span):
 
 def clear_padding(starts: tw.ArrayLike | None, *tensors: tw.ArrayLike | None) -> None:
     """Zeroes the tokens outside all sequences, which no other block writes, in two tensors of [1, tokens, ...]."""
-    if starts is not None:
+    if starts is not None and any(each is not None for each in tensors):
         _clear_padding[_CLEARING_BLOCKS](starts, *tensors)
 
 
