@@ -1,11 +1,15 @@
 """`patch(model)`: the fused norms and rotary embedding, against transformers' own in float64."""
 
 import copy
+import functools
+import gc
 import io
 import os
+import weakref
 
 import pytest
 import torch
+from kernels._internals.layer.layer import _replace_forward
 from small_models import MODELS, assert_near, eager, small, tokens, transformers
 from transformers.models.gpt_oss import modeling_gpt_oss as gpt_oss
 from transformers.models.llama import modeling_llama as llama
@@ -114,6 +118,31 @@ def test_a_subclass_of_a_norm_and_other_models_are_left():
     model.model.norm = Offset(128).to(BF16)
     patch(model)
     assert not kernels_of(lambda: (other(tokens("cpu")), model.model.norm(torch.ones(128, dtype=BF16))))
+
+
+@pytest.mark.parametrize("is_wrapped_first", [False, True])
+def test_a_user_s_wrapper_of_a_norm_is_kept(is_wrapped_first):
+    model = small("qwen3_moe")
+    norm = (model if is_wrapped_first else patch(model)).model.norm
+    norm.forward = wrapper = functools.partial(lambda inner, x: 2 * inner(x), norm.forward)
+    assert patch(model).eval().train().model.norm.forward is wrapper
+
+
+def test_a_kernel_from_the_hub_is_replaced():
+    model = small("qwen3_moe")
+    _replace_forward(model.model.norm, torch.nn.Identity, repo="a repository")
+    assert patching.is_patched(patch(model).model.norm)
+
+
+def test_deleting_a_model_frees_its_matrices_at_once():
+    model = patch(small("qwen3_moe")).train()
+    matrices = [weakref.ref(each) for each in model.parameters() if each.ndim > 1]
+    gc.disable()
+    try:
+        del model
+        assert not any(each() is not None for each in matrices)
+    finally:
+        gc.enable()
 
 
 def test_it_outlasts_a_change_of_mode(tmp_path):

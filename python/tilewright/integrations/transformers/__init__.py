@@ -10,13 +10,13 @@ from transformers.utils.versions import require_version
 
 require_version("transformers>=5.27", "Tilewright's integration needs it: pip install 'tilewright[transformers]'")
 
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations import finegrained_fp8, moe
 
 from tilewright.integrations.transformers.attention import attention_forward, describe_mask
 from tilewright.integrations.transformers.experts import NAME, experts_forward
 from tilewright.integrations.transformers.fp8 import fp8_linear
-from tilewright.integrations.transformers.patching import patch
+from tilewright.integrations.transformers.patching import patch, train
 from tilewright.integrations.transformers.workloads import workload
 
 __all__ = ["patch", "workload"]
@@ -26,3 +26,4 @@ AttentionMaskInterface.register(NAME, describe_mask)
 moe.ALL_EXPERTS_FUNCTIONS.register(NAME, experts_forward)
 finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS.register(NAME, experts_forward)
 finegrained_fp8.fp8_linear = fp8_linear  # it has no registry
+PreTrainedModel.train = train

@@ -20,6 +20,7 @@ Model = TypeVar("Model", bound=PreTrainedModel)
 
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
 _PLAIN = torch.Tensor, torch.nn.Parameter
+_their_train = PreTrainedModel.train
 
 
 def patch(model: Model) -> Model:
@@ -32,7 +33,7 @@ def patch(model: Model) -> Model:
     if any(map(is_experts, model.modules())):
         model.set_experts_implementation(NAME)
     _replace_layers(model)
-    model.train = partial(_train, model)
+    model._has_tilewright_layers = True
     return model
 
 
@@ -41,31 +42,37 @@ def check_model(function: str, model: object) -> None:
         raise TypeError(f"{function} is given a {type(model).__name__}; pass the model of transformers inside it")
 
 
-def _train(model: Model, mode: bool = True) -> Model:
-    """On a change of mode, transformers chooses each marked layer's kernel again, from the Hub."""
-    type(model).train(model, mode)
-    _replace_layers(model)
-    return model
+def train(self: Model, mode: bool = True) -> Model:
+    """On a change of mode, transformers chooses each marked layer's kernel again, from the Hub.
+
+    This replaces the class's method. On the instance it would be a cycle, and `del model` would free no weights.
+    """
+    _their_train(self, mode)
+    if vars(self).get("_has_tilewright_layers"):
+        _replace_layers(self)
+    return self
 
 
 def _replace_layers(model: PreTrainedModel) -> None:
     for module in model.modules():
-        if type(module) is GptOssRMSNorm or _is_marked(module, "RMSNorm"):
+        if (type(module) is GptOssRMSNorm or _is_marked(module, "RMSNorm")) and _has_stock_forward(module):
             _replace_norm(module)
     for layer in rotary_layers(model):
-        if _rotates_halves(layer.__class__):
+        if _rotates_halves(layer.__class__) and _has_stock_forward(layer):
             layer.forward = MethodType(rotary_forward, layer)
 
 
 def _replace_norm(norm: torch.nn.Module) -> torch.nn.Module:
     setattr(norm, _forward_name(norm), partial(norm_forward, norm))  # a bound method could not be unpickled
+    vars(norm).pop("_kernel_repo", None)
     norm._replicate_for_data_parallel = partial(_replica, norm)
     return norm
 
 
 def _replica(norm: torch.nn.Module) -> torch.nn.Module:
     """DataParallel's shallow copy would go on using the original's weight."""
-    return _replace_norm(type(norm)._replicate_for_data_parallel(norm))
+    replica = type(norm)._replicate_for_data_parallel(norm)
+    return _replace_norm(replica) if is_patched(norm) else replica
 
 
 def rotary_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
@@ -79,6 +86,12 @@ def rotary_layers(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
 def _is_marked(module: torch.nn.Module, name: str) -> bool:
     """As one that a kernel may replace. A subclass inherits the mark, and may compute anything."""
     return vars(type(module)).get("kernel_layer_name") == name and module.kernel_condition(module)
+
+
+def _has_stock_forward(module: torch.nn.Module) -> bool:
+    """Its class's, or a kernel's from the Hub. Any other is the user's, and may compute anything."""
+    function = getattr(getattr(module, _forward_name(module)), "__func__", None)
+    return function is type(module).forward or (function is not None and "_kernel_repo" in vars(module))
 
 
 def is_patched(module: torch.nn.Module) -> bool:
