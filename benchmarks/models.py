@@ -57,7 +57,25 @@ def with_liger(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def qwen3(name: str, rounds: int, trains: bool, compiles: bool = False, tokens: int = 8192) -> None:
+def padded(ids: torch.Tensor) -> dict[str, torch.Tensor]:
+    """On the right, after lengths that are evenly spread from half a row to a whole one."""
+    rows, length = ids.shape
+    return {"attention_mask": torch.arange(length) < torch.linspace(length / 2, length, rows)[:, None]}
+
+
+def packed(ids: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Sequences of 300 tokens, and what is left of each row."""
+    return {"position_ids": (torch.arange(ids.shape[1]) % 300).expand_as(ids)}
+
+
+def qwen3(
+    name: str,
+    rounds: int,
+    trains: bool,
+    compiles: bool = False,
+    batching: Callable[[torch.Tensor], dict[str, torch.Tensor]] = lambda _: {},
+    tokens: int = 8192,
+) -> None:
     """Two of its 48 layers on sequences of 2048 tokens, by the clock, so that the host's time counts."""
     sys.path.sort(key=lambda each: Path(each) == Path(__file__).parent)  # it imports another package named `kernels`
     from transformers import Qwen3MoeConfig, Qwen3MoeModel
@@ -66,6 +84,7 @@ def qwen3(name: str, rounds: int, trains: bool, compiles: bool = False, tokens: 
 
     theirs = Qwen3MoeModel(Qwen3MoeConfig(num_hidden_layers=2, **QWEN3_30B)).to(BF16)
     ids = torch.randint(QWEN3_30B["vocab_size"], (tokens // 2048, 2048))
+    inputs = batching(ids)
     theirs.set_experts_implementation("grouped_mm")
     models = {OURS: patch(copy.deepcopy(theirs)), "grouped_mm": theirs}
     if compiles:
@@ -79,7 +98,7 @@ def qwen3(name: str, rounds: int, trains: bool, compiles: bool = False, tokens: 
 
     def run(model: torch.nn.Module) -> torch.Tensor:
         with torch.set_grad_enabled(trains):
-            out = model(ids, use_cache=False).last_hidden_state
+            out = model(ids, use_cache=False, **inputs).last_hidden_state
         if trains:
             model.zero_grad()
             out.backward(out.detach().clone())  # Liger overwrites it
@@ -197,6 +216,8 @@ def jax_call(name: str, rounds: int, calls: int = 200) -> None:
 CASES: dict[str, Callable[[str, int], None]] = {
     "Qwen3-30B-A3B prefill": partial(qwen3, trains=False),
     "Qwen3-30B-A3B training": partial(qwen3, trains=True),
+    "Qwen3-30B-A3B padded training": partial(qwen3, trains=True, batching=padded),
+    "Qwen3-30B-A3B packed training": partial(qwen3, trains=True, batching=packed),
     "Qwen3-30B-A3B compiled prefill": partial(qwen3, trains=False, compiles=True),
     "Qwen3-30B-A3B compiled training": partial(qwen3, trains=True, compiles=True),
     "MoE training 24576 1536 256": partial(moe_training, tokens=24576, hidden=1536, width=256, experts=128, top_k=8),

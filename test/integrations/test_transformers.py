@@ -12,7 +12,7 @@ from small_models import MODELS, assert_near, eager, in_fp8, small, tokens, tran
 from transformers.integrations import finegrained_fp8
 
 import tilewright as tw
-from tilewright.integrations.transformers import fp8, patch
+from tilewright.integrations.transformers import attention, fp8, patch
 from tilewright.runtime.storage import bundle as bundles
 
 
@@ -52,46 +52,105 @@ def test_it_compiles_whole(device="cuda"):
     assert torch.equal(torch.compile(block, fullgraph=True, backend="aot_eager")(x), block(x))
 
 
-def exact_attention(q, k, v, *, causal, window_size=(-1, -1), softmax_scale, softcap, learnable_sink):
+def exact_attention(q, k, v, *, causal, window_size=(-1, -1), softmax_scale, softcap, learnable_sink, key_lengths=None):
     behind = torch.arange(-q.shape[1], 0)[:, None] - torch.arange(-k.shape[1], 0)
     mask = (behind >= 0) & ((behind <= window_size[0]) | (window_size[0] < 0))
+    if key_lengths is not None:
+        mask = mask & (torch.arange(k.shape[1]) < key_lengths[:, None, None, None])
     assert causal and not softcap and learnable_sink is None
     heads_first = (each.transpose(1, 2) for each in (q, k, v))
     return torch.nn.functional.scaled_dot_product_attention(*heads_first, mask, scale=softmax_scale).transpose(1, 2)
 
 
-def exact_cached(q, k, v, cache_leftpad=None, **options):
-    rows = zip(q, k, v, [0] * len(q) if cache_leftpad is None else cache_leftpad, strict=True)
-    return torch.cat([exact_attention(q[None], k[None, at:], v[None, at:], **options) for q, k, v, at in rows])
+def exact_cached(q, k, v, cache_leftpad=None, cache_seqlens=None, **options):
+    if cache_leftpad is None:
+        return exact_attention(q, k, v, **options)
+    rows = zip(q, k, v, map(slice, cache_leftpad, cache_seqlens), strict=True)
+    return torch.cat([exact_attention(q[None], k[None, at], v[None, at], **options) for q, k, v, at in rows])
 
 
 def exact_varlen(q, k, v, q_bounds, k_bounds, most_q, most_k, **options):
+    assert (most_q, most_k) == (q_bounds.diff().max(), k_bounds.diff().max())
     pieces = (
         each[None].split(bounds.diff().tolist(), 1) for each, bounds in [(q, q_bounds), (k, k_bounds), (v, k_bounds)]
     )
     return torch.cat([exact_attention(*each, **options)[0] for each in zip(*pieces, strict=True)])
 
 
-@pytest.mark.parametrize("window", [None, 3])
-@torch.no_grad()
-def test_masks_become_the_right_sequences(window, monkeypatch):
-    """In float64, with the kernels' contract written in torch, so that one wrong key shows."""
+@pytest.fixture(params=[None, 3])
+def exact_models(request, monkeypatch):
+    """Ours and sdpa's in float64, with the kernels' contract written in torch, so that one wrong key shows."""
     monkeypatch.setattr(tw.ops, "flash_attn_func", exact_attention)
     monkeypatch.setattr(tw.ops, "flash_attn_with_kvcache", exact_cached)
     monkeypatch.setattr(tw.ops, "flash_attn_varlen_func", exact_varlen)
-    theirs = eager(small("mixtral", sliding_window=window)).double()
+    theirs = eager(small("mixtral", sliding_window=request.param)).double()
     (ours := copy.deepcopy(theirs)).set_attn_implementation("tilewright")
-    ids, left = torch.randint(32, (2, 6)), torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
-    positions = torch.tensor([[0, 1, 0, 1, 2, 3], [0, 1, 2, 3, 4, 0]])
-    for inputs in {}, {"attention_mask": left}, {"attention_mask": left.flip(1)}, {"position_ids": positions}:
-        is_real = inputs.get("attention_mask", ids >= 0).bool()
-        torch.testing.assert_close(*(each(ids, use_cache=False, **inputs).logits[is_real] for each in (ours, theirs)))
-    steps = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
-    for mask, cache in itertools.product([left, torch.ones_like(left)], ["dynamic", "static"]):
-        both = (each.generate(ids, attention_mask=mask, cache_implementation=cache, **steps) for each in (ours, theirs))
-        torch.testing.assert_close(*(each.logits for each in both))
+    return ours, theirs
+
+
+LEFT = torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
+POSITIONS = torch.tensor([[0, 1, 0, 1, 2, 3], [0, 1, 2, 3, 4, 0]])
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_masks_become_the_right_sequences(exact_models, trains):
+    """Padding's own logits are compared too, as a loss may include them."""
+    ids, masks = torch.randint(32, (2, 6)), [LEFT, LEFT.flip(1), LEFT * 0]
+    with torch.set_grad_enabled(trains):
+        for inputs in {}, {"position_ids": POSITIONS}, *({"attention_mask": mask} for mask in masks):
+            torch.testing.assert_close(*(each(ids, use_cache=False, **inputs).logits for each in exact_models))
     with pytest.raises(NotImplementedError, match="a mask that is given element by element"):
-        ours(ids, attention_mask=torch.ones(2, 1, 6, 6, dtype=torch.bool))
+        exact_models[0](ids, attention_mask=torch.ones(2, 1, 6, 6, dtype=torch.bool))
+
+
+def test_generating_sees_the_right_keys(exact_models):
+    ids = torch.randint(32, (2, 6))
+    steps = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    for mask, cache in itertools.product([LEFT, torch.ones_like(LEFT)], ["dynamic", "static"]):
+        both = (each.generate(ids, attention_mask=mask, cache_implementation=cache, **steps) for each in exact_models)
+        torch.testing.assert_close(*(each.logits for each in both))
+
+
+@torch.no_grad()
+def test_a_static_cache_s_mask_keeps_its_shape():
+    masks = [attention.describe_mask(2, 1, 9, seen) for seen in (3, 4)]
+    assert [each[0].tolist() for each in masks] == [[[[0, 4]]], [[[0, 5]]]]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mask", [LEFT, torch.ones_like(LEFT)])
+def test_generating_with_a_static_cache(mask):
+    """transformers then compiles the step, into a CUDA graph."""
+    model, mask = patch(small("qwen3_moe", "cuda", num_experts_per_tok=4)), mask.cuda()
+    steps = {"max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True, "attention_mask": mask}
+    steps |= {"cache_implementation": "static", "compile_config": transformers.CompileConfig(fullgraph=True)}
+    found = model.generate(mask, **steps)
+    expected = model(found.sequences, attention_mask=torch.nn.functional.pad(mask, (0, 6), value=1)).logits
+    assert_near(torch.stack(found.logits, 1), expected[:, 5:-1], 0.03)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("key", ["left", "right", "packed"])
+def test_gradients_agree_under_a_mask(name, key):
+    ours = small(name, "cuda", num_experts_per_tok=4)  # all of them, so that no tie is broken another way
+    theirs, ids = eager(ours).float(), torch.arange(12, device="cuda").view(2, 6)
+    masks = {"left": LEFT.cuda(), "right": LEFT.flip(1).cuda()}
+    inputs = {"attention_mask": masks[key]} if key in masks else {"position_ids": POSITIONS.cuda()}
+    labels = ids.masked_fill(masks["left"].roll(1) == 0, -100) if key == "left" else ids
+    for each in patch(ours), theirs:
+        each(ids, labels=labels, use_cache=False, **inputs).loss.backward()
+    assert_near(*(each.model.embed_tokens.weight.grad for each in (ours, theirs)), 0.05)
+
+
+@pytest.mark.sweep
+def test_layers_compile_whole_for_padding_on_the_right(simulated):
+    model, ids = patch(small("qwen3_moe", mlp_only_layers=[0])), torch.arange(12).view(2, 6)
+    expected = model(ids, attention_mask=LEFT.flip(1), use_cache=False).logits
+    model.model.layers[0].compile(fullgraph=True, backend="eager")
+    assert_near(model(ids, attention_mask=LEFT.flip(1), use_cache=False).logits, expected, 0.015)
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="read from the mask; pass fullgraph=False"):
+        model(ids, position_ids=POSITIONS, use_cache=False)
 
 
 @pytest.mark.parametrize("name", ["gpt_oss", *(pytest.param(name, marks=pytest.mark.gpu) for name in [*MODELS][:3])])
@@ -102,8 +161,8 @@ def test_attention_agrees_on_a_padded_batch(name, padding, device):
     (ours := copy.deepcopy(theirs)).set_attn_implementation("tilewright")
     outputs, mask = [], torch.tensor([padding, [1, 1, 1]], device=device)
     for model in ours, theirs:
-        attention = model.model.layers[0].self_attn
-        attention.register_forward_hook(lambda module, inputs, output: outputs.append(output[0][mask.bool()]))
+        layer = model.model.layers[0].self_attn
+        layer.register_forward_hook(lambda module, inputs, output: outputs.append(output[0][mask.bool()]))
         model(tokens(device), attention_mask=mask)
     assert_near(*outputs, 0.015)
 

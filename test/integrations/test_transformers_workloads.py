@@ -1,10 +1,13 @@
 """`workload(model)` lists every kernel that the model launches."""
 
+import itertools
 import random
 
 import pytest
 import torch
 from small_models import MODELS, in_fp8, small
+from torch.distributed import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 import tilewright as tw
 from tilewright import ops
@@ -24,8 +27,9 @@ def test_generating(name):
     model = patch(in_fp8(small("qwen3_moe")) if name == "fp8" else small(name, sliding_window=4)).eval()
 
     def generate(_):
-        for mask in torch.ones(1, 5), torch.tensor([[0, 1, 1], [1, 1, 1]]):
-            model.generate(mask.long(), attention_mask=mask, max_new_tokens=3)
+        masks = torch.ones(1, 5), torch.tensor([[0, 1, 1], [1, 1, 1]])
+        for mask, cache in itertools.product(masks, ["dynamic", "static"]):
+            model.generate(mask.long(), attention_mask=mask, max_new_tokens=3, cache_implementation=cache)
 
     launched = listed(generate, [1])
     assert {"normalise_rows", "attention_forward", "up_projection"} <= {each.partition("(")[0] for each in launched}
@@ -39,12 +43,26 @@ def test_training(name):
     packed = torch.tensor([[0, 1, 0, 1, 2]] * 2)
 
     def train(_):
-        for positions in None, packed:
-            model(ids, labels=ids, position_ids=positions, use_cache=False).loss.backward()
+        for inputs in {}, {"position_ids": packed}, {"attention_mask": torch.tensor([[1, 1, 0, 0, 0]] * 2)}:
+            model(ids, labels=ids, use_cache=False, **inputs).loss.backward()
 
     launched = listed(train, [1])
     assert {"norm_gradients", "key_gradients", "weight_gradients"} <= {each.partition("(")[0] for each in launched}
-    assert launched <= listed(workload(model, backward=True), [10])
+    assert launched <= (covered := listed(workload(model, backward=True), [10]))
+    for trained in "q_", "k_proj", "v_proj", "down_proj", "gate_up_proj", "lm_head":
+        for path, parameter in model.named_parameters():
+            parameter.requires_grad_(trained in path or "lm_head" in path)
+        assert listed(train, [1]) <= covered
+
+
+def test_a_model_that_fsdp2_has_sharded():
+    model = patch(small("qwen3_moe"))
+    expected = listed(workload(model), [1])
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        assert listed(workload(fully_shard(model, mesh=init_device_mesh("cpu", (1,)))), [1]) == expected
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 @pytest.mark.sweep
@@ -62,8 +80,10 @@ def test_attention_of_any_batch_after_any_cache(heads, kv_heads, size, window):
         k, bounds = q.new_empty(batch, kv_heads, keys, size).transpose(1, 2), q.new_empty(batch + 1, dtype=torch.int32)
         options = {"causal": True, "window_size": (window - 1 if window < keys else -1, -1)}
         attention.whole(q, k, k, **options)
-        ops.flash_attn_with_kvcache(q, k, k, cache_leftpad=bounds[:-1], **options)
+        ops.flash_attn_with_kvcache(q, k, k, cache_leftpad=bounds[:-1], cache_seqlens=bounds[:-1], **options)
+        ops.flash_attn_func(q, k, k, key_lengths=bounds[:-1], **options)
         q, k = (each.flatten(0, 1)[draw.randrange(batch) :] for each in (q, k))
+        bounds = bounds.new_empty(draw.randint(2, len(q) + 1))  # a row may hold many sequences
         ops.flash_attn_varlen_func(q, k, k, bounds, bounds, queries, keys, **options)
 
     assert listed(attend, range(300)) <= listed(workload(model), [1, 100, most])

@@ -4,8 +4,9 @@ That description is an int32 tensor with four axes, since transformers hands suc
 tells, no layer has to wait for the GPU to learn:
 
 - `[batch, 1 + window, 0, keys]`: each row is one sequence of so many keys. With none, it is not causal.
-- `[batch, 1 + window, 1, 1]`: each row is one sequence after padding, whose length this holds.
-- `[batch, 1, 2, keys]`: the number of each key's sequence, and below it the window.
+- `[batch, 1 + window, 1, 1]`: each row is one sequence and then padding. This holds its length.
+- `[batch, 1 + window, 1, 2]`: each row is one sequence in a cache. This holds where it starts and ends.
+- `[batch, 1, 2, keys]`: see `packing`.
 
 A window of 0 is none. The keys end with the last query's own.
 """
@@ -17,9 +18,9 @@ import torch
 from transformers import masking_utils
 
 from tilewright import ops
+from tilewright.integrations.transformers import packing
 
-_WHOLE, _LEFT_PADDED, _PACKED = range(3)
-_PADDING = -1
+_WHOLE, _BOUNDED, _PACKED = range(3)
 _UNSUPPORTED = "position_bias", "head_mask", "indices", "block_indices", "cache"
 
 
@@ -38,39 +39,43 @@ def describe_mask(
 ) -> torch.Tensor:
     """Never None, which would leave causality to `module.is_causal`: some models have that wrong."""
 
-    def unpadded(keys: int, window: int = 0) -> torch.Tensor:
+    def whole_rows(keys: int, window: int = 0) -> torch.Tensor:
         return torch.empty((batch_size, 1 + window, _WHOLE, keys), dtype=torch.int32, device=device)
 
+    def bounded_rows(window: int, *bounds: torch.Tensor) -> torch.Tensor:
+        return torch.stack(bounds, 1).int()[:, None, None].expand(-1, 1 + window, -1, -1)
+
     if mask_function is masking_utils.bidirectional_mask_function and (attention_mask is None or attention_mask.all()):
-        return unpadded(0)
+        return whole_rows(0)
     first, count = int(kv_offset), int(q_offset) + q_length - int(kv_offset)  # a static cache has room for more
-    if mask_function is masking_utils.causal_mask_function and attention_mask is None:
-        return unpadded(count)
-    rows, positions = torch.arange(batch_size, device=device)[:, None], first + torch.arange(count, device=device)[None]
+    if mask_function is masking_utils.causal_mask_function and attention_mask is None and count == kv_length:
+        return whole_rows(count)
+    rows, places = torch.arange(batch_size, device=device)[:, None], torch.arange(count, device=device)[None]
 
     def sees(queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
-        return mask_function(rows, torch.zeros_like(rows), queries, keys).expand(batch_size, count - 1)
+        return mask_function(rows, torch.zeros_like(rows), first + queries, first + keys).expand(batch_size, count - 1)
 
     # The other masks that transformers builds itself are causal within runs of tokens: packed sequences, or chunks.
-    earlier, later = positions[:, :-1], positions[:, 1:]
+    earlier, later = places[:, :-1], places[:, 1:]
     if use_vmap or mask_function is masking_utils.bidirectional_mask_function or sees(earlier, later).any():
         _refuse("a mask that is not causal, or that is the model's own")
     starts = torch.nn.functional.pad(~sees(later, earlier), (1, 0), value=True)
-    sequences = starts.flatten().cumsum(0).view_as(starts) - 1
     window = local_size if local_size is not None and local_size < count else 0
+    is_kept = torch.ones_like(starts)
     if attention_mask is not None:
-        is_kept = masking_utils.prepare_padding_mask(attention_mask, count, first)[:, first : first + count].bool()
-        sequences = torch.where(is_kept, sequences, _PADDING)
-        runs = is_kept[:, 0] + (is_kept[:, 1:] & ~is_kept[:, :-1]).sum(1)
-        if window and (runs > 1).any():
-            _refuse("a sliding window over padding inside a sequence")
-    if (sequences == rows).all():
-        return unpadded(count, window)
-    if count == kv_length and not torch.is_grad_enabled():  # the call for a cache has no gradient
-        padding = (sequences == _PADDING).sum(1, keepdim=True)
-        if (sequences == torch.where(positions - first < padding, _PADDING, rows)).all():
-            return padding.int()[:, None, None].expand(-1, 1 + window, -1, -1)
-    return torch.stack([sequences, torch.full_like(sequences, window)], 1)[:, None].int()
+        is_kept &= masking_utils.prepare_padding_mask(attention_mask, count, first)[:, first : first + count].bool()
+    if not starts[:, 1:].any():
+        lengths = is_kept.sum(1, keepdim=True)
+        if count == kv_length and is_kept.all():
+            return whole_rows(count, window)
+        # A static cache's description keeps its shape, and so needs one CUDA graph. The call has no gradient.
+        if not torch.is_grad_enabled() and (is_kept == (places >= count - lengths)).all():
+            return bounded_rows(window, count - lengths[:, 0], torch.full_like(lengths[:, 0], count))
+        if count == kv_length and (is_kept == (places < lengths)).all():
+            return bounded_rows(window, lengths[:, 0])
+    if window and (is_kept[:, 0] + (is_kept[:, 1:] & ~is_kept[:, :-1]).sum(1) > 1).any():
+        _refuse("a sliding window over padding inside a sequence")
+    return packing.describe(starts, is_kept, window, q_length)
 
 
 def attention_forward(
@@ -102,19 +107,16 @@ def attention_forward(
         return whole(q, k, v, causal=is_causal_without_mask(module, is_causal), **options), None
     if attention_mask.dtype != torch.int32 or attention_mask.ndim != 4 or attention_mask.shape[2] > _PACKED:
         _refuse("a mask that is given element by element")
-    _, span, kind, keys = attention_mask.shape
-    if kind == _WHOLE and not keys:
-        return whole(q, k, v, causal=False, **options), None
-    window = int(attention_mask[0, 0, 1, 0]) if kind == _PACKED else span - 1
-    options.update(causal=True, window_size=(window - 1, -1))
-    if kind == _LEFT_PADDED:
-        padding = attention_mask[:, 0, 0, 0].contiguous()
-        return ops.flash_attn_with_kvcache(q, k, v, cache_leftpad=padding, **options), None
-    if keys < k.shape[1]:
-        k, v = k[:, :keys], v[:, :keys]
+    _, span, kind, width = attention_mask.shape
+    if kind == _PACKED:
+        return packing.attend(q, k, v, attention_mask, **options), None
+    options.update(causal=kind == _BOUNDED or width > 0, window_size=(span - 2, -1))
     if kind == _WHOLE:
         return whole(q, k, v, **options), None
-    return _packed(q, k, v, attention_mask[:, 0, 0], **options), None
+    bounds = [each.clone(memory_format=torch.contiguous_format) for each in attention_mask[:, 0, 0].unbind(1)]
+    if width == 1:
+        return ops.flash_attn_func(q, k, v, key_lengths=bounds[0], **options), None
+    return ops.flash_attn_with_kvcache(q, k, v, cache_leftpad=bounds[0], cache_seqlens=bounds[1], **options), None
 
 
 def is_causal_without_mask(module: torch.nn.Module, given: bool | None) -> bool:
@@ -127,22 +129,8 @@ def whole(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) -> 
     return (ops.flash_attn_with_kvcache if is_decoding else ops.flash_attn_func)(q, k, v, **options)
 
 
-def _packed(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, sequences: torch.Tensor, **options: Any) -> torch.Tensor:
-    """Lays the sequences end to end. The queries are the last tokens, and those that are padding get zeros."""
-    count = int(sequences.max()) + 1
-
-    def layout(numbers: torch.Tensor) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
-        places = (numbers != _PADDING).nonzero(as_tuple=True)
-        return places, torch.nn.functional.pad(numbers[places].bincount(minlength=count).cumsum(0), (1, 0)).int()
-
-    (queries, q_bounds), (keys, k_bounds) = layout(sequences[:, -q.shape[1] :]), layout(sequences)
-    rows = ops.flash_attn_varlen_func(
-        q[queries], k[keys], v[keys], q_bounds, k_bounds, q.shape[1], k.shape[1], **options
-    )
-    return q.new_zeros((*q.shape[:3], v.shape[3])).index_put(queries, rows)
-
-
 def _refuse(what: str) -> NoReturn:
     raise NotImplementedError(
-        f'attn_implementation="tilewright" does not support {what}; call model.set_attn_implementation("sdpa")'
+        f'attn_implementation="tilewright" does not support {what}; '
+        'call model.set_attn_implementation with "sdpa", or with "eager" if the model lacks that'
     )

@@ -15,6 +15,7 @@ from tilewright import ops
 from tilewright.integrations.transformers import attention, fp8, norms, patching, rotary
 from tilewright.integrations.transformers.experts import NAME, arguments_of, is_experts
 from tilewright.integrations.transformers.survey import Heads, Norm, Rotation, Survey
+from tilewright.ops.moe.training.backward import Gradients
 from tilewright.runtime.simulation import dry_run
 
 Call = Callable[..., object]
@@ -35,7 +36,7 @@ def workload(model: PreTrainedModel, *, backward: bool = False) -> Callable[[int
     distinct = {}
     for function, arguments in _calls(model):
         arguments = pytree.tree_map_only(torch.Tensor, _without_data, arguments)
-        kinds = pytree.tree_map_only(torch.Tensor, lambda x: (x.shape, x.stride(), x.dtype, x.requires_grad), arguments)
+        kinds = pytree.tree_map_only(torch.Tensor, lambda x: (x.shape, x.stride(), x.dtype), arguments)
         distinct[function, repr(kinds)] = functools.partial(function, **arguments)
     by_sequence, dtype = list(_calls_by_sequence(model)), model.dtype
     most_seen = weakref.WeakKeyDictionary[object, int]()  # tokens, in each dry run
@@ -55,7 +56,8 @@ def workload(model: PreTrainedModel, *, backward: bool = False) -> Callable[[int
 
 
 def _without_data(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty_like(tensor, device="meta", requires_grad=tensor.requires_grad)
+    """For a DTensor it is the whole, as FSDP2 gives a layer while it runs."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 @torch.inference_mode(False)
@@ -92,12 +94,21 @@ def _linear(tokens: int, new: Any, weight: torch.Tensor, **arguments: Any) -> to
     return fp8.fp8_linear(new((tokens, weight.shape[1])), weight, **arguments)
 
 
-def _experts(tokens: int, new: Any, top_k: int, w1: torch.Tensor, **arguments: Any) -> list[object]:
-    x, ids = new((tokens, w1.shape[2])), w1.new_empty((tokens, top_k), dtype=torch.int64)
+def _experts(tokens: int, new: Any, top_k: int, **arguments: Any) -> list[object]:
+    """In training they may be frozen, or not. Some routers give weights in the tokens' dtype, and some in float32."""
+    x, cases = new((tokens, arguments["w1"].shape[2])), [arguments]
+    ids = x.new_empty((tokens, top_k), dtype=torch.int64)
+    if x.requires_grad:
+        cases.append({name: _trained(name, each) for name, each in arguments.items()})
     return [
-        ops.fused_experts(x, w1, topk_weights=new(ids.shape, dtype=routed_in), topk_ids=ids, **arguments)
-        for routed_in in dict.fromkeys((x.dtype, torch.float32))  # some routers give the one, and some the other
+        ops.fused_experts(x, topk_weights=new(ids.shape, dtype=routed_in), topk_ids=ids, **case)
+        for case, routed_in in itertools.product(cases, dict.fromkeys((x.dtype, torch.float32)))
     ]
+
+
+def _trained(name: str, argument: Any) -> object:
+    can_learn = name in Gradients._fields and argument.itemsize > 1
+    return argument.detach().requires_grad_() if can_learn else argument
 
 
 def _calls_by_sequence(model: PreTrainedModel) -> Iterator[Call]:
@@ -126,17 +137,30 @@ def _rotation(kind: Rotation, batch: int, length: int, new: Any) -> object:
 
 
 def _attention(kind: Heads, window: int, batch: int, length: int, new: Any) -> list[torch.Tensor]:
-    """Whole, packed and padded, after a cache of any length. Training has none."""
-    options: dict[str, Any] = {"causal": kind.causal, "window_size": (window - 1, -1), "softmax_scale": kind.scale}
-    options |= {"softcap": kind.softcap, "learnable_sink": kind.sink_dtype and new(kind.heads, dtype=kind.sink_dtype)}
-    q, results = new((batch, length, kind.heads, kind.key_size)), []
-    bounds = q.new_empty(batch + 1, dtype=torch.int32)
+    """After a cache of any length. Training has none, but under adapters a first layer lacks some gradients."""
+    q, sink = (
+        new((batch, length, kind.heads, kind.key_size)),
+        kind.sink_dtype and new(kind.heads, dtype=kind.sink_dtype),
+    )
+    results: list[torch.Tensor] = []
     for keys in [length] if q.requires_grad else _LENGTHS[_LENGTHS.index(length) :]:
         k, v = (new((batch, keys, kind.kv_heads, size)) for size in (kind.key_size, kind.value_size))
-        results.append(attention.whole(q, k, v, **options))
-        if kind.causal:
-            rows = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
-            results.append(ops.flash_attn_varlen_func(*rows, bounds, bounds, length, keys, **options))
-        if kind.causal and not q.requires_grad:
-            ops.flash_attn_with_kvcache(q, k, v, cache_leftpad=bounds[:-1], **options)
+        results += _under_every_mask(kind, window, q, k, v, sink)
+        if q.requires_grad:
+            for pair in (k.detach(), v), (k, v.detach()):
+                results += _under_every_mask(kind, window, q, *pair, None if sink is None else sink.detach())
     return results
+
+
+def _under_every_mask(
+    kind: Heads, window: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, sink: torch.Tensor | None
+) -> Iterator[torch.Tensor]:
+    options: dict[str, Any] = {"causal": kind.causal, "window_size": (window - 1, -1), "softmax_scale": kind.scale}
+    options |= {"softcap": kind.softcap, "learnable_sink": sink}
+    yield attention.whole(q, k, v, **options)
+    if kind.causal:
+        bounds, rows = q.new_empty(len(q) + 1, dtype=torch.int32), (q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1))
+        yield ops.flash_attn_varlen_func(*rows, bounds, bounds, q.shape[1], k.shape[1], **options)
+        yield ops.flash_attn_func(q, k, v, key_lengths=bounds[:-1], **options)
+        if not q.requires_grad:
+            yield ops.flash_attn_with_kvcache(q, k, v, cache_leftpad=bounds[:-1], cache_seqlens=bounds[:-1], **options)

@@ -41,7 +41,7 @@ def backward(layer: Layer, first: tw.ArrayLike, grad: tw.ArrayLike, out: Gradien
 
     grad_first = empty(x, (slots, first.shape[1]), experts.dtype)
     middle = None if out.w2 is None else empty(x, (slots, width), experts.dtype)
-    partials = None if out.topk_weights is None else empty(x, (tw.cdiv(width, PANEL), slots), "float32")
+    partials = empty(x, (tw.cdiv(width, PANEL), slots), "float32")  # wanted or not: another variant would save little
     with_early_start(kernels.activation_gradients, where)[where.sm_count](
         *experts.prepare(where, grad), *experts.transposed(where, experts.w2)[:2], weights,
         halves.in_parts(first, experts.activation), halves.in_parts(grad_first, experts.activation), middle, partials,

@@ -22,7 +22,7 @@ def activation_gradients(
     first: tw.Tensor,
     grad_first: tw.Tensor,
     middle: tw.Tensor | None,
-    partials: tw.Tensor | None,
+    partials: tw.Tensor,
     order: tw.Tensor,
     table: tw.Tensor,
     counts: tw.Tensor,
@@ -71,8 +71,7 @@ def activation_gradients(
         pieces = {at: first_output(tile, column + at) for at in tw.static_range(0, PANEL, count)}  # under the mainloop
         [acc] = gemm.consume(None, tile.expert, [column], gemm.steps)
         dots = [epilogue(tile, column + at, acc[:, at : at + count], each, factors) for at, each in pieces.items()]
-        if partials is not None:
-            tw.store(partials[tile.column, : tile.end], (tile.first,), sum(dots))
+        tw.store(partials[tile.column, : tile.end], (tile.first,), sum(dots))
 
     with tw.role(warps=GATHER_WARPS):
         scheduler.lead(produce)
