@@ -113,3 +113,8 @@ def test_a_model_that_needs_its_values_is_named(monkeypatch):
     monkeypatch.setattr(type(model), "forward", lambda self, input_ids, **_: input_ids.max().item())
     with pytest.raises(ValueError, match="MixtralForCausalLM does not run on meta tensors of tokens"):
         workload(model)
+
+
+def test_a_float32_model_is_named():
+    with pytest.raises(ValueError, match="workload is given a float32 model"):
+        workload(patch(small("mixtral", "meta").float()))

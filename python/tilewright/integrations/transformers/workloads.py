@@ -117,6 +117,10 @@ def _calls_by_sequence(model: PreTrainedModel) -> Iterator[Call]:
     attends = config._attn_implementation == NAME
     if not attends and not any(map(patching.is_patched, (*model.modules(), *patching.rotary_layers(model)))):
         return
+    if attends and model.dtype == torch.float32:
+        raise ValueError(
+            "workload is given a float32 model, and attention takes 16 bits; pass one in the dtype that it computes in"
+        )
     survey = Survey(model)
     yield from (functools.partial(_norm, each) for each in survey.norms)
     yield from (functools.partial(_rotation, each) for each in survey.rotations)
