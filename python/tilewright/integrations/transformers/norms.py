@@ -6,7 +6,7 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 import tilewright as tw
-from tilewright.integrations.torch.gradients import refuse_gradient
+from tilewright.integrations.torch.gradients import is_differentiated, refuse_gradient
 from tilewright.runtime.launch.replay import allocated, replayed
 
 _WIDEST = 16384  # a row stays in a block's registers
@@ -116,5 +116,4 @@ def fit(x: torch.Tensor, weight: torch.Tensor) -> bool:
 
 def rms_norm(x: torch.Tensor, weight: torch.Tensor, eps: float, dtype: torch.dtype) -> torch.Tensor:
     """Along the last axis. It is computed in float32, and rounded once, to `dtype`."""
-    is_followed = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
-    return (_Norm.apply if is_followed else _forward)(x, weight, float(eps), dtype)
+    return (_Norm.apply if is_differentiated(x, weight) else _forward)(x, weight, float(eps), dtype)

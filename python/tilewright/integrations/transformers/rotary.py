@@ -7,6 +7,7 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 import tilewright as tw
+from tilewright.integrations.torch.gradients import is_differentiated
 from tilewright.runtime.launch.replay import allocated, replayed
 
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -91,8 +92,7 @@ class _Rotation(torch.autograd.Function):
 
 def rotated(q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, transposed: bool = False) -> Pair:
     """For arguments that `fit`."""
-    is_followed = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad)
-    return (_Rotation.apply if is_followed else _launch)(q, k, cos, sin, transposed)
+    return (_Rotation.apply if is_differentiated(q, k) else _launch)(q, k, cos, sin, transposed)
 
 
 def fit(q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> bool:
