@@ -39,7 +39,8 @@ def _layout(mask: torch.Tensor, queries: int) -> tuple[_Tokens, _Tokens, int]:
     if queries not in (known := _layouts.setdefault(mask, {})):
         sequences, window = mask[:, 0, 0], int(mask[0, 0, 1, 0])
         count = max(int(sequences.max()) + 1, 1)
-        known[queries] = _Tokens.of(sequences[:, -queries:], count), _Tokens.of(sequences, count), window
+        keys, has_cache = _Tokens.of(sequences, count), queries < sequences.shape[1]
+        known[queries] = _Tokens.of(sequences[:, -queries:], count) if has_cache else keys, keys, window
     return known[queries]
 
 

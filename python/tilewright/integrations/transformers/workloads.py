@@ -142,10 +142,8 @@ def _rotation(kind: Rotation, batch: int, length: int, new: Any) -> object:
 
 def _attention(kind: Heads, window: int, batch: int, length: int, new: Any) -> list[torch.Tensor]:
     """After a cache of any length. Training has none, but under adapters a first layer lacks some gradients."""
-    q, sink = (
-        new((batch, length, kind.heads, kind.key_size)),
-        kind.sink_dtype and new(kind.heads, dtype=kind.sink_dtype),
-    )
+    q = new((batch, length, kind.heads, kind.key_size))
+    sink = None if kind.sink_dtype is None else new(kind.heads, dtype=kind.sink_dtype)
     results: list[torch.Tensor] = []
     for keys in [length] if q.requires_grad else _LENGTHS[_LENGTHS.index(length) :]:
         k, v = (new((batch, keys, kind.kv_heads, size)) for size in (kind.key_size, kind.value_size))
