@@ -105,8 +105,9 @@ def qwen3(
         return out
 
     with without_modes():
-        for model in models.values():
-            distance(name, run(model).detach(), run(theirs).detach(), 0.1)  # a token near a tie may take another expert
+        expected = run(theirs).detach()
+        for model in (each for each in models.values() if each is not theirs):
+            distance(name, run(model).detach(), expected, 0.1)  # a token near a tie may take another expert
     report(name, median_wall_seconds({who: partial(run, model) for who, model in models.items()}, rounds))
 
 
